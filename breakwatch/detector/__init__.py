@@ -1,0 +1,1 @@
+"""Exchange + history -> verdict. Pure: no I/O, clock, thread or SQL."""

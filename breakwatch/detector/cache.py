@@ -1,0 +1,131 @@
+"""A model of a provider's prompt cache. It knows nothing of wire formats, turns or storage.
+
+The cache maps a prefix to an entry. A key covers the blocks up to a position and the scope in force there (model,
+host, workspace, and the settings that the level depends on), so any change to those is simply another key.
+
+* An entry is written only at a breakpoint, and only if the prefix reaches the minimum size.
+* It can be read once the response that wrote it has begun, and until its lifetime has passed since its last use.
+* A request reads the longest live entry at or behind one of its breakpoints, within the lookback.
+
+A position counts blocks: position 3 is the end of the third block.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from breakwatch.detector.blocks import DIGEST_BYTES, RESULTS, Kind, Role, key_of
+from breakwatch.detector.rules import Rules
+
+
+class Entry(NamedTuple):
+    """Times are seconds since the epoch, or None for traffic that has no times."""
+
+    tokens: int
+    written: float | None
+    readable: float | None
+    used: float | None
+    lifetime: float
+
+    def idle(self, now: float | None) -> float:
+        return 0 if now is None or self.used is None else now - self.used
+
+    def pending(self, now: float | None) -> bool:
+        return now is not None and self.readable is not None and now < self.readable
+
+    def exists(self, now: float | None) -> bool:
+        return now is None or self.written is None or self.written <= now
+
+
+class Breakpoint(NamedTuple):
+    position: int
+    lifetime: float
+
+
+class Hit(NamedTuple):
+    position: int = 0
+    tokens: int = 0
+
+
+@dataclass(slots=True)
+class Prefix:
+    """A prompt as the cache sees it."""
+
+    rules: Rules
+    digests: bytes
+    roles: str
+    kinds: str
+    breakpoints: Sequence[Breakpoint]  # in order
+    scopes: Sequence[tuple[int, int]]  # (last position, scope) for tools, system and messages
+
+    def key(self, position: int) -> int:
+        for end, scope in self.scopes:
+            if position <= end:
+                return key_of(memoryview(self.digests)[: position * DIGEST_BYTES], scope)
+        raise IndexError(position)
+
+    def probes(self) -> dict[int, int]:
+        """The key at each position that the provider tests, longest prefix first."""
+        positions = {position for mark in self.breakpoints for position in self._window(mark.position)}
+        return {position: self.key(position) for position in sorted(positions, reverse=True)}
+
+    def _window(self, start: int) -> Iterator[int]:
+        """Where sources disagree on what counts as a step, this counts fewer, so it never predicts a false miss."""
+        steps, roles, kinds = 0, self.roles, self.kinds
+        by_message = self.rules.caching != "markers"
+        for position in range(start, 0, -1):
+            if position < start:
+                kind, next_kind = kinds[position - 1], kinds[position]
+                if by_message and roles[position - 1] == Role.ASSISTANT:
+                    continue
+                in_run = (kind in RESULTS and next_kind in RESULTS) or kind == next_kind == Kind.CALL
+                in_message = by_message and roles[position - 1] == roles[position]
+                steps += not (in_run or in_message or kind == Kind.THINKING)
+                if steps >= self.rules.lookback or (by_message and start - position > _MAX_WINDOW):
+                    return
+            yield position
+
+
+_MAX_WINDOW = 400
+
+
+def is_live(entry: Entry, rules: Rules, now: float | None) -> bool:
+    """Only a cache that promises its behaviour is assumed to make early readers wait."""
+    if not entry.exists(now) or (rules.exact and entry.pending(now)):
+        return False
+    return entry.idle(now) <= max(entry.lifetime, rules.max_lifetime)
+
+
+def read(rules: Rules, probes: Mapping[int, int], entries: Mapping[int, Entry], now: float | None) -> Hit:
+    for position, key in probes.items():
+        if (entry := entries.get(key)) is not None and is_live(entry, rules, now):
+            return Hit(position, entry.tokens)
+    return Hit()
+
+
+def write(
+    prefix: Prefix,
+    entries: Mapping[int, Entry],
+    hit: Hit,
+    tokens_at: Callable[[int], int],
+    now: float | None,
+    readable: float | None,
+) -> dict[int, Entry]:
+    """The entries that a request adds or renews. `entries` must hold what its probes found."""
+    changed = {}
+    if hit.position:
+        key = prefix.key(hit.position)
+        changed[key] = _renewed(entries[key], now)
+    for position, lifetime in prefix.breakpoints:
+        key, tokens = prefix.key(position), tokens_at(position)
+        known = entries.get(key)
+        if known is not None and known.exists(now) and known.idle(now) <= known.lifetime:
+            sooner = known.readable if readable is None or not known.pending(readable) else readable
+            changed[key] = _renewed(known, now)._replace(readable=sooner, lifetime=max(lifetime, known.lifetime))
+        elif tokens >= prefix.rules.minimum:
+            changed[key] = Entry(tokens, now, readable, now, lifetime)
+    return changed
+
+
+def _renewed(entry: Entry, now: float | None) -> Entry:
+    return entry._replace(used=now) if entry.used is None or entry.idle(now) > 0 else entry

@@ -1,0 +1,77 @@
+"""Splits a response body into JSON events: a plain body, server-sent events or AWS eventstream frames.
+
+A stream may be cut anywhere, so what cannot be decoded is skipped and what came before it is kept.
+"""
+
+import base64
+import binascii
+import json
+import re
+import struct
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+_EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
+_PRELUDE = struct.Struct(">III")  # total length, header length, CRC of those two
+_EVENT_TYPE = b"\x0b:event-type\x07"  # name length, name, and the type code of a string
+
+
+def events_of(body: bytes) -> tuple[list[dict[str, Any]], bool]:
+    """The JSON objects in `body`, and whether it was a stream."""
+    if body[:1] == b"\0":
+        return _objects(list(_eventstream(body))), True
+    if body[:64].lstrip()[:1] in (b"{", b"["):
+        value = _decode(body)
+        return _objects(value if isinstance(value, list) else [value]), isinstance(value, list)
+    return _objects(list(_server_sent(body))), bool(body)
+
+
+def _objects(values: list[Any]) -> list[dict[str, Any]]:
+    return [value for value in values if isinstance(value, dict)]
+
+
+def _decode(data: bytes) -> Any:
+    try:
+        try:
+            return msgspec.json.decode(data)
+        except msgspec.DecodeError:
+            return json.loads(data)  # JavaScript servers emit lone surrogates, which msgspec refuses
+    except (ValueError, RecursionError):
+        return None
+
+
+def _server_sent(body: bytes) -> Iterator[Any]:
+    for event in _EVENT_END.split(body):
+        data = b"\n".join([line[5:] for line in event.splitlines() if line.startswith(b"data:")])
+        if b"{" in data:
+            yield _decode(data)
+
+
+def _eventstream(body: bytes) -> Iterator[Any]:
+    start = 0
+    while start + _PRELUDE.size <= len(body):
+        length, header_length, checksum = _PRELUDE.unpack_from(body, start)
+        if checksum != zlib.crc32(body[start : start + 8]) or not 16 + header_length <= length <= len(body) - start:
+            return
+        payload_start = start + _PRELUDE.size + header_length
+        name = _event_type(body[start + _PRELUDE.size : payload_start])
+        payload = _decode(body[payload_start : start + length - 4])
+        start += length
+        yield _unwrap_chunk(payload) if name == "chunk" else {name: payload}
+
+
+def _event_type(headers: bytes) -> str:
+    _, found, value = headers.partition(_EVENT_TYPE)
+    # Exception frames carry `:exception-type` instead.
+    return value[2 : 2 + int.from_bytes(value[:2])].decode("latin-1") if found else "error"
+
+
+def _unwrap_chunk(payload: Any) -> Any:
+    """InvokeModel wraps the model's own event in base64."""
+    try:
+        return _decode(base64.b64decode(payload["bytes"]))
+    except (TypeError, KeyError, binascii.Error, ValueError):
+        return None

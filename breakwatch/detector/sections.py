@@ -1,0 +1,119 @@
+"""Splits a block's text into named sections, at Markdown headings, XML-style tags and the boundary."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from breakwatch.detector import patterns, tokens
+from breakwatch.detector.blocks import Item, Kind, Part, Role, key_of, storable, utf8
+from breakwatch.exchange import BOUNDARY
+
+META = -1  # the `start` of the section that holds a block's other fields, such as a call's id
+
+_MAX_NAME = 60
+_MAX_SECTIONS = 500
+_MAX_SHAPED_RESULT = 1024
+_TAG = r"[^\W\d][\w.:-]{0,40}"
+_LANDMARK = re.compile(
+    rf"^[ \t]{{0,3}}(?P<fence>```|~~~)"
+    rf"|^[ ]{{0,3}}\#{{1,6}}[ \t]+(?P<heading>\S[^\r\n]*)"
+    rf"|(?:^[ \t]{{0,8}}|(?<=>))<(?P<open>{_TAG})(?:[ \t][^<>\n]{{0,200}})?>"
+    rf"|</(?P<close>{_TAG})(?: [\w -]{{1,40}})?>"
+    rf"|(?P<boundary>{BOUNDARY})",
+    re.MULTILINE,
+)
+
+
+class Section(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    name: str
+    start: int
+    weight: int
+    exact: int  # hash of the text
+    core: int  # the same without blanks at the ends, which shift when a neighbour is added
+    dynamic: bool = False  # after the boundary in its own block
+    shapes: tuple[int, ...] = ()  # stand in for the text when it is not kept; see `patterns`
+    text: str | None = None
+
+
+def outline_of(item: Item, parts: Iterable[Part] | None, *, keeps_text: bool) -> list[list[Section]]:
+    """The sections of each of the item's blocks. Without `parts`, each block is one section."""
+    if parts is None:
+        return [[Section("", 0, block.weight, key_of(block.digest), key_of(block.digest))] for block in item.blocks]
+    outline = [(part, sections_of(part)) for part in parts if part.is_block]
+    return [sections if keeps_text else _without_text(part, sections) for part, sections in outline]
+
+
+def sections_of(part: Part) -> list[Section]:
+    cuts = list(_cuts(part.text)) if part.kind == Kind.TEXT else [(0, "", False)]
+    ends = [start for start, _, _ in cuts[1:]] + [len(part.text)]
+    sections = [
+        _section(name, start, part.text[start:end], dynamic)
+        for (start, name, dynamic), end in zip(cuts, ends, strict=True)
+        if end > start
+    ]
+    return [*sections, _section("", META, part.meta, False)] if part.meta else sections
+
+
+def _without_text(part: Part, sections: list[Section]) -> list[Section]:
+    """What `content="hashes"` keeps. In a message, a hash of the name is all that is left to pair sections by."""
+    named = part.role == Role.SYSTEM
+    shaped = part.kind != Kind.RESULT or len(part.text) <= _MAX_SHAPED_RESULT
+    return [
+        msgspec.structs.replace(
+            section,
+            name=section.name if named or not section.name else f"{key_of(utf8(section.name)):x}",
+            shapes=patterns.shapes_of(section.text or "") if shaped else (),
+            text=None,
+        )
+        for section in sections
+    ]
+
+
+def _section(name: str, start: int, text: str, dynamic: bool) -> Section:
+    exact, core = key_of(utf8(text)), key_of(utf8(text.strip()))
+    return Section(name, start, tokens.estimate(text) if start != META else 1, exact, core, dynamic, (), text)
+
+
+def _cuts(text: str) -> Iterator[tuple[int, str, bool]]:
+    """(start, name, dynamic) for each section. Blanks between sections stay with the earlier one."""
+    start, name, dynamic = 0, "", False
+    for count, (position, next_name, next_dynamic) in enumerate(_landmarks(text)):
+        if count >= _MAX_SECTIONS and next_dynamic == dynamic:
+            continue
+        if not text[start:position].isspace() and position > start:
+            yield start, name, dynamic
+            start = position
+        elif start:
+            start = position
+        name, dynamic = next_name, next_dynamic
+    if not start or text[start:].strip():
+        yield start, name, dynamic
+
+
+def _landmarks(text: str) -> Iterator[tuple[int, str, bool]]:
+    marks = list(_LANDMARK.finditer(text))
+    last_close = {mark["close"]: mark.start() for mark in marks if mark["close"]}
+    fence, dynamic = None, False
+    headings, tags = [""], []  # the heading in force outside each open tag, and inside the innermost
+    for mark in marks:
+        position = mark.start()
+        if mark["boundary"]:
+            dynamic, headings, tags = True, [""], []
+        elif mark["fence"]:
+            fence = mark["fence"] if fence is None else None if fence == mark["fence"] else fence
+            continue
+        elif fence:
+            continue
+        elif mark["heading"]:
+            headings[-1] = mark["heading"][:_MAX_NAME].rstrip("# \t")
+        elif mark["open"] and len(tags) < 2 and last_close.get(mark["open"], -1) > position:
+            tags.append(mark["open"])
+            headings.append("")
+        elif mark["close"] in tags:
+            depth = tags.index(mark["close"])
+            del tags[depth:], headings[depth + 1 :]
+            position = mark.end()
+        else:
+            continue
+        yield position, storable(" > ".join(filter(None, [*tags, headings[-1]]))), dynamic
