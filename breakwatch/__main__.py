@@ -1,0 +1,3 @@
+from breakwatch.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Turns traffic into exchanges: client hooks, the proxy and log readers."""

@@ -1,0 +1,126 @@
+"""Options and output that the commands share."""
+
+import functools
+import json
+import re
+import sys
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from breakwatch import settings
+from breakwatch.endpoints import DIALECTS
+from breakwatch.settings import Settings
+from breakwatch.words import visible
+
+if TYPE_CHECKING:
+    from rich.console import Console, RenderableType
+
+    from breakwatch.analysis.store import Store
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+HOW_TO_START = """Record some traffic first, in any of these ways:
+
+  client = breakwatch.wrap(anthropic.Anthropic())    in your program
+  breakwatch run -- python agent.py                  with no change to it
+  breakwatch import traffic.jsonl                    from a log, HAR file or cassette
+
+Or see what it looks like: breakwatch demo"""
+
+
+class BadInput(click.ClickException):
+    exit_code = 2
+
+    def show(self, file: Any = None) -> None:
+        click.echo(f"breakwatch: {visible(self.message, keep=chr(10))}", err=True)
+
+
+class Moment(click.ParamType):
+    """A length of time ago, or a date or time, which is local unless it has a zone."""
+
+    name = "when"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        from datetime import datetime
+
+        if ago := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])", str(value)):
+            return time.time() - float(ago[1]) * _UNITS[ago[2]]
+        try:
+            return datetime.fromisoformat(value).timestamp()
+        except (ValueError, OverflowError):
+            self.fail(f"{value!r} is neither a length, such as 30m, 12h or 7d, nor a date, such as 2026-11-03T09:00.")
+
+
+def _stacked(*options: Callable[[_Command], _Command]) -> Callable[[_Command], _Command]:
+    return lambda command: functools.reduce(lambda inner, option: option(inner), reversed(options), command)
+
+
+db_option = click.option("--db", metavar="PATH|URL", help="The store. Default: $BREAKWATCH_DB, or your data folder.")
+rules_option = click.option("--rules", metavar="FILE", help="A TOML file of cache rules and prices.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
+dialect_option = click.option("--dialect", type=click.Choice(DIALECTS), help="The format of lines that have no URL.")
+scope_options = _stacked(
+    click.option("--since", type=Moment(), help="Only turns from then on: 30m, 12h, 7d or a date."),
+    click.option("--service", help="Only this service's turns."),
+    click.option("--release", help="Only this release's turns."),
+)
+recording_options = _stacked(
+    db_option,
+    rules_option,
+    click.option("--content", type=click.Choice(["text", "hashes"]), help="Keep prompt text, or hashes only."),
+    click.option("--service", help="Label the turns with this service."),
+    click.option("--release", help="Label the turns with this release."),
+)
+
+
+def settings_with(**options: Any) -> Settings:
+    try:
+        given = {
+            name: settings.checked(name, value, f"--{name}") for name, value in options.items() if value is not None
+        }
+        return replace(settings.current(), **given)
+    except ValueError as error:
+        raise BadInput(str(error)) from None
+
+
+def open_store(db: str | None, rules: str | None = None, **scope: Any) -> "Store":
+    from breakwatch import rulefile
+    from breakwatch.analysis.store import Store
+    from breakwatch.storage.database import Database
+    from breakwatch.storage.rows import Scope
+
+    chosen = settings_with(db=db, rules=rules)
+    click.get_current_context().meta["names_store"] = db is not None
+    database = Database(chosen.location, create=False)
+    click.get_current_context().call_on_close(database.close)
+    return Store(database, rulefile.load(chosen.rules), Scope(**scope))
+
+
+def console(*, stderr: bool = False) -> "Console":
+    from rich.console import Console
+
+    is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
+    # Piped output is wide, so that what is searched for is not broken across lines.
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=None if is_terminal else 200)
+
+
+def show(*parts: "RenderableType", stderr: bool = False) -> None:
+    from rich.console import Group
+
+    from breakwatch.present.style import plain
+
+    out = console(stderr=stderr)
+    if out.is_terminal:
+        out.print(Group(*parts))
+    else:
+        click.echo(plain(Group(*parts), out.width), err=stderr)
+
+
+def print_json(rows: Iterable[dict[str, Any]]) -> None:
+    for row in rows:
+        sys.stdout.write(json.dumps(row) + "\n")

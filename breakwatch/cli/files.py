@@ -1,0 +1,87 @@
+"""`import` and `export`."""
+
+import os
+import sys
+import time
+from typing import Any
+
+import click
+
+from breakwatch import telemetry
+from breakwatch.cli import common
+from breakwatch.cli.common import db_option, dialect_option, json_option, recording_options, scope_options
+from breakwatch.live.recorder import EXIT_SECONDS
+from breakwatch.verdict import alarms
+from breakwatch.words import counted, visible
+
+
+@click.command("import")
+@click.argument("files", nargs=-1, required=True, metavar="FILE...")
+@recording_options
+@dialect_option
+@json_option
+def import_files(files: tuple[str, ...], dialect: str | None, as_json: bool, **options: Any) -> None:
+    """Add logs, HAR files or cassettes to the store.
+
+    A FILE may be gzipped, a folder, or - for standard input. What the store has already is skipped.
+    """
+    from breakwatch.capture import logs
+    from breakwatch.cli.reading import Reading
+    from breakwatch.pipeline import Pipeline
+    from breakwatch.telemetry.events import event_of
+
+    settings = common.settings_with(**options)
+    pipeline, reading = Pipeline(settings, patience=60), Reading(dialect)
+    click.get_current_context().call_on_close(pipeline.database.close)
+    telemetry.use_environment()
+    signals = telemetry.destination()
+    for name in logs.files_in(files):
+        added = known = breaks = 0
+        for _, entrant in reading.entrants(pipeline, name):
+            if entrant.verdict is None:
+                known += 1
+                continue
+            added += 1
+            breaks += bool(alarms(entrant.verdict, settings.ignore))
+            if signals:
+                signals.emit(event_of(entrant.verdict, entrant, settings))
+        if as_json:
+            common.print_json([{"file": name, "added": added, "already_stored": known, "breaks": breaks}])
+        elif added or known:
+            notes = f", {breaks:,} with avoidable loss" * bool(breaks) + f"; {known:,} already stored" * bool(known)
+            click.echo(f"{visible(name)}: added {counted(added, 'turn')}{notes}")
+    if pipeline.database.size() > settings.max_store_mb * 2**20:
+        click.echo(
+            "The store is over its size cap, so the next live recording will prune its oldest conversations.", err=True
+        )
+    if not telemetry.export(time.monotonic() + EXIT_SECONDS * 0.9):
+        click.echo("The OpenTelemetry collector did not answer in time, so some telemetry was not sent.", err=True)
+    reading.exit_if_bad()
+
+
+@click.command()
+@click.argument("file", default="-")
+@db_option
+@scope_options
+@click.option("--conversation", help="Only this conversation's turns.")
+def export(file: str, db: str | None, conversation: str | None, **scope: Any) -> None:
+    """Write the store as an exchange log, to FILE or standard output."""
+    from breakwatch.capture.logs.jsonl import line_of
+    from breakwatch.storage import replica
+
+    store = common.open_store(db, **scope)
+    if store.queries.lacks_text(conversation):
+        raise common.BadInput("these turns were recorded in `hashes` mode, so there is no text to export")
+    exchanges = (
+        replica.exchange_of(store.archive, each.id) for each in store.queries.every_turn(conversation, as_judged=True)
+    )
+    lines = (line_of(exchange) + "\n" for exchange in exchanges if exchange)
+    if file == "-":
+        sys.stdout.writelines(lines)
+        return
+    try:
+        # The log holds prompts, so it is as private as the store. It never replaces a file, which might be the store.
+        with open(file, "x", encoding="utf-8", opener=lambda path, flags: os.open(path, flags, 0o600)) as out:
+            out.writelines(lines)
+    except OSError as error:
+        raise common.BadInput(f"{file}: {error.strerror}") from None

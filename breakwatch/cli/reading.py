@@ -1,0 +1,88 @@
+"""Reading recordings on behalf of a command: problems on standard error, and a progress bar on a terminal."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
+
+import click
+
+from breakwatch import importer
+from breakwatch.analysis.store import Store
+from breakwatch.capture import logs
+from breakwatch.capture.logs.entry import Problem
+from breakwatch.cli.common import console
+from breakwatch.pipeline import Entrant, Pipeline
+from breakwatch.settings import MEMORY, Settings
+from breakwatch.storage.rows import Scope
+from breakwatch.words import visible
+
+_MAX_SHOWN_PROBLEMS = 100
+_QUIET_SECONDS = 0.5
+
+
+@contextmanager
+def progress(title: str) -> Iterator[Callable[[int, int | None], None]]:
+    """Gives a function of (done, total). The bar appears only once the job has turned out to be long."""
+    started, bar = time.monotonic(), list[Any]()
+    with ExitStack() as stack:
+
+        def advance(done: int, total: int | None) -> None:
+            if not bar and time.monotonic() - started > _QUIET_SECONDS and sys.stderr.isatty():
+                from rich import progress as bars
+
+                columns = (
+                    bars.TextColumn("{task.description}", markup=False),
+                    bars.BarColumn(),
+                    bars.TaskProgressColumn(),
+                    bars.TimeRemainingColumn(),
+                )
+                shown = bars.Progress(*columns, console=console(stderr=True), transient=True, redirect_stdout=False)
+                bar.extend([stack.enter_context(shown), shown.add_task(visible(title))])
+            if bar:
+                bar[0].update(bar[1], completed=done, total=total)
+
+        yield advance
+
+
+class Reading:
+    def __init__(self, dialect: str | None) -> None:
+        self._dialect = dialect
+        self.problems = 0
+
+    def entrants(self, pipeline: Pipeline, name: str) -> Iterator[tuple[int, Entrant]]:
+        recording, found, problems = logs.Recording(name, self._dialect), False, self.problems
+        with progress(name) as advance:
+            for line, entrant in importer.ingest(pipeline, recording, lambda problem: self._report(name, problem)):
+                advance(recording.position, recording.size)
+                found = True
+                yield line, entrant
+        if not found and problems == self.problems:
+            click.echo(f"{visible(name)}: no generation request in it", err=True)
+
+    def in_memory(
+        self, settings: Settings, names: Sequence[str], scope: Scope = Scope()
+    ) -> tuple[Store, dict[int | None, int]]:  # noqa: B008
+        """A store of these files alone, and the line of each turn."""
+        pipeline = Pipeline(replace(settings, db=MEMORY))
+        lines = {
+            entrant.verdict.turn: line
+            for name in logs.files_in(names)
+            for line, entrant in self.entrants(pipeline, name)
+            if entrant.verdict
+        }
+        return Store(pipeline.database, pipeline.tables, scope), lines
+
+    def _report(self, name: str, problem: Problem) -> None:
+        self.problems += 1
+        if self.problems <= _MAX_SHOWN_PROBLEMS:
+            place = "" if problem.line is None else f":{problem.line}"
+            print(visible(f"{name}{place}: {problem.cause}"), file=sys.stderr)
+
+    def exit_if_bad(self) -> None:
+        if self.problems > _MAX_SHOWN_PROBLEMS:
+            click.echo(f"… and {self.problems - _MAX_SHOWN_PROBLEMS:,} more problems", err=True)
+        if self.problems:
+            sys.exit(2)

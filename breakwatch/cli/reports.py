@@ -1,0 +1,132 @@
+"""The commands that read a store and report on it."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from breakwatch.cli import common
+from breakwatch.cli.common import db_option, json_option, open_store, print_json, rules_option, scope_options
+
+if TYPE_CHECKING:
+    from breakwatch.analysis.store import Store
+
+_LISTED_TURNS = 50
+
+
+def _say_nothing_found(store: "Store") -> None:
+    if any(each is not None for each in store.queries.scope):
+        click.echo("No request matches.", err=True)
+    else:
+        click.echo(f"The store is empty. {common.HOW_TO_START}", err=True)
+
+
+@click.command()
+@db_option
+@scope_options
+@click.option("--limit", type=click.IntRange(1), help="How many causes. Default: 5, or all with --json.")
+@click.option("--savings", is_flag=True, help="Replay recent traffic to show what each fix would save.")
+@rules_option
+@json_option
+def why(db: str | None, limit: int | None, savings: bool, rules: str | None, as_json: bool, **scope: Any) -> None:
+    """What broke the cache, ranked by what it cost."""
+    from rich.text import Text
+
+    from breakwatch.analysis.report import report_of
+    from breakwatch.present.report import cause_json, gaps_of, report_text
+
+    store = open_store(db, rules, **scope)
+    report = report_of(store, limit or (1000 if as_json else 5))
+    saved = {}
+    if savings:
+        from breakwatch.analysis.whatif import savings_for
+
+        saved = savings_for(store, [cause.finding for cause in report.causes])
+    if as_json:
+        from breakwatch.present.whatif import saving_json
+
+        print_json(
+            {**cause_json(cause), **(saving_json(saved.get(cause.row.key)) if savings else {})}
+            for cause in report.causes
+        )
+    elif not report.totals.turns:
+        _say_nothing_found(store)
+        for line in gaps_of(report.gaps):
+            click.echo(line, err=True)
+    else:
+        from breakwatch.present.whatif import saving_text
+
+        steps = [f"show {report.causes[0].example.id}", "whatif", "tui"] if report.causes else ["turns", "tui"]
+        text = report_text(report, {key: saving_text(saving) for key, saving in saved.items()})
+        common.show(text, Text("Next: " + "  |  ".join(f"breakwatch {step}" for step in steps), "dim"))
+
+
+@click.command()
+@db_option
+@scope_options
+@click.option("--conversation", help="Only this conversation's turns.")
+@click.option(
+    "--limit", type=click.IntRange(1, 10_000), help=f"The latest so many. Default: {_LISTED_TURNS}, or all with --json."
+)
+@json_option
+def turns(db: str | None, conversation: str | None, limit: int | None, as_json: bool, **scope: Any) -> None:
+    """The stored verdicts, oldest first."""
+    from breakwatch.present.turn import turns_table
+
+    store = open_store(db, **scope)
+    if as_json:
+        found = store.queries.latest(limit, conversation) if limit else store.queries.every_turn(conversation)
+        print_json(stored.verdict.as_dict() for stored in found)
+    elif latest := store.queries.latest(limit or _LISTED_TURNS, conversation):
+        common.show(turns_table([stored.verdict for stored in latest], common.console().width))
+        if not limit and len(latest) == _LISTED_TURNS:
+            click.echo(f"These are the latest {_LISTED_TURNS}. --limit shows more.", err=True)
+    elif conversation is not None:
+        click.echo("No request matches.", err=True)
+    else:
+        _say_nothing_found(store)
+
+
+@click.command()
+@click.argument("turn", type=int)
+@db_option
+@click.option("--all", "open_all", is_flag=True, help="List every tool and message.")
+@rules_option
+@json_option
+def show(turn: int, db: str | None, open_all: bool, rules: str | None, as_json: bool) -> None:
+    """One turn: its section hashes against its parent's, and the diff."""
+    from rich.text import Text
+
+    from breakwatch.analysis.column import column_of
+    from breakwatch.present.finding import explanation
+    from breakwatch.present.turn import sections_json, sections_table, title_of
+
+    store = open_store(db, rules)
+    with store.snapshot():
+        if (stored := store.queries.turn(turn)) is None:
+            raise common.BadInput(f"{store.database.name} has no turn {turn}. `breakwatch turns` lists them")
+        column, found = column_of(store, stored), store.findings_with_text(stored)
+    if as_json:
+        print_json([{**stored.verdict.as_dict(), "sections": sections_json(column)}])
+    else:
+        table = [sections_table(column, open_all=open_all), Text()] if stored.verdict.status != "failed" else []
+        common.show(title_of(stored), Text(), *table, explanation(stored.verdict, found))
+
+
+@click.command()
+@db_option
+@scope_options
+@rules_option
+@json_option
+def prefixes(db: str | None, rules: str | None, as_json: bool, **scope: Any) -> None:
+    """The static prefixes in use, and the sections that split them."""
+    from breakwatch.analysis.prefixes import agents_of
+    from breakwatch.present.prefixes import prefixes_json, prefixes_text
+
+    store = open_store(db, rules, **scope)
+    agents = agents_of(store)
+    if as_json:
+        print_json(prefixes_json(agents))
+    elif agents:
+        common.show(prefixes_text(agents))
+    else:
+        _say_nothing_found(store)

@@ -1,0 +1,65 @@
+"""Judges a request that has not been sent against the turns that have."""
+
+import json
+import os
+import threading
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from breakwatch import settings
+from breakwatch.capture.call import allowed
+from breakwatch.endpoints import endpoint_of
+from breakwatch.exchange import REQUEST_HEADERS, Exchange
+from breakwatch.live import recorder
+from breakwatch.pipeline import Pipeline
+from breakwatch.settings import Settings
+from breakwatch.storage.engines import NoStore, StoreError
+from breakwatch.verdict import Verdict
+
+_FLUSH_SECONDS = 5
+_lock = threading.Lock()
+
+
+def verdict_for(request: Mapping[str, Any], url: str, headers: Mapping[str, str]) -> Verdict:
+    if (endpoint := endpoint_of(str(url))) is None:
+        raise ValueError("url must be the whole address of a generation endpoint, such as …/v1/messages")
+    current = settings.current()
+    exchange = Exchange(
+        url=endpoint.url,
+        dialect=endpoint.dialect,
+        request=json.dumps(dict(request), default=_plain).encode(),
+        request_headers=allowed(headers.items(), REQUEST_HEADERS),
+        time=time.time(),
+        conversation=recorder.label.get(),
+        service=current.service,
+        release=current.release,
+    )
+    if recorder.diversions:
+        return recorder.diversions[-1].preview(exchange)
+    recorder.flush(_FLUSH_SECONDS)  # the parent may still be in the queue
+    with _lock:
+        pipeline = _pipeline(Settings(db=current.location, content=current.content, rules=current.rules), os.getpid())
+        try:
+            return pipeline.preview(exchange)
+        except NoStore:
+            return Pipeline(replace(pipeline.settings, db=settings.MEMORY)).preview(exchange)
+        except StoreError as error:
+            raise OSError(str(error)) from None
+        finally:
+            pipeline.database.close()  # so that a later fork inherits no connection
+
+
+@lru_cache(maxsize=1)
+def _pipeline(current: Settings, process: int) -> Pipeline:
+    """Kept for its memory of the items that it has read."""
+    return Pipeline(current, create=False)
+
+
+def _plain(value: Any) -> Any:
+    """Hosts put the SDK's own response objects back into their history."""
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json", by_alias=True, exclude_unset=True)
+    raise ValueError(f"the request holds a {type(value).__name__}, which is not JSON")

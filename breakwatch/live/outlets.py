@@ -1,0 +1,95 @@
+"""Tells the host about verdicts: a warning, its callback and its telemetry. None of them can hold up the store."""
+
+import functools
+import threading
+import time
+from collections.abc import Callable
+from queue import SimpleQueue
+
+from breakwatch import telemetry
+from breakwatch.guard import guarded, warn_once
+from breakwatch.pipeline import Entrant
+from breakwatch.settings import Settings
+from breakwatch.storage.rows import Gap
+from breakwatch.telemetry.events import event_of
+from breakwatch.verdict import Verdict, alarms, place_of, public_section
+from breakwatch.words import visible
+
+_MAX_BACKLOG = 10_000
+_FLUSH_WAIT_SECONDS = 1  # a listener that hangs must not make every flush wait out its timeout
+
+
+class _Outlet:
+    """Runs jobs in order on a thread of its own."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._jobs: SimpleQueue[Callable[[], object]] = SimpleQueue()
+        self._thread: threading.Thread | None = None
+
+    def put(self, job: Callable[[], object]) -> None:
+        if self._jobs.qsize() >= _MAX_BACKLOG:
+            warn_once(self._name, "breakwatch: %s is too slow, so it is missing some verdicts.", self._name)
+            return
+        if self._thread is None:
+            thread = threading.Thread(target=self._run, name=f"breakwatch {self._name}", daemon=True)
+            try:
+                thread.start()
+            except RuntimeError:  # no thread starts once the interpreter is shutting down
+                with guarded:
+                    job()
+                return
+            self._thread = thread
+        self._jobs.put(job)
+
+    def _run(self) -> None:
+        while True:
+            with guarded:
+                self._jobs.get()()
+
+    def wait(self, deadline: float) -> None:
+        if self._thread not in (None, threading.current_thread()) and self._jobs.qsize() < _MAX_BACKLOG:
+            self._jobs.put((done := threading.Event()).set)
+            done.wait(max(0, deadline - time.monotonic()))
+
+
+class Outlets:
+    def __init__(self) -> None:
+        self._callbacks, self._telemetry = _Outlet("on_break"), _Outlet("telemetry")
+
+    def tell(self, verdict: Verdict, entrant: Entrant, settings: Settings) -> None:
+        with guarded:
+            if signals := telemetry.destination():
+                self._telemetry.put(functools.partial(signals.emit, event_of(verdict, entrant, settings)))
+        with guarded:
+            if found := alarms(verdict, settings.ignore):
+                if settings.on_break is not None:
+                    self._callbacks.put(functools.partial(_call, settings.on_break, verdict))
+                for finding in found:
+                    what = ", ".join(filter(None, [finding.cause, finding.pattern, public_section(finding)]))
+                    warn_once(
+                        (settings.db, verdict.conversation, finding.cause, place_of(finding)),
+                        "breakwatch: %s cached tokens lost (%s) in conversation %s. See `breakwatch show %s`.",
+                        f"{verdict.tokens.lost:,}",
+                        visible(what),
+                        visible(verdict.conversation or ""),
+                        verdict.turn,
+                    )
+
+    def tell_gap(self, gap: Gap) -> None:
+        with guarded:
+            if signals := telemetry.destination():
+                self._telemetry.put(functools.partial(signals.emit_gap, gap.kind, gap.requests))
+
+    def wait(self, deadline: float) -> None:
+        deadline = min(deadline, time.monotonic() + _FLUSH_WAIT_SECONDS)
+        self._callbacks.wait(deadline)
+        self._telemetry.wait(deadline)
+
+
+def _call(callback: Callable[[Verdict], object], verdict: Verdict) -> None:
+    try:
+        callback(verdict)
+    except BaseException as error:  # SystemExit too: it would end this thread and silence later callbacks
+        # Its message and traceback are left out, because they could quote the verdict's prompt text.
+        warn_once(("on_break", type(error)), "breakwatch: on_break raised %s.", type(error).__name__)

@@ -1,0 +1,138 @@
+"""One verdict in words: its figures, and each finding with its evidence, its diff and its fix."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from breakwatch import words
+from breakwatch.present.diff import diff_lines
+from breakwatch.present.style import STATUS_GLYPHS, TERMINAL, Palette
+from breakwatch.verdict import Finding, Verdict, alarms
+from breakwatch.words import visible
+
+Explained = Sequence[tuple[Finding, str | None, str | None]]
+
+_QUIET = {
+    "hit": "It read what there was to read.",
+    "cold": "There was nothing to reuse yet.",
+    "failed": "The request failed, so it says nothing about the cache.",
+}
+
+
+def headline(finding: Finding) -> str:
+    return words.headline(finding.cause, finding.pattern, finding.section)
+
+
+def status_of(verdict: Verdict, palette: Palette) -> Text:
+    style = palette.of_status(verdict.status, is_alarm=bool(alarms(verdict)))
+    return Text(f"{STATUS_GLYPHS.get(verdict.status, ' ')} {verdict.status}", style)
+
+
+def cost_of(lost: int, usd: float | None, *, is_partial: bool = False) -> str:
+    tokens = words.counted(lost, "token")
+    return f"{tokens}, price unknown" if usd is None else f"{tokens}, {'at least ' * is_partial}{words.dollars(usd)}"
+
+
+def evidence_of(is_reported: bool) -> str:
+    return "confirmed by usage" if is_reported else "predicted: no cache figures came back"
+
+
+def labelled(label: str, text: str, style: str) -> Table:
+    """Wraps under its own start, not under the label."""
+    table = Table.grid(padding=(0, 1))
+    table.add_column(no_wrap=True)
+    table.add_column(overflow="fold")
+    table.add_row(Text(label, style), Text(text))
+    return table
+
+
+def change_of(finding: Finding, old: str | None, new: str | None, palette: Palette, context: int = 1) -> list[Text]:
+    if finding.pattern and (old is None or new is None):
+        return (
+            [Text("The text was not kept, so there is no diff.", palette.muted)]
+            if finding.pattern != "compacted"
+            else []
+        )
+    if finding.pattern or (finding.cause.endswith("_changed") and old and new):
+        return diff_lines(old or "", new or "", palette, context=context)
+    return [Text(visible(", ".join(filter(None, [old, new]))), palette.muted)] if old or new else []
+
+
+def place_of(finding: Finding) -> str:
+    where = finding.path and finding.path + ("" if finding.offset is None else f", character {finding.offset:,}")
+    zone = (
+        finding.zone
+        and {"static": "static prefix", "dynamic": "after the boundary", "history": "history"}[finding.zone]
+    )
+    return visible(
+        " · ".join(filter(None, [finding.cause, where, zone, None if finding.avoidable else "not avoidable"]))
+    )
+
+
+def summary_of(verdict: Verdict) -> str:
+    tokens = verdict.tokens
+    if not tokens.lost:
+        return _QUIET.get(verdict.status, "Nothing was lost.")
+    lost = f"Lost {tokens.lost:,} of {cost_of(tokens.reusable or 0, verdict.lost_usd).replace(' token', ' reusable token', 1)}"
+    return f"{lost} ({evidence_of(verdict.evidence == 'reported')})."
+
+
+def provider_says(verdict: Verdict) -> str | None:
+    if verdict.provider_reason is None:
+        return None
+    relation = {True: ", which agrees", False: ", which DISAGREES with this verdict", None: ""}[verdict.provider_agrees]
+    return f"The provider's own diagnosis is {visible(verdict.provider_reason)}{relation}."
+
+
+def explanation(
+    verdict: Verdict, found: Explained, palette: Palette = TERMINAL, *, context: int = 1, nested: bool = False
+) -> Group:
+    """If `nested`, it follows a line that has given the cost and the first headline."""
+    parts: list[RenderableType] = [] if nested else [Text(summary_of(verdict))]
+    if said := provider_says(verdict):
+        parts.append(Text(said, palette.warn if verdict.provider_agrees is False else palette.muted))
+    for number, (finding, old, new) in enumerate(found, 1):
+        title = Text(
+            f"{number}. " * (len(found) > 1) + headline(finding),
+            f"bold {palette.bad if finding.avoidable else palette.warn}",
+        )
+        body = [Text(place_of(finding), palette.muted), *change_of(finding, old, new, palette, context)]
+        parts += [
+            *[title] * (number > 1 or not nested),
+            Padding(
+                Group(*body, labelled("Fix:", visible(finding.fix), f"bold {palette.accent}")),
+                (0, 0, 0, 2),
+                expand=False,
+            ),
+        ]
+    return Group(*parts)
+
+
+def markdown_of(verdict: Verdict, found: Explained) -> str:
+    """For a bug report. Other people's text stays inside code spans and fences."""
+    facts = f"Turn {verdict.turn} of {_code(verdict.conversation or '')}, {_code(verdict.model or 'unknown model')}"
+    lines = [f"### Prompt cache: {verdict.status}", "", f"{facts}. {summary_of(verdict)}"]
+    for finding, old, new in found:
+        lines += ["", *_markdown_finding(finding, old, new)]
+    return "\n".join(lines) + "\n"
+
+
+def _markdown_finding(finding: Finding, old: str | None, new: str | None) -> Iterator[str]:
+    yield f"**{words.headline(finding.cause, finding.pattern, finding.section and _code(finding.section))}** ({_code(place_of(finding))})"
+    if diff := "\n".join(line.plain for line in change_of(finding, old, new, TERMINAL)):
+        fence = _ticks(diff, 3)
+        yield from ("", f"{fence}diff", diff, fence)
+    yield from ("", f"Fix: {visible(finding.fix)}")
+
+
+def _ticks(text: str, least: int) -> str:
+    return "`" * max(least, max(map(len, re.findall("`+", text)), default=0) + 1)
+
+
+def _code(text: str) -> str:
+    ticks, pad = _ticks(text, 1), " " * ("`" in text)
+    return f"{ticks}{pad}{visible(text)}{pad}{ticks}"

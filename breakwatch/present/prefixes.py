@@ -1,0 +1,80 @@
+"""The static prefixes, by agent."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.text import Text
+
+from breakwatch import words
+from breakwatch.analysis.prefixes import Agent, Split, Variant
+from breakwatch.present.finding import labelled
+from breakwatch.present.style import TERMINAL, Palette
+from breakwatch.words import counted, visible
+
+_MAX_LISTED = 6
+_MAX_ADVICE = 3
+
+
+def prefixes_text(agents: Sequence[Agent], palette: Palette = TERMINAL) -> Group:
+    parts: list[RenderableType] = []
+    for agent in agents:
+        parts += [Text(), title_of(agent, palette), Padding(agent_text(agent, palette), (0, 0, 0, 2), expand=False)]
+    return Group(*parts[1:])
+
+
+def title_of(agent: Agent, palette: Palette) -> Text:
+    first, count = agent.variants[0], len(agent.variants)
+    tools = sum(name.startswith("tools") for name in first.pieces)
+    facts = (
+        f"{visible(first.row.model) or 'unknown model'}, {counted(tools, 'tool')}, {counted(agent.turns, 'request')}"
+    )
+    return Text.assemble((facts, "bold"), ": ", (counted(count, "prefix"), palette.warn if count > 1 else palette.good))
+
+
+def agent_text(agent: Agent, palette: Palette) -> Group:
+    parts: list[RenderableType] = [_variant(variant, palette) for variant in agent.variants[:_MAX_LISTED]]
+    if len(agent.variants) > _MAX_LISTED:
+        parts.append(Text(f"… and {len(agent.variants) - _MAX_LISTED} more", palette.muted))
+    if splits := agent.splits:
+        parts.append(labelled("Split by:", "\n".join(map(_split, splits[: 2 * _MAX_LISTED])), f"bold {palette.warn}"))
+        advice = "Move what varies behind the boundary. Before it, each on/off section doubles the number of prefixes."
+        parts.append(labelled("Fix:", advice, f"bold {palette.accent}"))
+    for each in agent.advice[:_MAX_ADVICE]:
+        what = f"{visible(each.section)} holds {'a date or time' if each.pattern == 'timestamp' else 'an id'} ({visible(each.text)})"
+        parts.append(labelled("Advice:", f"{what}. It will split the prefix if it changes.", palette.muted))
+    return Group(*parts)
+
+
+def _variant(variant: Variant, palette: Palette) -> Text:
+    row = variant.row
+    read = f", {words.percent(row.read / row.input)} of input read" if row.input else ""
+    return Text.assemble(
+        (row.static_hash[:8], palette.accent),
+        f"  {counted(variant.tokens, 'token')}, {counted(row.turns, 'request')}{read}",
+    )
+
+
+def _split(split: Split) -> str:
+    is_switch = split.pattern == "added" and split.versions == 2
+    return f"{visible(split.section)} ({'on or off' if is_switch else f'{split.versions} versions, {split.pattern}'})"
+
+
+def prefixes_json(agents: Sequence[Agent]) -> Iterator[dict[str, Any]]:
+    for agent in agents:
+        about = {
+            "split_by": [each._asdict() for each in agent.splits],
+            "advice": [each._asdict() for each in agent.advice],
+        }
+        for variant in agent.variants:
+            row = variant.row
+            yield {
+                "static_hash": row.static_hash,
+                "agent": agent.variants[0].row.static_hash,
+                "model": row.model or None,
+                "turns": row.turns,
+                "tokens": variant.tokens,
+                "latest_turn": row.last_turn,
+                **about,
+            }

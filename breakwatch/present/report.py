@@ -1,0 +1,127 @@
+"""The `why` report."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.text import Text
+
+from breakwatch import words
+from breakwatch.analysis.report import Cause, Report
+from breakwatch.present import finding as findings
+from breakwatch.present.style import TERMINAL, Palette
+from breakwatch.storage.rows import CauseKey, CauseRow, Gap, Totals
+from breakwatch.verdict import moment_of, rfc3339
+from breakwatch.words import counted, visible
+
+_MAX_DIFF_LINES = 6
+_ROUTINE = {"cold": "cold start", "hit": "hit", "failed": "failed request"}
+
+
+def period_of(totals: Totals) -> str:
+    """In local time."""
+    first, last = (datetime.fromtimestamp(at) for at in (totals.first_at, totals.last_at))
+    return f"{first:%Y-%m-%d %H:%M} to {last:{'%H:%M' if first.date() == last.date() else '%Y-%m-%d %H:%M'}}"
+
+
+def loss_of(row: Totals | CauseRow) -> str:
+    is_unpriced = row.unpriced == row.lost > 0
+    return findings.cost_of(row.lost, None if is_unpriced else row.lost_usd, is_partial=row.unpriced > 0)
+
+
+def gaps_of(gaps: Sequence[Gap]) -> list[str]:
+    return [f"{counted(gap.requests, 'request')} {gap.kind}: {visible(gap.reason)}" for gap in gaps]
+
+
+def report_text(
+    report: Report, savings: Mapping[CauseKey, str], palette: Palette = TERMINAL, *, brief: bool = False
+) -> Group:
+    totals = report.totals
+    scope = (
+        f"{counted(totals.turns, 'request')} in {counted(report.conversations, 'conversation')}, {period_of(totals)}"
+    )
+    parts: list[RenderableType] = [Text(scope, palette.muted), _verdict_line(report, palette)]
+    for number, cause in enumerate(report.causes, 1):
+        parts += [Text(), *_cause(number, cause, totals, savings.get(cause.row.key), palette, brief)]
+    if report.more_causes:
+        parts += [Text(), Text(f"… and {counted(report.more_causes, 'smaller cause')}.", palette.muted)]
+    notes = list(_notes(report, brief))
+    return Group(*parts, *([Text()] if notes else []), *(Text(note, palette.muted) for note in notes))
+
+
+def _verdict_line(report: Report, palette: Palette) -> Text:
+    totals = report.totals
+    if not totals.reusable:
+        return Text("Nothing was lost: no request had anything to reuse yet.", "bold")
+    if not totals.lost:
+        return Text(f"The cache is healthy: all {totals.reusable:,} reusable tokens were read.", f"bold {palette.good}")
+    line = f"You paid again for {totals.lost:,} of {totals.reusable:,} reusable tokens ({words.percent(totals.lost / totals.reusable)})"
+    if totals.unpriced < totals.lost:
+        line += f", {'at least' if totals.unpriced else 'about'} {words.dollars(totals.lost_usd)}"
+        line += f" of a {words.dollars(totals.input_usd)} input bill" * (not totals.unpriced)
+    return Text(
+        f"{line}.{'' if totals.alarms else ' None of it was avoidable.'}",
+        f"bold {palette.bad if totals.alarms else ''}",
+    )
+
+
+def _cause(
+    number: int, cause: Cause, totals: Totals, saving: str | None, palette: Palette, brief: bool
+) -> Iterator[RenderableType]:
+    row, finding = cause.row, cause.finding
+    title = Text(
+        f"{number}. {findings.headline(finding)}", f"bold {palette.bad if finding.avoidable else palette.warn}"
+    )
+    yield title + Text(f"  since release {visible(cause.since_release)}" if cause.since_release else "", palette.accent)
+    cost = loss_of(row) if row.leading else "hidden behind an earlier cause"
+    evidence = findings.evidence_of(row.predicted < row.turns)
+    facts = [cost, f"{counted(row.turns, 'turn')} in {counted(cause.conversations, 'conversation')}", evidence]
+    body: list[RenderableType] = [Text(" · ".join(facts + ([] if finding.avoidable else ["not avoidable"])))]
+    if finding.before is not None or finding.after is not None:
+        body += findings.change_of(finding, finding.before, finding.after, palette, 0)[:_MAX_DIFF_LINES]
+    body.append(findings.labelled("Fix:", visible(finding.fix), f"bold {palette.accent}"))
+    if saving:
+        body.append(findings.labelled("Replay:", saving, f"bold {palette.good}"))
+    if not brief:
+        where = f", at {visible(finding.path)}" if finding.path and finding.pattern else ""
+        body.append(Text(f"Latest: turn {cause.example.id}{where}", palette.muted))
+    yield Padding(Group(*body), (0, 0, 0, 3), expand=False)
+
+
+def _notes(report: Report, brief: bool) -> Iterator[str]:
+    routine = [
+        counted(report.statuses[status], noun) for status, noun in _ROUTINE.items() if report.statuses.get(status)
+    ]
+    if routine and not brief:
+        yield f"Also: {', '.join(routine)}."
+    if report.first_byte and not brief:
+        yield "Median time to first byte: {:.2f} s on hits, {:.2f} s on breaks.".format(*report.first_byte)
+    if predicted := report.totals.predicted - report.statuses.get("failed", 0):
+        yield f"{counted(predicted, 'request')} came back with no cache figures, and got a predicted verdict."
+    if report.unpriced_models:
+        names = visible(", ".join(name or "(no model named)" for name in report.unpriced_models))
+        yield f"No price is known for {names}, so its tokens have no dollars. A [[price]] row in --rules sets one."
+    yield from (f"{line}." for line in gaps_of(report.gaps))
+
+
+def cause_json(cause: Cause) -> dict[str, Any]:
+    row, finding = cause.row, cause.finding
+    first, last = (moment and rfc3339(moment) for moment in map(moment_of, (row.first_at, row.last_at)))
+    return {
+        **{
+            name: getattr(finding, name)
+            for name in ("cause", "pattern", "section", "path", "zone", "before", "after", "avoidable", "fix")
+        },
+        "turns": row.turns,
+        "conversations": cause.conversations,
+        "lost_tokens": row.lost,
+        "lost_usd": None if row.unpriced == row.lost > 0 else round(row.lost_usd, 9),
+        "unpriced_tokens": row.unpriced,
+        "evidence": "reported" if row.predicted < row.turns else "predicted",
+        "first_time": first,
+        "last_time": last,
+        "latest_turn": cause.example.id,
+        "since_release": cause.since_release,
+    }

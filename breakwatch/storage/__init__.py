@@ -1,0 +1,1 @@
+"""Turns, their content and their totals, in SQLite or PostgreSQL through SQLAlchemy Core."""

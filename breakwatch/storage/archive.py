@@ -1,0 +1,227 @@
+"""Gives stored turns back to the detector and the views, and remembers the recent ones."""
+
+import zlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+import sqlalchemy as sa
+
+from breakwatch.detector import dialects
+from breakwatch.detector.blocks import Field, Item, make_item
+from breakwatch.detector.cache import Entry
+from breakwatch.detector.context import Context
+from breakwatch.detector.reply import Reply
+from breakwatch.detector.rules import RuleBook
+from breakwatch.detector.sections import Section, outline_of
+from breakwatch.detector.turn import Turn
+from breakwatch.storage import objects, schema
+from breakwatch.storage.database import Database
+from breakwatch.storage.engines import Engine, StoreError
+from breakwatch.detector.memo import Memo
+from breakwatch.storage.objects import ItemRecord, Object
+
+_MAX_REMEMBERED_BLOCKS = 100_000
+_MAX_REMEMBERED_ITEMS = 20_000
+_MAX_REMEMBERED_NODES = 20_000
+_MAX_OUTLINE_TOKENS = 1_000_000
+_MAX_EXPORT_TOKENS = 20_000_000
+_TURN_OVERHEAD_BLOCKS = 30
+_FETCH = 500
+_Record = TypeVar("_Record")
+
+
+class Setup(msgspec.Struct, array_like=True, gc=False):
+    """The part of a turn that most turns share with others, so it is an object."""
+
+    context: Context
+    envelope: str | None  # JSON; None when no text is kept
+    headers: dict[str, str]
+
+
+class FieldRecord(msgspec.Struct, array_like=True, gc=False):
+    name: str
+    height: int
+    is_list: bool
+    held: bool
+
+
+class TurnRecord(msgspec.Struct, array_like=True, gc=False):
+    """The turn's refs are its `Setup`, then the root of each field."""
+
+    fields: list[FieldRecord]
+    reply: Reply
+    preset: int
+    status: int
+    error: str | None
+
+
+class State(NamedTuple):
+    last_turn: int
+    sweeps: int
+    corrections: int
+
+
+def _state(engine: Engine) -> sa.Select[Any]:
+    return sa.select(*(schema.state.c[name] for name in State._fields))
+
+
+def _anchors(engine: Engine) -> sa.Select[Any]:
+    return sa.select(schema.anchors).where(engine.among(schema.anchors.c.key))
+
+
+def _entries(engine: Engine) -> sa.Select[Any]:
+    columns = schema.entries.c
+    return sa.select(columns.key, *(columns[name] for name in Entry._fields)).where(engine.among(columns.key))
+
+
+def _turn(engine: Engine) -> sa.Select[Any]:
+    row = schema.turns.c
+    columns = row.refs, row.record, row.time, row.first_byte, row.label, row.thread
+    return sa.select(*columns).where(row.id == sa.bindparam("id", 0))
+
+
+class Archive:
+    """Implements the detector's `History`. Use it inside a transaction, after `refresh`."""
+
+    def __init__(self, database: Database, rules: RuleBook, known: Callable[[bytes], Item | None] = {}.get) -> None:
+        self.database = database
+        self._rules = rules
+        self._known = known
+        self._turns: Memo[int, Turn] = Memo(_MAX_REMEMBERED_BLOCKS)
+        self._items: Memo[bytes, Item] = Memo(_MAX_REMEMBERED_ITEMS)
+        self._nodes: Memo[bytes, list[bytes]] = Memo(_MAX_REMEMBERED_NODES)
+        self._outlines: Memo[bytes, Sequence[Sequence[Section]]] = Memo(_MAX_OUTLINE_TOKENS)
+        self._sources: Memo[bytes, tuple[Any]] = Memo(_MAX_EXPORT_TOKENS)
+        self._epoch: tuple[int, ...] = ()
+
+    def refresh(self) -> State:
+        """Forgets turns that another process has since removed or moved to another thread."""
+        state = State(*self.database.rows(_state)[0])
+        epoch = self.database.connections, state.sweeps, state.corrections
+        if epoch != self._epoch:
+            self._epoch = epoch
+            self.forget_turns()
+        return state
+
+    def forget_turns(self) -> None:
+        self._turns.clear()
+
+    def remember(self, turn: Turn) -> None:
+        self._turns.put(turn.id, turn, sum(len(field.items) for field in turn.fields) + _TURN_OVERHEAD_BLOCKS)
+
+    def anchors(self, keys: Sequence[int]) -> Mapping[int, int]:
+        return {key: turn for key, turn in self.database.rows(_anchors, keys=self.database.engine.keys(keys))}
+
+    def entries(self, keys: Sequence[int]) -> Mapping[int, Entry]:
+        rows = self.database.rows(_entries, keys=self.database.engine.keys(keys))
+        return {row[0]: Entry(*row[1:]) for row in rows}
+
+    def dropped_between(self, start: float, end: float) -> bool:
+        gaps = schema.gaps.c
+        overlap = gaps.minute.between(int(start // 60), int(end // 60)), gaps.last_at >= start, gaps.first_at <= end
+        return self.database.connection.scalar(sa.select(gaps.minute).where(*overlap).limit(1)) is not None
+
+    def turn(self, turn_id: int) -> Turn | None:
+        if (turn := self._turns.get(turn_id)) is None and (turn := self.load(turn_id)) is not None:
+            self.remember(turn)
+        return turn
+
+    def load(self, turn_id: int) -> Turn | None:
+        for refs, data, time, first_byte, label, thread in self.database.rows(_turn, id=turn_id):
+            record = self._decode(data, TurnRecord, compressed=False)
+            setup, *roots = objects.split(refs)
+            context = self.setup(setup).context
+            return Turn(
+                context=context,
+                fields=[
+                    Field(field.name, self._items_under(root, field.height), field.is_list, field.held)
+                    for field, root in zip(record.fields, roots, strict=True)
+                ],
+                reply=record.reply,
+                rules=self._rules.resolve(context.host, context.model, record.reply.model),
+                time=time,
+                first_byte=first_byte,
+                label=label,
+                id=turn_id,
+                thread=thread,
+                preset=record.preset,
+            )
+        return None
+
+    def setup(self, key: bytes) -> Setup:
+        return self._decode(self._fetch([key])[key].data, Setup)
+
+    def _items_under(self, root: bytes, height: int) -> list[Item]:
+        keys = [root]
+        for _ in range(height):
+            nodes = self._recall(keys, self._nodes, lambda _, found: objects.split(found.refs))
+            keys = [child for key in keys for child in nodes[key]]
+        known = {key: item for key in keys if (item := self._known(key)) is not None}
+        known.update(self._recall([key for key in keys if key not in known], self._items, self._item))
+        return [known[key] for key in keys]
+
+    def _item(self, key: bytes, found: Object) -> Item:
+        record = self._decode(found.data, ItemRecord)
+        return make_item(key, record.blocks, record.markers)
+
+    def _recall(
+        self, keys: list[bytes], memo: Memo[bytes, _Record], make: Callable[[bytes, Object], _Record]
+    ) -> dict[bytes, _Record]:
+        values = {key: value for key in keys if (value := memo.get(key)) is not None}
+        for key, found in self._fetch({key for key in keys if key not in values}).items():
+            values[key] = make(key, found)
+            memo.put(key, values[key])
+        return values
+
+    def _source(self, item: Item) -> tuple[ItemRecord, Any]:
+        """The stored item, and its JSON if text was kept."""
+        found = self._fetch([item.key])[item.key]
+        record, refs = self._decode(found.data, ItemRecord), objects.split(found.refs)
+        pieces = self._fetch(set(refs))
+        return record, objects.restore_strings(record, [self._inflate(pieces[ref].data) for ref in refs])
+
+    def json_of(self, item: Item) -> Any:
+        if (found := self._sources.get(item.key)) is None:
+            found = (self._source(item)[1],)
+            self._sources.put(item.key, found, sum(item.weights) + _TURN_OVERHEAD_BLOCKS)
+        return found[0]
+
+    def sections(self, item: Item) -> Sequence[Sequence[Section]]:
+        if (outline := self._outlines.get(item.key)) is None:
+            outline = self._outline(item)
+            self._outlines.put(item.key, outline, sum(item.weights) + _TURN_OVERHEAD_BLOCKS)
+        return outline
+
+    def _outline(self, item: Item) -> Sequence[Sequence[Section]]:
+        record, value = self._source(item)
+        if record.outline is not None:
+            return record.outline
+        return outline_of(item, dialects.BY_NAME[record.dialect].fields[record.field](value), keeps_text=True)
+
+    def _fetch(self, keys: Iterable[bytes]) -> dict[bytes, Object]:
+        wanted, columns = list(keys), schema.objects.c
+        found = {}
+        for start in range(0, len(wanted), _FETCH):
+            query = sa.select(columns.hash, columns.refs, columns.data).where(
+                columns.hash.in_(wanted[start : start + _FETCH])
+            )
+            found.update({key: Object(refs, data) for key, refs, data in self.database.connection.execute(query)})
+        if len(found) < len(wanted):
+            raise self._damaged()
+        return found
+
+    def _inflate(self, data: bytes) -> bytes:
+        try:
+            return zlib.decompress(data)
+        except zlib.error:
+            raise self._damaged() from None
+
+    def _decode(self, data: bytes, kind: type[_Record], *, compressed: bool = True) -> _Record:
+        try:
+            return msgspec.msgpack.decode(self._inflate(data) if compressed else data, type=kind)
+        except msgspec.DecodeError:
+            raise self._damaged() from None
+
+    def _damaged(self) -> StoreError:
+        return StoreError(f"{self.database.name}: some stored content is missing or damaged")

@@ -1,0 +1,245 @@
+"""Every question that a view asks of a store. Each reads totals or one page, so its cost does not grow with the store."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import fields
+from typing import Any
+
+import sqlalchemy as sa
+
+from breakwatch.storage import rollups, schema
+from breakwatch.storage.archive import State
+from breakwatch.storage.database import Database
+from breakwatch.storage.rows import CauseKey, CauseRow, Gap, PrefixRow, Scope, StoredTurn, ThreadRow, Totals
+from breakwatch.verdict import Finding, Tokens, Verdict, conversation_name, moment_of, trace_id_of
+
+PAGE = 500
+_turn, _finding = schema.turns.c, schema.findings.c
+_TURN_COLUMNS = [column for column in schema.turns.c if column.name not in ("refs", "record")]
+_FINDING_COLUMNS = [_finding[field.name] for field in fields(Finding)]
+_Condition = sa.ColumnElement[bool]
+
+
+class Queries:
+    def __init__(self, database: Database, scope: Scope = Scope()) -> None:  # noqa: B008
+        self.database, self.scope = database, scope
+
+    def _all(self, query: sa.Select[Any]) -> Sequence[sa.Row[Any]]:
+        with self.database.transaction() as connection:
+            return connection.execute(query).all()
+
+    def _labels(self, columns: Any) -> list[_Condition]:
+        wanted = {"service": self.scope.service, "release": self.scope.release}
+        return [columns[name] == value for name, value in wanted.items() if value is not None]
+
+    def _in_scope(self) -> list[_Condition]:
+        return [*self._labels(_turn), *([] if self.scope.since is None else [_turn.at >= self.scope.since])]
+
+    def _rows_of(self, rollup: rollups.Rollup) -> sa.Subquery:
+        """The rollup's rows within the scope. An hour that the scope only touches is counted from its turns."""
+        table, since = rollup.table, self.scope.since
+        stored = sa.select(table).where(*self._labels(table.c))
+        if since is None:
+            return stored.subquery()
+        if "hour" not in table.c:
+            return rollup.query(*self._in_scope()).subquery()
+        whole = math.ceil(since / 3600)
+        return (
+            stored.where(table.c.hour >= whole)
+            .union_all(rollup.query(*self._in_scope(), _turn.at < whole * 3600))
+            .subquery()
+        )
+
+    def _grouped(self, rollup: rollups.Rollup, keys: Sequence[str], values: Sequence[str]) -> sa.Select[Any]:
+        rows = self._rows_of(rollup).c
+        totals = [rollups.combined(name, rows[name]).label(name) for name in values]
+        return sa.select(*(rows[key] for key in keys), *totals).group_by(*(rows[key] for key in keys))
+
+    def state(self) -> State:
+        return State(*self._all(sa.select(*(schema.state.c[name] for name in State._fields)))[0])
+
+    def totals_by(self, *keys: str) -> dict[tuple[str, ...], Totals]:
+        rows = self._all(self._grouped(rollups.HOURS, keys, Totals._fields))
+        return {tuple(row[: len(keys)]): Totals(*row[len(keys) :]) for row in rows}
+
+    def causes(self, limit: int = 200) -> list[CauseRow]:
+        """The costliest first."""
+        query = self._grouped(rollups.CAUSES, CauseKey._fields, CauseRow._fields[1:])
+        order = sa.desc("lost_usd"), sa.desc("lost"), sa.desc("turns"), sa.desc("last_turn")
+        return [CauseRow(CauseKey(*row[:3]), *row[3:]) for row in self._all(query.order_by(*order).limit(limit))]
+
+    def _with_cause(self, key: CauseKey, *columns: Any) -> sa.Select[Any]:
+        is_cause = _finding.cause == key.cause, _finding.place == key.place, _finding.pattern == (key.pattern or None)
+        return sa.select(*columns).select_from(rollups.CAUSES.source).where(*is_cause, *self._in_scope())
+
+    def turns_with(self, key: CauseKey, before: int | None = None, limit: int = PAGE) -> list[StoredTurn]:
+        query = self._with_cause(key, *_TURN_COLUMNS).where(*([] if before is None else [_finding.turn < before]))
+        return self._turns(query.order_by(_finding.turn.desc()).limit(limit))[::-1]
+
+    def conversations_with(self, key: CauseKey) -> int:
+        return int(self._all(self._with_cause(key, _distinct_conversations(_turn.label, _turn.thread)))[0][0])
+
+    def first_seen(self, key: CauseKey) -> list[tuple[str, str, float]]:
+        """When the cause first struck each service and release."""
+        query = self._grouped(rollups.CAUSES, (*CauseKey._fields, "service", "release"), ["first_at"])
+        is_cause = [query.selected_columns[name] == value for name, value in key._asdict().items()]
+        return [(row.service, row.release, row.first_at) for row in self._all(query.where(*is_cause))]
+
+    def _threads_in_scope(self) -> list[_Condition]:
+        threads, since = schema.threads.c, self.scope.since
+        wanted = [] if since is None else [threads.last_at >= since]
+        if self._labels(_turn):  # a conversation may outlive a release
+            wanted.append(sa.exists().where(_turn.thread == threads.thread, *self._labels(_turn)))
+        return wanted
+
+    def conversation_count(self) -> int:
+        threads = schema.threads.c
+        count = _distinct_conversations(sa.func.nullif(threads.label, ""), threads.thread)
+        return int(self._all(sa.select(count).where(*self._threads_in_scope()))[0][0])
+
+    def threads(self, text: str = "", limit: int = PAGE) -> list[ThreadRow]:
+        """The most recently active first. `text` must be in the name, model, service, release or a finding."""
+        threads = schema.threads.c
+        query = sa.select(*(threads[name] for name in ThreadRow._fields)).where(*self._threads_in_scope())
+        if text:
+            name = sa.case((threads.label == "", "c" + sa.cast(threads.thread, sa.Text)), else_=threads.label)
+            about = name + " " + threads.model + " " + threads.service + " " + threads.release
+            query = query.where(about.icontains(text, autoescape=True) | threads.thread.in_(self._threads_with(text)))
+        return [ThreadRow(*row) for row in self._all(query.order_by(threads.last_turn.desc()).limit(limit))]
+
+    def _threads_with(self, text: str) -> list[int]:
+        """Where the matching causes struck most recently."""
+        keys = [row.key for row in self.causes() if text.lower() in " ".join(row.key).lower()][:4]
+        latest = [self._with_cause(key, _turn.thread).order_by(_finding.turn.desc()).limit(2 * PAGE) for key in keys]
+        return list({row[0] for query in latest for row in self._all(query)})
+
+    def turns_of(self, thread: int, before: int | None = None, limit: int = PAGE) -> list[StoredTurn]:
+        """The latest page, oldest first."""
+        where = _turn.thread == thread, *([] if before is None else [_turn.id < before])
+        return self._turns(sa.select(*_TURN_COLUMNS).where(*where).order_by(_turn.id.desc()).limit(limit))[::-1]
+
+    def next_alarm(self, start: int, *, forward: bool) -> StoredTurn | None:
+        """Found through the findings, which are few, and not through the turns."""
+        beyond, order = (
+            (_finding.turn > start, _finding.turn) if forward else (_finding.turn < start, _finding.turn.desc())
+        )
+        query = (
+            sa.select(*_TURN_COLUMNS).select_from(rollups.CAUSES.source).where(beyond, _turn.alarm, *self._in_scope())
+        )
+        return next(iter(self._turns(query.order_by(order).limit(1))), None)
+
+    def recent_losses(self, limit: int) -> list[int]:
+        query = sa.select(_turn.lost).where(*self._in_scope()).order_by(_turn.at.desc()).limit(limit)
+        return [row[0] or 0 for row in reversed(self._all(query))]
+
+    def first_bytes(self, status: str, limit: int = 1000) -> list[float]:
+        query = sa.select(_turn.first_byte).where(
+            _turn.status == status, _turn.first_byte.is_not(None), *self._in_scope()
+        )
+        return [row[0] for row in self._all(query.order_by(_turn.at.desc()).limit(limit))]
+
+    def prefixes(self, limit: int = 100) -> list[PrefixRow]:
+        """The busiest and the newest, busiest first. A clock makes a new prefix on every turn, so there is a limit."""
+        rows = self._rows_of(rollups.PREFIXES).c
+        query = sa.select(*(rows[name] for name in PrefixRow._fields))
+        picked = {
+            row
+            for order in (rows.turns, rows.last_turn)
+            for row in self._all(query.order_by(order.desc()).limit(limit))
+        }
+        merged: dict[tuple[str, str], PrefixRow] = {}
+        for row in map(PrefixRow._make, picked):
+            other = merged.get(row[:2])
+            merged[row[:2]] = row if other is None else row.plus(other)
+        return sorted(merged.values(), key=lambda row: (-row.turns, -row.last_turn))
+
+    def lacks_text(self, conversation: str | None) -> bool:
+        return bool(
+            self._all(sa.select(_turn.id).where(~_turn.has_text, *self._in_scope(), *_named(conversation)).limit(1))
+        )
+
+    def latest_content(self) -> str | None:
+        latest = self._all(sa.select(_turn.has_text).order_by(_turn.id.desc()).limit(1))
+        return next(("text" if row[0] else "hashes" for row in latest), None)
+
+    def gaps(self) -> list[Gap]:
+        gaps = schema.gaps.c
+        totals = [rollups.combined(name, gaps[name]) for name in Gap._fields[2:]]
+        where = [] if self.scope.since is None else [gaps.last_at >= self.scope.since]
+        query = sa.select(gaps.kind, gaps.reason, *totals).where(*where).group_by(gaps.kind, gaps.reason)
+        return [Gap(*row) for row in self._all(query)]
+
+    def turn(self, turn_id: int) -> StoredTurn | None:
+        is_possible = 0 <= turn_id < 2**63
+        return (
+            next(iter(self._turns(sa.select(*_TURN_COLUMNS).where(_turn.id == turn_id))), None) if is_possible else None
+        )
+
+    def latest(self, limit: int, conversation: str | None = None) -> list[StoredTurn]:
+        """Oldest first."""
+        query = sa.select(*_TURN_COLUMNS).where(*self._in_scope(), *_named(conversation))
+        return self._turns(query.order_by(_turn.at.desc(), _turn.id.desc()).limit(limit))[::-1]
+
+    def every_turn(self, conversation: str | None = None, *, as_judged: bool = False) -> Iterator[StoredTurn]:
+        """Oldest first. Each page is a transaction of its own, so a slow reader holds nothing up."""
+        order = [_turn.id] if as_judged else [_turn.at, _turn.id]
+        query = sa.select(*_TURN_COLUMNS).where(*self._in_scope(), *_named(conversation)).order_by(*order).limit(PAGE)
+        page = self._turns(query)
+        while page:
+            yield from page
+            last = page[-1]
+            later = (
+                _turn.id > last.id
+                if as_judged
+                else (_turn.at >= last.at) & ((_turn.at > last.at) | (_turn.id > last.id))
+            )
+            page = self._turns(query.where(later)) if len(page) == PAGE else []
+
+    def _turns(self, query: sa.Select[Any]) -> list[StoredTurn]:
+        with self.database.transaction():
+            rows = {row.id: row for row in self._all(query)}
+            found: dict[int, list[Finding]] = defaultdict(list)
+            if wanted := [row.id for row in rows.values() if row.status not in ("hit", "cold", "failed")]:
+                which = sa.select(_finding.turn, *_FINDING_COLUMNS).where(_finding.turn.in_(wanted))
+                for turn, *values in self._all(which.order_by(_finding.turn, _finding.rank)):
+                    found[turn].append(
+                        Finding(**{c.name: value for c, value in zip(_FINDING_COLUMNS, values, strict=True)})
+                    )
+        return [_stored(row, tuple(found[row.id])) for row in rows.values()]
+
+
+def _distinct_conversations(label: Any, thread: Any) -> sa.ColumnElement[int]:
+    return sa.func.count(sa.distinct(label)) + sa.func.count(sa.distinct(sa.case((label.is_(None), thread))))
+
+
+def _named(conversation: str | None) -> list[_Condition]:
+    if conversation is None:
+        return []
+    number = conversation.removeprefix("c")
+    is_thread = conversation.startswith("c") and number.isdecimal() and len(number) < 19
+    return [(_turn.label == conversation) | (_turn.thread == int(number) if is_thread else sa.false())]
+
+
+def _stored(row: sa.Row[Any], findings: tuple[Finding, ...]) -> StoredTurn:
+    verdict = Verdict(
+        turn=row.id,
+        parent=row.parent,
+        conversation=conversation_name(row.label, row.thread),
+        time=moment_of(row.time),
+        provider=row.provider,
+        model=row.model,
+        response_id=row.response_id,
+        trace_id=trace_id_of(row.traceparent),
+        service=row.service,
+        release=row.release,
+        static_hash=row.static_hash,
+        status=row.status,
+        evidence=row.evidence,
+        tokens=Tokens(input=row.input, read=row.read, write=row.write, reusable=row.reusable, lost=row.lost),
+        lost_usd=row.lost_usd,
+        findings=findings,
+        provider_reason=row.provider_reason,
+        provider_agrees=row.provider_agrees,
+    )
+    return StoredTurn(row.id, verdict, row.thread, row.at, row.sibling, row.horizon, row.first_byte, row.input_usd)

@@ -1,0 +1,119 @@
+"""Running totals. Each is defined once, as a query over turns, which adds to it, takes from it and stands in for it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from breakwatch.storage import schema
+from breakwatch.storage.database import Database
+from breakwatch.storage.engines import Engine
+
+_turn, _finding = schema.turns.c, schema.findings.c
+_SMALLEST = frozenset({"first_at"})
+_LARGEST = frozenset("last_at last_turn label model service release static_hash family sub_agent tools".split())
+
+
+def _count(condition: sa.ColumnElement[bool]) -> sa.ColumnElement[Any]:
+    return sa.case((condition, sa.literal_column("1")), else_=sa.literal_column("0"))
+
+
+def _number(column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
+    return sa.func.coalesce(column, sa.literal_column("0"))
+
+
+def _text(column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
+    return sa.func.coalesce(column, sa.literal_column("''"))
+
+
+# What one turn gives to each column. Unknown text is '', because it may be part of a primary key.
+_OF_TURN: dict[str, sa.ColumnElement[Any]] = {
+    **{name: _turn[name] for name in ("hour", "thread", "status", "family", "sub_agent", "tools")},
+    **{name: _text(_turn[name]) for name in ("label", "model", "service", "release", "static_hash")},
+    **{name: _number(_turn[name]) for name in ("input", "read", "reusable", "lost", "lost_usd", "input_usd")},
+    "turns": sa.literal_column("1"),
+    "alarms": _count(_turn.alarm),
+    "predicted": _count(_turn.evidence == sa.literal_column("'predicted'")),
+    "unpriced": sa.case((_turn.lost_usd.is_(None), _number(_turn.lost)), else_=sa.literal_column("0")),
+    "first_at": _turn.at,
+    "last_at": _turn.at,
+    "last_turn": _turn.id,
+}
+# A turn's loss goes to its first finding, because mending any later one alone would save nothing.
+_leads = _count(_finding.rank == sa.literal_column("0"))
+_OF_FINDING: dict[str, sa.ColumnElement[Any]] = {
+    **_OF_TURN,
+    **{name: _OF_TURN[name] * _leads for name in ("lost", "lost_usd", "unpriced")},
+    "cause": _finding.cause,
+    "pattern": _text(_finding.pattern),
+    "place": _finding.place,
+    "leading": _leads,
+}
+
+
+def combined(name: str, column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
+    """The aggregate that makes one value of many for the column called `name`."""
+    if name in _SMALLEST or name in _LARGEST:
+        return (sa.func.min if name in _SMALLEST else sa.func.max)(column)
+    is_money = name.endswith("_usd")
+    return sa.func.sum(column) if is_money else sa.cast(sa.func.sum(column), sa.BigInteger)
+
+
+@dataclass(frozen=True, eq=False)
+class Rollup:
+    table: sa.Table
+    source: sa.FromClause
+    parts: dict[str, sa.ColumnElement[Any]]
+
+    def query(self, *where: sa.ColumnElement[bool], sign: int = 1) -> sa.Select[Any]:
+        """The table's rows as they would be if only these turns were stored."""
+        columns = []
+        for column in self.table.c:
+            value = self.parts[column.name] if column.primary_key else combined(column.name, self.parts[column.name])
+            is_sum = not column.primary_key and column.name not in _SMALLEST | _LARGEST
+            columns.append((-value if is_sum and sign < 0 else value).label(column.name))
+        keys = [self.parts[column.name] for column in self.table.primary_key]
+        return sa.select(*columns).select_from(self.source).where(*where).group_by(*keys)
+
+    def change(self, engine: Engine, where: sa.ColumnElement[bool], sign: int = 1) -> Any:
+        insert = engine.insert(self.table).from_select(self.table.c.keys(), self.query(where, sign=sign))
+        merged = {}
+        for old in self.table.c:
+            new = insert.excluded[old.name]
+            if old.name in _SMALLEST | _LARGEST:
+                merged[old.name] = sa.case((new < old if old.name in _SMALLEST else new > old, new), else_=old)
+            else:
+                merged[old.name] = old + new
+        keys = self.table.primary_key.columns.keys()
+        return insert.on_conflict_do_update(keys, set_={name: merged[name] for name in merged if name not in keys})
+
+    def add_range(self, engine: Engine) -> Any:
+        return self.change(engine, _turn.id.between(sa.bindparam("first", 0), sa.bindparam("last", 0)))
+
+
+HOURS = Rollup(schema.hours, schema.turns, _OF_TURN)
+CAUSES = Rollup(schema.causes, schema.turns.join(schema.findings, _finding.turn == _turn.id), _OF_FINDING)
+THREADS = Rollup(schema.threads, schema.turns, _OF_TURN)
+PREFIXES = Rollup(schema.prefixes, schema.turns, _OF_TURN)
+ALL = (HOURS, CAUSES, THREADS, PREFIXES)
+
+
+def add_range(database: Database, first: int, last: int) -> None:
+    for rollup in ALL:
+        database.rows(rollup.add_range, first=first, last=last)
+
+
+def add(database: Database, where: sa.ColumnElement[bool]) -> None:
+    for rollup in ALL:
+        database.connection.execute(rollup.change(database.engine, where))
+
+
+def subtract(database: Database, where: sa.ColumnElement[bool]) -> None:
+    """Call before the turns change or go."""
+    for rollup in ALL:
+        database.connection.execute(rollup.change(database.engine, where, sign=-1))
+        keys = list(rollup.table.primary_key)
+        touched = rollup.query(where).with_only_columns(*(rollup.parts[key.name] for key in keys))
+        database.connection.execute(
+            rollup.table.delete().where(sa.tuple_(*keys).in_(touched), rollup.table.c.turns == 0)
+        )

@@ -1,0 +1,121 @@
+"""What the queries take and return. `rollups` defines the totals."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from breakwatch.verdict import Finding, Verdict, conversation_name, place_of
+
+
+class Scope(NamedTuple):
+    since: float | None = None
+    service: str | None = None
+    release: str | None = None
+
+
+class StoredTurn(NamedTuple):
+    id: int
+    verdict: Verdict
+    thread: int
+    at: float
+    sibling: int | None  # the first turn of another conversation that it was compared with
+    horizon: int | None  # where its parent's prompt ends in it
+    first_byte: float | None
+    input_usd: float | None
+
+
+class Gap(NamedTuple):
+    kind: str  # "dropped" or "unreadable"
+    reason: str
+    requests: int
+    first_at: float
+    last_at: float
+
+
+class Totals(NamedTuple):
+    turns: int = 0
+    alarms: int = 0
+    input: int = 0
+    read: int = 0
+    reusable: int = 0
+    lost: int = 0
+    unpriced: int = 0  # lost tokens of models with no known price
+    predicted: int = 0
+    lost_usd: float = 0
+    input_usd: float = 0
+    first_at: float = 0
+    last_at: float = 0
+
+    @classmethod
+    def of(cls, parts: Iterable["Totals"]) -> "Totals":
+        *sums, firsts, lasts = list(zip(*parts, strict=True)) or [(0,)] * len(cls._fields)
+        return cls._make([*map(sum, sums), min(firsts), max(lasts)])
+
+    @property
+    def read_share(self) -> float | None:
+        """Of the tokens that could have been read."""
+        return 1 - self.lost / self.reusable if self.reusable else None
+
+
+class CauseKey(NamedTuple):
+    cause: str
+    pattern: str
+    place: str
+
+    @classmethod
+    def of(cls, finding: Finding) -> "CauseKey":
+        return cls(finding.cause, finding.pattern or "", place_of(finding))
+
+
+class CauseRow(NamedTuple):
+    key: CauseKey
+    turns: int
+    leading: int  # turns on which it was the first finding, and so owns the loss
+    predicted: int
+    lost: int
+    unpriced: int
+    lost_usd: float
+    last_turn: int
+    first_at: float
+    last_at: float
+
+
+class ThreadRow(NamedTuple):
+    thread: int
+    label: str
+    model: str
+    service: str
+    release: str
+    static_hash: str
+    turns: int
+    alarms: int
+    reusable: int
+    lost: int
+    unpriced: int
+    lost_usd: float
+    last_turn: int
+    first_at: float
+    last_at: float
+    family: int
+    sub_agent: int
+    tools: int
+
+    @property
+    def name(self) -> str:
+        return conversation_name(self.label, self.thread)
+
+
+class PrefixRow(NamedTuple):
+    static_hash: str
+    model: str
+    turns: int
+    input: int
+    read: int
+    last_turn: int
+    service: str
+    release: str
+
+    def plus(self, other: "PrefixRow") -> "PrefixRow":
+        newer = max(self, other, key=lambda row: row.last_turn)
+        return newer._replace(
+            turns=self.turns + other.turns, input=self.input + other.input, read=self.read + other.read
+        )

@@ -1,0 +1,101 @@
+"""What is said about a turn, under which names. docs/telemetry.md is the reference, and the names are a promise."""
+
+import time
+from dataclasses import dataclass
+
+from breakwatch.pipeline import Entrant
+from breakwatch.settings import Settings
+from breakwatch.verdict import Verdict, alarms, public_section
+from breakwatch.words import headline, visible
+
+Attributes = dict[str, str | int | float | bool | tuple[str, ...]]
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    verdict: Verdict
+    start_ns: int
+    end_ns: int
+    traceparent: str | None
+    attributes: Attributes
+    labels: Attributes  # for metrics, so only values of which there are few
+    alarm: str | None  # the text of the log event, if there is one
+    genai: tuple[str, Attributes] | None  # the name and attributes of a GenAI span, if one was asked for
+
+
+def event_of(verdict: Verdict, entrant: Entrant, settings: Settings) -> Event:
+    exchange, tokens = entrant.exchange, verdict.tokens
+    alarming = alarms(verdict, settings.ignore)
+    first = next(iter(alarming or verdict.findings), None)
+    section = first and public_section(first)
+    labels = {
+        "provider": verdict.provider,
+        "model": verdict.model,
+        "status": verdict.status,
+        "cause": first and first.cause,
+        "avoidable": bool(alarming),
+    }
+    details = {
+        "turn": verdict.turn,
+        "parent": verdict.parent,
+        "conversation": verdict.conversation,
+        "service": verdict.service,
+        "release": verdict.release,
+        "evidence": verdict.evidence,
+        "static_hash": verdict.static_hash,
+        "pattern": first and first.pattern,
+        "section": section,
+        "zone": first and first.zone,
+        "fix": first and first.fix,
+        "causes": tuple(finding.cause for finding in verdict.findings) or None,
+        "tokens.reusable": tokens.reusable,
+        "tokens.read": tokens.read,
+        "tokens.lost": tokens.lost,
+        "lost_usd": verdict.lost_usd,
+        "before": first.before if first and settings.otel_text else None,
+        "after": first.after if first and settings.otel_text else None,
+    }
+    start = time.time() if exchange.time is None else exchange.time
+    return Event(
+        verdict=verdict,
+        start_ns=round(start * 1e6) * 1000,
+        end_ns=round((start + (exchange.duration or 0)) * 1e6) * 1000,
+        traceparent=entrant.reading.traceparent,
+        attributes=_known({**labels, **details}, "breakwatch."),
+        labels=_known(labels, "breakwatch."),
+        alarm=f"{headline(first.cause, first.pattern, section)}: {tokens.lost:,} tokens lost"
+        if first and alarming
+        else None,
+        genai=_genai(verdict, entrant) if settings.otel_genai else None,
+    )
+
+
+def _genai(verdict: Verdict, entrant: Entrant) -> tuple[str, Attributes]:
+    turn, exchange, tokens = entrant.reading.turn, entrant.exchange, verdict.tokens
+    operation = "generate_content" if turn.context.dialect == "gemini" else "chat"
+    host, _, port = turn.context.host.rpartition(":")
+    attributes = {
+        "gen_ai.operation.name": operation,
+        "gen_ai.provider.name": verdict.provider,
+        "gen_ai.request.model": turn.context.model,
+        "gen_ai.request.stream": turn.reply.streamed,
+        "gen_ai.response.model": turn.reply.model,
+        "gen_ai.response.id": verdict.response_id,
+        "gen_ai.conversation.id": turn.label,  # the convention forbids a made-up one
+        "gen_ai.usage.input_tokens": tokens.input,
+        "gen_ai.usage.output_tokens": turn.reply.usage.output,
+        "gen_ai.usage.cache_read.input_tokens": tokens.read,
+        "gen_ai.usage.cache_write.input_tokens": tokens.write,
+        "server.address": (host if port.isdecimal() else turn.context.host) or None,
+        "server.port": int(port) if port.isdecimal() else None,
+        "error.type": (exchange.error or str(exchange.status)) if verdict.status == "failed" else None,
+    }
+    return visible(f"{operation} {turn.context.model or ''}".strip()), _known(attributes)
+
+
+def _known(values: dict[str, object], prefix: str = "") -> Attributes:
+    return {
+        prefix + name: visible(value) if isinstance(value, str) else value
+        for name, value in values.items()
+        if isinstance(value, str | int | float | tuple)
+    }

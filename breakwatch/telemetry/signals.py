@@ -1,0 +1,66 @@
+"""Sends events through the OpenTelemetry API: to the host's providers, unless one of our commands gave its own."""
+
+from opentelemetry import logs, metrics, trace
+from opentelemetry.context import Context
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from breakwatch.telemetry.events import Event
+
+_SCOPE = "breakwatch"
+
+
+class Signals:
+    def __init__(
+        self,
+        tracers: trace.TracerProvider | None = None,
+        meters: metrics.MeterProvider | None = None,
+        loggers: logs.LoggerProvider | None = None,
+    ) -> None:
+        self._tracer = trace.get_tracer(_SCOPE, tracer_provider=tracers)
+        self._logger = logs.get_logger(_SCOPE, logger_provider=loggers)
+        counter = metrics.get_meter(_SCOPE, meter_provider=meters).create_counter
+        self._turns = counter("breakwatch.turns", "{turn}", "Requests judged")
+        self._reusable = counter("breakwatch.tokens.reusable", "{token}", "Tokens that the cache could have served")
+        self._read = counter("breakwatch.tokens.read", "{token}", "Reusable tokens that the cache served")
+        self._lost = counter("breakwatch.tokens.lost", "{token}", "Reusable tokens that were paid for again")
+        self._usd = counter("breakwatch.lost_usd", "{USD}", "What lost tokens cost over their read price")
+        self._dropped = counter("breakwatch.requests.dropped", "{request}", "Requests that got no verdict")
+
+    def emit(self, event: Event) -> None:
+        # A new context: whatever is current on this thread has nothing to do with the request.
+        parent = TraceContextTextMapPropagator().extract({"traceparent": event.traceparent or ""}, Context())
+        if event.genai is not None:
+            name, attributes = event.genai
+            call = self._tracer.start_span(name, parent, trace.SpanKind.CLIENT, attributes, start_time=event.start_ns)
+            if "error.type" in attributes:
+                call.set_status(trace.StatusCode.ERROR)
+            call.end(event.end_ns)
+            parent = parent if event.traceparent else trace.set_span_in_context(call, parent)
+        span = self._tracer.start_span(
+            "breakwatch.turn", parent, attributes=event.attributes, start_time=event.start_ns
+        )
+        span.end(event.end_ns)
+        if event.alarm is not None:
+            self._logger.emit(
+                event_name="breakwatch.break",
+                timestamp=event.start_ns,
+                context=trace.set_span_in_context(span, parent),
+                severity_number=logs.SeverityNumber.WARN,
+                severity_text="WARN",
+                body=event.alarm,
+                attributes=event.attributes,
+            )
+        self._count(event)
+
+    def _count(self, event: Event) -> None:
+        tokens, labels = event.verdict.tokens, event.labels
+        self._turns.add(1, labels)
+        if tokens.reusable is not None and tokens.lost is not None:
+            self._reusable.add(tokens.reusable, labels)
+            self._read.add(tokens.reusable - tokens.lost, labels)
+            self._lost.add(tokens.lost, labels)
+        if event.verdict.lost_usd is not None:
+            self._usd.add(event.verdict.lost_usd, labels)
+
+    def emit_gap(self, kind: str, requests: int) -> None:
+        self._dropped.add(requests, {"breakwatch.reason": kind})

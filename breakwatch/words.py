@@ -1,0 +1,101 @@
+"""How numbers, findings and other people's text are written for a reader."""
+
+import re
+import unicodedata
+
+_SUSPECT = re.compile(r"[^ -~]")
+_NAMED = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
+# Letters and marks by category, but drawn as nothing.
+_BLANK_LOOKING = frozenset("\u034f\u115f\u1160\u17b4\u17b5\u2800\u3164\uffa0")
+
+_CAUSES = {
+    "model_changed": "Another model",
+    "marker_dropped": "The cache marker was dropped",
+    "marker_misplaced": "The cache marker comes after the text that differs",
+    "lookback_exceeded": "Too many blocks since the last cache entry",
+    "expired": "The cache expired while idle",
+    "race": "Sent before the cache was written",
+    "no_marker": "No cache marker",
+    "below_minimum": "Too short to be cached",
+    "server_edit": "The server dropped content",
+    "provider_miss": "The provider missed",
+}
+_PATTERNS = {
+    "timestamp": "A timestamp in {}",
+    "identifier": "An id in {}",
+    "counter": "A changing number in {}",
+    "reordered": "A new order in {}",
+    "key_order": "Reordered JSON keys in {}",
+    "whitespace": "Changed whitespace in {}",
+    "encoding": "A changed encoding in {}",
+    "added": "Added: {}",
+    "removed": "Removed: {}",
+    "moved": "Moved: {}",
+    "cleared": "Cleared: {}",
+    "truncated": "The oldest {} were dropped",
+    "compacted": "A summary replaced the {}",
+}
+
+
+def visible(text: str, *, keep: str = "") -> str:
+    """Spells out what a terminal would obey or hide. An invisible character may be the very thing that changed."""
+    return _SUSPECT.sub(lambda match: match[0] if match[0] in keep else _spelled(match[0]), text)
+
+
+def _spelled(character: str) -> str:
+    if (
+        unicodedata.category(character)[0] not in "CZ"
+        and character not in _BLANK_LOOKING
+        and not _is_selector(character)
+    ):
+        return character
+    return _NAMED.get(character) or character.encode("unicode_escape").decode()
+
+
+def _is_selector(character: str) -> bool:
+    return "\ufe00" <= character <= "\ufe0f" or "\U000e0100" <= character <= "\U000e01ef"
+
+
+def headline(cause: str, pattern: str | None, section: str | None) -> str:
+    """A finding in a few words, safe to print."""
+    section = visible(section or "")
+    if pattern:
+        return _PATTERNS.get(pattern, "An edit to {}").format(section)
+    if cause in ("setting_changed", "route_changed"):
+        return f"A change of {section}"
+    title = _CAUSES.get(cause, cause)
+    return f"{title} ({section})" if section and cause in ("no_marker", "server_edit") else title
+
+
+def dollars(usd: float) -> str:
+    sign, usd = "-" * (usd < 0), abs(usd)
+    if 0 < usd < 0.0001:
+        return f"{sign}<$0.0001"
+    return (
+        f"{sign}${usd:,.2f}" if usd >= 0.1 or not usd else f"{sign}${usd:.3f}" if usd >= 0.01 else f"{sign}${usd:.4f}"
+    )
+
+
+def compact(count: int | None) -> str:
+    if count is None:
+        return "?"
+    for unit, size in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if abs(count) >= size * 0.9995:
+            return f"{count / size:.{int(abs(count) < size * 99.95)}f}{unit}"
+    return str(count)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith(('s', 'x')) else 's'}"
+
+
+def percent(share: float) -> str:
+    """Never rounds a loss away, or up to everything."""
+    return "<1%" if 0 < share < 0.005 else ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
+
+
+def span(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f}{unit}"
+    return f"{seconds:.0f}s"
