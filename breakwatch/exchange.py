@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 BOUNDARY = "__SYSTEM_PROMPT_DYNAMIC_BOUNDARY__"
 MAX_BODY_BYTES = 64 * 2**20
@@ -22,6 +23,14 @@ REQUEST_HEADERS = frozenset(
 RESPONSE_HEADERS = frozenset({"anthropic-workspace-id", "content-encoding"})
 
 
+class Label(NamedTuple):
+    """What `breakwatch.prompt` knows about a block of system text, and does not send."""
+
+    name: str
+    dynamic: bool
+    reason: str  # why the section is recomputed on every turn, if it is
+
+
 @dataclass(slots=True, kw_only=True)
 class Exchange:
     """Bodies are decompressed wire bytes. Header names are in lower case. Times are seconds."""
@@ -40,7 +49,9 @@ class Exchange:
     conversation: str | None = None
     service: str | None = None
     release: str | None = None
+    run_id: int | None = None
     traceparent: str | None = None
+    labels: Mapping[str, Label] = field(default_factory=dict)  # by the block's digest, in hex
     reply: bytes | None = None  # an exported summary that stands in for `response`
 
 

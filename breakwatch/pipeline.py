@@ -53,7 +53,7 @@ class Pipeline:
     def read(self, exchange: Exchange) -> Entrant | None:
         """Needs no store. None if the request asks for no text. Raises `Unreadable`."""
         reading = self._reader.read(exchange)
-        return reading and Entrant(exchange, reading, _fingerprint(reading.turn))
+        return Entrant(exchange, reading, _fingerprint(reading.turn)) if reading else None
 
     def record(self, entrants: Sequence[Entrant], gaps: Iterable[Gap] = (), *, skip_known: bool = False) -> None:
         """Judges and stores them in order, in one transaction. Raises `StoreError`, and may then be called again."""
@@ -114,7 +114,7 @@ class Pipeline:
             input_usd, lost_usd = (round(usd, 9) for usd in prices.costs(turn, price, tokens.reusable, tokens.lost))
         verdict = Verdict(
             turn=turn.id,
-            parent=judgement.parent and judgement.parent.turn.id,
+            parent=judgement.parent.turn.id if judgement.parent else None,
             conversation=conversation_name(turn.label, turn.thread),
             time=moment_of(turn.time),
             provider=turn.rules.provider,

@@ -26,6 +26,9 @@ class Settings:
     otel_genai: bool = False
     otel_text: bool = False
     disabled: bool = False
+    # Private, from `breakwatch run` to its children: which run this is, and the proxy that records for itself.
+    run_id: int | None = None
+    run_proxy: str | None = None
 
     @property
     def location(self) -> str:
@@ -109,6 +112,8 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "otel_genai": _switch,
     "otel_text": _switch,
     "disabled": _switch,
+    "run_id": int,
+    "run_proxy": str,
 }
 VARIABLES = {name: f"BREAKWATCH_{name.upper()}" for name in _READERS if name != "on_break"}
 

@@ -15,7 +15,7 @@ from breakwatch.verdict import Finding
 
 
 class Store:
-    def __init__(self, database: Database, tables: Tables, scope: Scope = Scope()) -> None:  # noqa: B008
+    def __init__(self, database: Database, tables: Tables, scope: Scope = Scope()) -> None:
         self.database, self.tables = database, tables
         self.queries = Queries(database, scope)
         self.archive = Archive(database, tables.rules)

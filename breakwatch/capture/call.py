@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
+from breakwatch import labels
 from breakwatch.endpoints import Endpoint, endpoint_of
 from breakwatch.exchange import MAX_BODY_BYTES, REQUEST_HEADERS, RESPONSE_HEADERS, TOO_LARGE, Exchange, Unreadable
 from breakwatch.guard import guarded
@@ -87,6 +88,8 @@ class Call:
             conversation=self.conversation,
             service=self.settings.service,
             release=self.settings.release,
+            run_id=self.settings.run_id,
+            labels=labels.known,
         )
 
 

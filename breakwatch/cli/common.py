@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -40,20 +41,16 @@ class BadInput(click.ClickException):
         click.echo(f"breakwatch: {visible(self.message, keep=chr(10))}", err=True)
 
 
-class Moment(click.ParamType):
+def moment(value: str) -> float:
     """A length of time ago, or a date or time, which is local unless it has a zone."""
-
-    name = "when"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        from datetime import datetime
-
-        if ago := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])", str(value)):
-            return time.time() - float(ago[1]) * _UNITS[ago[2]]
-        try:
-            return datetime.fromisoformat(value).timestamp()
-        except (ValueError, OverflowError):
-            self.fail(f"{value!r} is neither a length, such as 30m, 12h or 7d, nor a date, such as 2026-11-03T09:00.")
+    if ago := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])", value):
+        return time.time() - float(ago[1]) * _UNITS[ago[2]]
+    try:
+        return datetime.fromisoformat(value).timestamp()
+    except (ValueError, OverflowError):
+        raise click.BadParameter(
+            f"{value!r} is neither a length, such as 30m, 12h or 7d, nor a date, such as 2026-11-03T09:00."
+        ) from None
 
 
 def _stacked(*options: Callable[[_Command], _Command]) -> Callable[[_Command], _Command]:
@@ -65,7 +62,7 @@ rules_option = click.option("--rules", metavar="FILE", help="A TOML file of cach
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
 dialect_option = click.option("--dialect", type=click.Choice(DIALECTS), help="The format of lines that have no URL.")
 scope_options = _stacked(
-    click.option("--since", type=Moment(), help="Only turns from then on: 30m, 12h, 7d or a date."),
+    click.option("--since", type=moment, metavar="WHEN", help="Only turns from then on: 30m, 12h, 7d or a date."),
     click.option("--service", help="Only this service's turns."),
     click.option("--release", help="Only this release's turns."),
 )
@@ -99,6 +96,17 @@ def open_store(db: str | None, rules: str | None = None, **scope: Any) -> "Store
     database = Database(chosen.location, create=False)
     click.get_current_context().call_on_close(database.close)
     return Store(database, rulefile.load(chosen.rules), Scope(**scope))
+
+
+def ensure_store(chosen: Settings) -> None:
+    """Before recording starts, so that a wrong rules file or store is an error now and not a warning later."""
+    from breakwatch.pipeline import Pipeline
+
+    pipeline = Pipeline(chosen, patience=10)
+    try:
+        pipeline.record([])
+    finally:
+        pipeline.database.close()
 
 
 def console(*, stderr: bool = False) -> "Console":

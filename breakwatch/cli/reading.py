@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
@@ -13,7 +13,7 @@ from breakwatch import importer
 from breakwatch.analysis.store import Store
 from breakwatch.capture import logs
 from breakwatch.capture.logs.entry import Problem
-from breakwatch.cli.common import console
+from breakwatch.cli.common import console, open_store, settings_with
 from breakwatch.pipeline import Entrant, Pipeline
 from breakwatch.settings import MEMORY, Settings
 from breakwatch.storage.rows import Scope
@@ -64,7 +64,7 @@ class Reading:
 
     def in_memory(
         self, settings: Settings, names: Sequence[str], scope: Scope = Scope()
-    ) -> tuple[Store, dict[int | None, int]]:  # noqa: B008
+    ) -> tuple[Store, dict[int | None, int]]:
         """A store of these files alone, and the line of each turn."""
         pipeline = Pipeline(replace(settings, db=MEMORY))
         lines = {
@@ -74,6 +74,14 @@ class Reading:
             if entrant.verdict
         }
         return Store(pipeline.database, pipeline.tables, scope), lines
+
+    def store_of(self, names: Sequence[str], db: str | None, rules: str | None, scope: Mapping[str, Any]) -> Store:
+        """For a command that works on recordings if it is given any, and otherwise on the store."""
+        if names and db:
+            raise click.UsageError("Give files or --db, not both.")
+        if names:
+            return self.in_memory(settings_with(rules=rules), names, Scope(**scope))[0]
+        return open_store(db, rules, **scope)
 
     def _report(self, name: str, problem: Problem) -> None:
         self.problems += 1

@@ -6,6 +6,7 @@ import click
 
 from breakwatch.cli import common
 from breakwatch.cli.common import db_option, json_option, open_store, print_json, rules_option, scope_options
+from breakwatch.words import visible
 
 if TYPE_CHECKING:
     from breakwatch.analysis.store import Store
@@ -32,18 +33,16 @@ def why(db: str | None, limit: int | None, savings: bool, rules: str | None, as_
     from rich.text import Text
 
     from breakwatch.analysis.report import report_of
+    from breakwatch.analysis.whatif import savings_for
+    from breakwatch.cli.reading import progress
     from breakwatch.present.report import cause_json, gaps_of, report_text
+    from breakwatch.present.whatif import saving_json, saving_text
 
     store = open_store(db, rules, **scope)
     report = report_of(store, limit or (1000 if as_json else 5))
-    saved = {}
-    if savings:
-        from breakwatch.analysis.whatif import savings_for
-
-        saved = savings_for(store, [cause.finding for cause in report.causes])
+    with progress("replaying") as advance:
+        saved = savings_for(store, [cause.finding for cause in report.causes if savings], advance)
     if as_json:
-        from breakwatch.present.whatif import saving_json
-
         print_json(
             {**cause_json(cause), **(saving_json(saved.get(cause.row.key)) if savings else {})}
             for cause in report.causes
@@ -53,11 +52,10 @@ def why(db: str | None, limit: int | None, savings: bool, rules: str | None, as_
         for line in gaps_of(report.gaps):
             click.echo(line, err=True)
     else:
-        from breakwatch.present.whatif import saving_text
-
         steps = [f"show {report.causes[0].example.id}", "whatif", "tui"] if report.causes else ["turns", "tui"]
         text = report_text(report, {key: saving_text(saving) for key, saving in saved.items()})
-        common.show(text, Text("Next: " + "  |  ".join(f"breakwatch {step}" for step in steps), "dim"))
+        where = f" (with --db {visible(store.database.name)})" * (db is not None)
+        common.show(text, Text("Next: " + "  |  ".join(f"breakwatch {step}" for step in steps) + where, "dim"))
 
 
 @click.command()
@@ -108,7 +106,7 @@ def show(turn: int, db: str | None, open_all: bool, rules: str | None, as_json: 
     if as_json:
         print_json([{**stored.verdict.as_dict(), "sections": sections_json(column)}])
     else:
-        table = [sections_table(column, open_all=open_all), Text()] if stored.verdict.status != "failed" else []
+        table = (sections_table(column, open_all=open_all), Text()) if stored.verdict.status != "failed" else ()
         common.show(title_of(stored), Text(), *table, explanation(stored.verdict, found))
 
 

@@ -7,7 +7,7 @@ from importlib.metadata import version
 import click
 
 from breakwatch.cli import common
-from breakwatch.cli.common import Moment, db_option, json_option
+from breakwatch.cli.common import db_option, json_option, moment
 from breakwatch.verdict import moment_of, rfc3339
 from breakwatch.words import counted, visible
 
@@ -74,7 +74,9 @@ def info(db: str | None, as_json: bool) -> None:
 
 @click.command()
 @db_option
-@click.option("--older-than", type=Moment(), help="Remove conversations idle since then: 12h, 30d or a date.")
+@click.option(
+    "--older-than", type=moment, metavar="WHEN", help="Remove conversations idle since then: 12h, 30d or a date."
+)
 @click.option(
     "--max-mb", type=click.FloatRange(0), help="Remove the oldest conversations until the store is this small."
 )

@@ -11,6 +11,8 @@ from typing import Final
 import msgspec
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
+from breakwatch.exchange import Label
+
 DIGEST_BYTES = 16
 
 
@@ -60,6 +62,11 @@ class Part:
     def is_block(self) -> bool:
         return bool(self.text or self.meta)
 
+    @property
+    def digest(self) -> bytes:
+        """Stored turns are compared by this, so a change to what goes into it needs a migration."""
+        return digest_of(f"{self.role}{self.kind}{len(self.meta)}:{self.meta}{self.text}")
+
 
 class Block(msgspec.Struct, frozen=True, array_like=True, gc=False):
     digest: bytes
@@ -71,6 +78,7 @@ class Block(msgspec.Struct, frozen=True, array_like=True, gc=False):
     echo: int = 0  # matches this block with the reply it came from; odd if a match is unlikely to be chance
     head: bytes = b""  # digest of the text before the boundary, if the block holds one
     sketch: tuple[int, ...] = ()  # hashes of a system text's two ends, to find texts that are nearly the same
+    label: Label | None = None
 
 
 class Item(msgspec.Struct, frozen=True, gc=False):
@@ -113,7 +121,7 @@ def digest_of(text: str) -> bytes:
     return xxh3_128_digest(utf8(text))
 
 
-def key_of(data: bytes, seed: int = 0) -> int:
+def key_of(data: bytes | memoryview, seed: int = 0) -> int:
     """A hash that fits a signed 64-bit column."""
     return xxh3_64_intdigest(data, seed) >> 1
 

@@ -10,7 +10,7 @@ host, workspace, and the settings that the level depends on), so any change to t
 A position counts blocks: position 3 is the end of the third block.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -66,8 +66,15 @@ class Prefix:
 
     def probes(self) -> dict[int, int]:
         """The key at each position that the provider tests, longest prefix first."""
-        positions = {position for mark in self.breakpoints for position in self._window(mark.position)}
-        return {position: self.key(position) for position in sorted(positions, reverse=True)}
+        return dict(self.each_probe())
+
+    def each_probe(self) -> Iterator[tuple[int, int]]:
+        lowest = len(self.roles) + 1
+        for mark in reversed(self.breakpoints):
+            for position in self._window(mark.position):
+                if position < lowest:
+                    lowest = position
+                    yield position, self.key(position)
 
     def _window(self, start: int) -> Iterator[int]:
         """Where sources disagree on what counts as a step, this counts fewer, so it never predicts a false miss."""
@@ -96,8 +103,8 @@ def is_live(entry: Entry, rules: Rules, now: float | None) -> bool:
     return entry.idle(now) <= max(entry.lifetime, rules.max_lifetime)
 
 
-def read(rules: Rules, probes: Mapping[int, int], entries: Mapping[int, Entry], now: float | None) -> Hit:
-    for position, key in probes.items():
+def read(rules: Rules, probes: Iterable[tuple[int, int]], entries: Mapping[int, Entry], now: float | None) -> Hit:
+    for position, key in probes:
         if (entry := entries.get(key)) is not None and is_live(entry, rules, now):
             return Hit(position, entry.tokens)
     return Hit()

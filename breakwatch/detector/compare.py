@@ -11,6 +11,7 @@ from breakwatch.detector import patterns, tokens
 from breakwatch.detector.blocks import RESULTS, Item, Kind, Role
 from breakwatch.detector.layout import Layout, Slot
 from breakwatch.detector.sections import META, Section
+from breakwatch.exchange import Label
 from breakwatch.verdict import Zone
 
 Sections = Callable[[Item], Sequence[Sequence[Section]]]
@@ -55,12 +56,13 @@ class Change:
     offset: int | None = None
     old: str | None = None  # the whole section, where its text is kept
     new: str | None = None
+    label: Label | None = None
 
 
 def pieces_of(layout: Layout, position: int, sections: Sections) -> list[Piece]:
     slot = layout.slot(position)
     weight, pieces = layout.totals[position], []
-    for section in sections(slot.item)[slot.index]:
+    for section in sections(slot.item)[slot.rank]:
         zone: Zone = "history"
         if position < layout.setup_end:
             is_static = slot.block.role == Role.TOOLS or (position < layout.static_end and not section.dynamic)
@@ -121,11 +123,11 @@ def _tool_changes(old: Layout, new: Layout, sections: Sections) -> Iterator[Chan
 
     def whole_tools(pattern: str, names: list[str], layout: Layout, position: int) -> Change:
         slots = [layout.setup[(after if layout is new else before)[name]] for name in names]
-        has_text = sections(slots[0].item)[slots[0].index][0].text is not None
+        has_text = sections(slots[0].item)[slots[0].rank][0].text is not None
         return Change(
             "tools_changed",
             pattern,
-            "tools" if pattern == "reordered" else f"tools > {names[0]}",
+            "tools" if pattern == "reordered" or (len(names) > 1 and not after) else f"tools > {names[0]}",
             "static",
             position,
             old.totals[position],
@@ -195,13 +197,13 @@ def section_changes(cause: str, before: list[Piece], after: list[Piece], end: in
         # Text added to the end of a block changes that block.
         if news and old_indexes.start and new_indexes.start and after[new_indexes.start - 1].slot == news[0].slot:
             place = before[old_indexes.start - 1].position, place[1]
-        for was, now in _pairs(olds, news):
-            if was and now:
-                changes.append(edit(cause, was, now))
-            elif was:
-                changes.append(whole(cause, "removed", was, was.position, was.weight_before))
-            elif now:
-                changes.append(whole(cause, "added", now, *place))
+        for old, new in _pairs(olds, news):
+            if old and new:
+                changes.append(edit(cause, old, new))
+            elif old:
+                changes.append(whole(cause, "removed", old, old.position, old.weight_before))
+            elif new:
+                changes.append(whole(cause, "added", new, *place))
     if changes:
         return sorted(changes, key=lambda change: change.weight_before)
     pairs = list(zip(before, after, strict=True))
@@ -235,6 +237,7 @@ def whole(cause: str, pattern: str, piece: Piece, position: int, weight_before: 
     change = Change(
         cause, pattern, piece.name, piece.zone, position, weight_before, piece.section.weight, piece.slot.path
     )
+    change.label = piece.slot.block.label
     if text is not None:
         change.offset = None if start == META else start
         change.old, change.new = (text, "") if pattern == "removed" else ("", text)
@@ -245,6 +248,7 @@ def edit(cause: str, was: Piece, now: Piece) -> Change:
     old, new = was.section, now.section
     weight = max(old.weight, new.weight)
     change = Change(cause, "edited", now.name, now.zone, was.position, was.weight_before, weight, now.slot.path)
+    change.label = now.slot.block.label
     if old.text is None or new.text is None:
         change.pattern = patterns.pattern_of_shapes(old.shapes, new.shapes)
     else:

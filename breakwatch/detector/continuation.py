@@ -69,7 +69,7 @@ class Continuation:
             behind.update(mark.position for mark in old.breakpoints if mark.position <= limit)
             probes = {position: old.prefix.key(position) for position in sorted(behind, reverse=True)}
             entries = self._case.history.entries(list(probes.values()))
-            self._reach, self._goal = cache.read(self._rules, probes, entries, None)
+            self._reach, self._goal = cache.read(self._rules, probes.items(), entries, None)
         if self._goal < self._rules.minimum:
             self._goal = 0
 
@@ -77,10 +77,7 @@ class Continuation:
         turn, parent, new = self._turn, self._parent, self._new
         if self._case.read or turn.cached or parent.cached:
             return self._case.fine()
-        if self._old.reach:
-            size = min(parent.tokens_at(self._old.reach), turn.size)
-        else:
-            size = min(parent.size, turn.size)
+        size = min(parent.tokens_at(self._old.reach) if self._old.reach else parent.size, turn.size)
         if size < self._rules.minimum * (1 + _PLACE_ERROR * bool(self._old.reach < self._old.end and new.reach)):
             return Outcome(size, 0, [findings.of_cause("below_minimum")])
         if not new.reach:
@@ -253,9 +250,10 @@ class Continuation:
         if suspects := self._scope_changes(confirmed=False)[0]:
             return suspects
         ahead = [mark.position - self._reach for mark in new.breakpoints if mark.position >= self._reach]
-        if self._rules.caching == "markers" and not new.inferred and ahead and min(ahead) >= self._rules.lookback:
-            if not self._rules.merges_tool_runs or Kind.THINKING in new.kinds[self._reach : self._reach + min(ahead)]:
-                return [self._lookback()]
+        gap = min(ahead, default=0)
+        steps_are_unsure = not self._rules.merges_tool_runs or Kind.THINKING in new.kinds[self._reach :][:gap]
+        if self._rules.caching == "markers" and not new.inferred and gap >= self._rules.lookback and steps_are_unsure:
+            return [self._lookback()]
         return [findings.of_cause("provider_miss")]
 
 

@@ -75,7 +75,11 @@ def of_changes(changes: Iterable[Change], *, first_turn: bool = False, side_requ
         if key in found or sum(cause == change.cause for cause, _, _ in found) >= _MAX_PER_CAUSE:
             continue
         before, after = _excerpts(change)
-        is_side = side_request and change.cause != "history_changed"
+        fix = fixes.for_change(change.cause, change.pattern, first_turn=first_turn)
+        if change.label and change.label.reason:
+            fix = fixes.UNCACHED.format(change.label.reason)
+        elif side_request and change.cause != "history_changed":
+            fix = fixes.SIDE_REQUEST
         found[key] = Finding(
             cause=change.cause,
             pattern=change.pattern,
@@ -86,9 +90,7 @@ def of_changes(changes: Iterable[Change], *, first_turn: bool = False, side_requ
             before=before,
             after=after,
             avoidable=change.pattern not in _UNAVOIDABLE,
-            fix=fixes.SIDE_REQUEST
-            if is_side
-            else fixes.for_change(change.cause, change.pattern, first_turn=first_turn),
+            fix=fix,
         )
     return list(found.values())
 

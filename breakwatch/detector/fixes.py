@@ -6,9 +6,9 @@ _REPLAY = "Keep past messages as the bytes first sent, and replay those."
 _VOLATILE = {"timestamp": "the clock", "identifier": "the id", "counter": "the number"}
 
 _TOOLS = {
-    "added": "Declare every tool from the first turn. Defer rarely used ones (defer_loading) behind a search tool.",
+    "added": "Send every tool on every turn. Defer rare ones behind a search tool, and make a mode a message.",
     "removed": "Keep the tool list whole. Announce a mode in a message, and refuse the call when it is not allowed.",
-    "reordered": "Sort the tools by name before sending them. A set, or servers that connect in any order, shuffles them.",
+    "reordered": "Sort the tools by name. A set, or servers that connect in any order, shuffles them.",
     "key_order": "Build each tool's schema once and reuse it, or serialise it with sorted keys.",
 }
 _SYSTEM = {
@@ -34,7 +34,7 @@ _SETTINGS = {
     "effort": "Choose the effort once per conversation, or change it with a message where the model allows that.",
     "thinking": "Choose the thinking mode and budget once per conversation.",
     "image": "The first image, or removing the last one, restarts the cached history. Send it early, and keep it.",
-    "output format": "Keep one output format for the conversation, or ask for structure through a tool that is always there.",
+    "output format": "Keep one output format, or ask for structure through a tool that is always there.",
     "anthropic-beta": "Send the same beta headers on every turn, even once the feature is no longer in use.",
     "prompt_cache_key": "Keep one prompt_cache_key for a conversation and its forks.",
     "workspace": "Pin each conversation to one workspace: caches are not shared between them.",
@@ -42,7 +42,7 @@ _SETTINGS = {
     "upstream": "Pin the gateway to one upstream provider: caches are not shared between them.",
 }
 _CAUSES = {
-    "model_changed": "Keep one model for the conversation. Give the other model its task as a sub-agent, with a short brief.",
+    "model_changed": "Keep one model for the conversation. Give the other its task as a sub-agent, with a brief.",
     "marker_dropped": "Put a cache marker on the last block of every request.",
     "marker_misplaced": "Add a cache marker at the end of the shared part, before the text that differs.",
     "lookback_exceeded": "Keep a marker where the previous request had its last one, or add one every 15 blocks.",
@@ -57,6 +57,7 @@ _CAUSES = {
 SIDE_REQUEST = (
     "Send a summary or other side request with the parent's tools and system text, and append the instruction."
 )
+UNCACHED = 'This section is declared uncached, because "{}". Each change loses the history: send it as a reminder.'
 UNMARKED_HISTORY = "Only the system prompt is cached. Put a marker on the last message too."
 INSTRUCTIONS = "This model does not cache `instructions`. Send the text as a leading developer message."
 MARKERS_IGNORED = "The request has markers, but nothing is written. Check that no gateway strips them."
@@ -72,7 +73,7 @@ def for_change(cause: str, pattern: str, *, first_turn: bool = False) -> str:
         return f"Move {what} after the cache marker, into the first user message, so that conversations share the rest."
     if cause == "tools_changed":
         if volatile:
-            return f"Take {volatile} out of the tool's definition. State it in a message, or fill it in when the tool runs."
+            return f"Take {volatile} out of the tool's definition. State it in a message, or let the tool fill it in."
         return _TOOLS.get(pattern, "Freeze each tool's definition for the conversation. Announce changes in a message.")
     if cause == "system_changed":
         if volatile:

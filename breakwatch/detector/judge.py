@@ -42,7 +42,7 @@ def judge(turn: Turn, history: History) -> Judgement:
 
     probes = turn.layout.prefix.probes()
     entries = history.entries(list(probes.values()))
-    case = Case(turn, cache.read(turn.rules, probes, entries, turn.time), history)
+    case = Case(turn, cache.read(turn.rules, probes.items(), entries, turn.time), history)
     outcome, sibling = None, None
     if is_partial or turn.context.named_cache or turn.rules.caching == "none":
         outcome = case.fine()

@@ -21,7 +21,7 @@ class Slot(NamedTuple):
 
     block: Block
     item: Item
-    index: int  # of the block in the item
+    rank: int  # of the block in the item
     field: Field
     element: int  # of the item in the field
 
@@ -162,6 +162,9 @@ class Layout:
         """The end of the last block that is static, in whole or in part."""
         if self.boundary is not None:
             return self.boundary + 1
+        for position, slot in enumerate(self.setup):
+            if slot.block.label and slot.block.label.dynamic:
+                return position
         marked = [at for at in self.markers if at <= self.setup_end and self.roles[at - 1] == Role.SYSTEM]
         return max(marked, default=self.setup_end)
 

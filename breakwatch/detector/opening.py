@@ -56,7 +56,7 @@ def _static_weight(case: Case, other: Turn, end: int) -> int:
     if old.boundary is None or end != old.boundary + 1:
         return old.totals[end]
     slot = old.setup[old.boundary]
-    return old.totals[end] - sum(s.weight for s in case.history.sections(slot.item)[slot.index] if s.dynamic)
+    return old.totals[end] - sum(s.weight for s in case.history.sections(slot.item)[slot.rank] if s.dynamic)
 
 
 def _worth_an_alarm(other: Turn, changes: list[Change], marked: int) -> bool:

@@ -24,12 +24,14 @@ from breakwatch.detector.rules import RuleBook
 from breakwatch.detector.scrub import TOO_DEEP, scrub
 from breakwatch.detector.turn import Turn
 from breakwatch.endpoints import Endpoint, endpoint_of
-from breakwatch.exchange import BOUNDARY, MAX_BODY_BYTES, TOO_LARGE, Exchange, Unreadable
+from breakwatch.exchange import BOUNDARY, MAX_BODY_BYTES, TOO_LARGE, Exchange, Label, Unreadable
 from breakwatch.verdict import trace_id_of
 
 MEMO_BLOCKS = 40_000
 _BLOCK_TOKENS = 3  # the role and separators that a provider adds to each block
 _SKETCH_CHARACTERS = 200
+
+_NOTHING = msgspec.Raw(), msgspec.Raw(b"null")
 
 Slice = msgspec.Raw | bytes
 
@@ -86,11 +88,12 @@ class Reader:
                 return None  # an embedding sent to InvokeModel, or another API's `/responses`
             raise Unreadable(f'the request has no "{history}"')
         envelope = {name: _parse(members[name]) for name in dialect.envelope if name in members}
-        fields, slices, parsed = [], {}, {}
+        fields, slices, parsed = [], {}, dict[bytes, tuple[str, Any]]()
         for name in dialect.fields:
             if (found := _slices(name, members, envelope)) is not None:
                 slices[name], is_list = found
-                fields.append(Field(name, self._items_of(slices[name], dialect, name, parsed), is_list))
+                items = self._items_of(slices[name], dialect, name, exchange.labels, parsed)
+                fields.append(Field(name, items, is_list))
         reply = _reply(exchange, dialect)
         context = self._context(exchange, dialect, envelope)
         turn = Turn(
@@ -107,7 +110,9 @@ class Reader:
         traceparent = exchange.traceparent or traceparent
         return Reading(turn, envelope, headers, traceparent if trace_id_of(traceparent) else None, slices, parsed)
 
-    def _items_of(self, slices: list[Slice], dialect: Dialect, name: str, parsed: dict[bytes, Any]) -> list[Item]:
+    def _items_of(
+        self, slices: list[Slice], dialect: Dialect, name: str, labels: Mapping[str, Label], parsed: dict[bytes, Any]
+    ) -> list[Item]:
         # The same bytes are another item in another field, and are stored differently when no text is kept.
         seed = key_of(f"{dialect.name} {name} {self._keeps_text}".encode())
         keys = [xxh3_128_digest(raw, seed) for raw in slices]
@@ -116,8 +121,8 @@ class Reader:
             key = keys[index]
             if (item := self._items.get(key)) is None:
                 value = _parse(slices[index])
-                parsed[key] = name, value
-                item = _item(key, dialect.fields[name](value))
+                item = _item(key, dialect.fields[name](value), labels)
+                parsed[item.key] = name, value
                 self._items.put(key, item, len(item.blocks) or 1)
             items[index] = item
         return items  # type: ignore[return-value]
@@ -187,7 +192,7 @@ def _members(body: bytes, dialect: Dialect) -> dict[str, Any]:
     return {
         name: _encode(value) if isinstance(value, str) else value
         for name, value in members.items()
-        if value is not None and (not isinstance(value, msgspec.Raw) or memoryview(value) not in (b"", b"null"))
+        if value is not None and (not isinstance(value, msgspec.Raw) or value not in _NOTHING)
     }
 
 
@@ -207,7 +212,7 @@ def _slices(name: str, members: dict[str, Any], envelope: Json) -> tuple[list[Sl
     raw = members.get(name)
     if raw is None or isinstance(raw, list):
         return None if raw is None else (raw, True)
-    if memoryview(raw)[:1] != b"[":
+    if bytes(memoryview(raw)[:1]) != b"[":
         return [raw], False
     try:
         return list(_split_list(raw)), True
@@ -215,27 +220,32 @@ def _slices(name: str, members: dict[str, Any], envelope: Json) -> tuple[list[Sl
         return list(map(_encode, _parse(raw))), True
 
 
-def _item(key: bytes, parts: Iterable[Part]) -> Item:
+def _item(key: bytes, parts: Iterable[Part], labels: Mapping[str, Label]) -> Item:
     blocks: list[Block] = []
     markers = []
     for part in parts:
         if part.is_block:
-            blocks.append(_block(part))
+            blocks.append(_block(part, labels))
         if part.marker is not None:
             markers.append((len(blocks), part.marker))
+    if any(block.label for block in blocks):  # another process may store the same bytes without their labels
+        key = xxh3_128_digest(key + msgspec.msgpack.encode([block.label for block in blocks]))
     return make_item(key, tuple(blocks), tuple(markers))
 
 
-def _block(part: Part) -> Block:
-    # Stored turns are compared by this digest, so a change to what goes into it needs a migration.
-    digest = digest_of(f"{part.role}{part.kind}{len(part.meta)}:{part.meta}{part.text}")
+def _block(part: Part, labels: Mapping[str, Label]) -> Block:
     weight = _BLOCK_TOKENS + tokens.estimate(part.text) + part.hidden_tokens
-    head, sketch = b"", ()
-    if part.role == Role.SYSTEM and part.kind == Kind.TEXT:
-        static, found, _ = part.text.partition(BOUNDARY)
-        head = digest_of(static) if found else b""
-        sketch = (key_of(utf8(static[:_SKETCH_CHARACTERS])), key_of(utf8(static[-_SKETCH_CHARACTERS:])))
-    return Block(digest, part.role, part.kind, weight, part.path, part.name, echo_of(part), head, sketch)
+    block = Block(part.digest, part.role, part.kind, weight, part.path, part.name, echo_of(part))
+    if part.role != Role.SYSTEM or part.kind != Kind.TEXT:
+        return block
+    static, found, _ = part.text.partition(BOUNDARY)
+    known = labels.get(block.digest.hex())
+    return msgspec.structs.replace(
+        block,
+        head=digest_of(static) if found else b"",
+        sketch=(key_of(utf8(static[:_SKETCH_CHARACTERS])), key_of(utf8(static[-_SKETCH_CHARACTERS:]))),
+        label=known and Label(label(known.name) or "", known.dynamic, label(known.reason) or ""),
+    )
 
 
 def _reply(exchange: Exchange, dialect: Dialect) -> Reply:

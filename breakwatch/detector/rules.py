@@ -24,6 +24,7 @@ class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tru
     merges_tool_runs: bool = False
     lifetime: Seconds = float("inf")
     max_lifetime: Seconds = 0
+    long_lifetime: Seconds = 0
     absent_is_zero: bool = False
     strips_thinking: bool = False
     ignores_billing_line: bool = False

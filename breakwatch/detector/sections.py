@@ -7,7 +7,7 @@ import msgspec
 
 from breakwatch.detector import patterns, tokens
 from breakwatch.detector.blocks import Item, Kind, Part, Role, key_of, storable, utf8
-from breakwatch.exchange import BOUNDARY
+from breakwatch.exchange import BOUNDARY, Label
 
 META = -1  # the `start` of the section that holds a block's other fields, such as a call's id
 
@@ -40,12 +40,14 @@ def outline_of(item: Item, parts: Iterable[Part] | None, *, keeps_text: bool) ->
     """The sections of each of the item's blocks. Without `parts`, each block is one section."""
     if parts is None:
         return [[Section("", 0, block.weight, key_of(block.digest), key_of(block.digest))] for block in item.blocks]
-    outline = [(part, sections_of(part)) for part in parts if part.is_block]
+    pairs = zip([part for part in parts if part.is_block], item.blocks, strict=True)
+    outline = [(part, _sections_of(part, block.label)) for part, block in pairs]
     return [sections if keeps_text else _without_text(part, sections) for part, sections in outline]
 
 
-def sections_of(part: Part) -> list[Section]:
-    cuts = list(_cuts(part.text)) if part.kind == Kind.TEXT else [(0, "", False)]
+def _sections_of(part: Part, label: Label | None) -> list[Section]:
+    is_cut = part.kind == Kind.TEXT and label is None
+    cuts = list(_cuts(part.text)) if is_cut else [(0, label.name if label else "", False)]
     ends = [start for start, _, _ in cuts[1:]] + [len(part.text)]
     sections = [
         _section(name, start, part.text[start:end], dynamic)
@@ -95,7 +97,8 @@ def _landmarks(text: str) -> Iterator[tuple[int, str, bool]]:
     marks = list(_LANDMARK.finditer(text))
     last_close = {mark["close"]: mark.start() for mark in marks if mark["close"]}
     fence, dynamic = None, False
-    headings, tags = [""], []  # the heading in force outside each open tag, and inside the innermost
+    tags: list[str] = []
+    headings = [""]  # the heading in force outside each open tag, and inside the innermost
     for mark in marks:
         position = mark.start()
         if mark["boundary"]:

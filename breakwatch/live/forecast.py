@@ -1,6 +1,5 @@
 """Judges a request that has not been sent against the turns that have."""
 
-import json
 import os
 import threading
 import time
@@ -9,7 +8,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from breakwatch import settings
+from breakwatch import labels, plain, settings
 from breakwatch.capture.call import allowed
 from breakwatch.endpoints import endpoint_of
 from breakwatch.exchange import REQUEST_HEADERS, Exchange
@@ -30,12 +29,13 @@ def verdict_for(request: Mapping[str, Any], url: str, headers: Mapping[str, str]
     exchange = Exchange(
         url=endpoint.url,
         dialect=endpoint.dialect,
-        request=json.dumps(dict(request), default=_plain).encode(),
+        request=plain.dumps(dict(request)).encode(),
         request_headers=allowed(headers.items(), REQUEST_HEADERS),
         time=time.time(),
         conversation=recorder.label.get(),
         service=current.service,
         release=current.release,
+        labels=labels.known,
     )
     if recorder.diversions:
         return recorder.diversions[-1].preview(exchange)
@@ -56,10 +56,3 @@ def verdict_for(request: Mapping[str, Any], url: str, headers: Mapping[str, str]
 def _pipeline(current: Settings, process: int) -> Pipeline:
     """Kept for its memory of the items that it has read."""
     return Pipeline(current, create=False)
-
-
-def _plain(value: Any) -> Any:
-    """Hosts put the SDK's own response objects back into their history."""
-    if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json", by_alias=True, exclude_unset=True)
-    raise ValueError(f"the request holds a {type(value).__name__}, which is not JSON")

@@ -92,4 +92,5 @@ def _call(callback: Callable[[Verdict], object], verdict: Verdict) -> None:
         callback(verdict)
     except BaseException as error:  # SystemExit too: it would end this thread and silence later callbacks
         # Its message and traceback are left out, because they could quote the verdict's prompt text.
-        warn_once(("on_break", type(error)), "breakwatch: on_break raised %s.", type(error).__name__)
+        kind = type(error).__name__
+        warn_once(("on_break", kind), "breakwatch: on_break raised %s.", kind)

@@ -71,7 +71,9 @@ class Recorder:
         call.conversation = label.get()
         if diversions:
             return diversions[-1].take(call)
-        if call.settings.disabled or (self._thread is None and not self._start()):
+        if call.settings.disabled or call.endpoint.host == call.settings.run_proxy:
+            return False
+        if self._thread is None and not self._start():
             return False
         if trace := sys.modules.get("opentelemetry.trace"):
             call.span = getattr(trace, "get_current_span", lambda: None)()  # absent while it is being imported

@@ -77,7 +77,8 @@ def summary_of(verdict: Verdict) -> str:
     tokens = verdict.tokens
     if not tokens.lost:
         return _QUIET.get(verdict.status, "Nothing was lost.")
-    lost = f"Lost {tokens.lost:,} of {cost_of(tokens.reusable or 0, verdict.lost_usd).replace(' token', ' reusable token', 1)}"
+    price = "price unknown" if verdict.lost_usd is None else words.dollars(verdict.lost_usd)
+    lost = f"Lost {tokens.lost:,} of {words.counted(tokens.reusable or 0, 'reusable token')}, {price}"
     return f"{lost} ({evidence_of(verdict.evidence == 'reported')})."
 
 
@@ -122,7 +123,8 @@ def markdown_of(verdict: Verdict, found: Explained) -> str:
 
 
 def _markdown_finding(finding: Finding, old: str | None, new: str | None) -> Iterator[str]:
-    yield f"**{words.headline(finding.cause, finding.pattern, finding.section and _code(finding.section))}** ({_code(place_of(finding))})"
+    title = words.headline(finding.cause, finding.pattern, finding.section and _code(finding.section))
+    yield f"**{title}** ({_code(place_of(finding))})"
     if diff := "\n".join(line.plain for line in change_of(finding, old, new, TERMINAL)):
         fence = _ticks(diff, 3)
         yield from ("", f"{fence}diff", diff, fence)

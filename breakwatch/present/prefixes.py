@@ -42,7 +42,8 @@ def agent_text(agent: Agent, palette: Palette) -> Group:
         advice = "Move what varies behind the boundary. Before it, each on/off section doubles the number of prefixes."
         parts.append(labelled("Fix:", advice, f"bold {palette.accent}"))
     for each in agent.advice[:_MAX_ADVICE]:
-        what = f"{visible(each.section)} holds {'a date or time' if each.pattern == 'timestamp' else 'an id'} ({visible(each.text)})"
+        kind = "a date or time" if each.pattern == "timestamp" else "an id"
+        what = f"{visible(each.section)} holds {kind} ({visible(each.text)})"
         parts.append(labelled("Advice:", f"{what}. It will split the prefix if it changes.", palette.muted))
     return Group(*parts)
 

@@ -23,7 +23,8 @@ _ROUTINE = {"cold": "cold start", "hit": "hit", "failed": "failed request"}
 def period_of(totals: Totals) -> str:
     """In local time."""
     first, last = (datetime.fromtimestamp(at) for at in (totals.first_at, totals.last_at))
-    return f"{first:%Y-%m-%d %H:%M} to {last:{'%H:%M' if first.date() == last.date() else '%Y-%m-%d %H:%M'}}"
+    start, end = (f"{each:%Y-%m-%d %H:%M}" for each in (first, last))
+    return start if start == end else f"{start} to {end.removeprefix(f'{first:%Y-%m-%d} ')}"
 
 
 def loss_of(row: Totals | CauseRow) -> str:
@@ -57,7 +58,8 @@ def _verdict_line(report: Report, palette: Palette) -> Text:
         return Text("Nothing was lost: no request had anything to reuse yet.", "bold")
     if not totals.lost:
         return Text(f"The cache is healthy: all {totals.reusable:,} reusable tokens were read.", f"bold {palette.good}")
-    line = f"You paid again for {totals.lost:,} of {totals.reusable:,} reusable tokens ({words.percent(totals.lost / totals.reusable)})"
+    share = words.percent(totals.lost / totals.reusable)
+    line = f"You paid again for {totals.lost:,} of {totals.reusable:,} reusable tokens ({share})"
     if totals.unpriced < totals.lost:
         line += f", {'at least' if totals.unpriced else 'about'} {words.dollars(totals.lost_usd)}"
         line += f" of a {words.dollars(totals.input_usd)} input bill" * (not totals.unpriced)

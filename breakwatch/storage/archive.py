@@ -1,7 +1,7 @@
 """Gives stored turns back to the detector and the views, and remembers the recent ones."""
 
 import zlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -11,6 +11,7 @@ from breakwatch.detector import dialects
 from breakwatch.detector.blocks import Field, Item, make_item
 from breakwatch.detector.cache import Entry
 from breakwatch.detector.context import Context
+from breakwatch.detector.memo import Memo
 from breakwatch.detector.reply import Reply
 from breakwatch.detector.rules import RuleBook
 from breakwatch.detector.sections import Section, outline_of
@@ -18,12 +19,12 @@ from breakwatch.detector.turn import Turn
 from breakwatch.storage import objects, schema
 from breakwatch.storage.database import Database
 from breakwatch.storage.engines import Engine, StoreError
-from breakwatch.detector.memo import Memo
 from breakwatch.storage.objects import ItemRecord, Object
 
 _MAX_REMEMBERED_BLOCKS = 100_000
 _MAX_REMEMBERED_ITEMS = 20_000
 _MAX_REMEMBERED_NODES = 20_000
+_MAX_REMEMBERED_SETUPS = 500
 _MAX_OUTLINE_TOKENS = 1_000_000
 _MAX_EXPORT_TOKENS = 20_000_000
 _TURN_OVERHEAD_BLOCKS = 30
@@ -75,21 +76,24 @@ def _entries(engine: Engine) -> sa.Select[Any]:
     return sa.select(columns.key, *(columns[name] for name in Entry._fields)).where(engine.among(columns.key))
 
 
-def _turn(engine: Engine) -> sa.Select[Any]:
+def _turns(engine: Engine) -> sa.Select[Any]:
     row = schema.turns.c
-    columns = row.refs, row.record, row.time, row.first_byte, row.label, row.thread
-    return sa.select(*columns).where(row.id == sa.bindparam("id", 0))
+    columns = row.id, row.refs, row.record, row.time, row.first_byte, row.label, row.thread
+    return sa.select(*columns).where(engine.among(row.id))
 
 
 class Archive:
     """Implements the detector's `History`. Use it inside a transaction, after `refresh`."""
 
-    def __init__(self, database: Database, rules: RuleBook, known: Callable[[bytes], Item | None] = {}.get) -> None:
+    def __init__(
+        self, database: Database, rules: RuleBook, known: Callable[[bytes], Item | None] = lambda key: None
+    ) -> None:
         self.database = database
         self._rules = rules
         self._known = known
         self._turns: Memo[int, Turn] = Memo(_MAX_REMEMBERED_BLOCKS)
         self._items: Memo[bytes, Item] = Memo(_MAX_REMEMBERED_ITEMS)
+        self._setups: Memo[bytes, Setup] = Memo(_MAX_REMEMBERED_SETUPS)
         self._nodes: Memo[bytes, list[bytes]] = Memo(_MAX_REMEMBERED_NODES)
         self._outlines: Memo[bytes, Sequence[Sequence[Section]]] = Memo(_MAX_OUTLINE_TOKENS)
         self._sources: Memo[bytes, tuple[Any]] = Memo(_MAX_EXPORT_TOKENS)
@@ -111,7 +115,7 @@ class Archive:
         self._turns.put(turn.id, turn, sum(len(field.items) for field in turn.fields) + _TURN_OVERHEAD_BLOCKS)
 
     def anchors(self, keys: Sequence[int]) -> Mapping[int, int]:
-        return {key: turn for key, turn in self.database.rows(_anchors, keys=self.database.engine.keys(keys))}
+        return dict(self.database.rows(_anchors, keys=self.database.engine.keys(keys)))
 
     def entries(self, keys: Sequence[int]) -> Mapping[int, Entry]:
         rows = self.database.rows(_entries, keys=self.database.engine.keys(keys))
@@ -128,14 +132,27 @@ class Archive:
         return turn
 
     def load(self, turn_id: int) -> Turn | None:
-        for refs, data, time, first_byte, label, thread in self.database.rows(_turn, id=turn_id):
-            record = self._decode(data, TurnRecord, compressed=False)
-            setup, *roots = objects.split(refs)
-            context = self.setup(setup).context
-            return Turn(
+        return next(self.load_many([turn_id]), None)
+
+    def load_many(self, ids: Sequence[int]) -> Iterator[Turn]:
+        """Those that are still stored, in the order given. Their content is fetched together, a level at a time."""
+        rows = {row[0]: row[1:] for row in self.database.rows(_turns, keys=self.database.engine.keys(ids))}
+        records = {each: self._decode(row[1], TurnRecord, compressed=False) for each, row in rows.items()}
+        refs = {each: objects.split(row[0]) for each, row in rows.items()}
+        trees = {
+            (root, field.height)
+            for each, record in records.items()
+            for field, root in zip(record.fields, refs[each][1:], strict=True)
+        }
+        items_under = self._forest(trees)
+        setups = self._recall({keys[0] for keys in refs.values()}, self._setups, self._setup)
+        for each in [each for each in ids if each in rows]:
+            record, (setup, *roots), (time, first_byte, label, thread) = records[each], refs[each], rows[each][2:]
+            context = setups[setup].context
+            yield Turn(
                 context=context,
                 fields=[
-                    Field(field.name, self._items_under(root, field.height), field.is_list, field.held)
+                    Field(field.name, items_under(root, field.height), field.is_list, field.held)
                     for field, root in zip(record.fields, roots, strict=True)
                 ],
                 reply=record.reply,
@@ -143,30 +160,43 @@ class Archive:
                 time=time,
                 first_byte=first_byte,
                 label=label,
-                id=turn_id,
+                id=each,
                 thread=thread,
                 preset=record.preset,
             )
-        return None
 
     def setup(self, key: bytes) -> Setup:
-        return self._decode(self._fetch([key])[key].data, Setup)
+        return self._recall([key], self._setups, self._setup)[key]
 
-    def _items_under(self, root: bytes, height: int) -> list[Item]:
-        keys = [root]
-        for _ in range(height):
-            nodes = self._recall(keys, self._nodes, lambda _, found: objects.split(found.refs))
-            keys = [child for key in keys for child in nodes[key]]
-        known = {key: item for key in keys if (item := self._known(key)) is not None}
-        known.update(self._recall([key for key in keys if key not in known], self._items, self._item))
-        return [known[key] for key in keys]
+    def _setup(self, key: bytes, found: Object) -> Setup:
+        return self._decode(found.data, Setup)
+
+    def _forest(self, trees: Collection[tuple[bytes, int]]) -> Callable[[bytes, int], list[Item]]:
+        """Fetches everything under these roots. Gives a function from a root and its height to its items."""
+        nodes: dict[bytes, list[bytes]] = {}
+        level: set[bytes] = set()
+        for height in range(max((height for _, height in trees), default=0), -1, -1):
+            level.update(root for root, its_height in trees if its_height == height)
+            if height:
+                nodes.update(self._recall(level, self._nodes, lambda _, found: objects.split(found.refs)))
+                level = {child for key in level for child in nodes[key]}
+        items = {key: item for key in level if (item := self._known(key)) is not None}
+        items.update(self._recall(level - items.keys(), self._items, self._item))
+
+        def items_under(root: bytes, height: int) -> list[Item]:
+            keys = [root]
+            for _ in range(height):
+                keys = [child for key in keys for child in nodes[key]]
+            return [items[key] for key in keys]
+
+        return items_under
 
     def _item(self, key: bytes, found: Object) -> Item:
         record = self._decode(found.data, ItemRecord)
         return make_item(key, record.blocks, record.markers)
 
     def _recall(
-        self, keys: list[bytes], memo: Memo[bytes, _Record], make: Callable[[bytes, Object], _Record]
+        self, keys: Collection[bytes], memo: Memo[bytes, _Record], make: Callable[[bytes, Object], _Record]
     ) -> dict[bytes, _Record]:
         values = {key: value for key in keys if (value := memo.get(key)) is not None}
         for key, found in self._fetch({key for key in keys if key not in values}).items():

@@ -109,7 +109,8 @@ def tree_of(keys: Sequence[bytes]) -> tuple[bytes, int, list[dict[bytes, bytes]]
     """The root of a list of item keys, its height, and each level's nodes by hash, the lowest first."""
     levels: list[dict[bytes, bytes]] = []
     while len(keys) != 1:
-        nodes, start = [], 0
+        nodes: list[bytes] = []
+        start = 0
         for end in [*(index for index, key in enumerate(keys, 1) if key[0] < _NODE_CUT), None]:
             stop = len(keys) if end is None else end
             # At least two to a node, or a list of equal items would never shrink.

@@ -1,4 +1,4 @@
-"""Every question that a view asks of a store. Each reads totals or one page, so its cost does not grow with the store."""
+"""Every question that a view asks of a store. Each reads totals or one page, so its cost stays flat as it grows."""
 
 import math
 from collections import defaultdict
@@ -22,10 +22,10 @@ _Condition = sa.ColumnElement[bool]
 
 
 class Queries:
-    def __init__(self, database: Database, scope: Scope = Scope()) -> None:  # noqa: B008
+    def __init__(self, database: Database, scope: Scope = Scope()) -> None:
         self.database, self.scope = database, scope
 
-    def _all(self, query: sa.Select[Any]) -> Sequence[sa.Row[Any]]:
+    def _all(self, query: sa.Select[Any]) -> Sequence[Any]:
         with self.database.transaction() as connection:
             return connection.execute(query).all()
 
@@ -33,8 +33,11 @@ class Queries:
         wanted = {"service": self.scope.service, "release": self.scope.release}
         return [columns[name] == value for name, value in wanted.items() if value is not None]
 
+    def _turn_labels(self) -> list[_Condition]:
+        return [*self._labels(_turn), *([] if self.scope.run_id is None else [_turn.run_id == self.scope.run_id])]
+
     def _in_scope(self) -> list[_Condition]:
-        return [*self._labels(_turn), *([] if self.scope.since is None else [_turn.at >= self.scope.since])]
+        return [*self._turn_labels(), *([] if self.scope.since is None else [_turn.at >= self.scope.since])]
 
     def _rows_of(self, rollup: rollups.Rollup) -> sa.Subquery:
         """The rollup's rows within the scope. An hour that the scope only touches is counted from its turns."""
@@ -42,7 +45,7 @@ class Queries:
         stored = sa.select(table).where(*self._labels(table.c))
         if since is None:
             return stored.subquery()
-        if "hour" not in table.c:
+        if "hour" not in table.c or self.scope.run_id is not None:
             return rollup.query(*self._in_scope()).subquery()
         whole = math.ceil(since / 3600)
         return (
@@ -66,7 +69,7 @@ class Queries:
     def causes(self, limit: int = 200) -> list[CauseRow]:
         """The costliest first."""
         query = self._grouped(rollups.CAUSES, CauseKey._fields, CauseRow._fields[1:])
-        order = sa.desc("lost_usd"), sa.desc("lost"), sa.desc("turns"), sa.desc("last_turn")
+        order = [query.selected_columns[name].desc() for name in ("lost_usd", "lost", "turns", "last_turn")]
         return [CauseRow(CauseKey(*row[:3]), *row[3:]) for row in self._all(query.order_by(*order).limit(limit))]
 
     def _with_cause(self, key: CauseKey, *columns: Any) -> sa.Select[Any]:
@@ -89,8 +92,8 @@ class Queries:
     def _threads_in_scope(self) -> list[_Condition]:
         threads, since = schema.threads.c, self.scope.since
         wanted = [] if since is None else [threads.last_at >= since]
-        if self._labels(_turn):  # a conversation may outlive a release
-            wanted.append(sa.exists().where(_turn.thread == threads.thread, *self._labels(_turn)))
+        if labels := self._turn_labels():  # a conversation may outlive a release
+            wanted.append(sa.exists().where(_turn.thread == threads.thread, *labels))
         return wanted
 
     def conversation_count(self) -> int:
@@ -175,6 +178,15 @@ class Queries:
         return (
             next(iter(self._turns(sa.select(*_TURN_COLUMNS).where(_turn.id == turn_id))), None) if is_possible else None
         )
+
+    def turns(self, ids: Sequence[int]) -> dict[int, StoredTurn]:
+        found = self._turns(sa.select(*_TURN_COLUMNS).where(_turn.id.in_(ids)).order_by(_turn.id))
+        return {stored.id: stored for stored in found}
+
+    def latest_ids(self, limit: int) -> list[int]:
+        """Oldest first."""
+        query = sa.select(_turn.id).where(*self._in_scope()).order_by(_turn.at.desc(), _turn.id.desc()).limit(limit)
+        return [row[0] for row in reversed(self._all(query))]
 
     def latest(self, limit: int, conversation: str | None = None) -> list[StoredTurn]:
         """Oldest first."""

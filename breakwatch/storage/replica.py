@@ -38,5 +38,6 @@ def exchange_of(archive: Archive, turn_id: int) -> Exchange | None:
         service=row.service,
         release=row.release,
         traceparent=row.traceparent,
+        labels={slot.block.digest.hex(): slot.block.label for slot in turn.layout.setup if slot.block.label},
         reply=msgspec.json.encode(turn.reply),
     )

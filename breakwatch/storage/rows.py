@@ -10,6 +10,7 @@ class Scope(NamedTuple):
     since: float | None = None
     service: str | None = None
     release: str | None = None
+    run_id: int | None = None  # only with `since`, which has the index
 
 
 class StoredTurn(NamedTuple):

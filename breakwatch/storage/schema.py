@@ -50,7 +50,7 @@ turns = Table(
     *_required(BigInteger, "fingerprint thread hour"),
     *_required(Double, "at"),  # `time`, or when it was stored if the log gave none
     *_optional(Double, "time first_byte duration"),
-    *_optional(BigInteger, "parent sibling horizon"),
+    *_optional(BigInteger, "parent sibling horizon run_id"),
     *_optional(Text, "label model response_id traceparent service release static_hash provider_reason"),
     *_required(Text, "provider status evidence"),
     *_optional(BigInteger, "input read write reusable lost"),

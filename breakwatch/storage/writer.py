@@ -37,20 +37,24 @@ class Judged(NamedTuple):
     input_usd: float | None
 
 
+def _parameters(names: Iterable[str]) -> dict[str, Any]:
+    return {name: sa.bindparam(name, None) for name in names}
+
+
 def _insert(table: sa.Table) -> Statement:
-    return lambda engine: table.insert().values({name: sa.bindparam(name, None) for name in table.c.keys()}).inline()
+    return lambda engine: table.insert().values(_parameters(table.c.keys())).inline()
 
 
 def _replace(table: sa.Table) -> Statement:
     def statement(engine: Engine) -> Any:
-        insert = engine.insert(table).values({name: sa.bindparam(name, None) for name in table.c.keys()}).inline()
+        insert = engine.insert(table).values(_parameters(table.c.keys())).inline()
         return insert.on_conflict_do_update(["key"], set_={c.name: c for c in insert.excluded if c.name != "key"})
 
     return statement
 
 
 def _insert_objects(engine: Engine) -> Any:
-    values = {name: sa.bindparam(name, None) for name in ("hash", "refs", "data")}
+    values = _parameters(["hash", "refs", "data"])
     return engine.insert(schema.objects).values(values).inline().on_conflict_do_nothing()
 
 
@@ -154,6 +158,7 @@ class Writer(Archive):
             "first_byte": turn.first_byte,
             "duration": exchange.duration,
             "label": turn.label,
+            "run_id": exchange.run_id,
             "traceparent": reading.traceparent,
             "has_text": self._keeps_text,
             "family": turn.family,
@@ -241,7 +246,7 @@ class Writer(Archive):
 
     def _put_item(self, item: Item) -> None:
         record, refs = ItemRecord(item.blocks, item.markers), b""
-        source = self.reading and self.reading.source(item)
+        source = self.reading.source(item) if self.reading else None
         if self.reading is None or source is None:
             # Held by the server. It was stored with an earlier turn, unless it stands for that turn's reply.
             record.outline = outline_of(item, None, keeps_text=False)

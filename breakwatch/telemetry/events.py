@@ -1,6 +1,7 @@
 """What is said about a turn, under which names. docs/telemetry.md is the reference, and the names are a promise."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from breakwatch.pipeline import Entrant
@@ -27,7 +28,7 @@ def event_of(verdict: Verdict, entrant: Entrant, settings: Settings) -> Event:
     exchange, tokens = entrant.exchange, verdict.tokens
     alarming = alarms(verdict, settings.ignore)
     first = next(iter(alarming or verdict.findings), None)
-    section = first and public_section(first)
+    section = public_section(first) if first else None
     labels = {
         "provider": verdict.provider,
         "model": verdict.model,
@@ -93,7 +94,7 @@ def _genai(verdict: Verdict, entrant: Entrant) -> tuple[str, Attributes]:
     return visible(f"{operation} {turn.context.model or ''}".strip()), _known(attributes)
 
 
-def _known(values: dict[str, object], prefix: str = "") -> Attributes:
+def _known(values: Mapping[str, object], prefix: str = "") -> Attributes:
     return {
         prefix + name: visible(value) if isinstance(value, str) else value
         for name, value in values.items()

@@ -67,7 +67,7 @@ def _too_deep(document: str) -> int | None:
     depth = 0
     for event in yaml.parse(document, _Loader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-        if depth > _MAX_DEPTH:
+        if depth > _MAX_DEPTH and event.start_mark:
             return int(event.start_mark.line) + 1
     return None
 

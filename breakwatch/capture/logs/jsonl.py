@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from typing import IO, Annotated, Any
+from typing import IO, Annotated, Any, Literal
 
 import msgspec
 
@@ -15,7 +15,8 @@ from breakwatch.capture.logs.entry import (
     set_headers,
     start_exchange,
 )
-from breakwatch.exchange import MAX_BODY_BYTES, Exchange
+from breakwatch.endpoints import DIALECTS
+from breakwatch.exchange import MAX_BODY_BYTES, Exchange, Label
 from breakwatch.verdict import moment_of, rfc3339
 
 MAX_LINE = 3 * MAX_BODY_BYTES
@@ -26,11 +27,12 @@ _Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e7)]
 class _Ours(msgspec.Struct, gc=False):
     """What `export` adds."""
 
-    dialect: str | None = None
+    dialect: Literal[DIALECTS] | None = None  # type: ignore[valid-type]
     reply: msgspec.Raw = _ABSENT
     conversation: str | None = None
     service: str | None = None
     release: str | None = None
+    labels: dict[str, Label] = {}
 
 
 class _Line(msgspec.Struct, gc=False):
@@ -130,7 +132,7 @@ def _exchange(line: _Line, dialect: str | None) -> Exchange | None:
         line.duration,
     )
     set_headers(exchange, (line.request_headers or {}).items(), (line.response_headers or {}).items())
-    exchange.reply = _body(ours.reply) or None
+    exchange.reply, exchange.labels = _body(ours.reply) or None, ours.labels
     exchange.conversation, exchange.service, exchange.release = ours.conversation, ours.service, ours.release
     return exchange
 
@@ -142,6 +144,7 @@ def line_of(exchange: Exchange) -> str:
         "conversation": exchange.conversation,
         "service": exchange.service,
         "release": exchange.release,
+        "labels": exchange.labels or None,
         "reply": exchange.reply and json.loads(exchange.reply),
     }
     members = {

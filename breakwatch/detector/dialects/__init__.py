@@ -5,7 +5,7 @@ import re
 from breakwatch.detector.dialects import anthropic, converse, gemini, openai_chat, openai_responses
 from breakwatch.detector.dialects.base import Dialect
 
-BY_NAME = {
+BY_NAME: dict[str, Dialect] = {
     module.DIALECT.name: module.DIALECT for module in (anthropic, openai_chat, openai_responses, converse, gemini)
 }
 

@@ -1,0 +1,234 @@
+"""Each remedy, as a change to the requests that were sent, and which remedy a finding calls for."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from typing import NamedTuple
+
+from breakwatch.analysis.column import merge_orders
+from breakwatch.analysis.replay.traffic import Agent, Mark, Request, Setup, Step, Unit
+from breakwatch.detector.blocks import Role
+from breakwatch.detector.dialects.base import seconds
+from breakwatch.detector.rules import Rules
+from breakwatch.verdict import Finding, place_of
+
+_VOLATILE = ("timestamp", "identifier", "counter")
+_MAX_MARKERS = 4
+
+
+class Remedy(NamedTuple):
+    name: str
+    argument: str | None = None  # a section, a setting or a lifetime
+
+    @property
+    def section(self) -> str | None:
+        return None if self.name == "lifetime" else self.argument
+
+
+Requests = dict[Step, Request]
+Sent = Sequence[Request]
+
+
+def mended(steps: Sequence[Step], remedies: Sequence[Remedy], start: Sent | None = None) -> list[Request]:
+    """The requests with every remedy applied."""
+    requests = dict(zip(steps, start or [step.request for step in steps], strict=True))
+    for name, argument in sorted(remedies, key=lambda remedy: list(REMEDIES).index(remedy.name)):
+        REMEDIES[name](requests, argument)
+    return list(requests.values())
+
+
+def remedy_for(finding: Finding) -> Remedy | None:
+    cause, pattern, section = finding.cause, finding.pattern, finding.section
+    if cause == "tools_changed" and pattern == "reordered" and section == "tools":
+        return Remedy("sort_tools", section)
+    if cause == "tools_changed" and pattern in ("added", "removed"):
+        return Remedy("reuse_prefix" if (pattern, section) == ("removed", "tools") else "keep_tools", section)
+    if cause == "system_changed" and pattern in ("reordered", "moved"):
+        return Remedy("hold", "system")
+    if cause in ("tools_changed", "system_changed"):
+        return Remedy("move_to_tail" if pattern in _VOLATILE else "hold", section)
+    if cause == "history_changed":
+        return Remedy("keep_history", place_of(finding)) if finding.avoidable else None
+    if cause in ("setting_changed", "route_changed"):
+        return Remedy("keep_setting", section)
+    if cause in ("no_marker", "marker_dropped", "marker_misplaced", "lookback_exceeded"):
+        return None if section == "instructions" else Remedy("add_marker")
+    return {"model_changed": Remedy("hand_off", "model"), "race": Remedy("warm"), "expired": Remedy("lifetime")}.get(
+        cause
+    )
+
+
+def _calls_for(step: Step, name: str, argument: str | None) -> bool:
+    wanted = filter(None, map(remedy_for, step.findings))
+    return any(remedy.name == name and argument in (None, remedy.argument) for remedy in wanted)
+
+
+def _hold(requests: Requests, section: str | None, *, across_conversations: bool = False) -> None:
+    """The section stays as the conversation first had it, and each later version is sent in a message."""
+    sent, held = dict(requests), cache(partial(_held, section or "system", across_conversations))
+    for step, request in sent.items():
+        if basis := step.parent or (step.sibling if across_conversations else None):
+            setup = held(request.setup, requests[basis].setup)
+            extra = requests[basis].extra - sent[basis].extra if step.parent else 0
+            now, was = request.setup.by_name.get(section or ""), sent[basis].setup.by_name.get(section or "")
+            if now and (was is None or was.core != now.core):
+                extra += now.reminder_weight(was, whole=not across_conversations)
+            requests[step] = request._replace(setup=setup, extra=request.extra + extra)
+
+
+def _held(section: str, only_if_in_both: bool, setup: Setup, basis: Setup) -> Setup:
+    if section == "system":
+        units = [unit for unit in setup.units if unit.role == Role.TOOLS]
+        units = [*basis.system, *units] if setup.roles[:1] == Role.SYSTEM and units else [*units, *basis.system]
+    elif only_if_in_both and not (section in setup.by_name and section in basis.by_name):
+        return setup
+    else:
+        names = [name for name in setup.by_name if name != section or section in basis.by_name]
+        names = merge_orders(names, [name for name in basis.by_name if name == section or name in setup.by_name])
+        units = [_kept(setup.by_name.get(name), basis.by_name.get(name), name == section) for name in names]
+    return basis if tuple(units) == basis.units else Setup(units)
+
+
+def _kept(now: Unit | None, was: Unit | None, is_held: bool) -> Unit:
+    """A neighbour's trailing blanks shift when the held section comes or goes."""
+    unit = was if was and (now is None or is_held or was.core == now.core) else now
+    assert unit is not None
+    return unit
+
+
+def _with_tools(setup: Setup, tools: Sequence[Unit]) -> Setup:
+    is_system_first = setup.roles[:1] == Role.SYSTEM and setup.tools
+    return Setup([*setup.system, *tools] if is_system_first else [*tools, *setup.system])
+
+
+def _sort_tools(requests: Requests, _: str | None) -> None:
+    in_order = cache(lambda setup: _with_tools(setup, sorted(setup.tools)))
+    for step, request in requests.items():
+        requests[step] = request._replace(setup=in_order(request.setup))
+
+
+def _keep_tools(requests: Requests, section: str | None) -> None:
+    """Every request of the agent carries the tools that came and went."""
+    orders: dict[Agent, list[str]] = defaultdict(list)
+    kept: dict[Agent, dict[str, Unit]] = defaultdict(dict)
+    for step in requests:
+        if (basis := step.parent or step.sibling) and _calls_for(step, "keep_tools", section):
+            old, new = ({unit.name: unit for unit in requests[each].setup.tools} for each in (basis, step))
+            orders[step.agent] = merge_orders(orders[step.agent], merge_orders(list(new), list(old)))
+            kept[step.agent].update({name: {**old, **new}[name] for name in old.keys() ^ new.keys()})
+
+    @cache
+    def whole(agent: Agent, setup: Setup) -> Setup:
+        tools = {**kept[agent], **{unit.name: unit for unit in setup.tools}}
+        names = merge_orders([unit.name for unit in setup.tools], [name for name in orders[agent] if name in tools])
+        return _with_tools(setup, [tools[name] for name in names])
+
+    for step, request in requests.items():
+        if step.agent in kept:
+            requests[step] = request._replace(setup=whole(step.agent, request.setup))
+
+
+def _reuse_prefix(requests: Requests, _: str | None) -> None:
+    for step, request in requests.items():
+        if step.parent and _calls_for(step, "reuse_prefix", None):
+            parent = requests[step.parent]
+            requests[step] = request._replace(
+                setup=parent.setup, scopes=parent.scopes, marks=parent.marks, extra=parent.extra
+            )
+
+
+def _keep_history(requests: Requests, section: str | None) -> None:
+    """Past messages are replayed as first sent, so what was cleared or dropped goes on being paid for."""
+    changed: set[Step] = set()
+    for step, request in requests.items():
+        is_rewrite = any(finding.cause == "history_changed" for finding in step.findings)
+        if step.parent and (_calls_for(step, "keep_history", section) or (step.parent in changed and not is_rewrite)):
+            size = len(request.messages.roles)
+            messages = requests[step.parent].messages.then(request.messages.slice(size - step.fresh, size))
+            requests[step] = request._replace(messages=messages)
+            changed.add(step)
+
+
+def _keep_setting(requests: Requests, section: str | None) -> None:
+    sent = dict(requests)
+    for step, request in sent.items():
+        if step.parent and (request.scopes == sent[step.parent].scopes or _calls_for(step, "keep_setting", section)):
+            requests[step] = request._replace(scopes=requests[step.parent].scopes)
+
+
+def _hand_off(requests: Requests, _: str | None) -> None:
+    """Another model is sent only the messages from the user's latest request on."""
+    starts: dict[Step, int] = {}
+    for step, request in requests.items():
+        messages, is_switch = request.messages, _calls_for(step, "hand_off", None)
+        if is_switch and step.parent not in starts:
+            starts[step] = max(0, messages.roles.rfind(Role.ASSISTANT) + 1)
+        elif step.parent in starts and not is_switch:
+            starts[step] = min(starts[step.parent], len(messages.roles))
+        if step in starts:
+            requests[step] = request._replace(messages=messages.slice(starts[step], len(messages.roles)), extra=0)
+
+
+def takes_markers(rules: Rules) -> bool:
+    return rules.caching in ("markers", "breakpoints")
+
+
+def long_lifetime(rules: Rules) -> float:
+    return max(rules.lifetime, rules.long_lifetime)
+
+
+def usual_marks(step: Step, request: Request, lifetime: float, tail_lifetime: float | None) -> tuple[Mark, ...]:
+    """After the static text and the system text; and where the parent ended, or any examples do, and on the tail."""
+    setup, roles = request.setup, request.messages.roles
+    marks = [Mark(setup.units[setup.static_end - 1].name, 0, lifetime)] if setup.static_end else []
+    marks.append(Mark("system", 0, lifetime))
+    if tail_lifetime is not None:
+        shared = len(roles) - step.fresh if step.parent else roles.rfind(Role.ASSISTANT) + 1
+        marks += [Mark(None, len(roles) - at, tail_lifetime) for at in (shared, len(roles)) if at > 0]
+    return tuple(marks)
+
+
+def _marked(requests: Requests) -> Iterator[tuple[Step, Request]]:
+    return ((step, request) for step, request in requests.items() if takes_markers(step.rules))
+
+
+def _add_marker(requests: Requests, section: str | None, *, moves: bool = False) -> None:
+    agents = {step.agent for step in requests if _calls_for(step, "add_marker", None)}
+    for step, request in _marked(requests):
+        lifetime = max([mark.lifetime for mark in request.marks], default=step.rules.lifetime)
+        if section is None and (step.agent in agents or not agents):
+            requests[step] = request._replace(marks=usual_marks(step, request, lifetime, lifetime))
+        elif section in ("tools", "system") or section in request.setup.by_name:
+            others = [mark for mark in request.marks if not moves or mark.after is None][1 - _MAX_MARKERS :]
+            requests[step] = request._replace(marks=(Mark(section, 0, lifetime), *others))
+
+
+def _lifetime(requests: Requests, length: str | None) -> None:
+    """With no length, the provider's long one, for the agents whose cache expired."""
+    agents = {step.agent for step in requests if _calls_for(step, "lifetime", None)}
+    for step, request in _marked(requests):
+        if length or step.agent in agents or not agents:
+            lifetime = seconds(length) or long_lifetime(step.rules)
+            requests[step] = request._replace(marks=tuple(mark._replace(lifetime=lifetime) for mark in request.marks))
+
+
+def _warm(requests: Requests, _: str | None) -> None:
+    for step, request in requests.items():
+        requests[step] = request._replace(is_warmed=True)
+
+
+# In the order in which they are applied together.
+REMEDIES: dict[str, Callable[[Requests, str | None], None]] = {
+    "keep_tools": _keep_tools,
+    "sort_tools": _sort_tools,
+    "hold": _hold,
+    "move_to_tail": partial(_hold, across_conversations=True),
+    "keep_history": _keep_history,
+    "keep_setting": _keep_setting,
+    "reuse_prefix": _reuse_prefix,
+    "hand_off": _hand_off,
+    "add_marker": _add_marker,
+    "move_marker": partial(_add_marker, moves=True),
+    "lifetime": _lifetime,
+    "warm": _warm,
+}

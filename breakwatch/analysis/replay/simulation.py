@@ -1,0 +1,89 @@
+"""One pass of traffic through the model of the cache."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from breakwatch.analysis.replay.traffic import Agent, Request, Step
+from breakwatch.detector import cache
+from breakwatch.detector.cache import Breakpoint, Entry, Prefix
+from breakwatch.prices import Price
+
+# Claude's ratios, so that remedies for a model with no known price can still be weighed against each other.
+_NOMINAL = Price(3e-6, 0.3e-6, 3.75e-6, 6e-6)
+
+
+@dataclass(slots=True)
+class Bill:
+    unread: int = 0  # tokens paid for in full, or with a write premium
+    usd: float = 0
+    nominal_usd: float = 0  # for the turns that have no price
+
+    @property
+    def worth(self) -> float:
+        return self.usd + self.nominal_usd
+
+    def less(self, other: "Bill") -> "Bill":
+        return Bill(self.unread - other.unread, self.usd - other.usd, self.nominal_usd - other.nominal_usd)
+
+    @classmethod
+    def of(cls, parts: Iterable["Bill"]) -> "Bill":
+        return cls(*map(sum, zip(*((part.unread, part.usd, part.nominal_usd) for part in parts), strict=True)))
+
+
+@dataclass(slots=True)
+class Replay:
+    bills: Mapping[Agent, Bill]
+    reads: list[int]  # for each step
+
+    @property
+    def total(self) -> Bill:
+        return Bill.of(self.bills.values())
+
+
+def replay(steps: Sequence[Step], requests: Sequence[Request]) -> Replay:
+    entries: dict[int, Entry] = {}
+    result = Replay(defaultdict(Bill), [])
+    for step, request in zip(steps, requests, strict=True):
+        size, read, written, written_long = _send(step, request, entries)
+        bill = result.bills[step.agent]
+        bill.unread += size - read
+        if step.price is None:
+            bill.nominal_usd += _NOMINAL.bill(size, read, written, written_long)
+        else:
+            bill.usd += step.price.bill(size, read, written, written_long)
+        result.reads.append(read)
+    return result
+
+
+def _send(step: Step, request: Request, entries: dict[int, Entry]) -> tuple[int, int, int, int]:
+    """The prompt's size, and how much of it is read, written, and written for the long lifetime."""
+    setup, messages, rules = request.setup, request.messages, step.rules
+    start = len(setup.units)
+    end = start + len(messages.roles)
+
+    def tokens_at(position: int) -> int:
+        if position <= start:
+            return round(setup.totals[position] * step.scale)
+        return round((setup.totals[-1] + messages.totals[position - start] + request.extra) * step.scale)
+
+    tools_end = 0 if rules.system_first else len(setup.tools)
+    places = {"tools": tools_end, "system": start}
+    marks = {
+        max(start, end - mark.back) if mark.after is None else places.get(mark.after, setup.ends.get(mark.after)): mark
+        for mark in request.marks
+    }
+    breakpoints = sorted([Breakpoint(position, mark.lifetime) for position, mark in marks.items() if position])
+    scopes = list(zip((tools_end, start, end), request.scopes, strict=True))
+    parts = setup.digests + messages.digests, setup.roles + messages.roles, setup.kinds + messages.kinds
+    prefix = Prefix(rules, *parts, breakpoints, scopes)
+    hit = cache.read(rules, prefix.each_probe(), entries, step.time)
+    readable = step.time if step.time is None or request.is_warmed else step.time + step.first_byte
+    entries.update(cache.write(prefix, entries, hit, tokens_at, step.time, readable))
+
+    size = max(0, tokens_at(end) + step.rest)
+    read = min(size, max(hit.tokens, step.floor))
+    if rules.caching == "prefix" or not breakpoints or tokens_at(breakpoints[-1].position) < rules.minimum:
+        return size, read, 0, 0
+    long_end = max([mark.position for mark in breakpoints if mark.lifetime > rules.lifetime], default=0)
+    return size, read, max(0, tokens_at(breakpoints[-1].position) - read), max(0, tokens_at(long_end) - read)

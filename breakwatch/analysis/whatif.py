@@ -1,0 +1,186 @@
+"""What each remedy would have saved, what they save together, and how far the replay can be trusted."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from statistics import median
+from typing import NamedTuple
+
+from breakwatch.analysis.replay import traffic
+from breakwatch.analysis.replay.remedies import Remedy, long_lifetime, mended, remedy_for, takes_markers, usual_marks
+from breakwatch.analysis.replay.simulation import Bill, Replay, replay
+from breakwatch.analysis.replay.traffic import Agent, Progress, Request, Step
+from breakwatch.analysis.store import Store
+from breakwatch.storage.rows import CauseKey
+from breakwatch.verdict import Finding
+
+WINDOW = 20_000
+BRIEF_WINDOW = 2000  # for a saving that `why` or the dashboard shows
+_MAX_TRIED = 12
+_MAX_AGENTS = 5
+_MIN_ADVISED_SHARE = 0.03
+
+
+class UnknownSection(ValueError):
+    pass
+
+
+class Saving(NamedTuple):
+    remedy: Remedy | None  # None for several together
+    before: Bill
+    after: Bill
+    certainty: float  # 1, or the share of its expected reads that a best-effort cache delivered
+    turns: int
+
+    @property
+    def saved(self) -> Bill:
+        return self.before.less(self.after)
+
+    @property
+    def helps(self) -> bool:
+        return self.saved.worth > self.before.worth * 1e-6
+
+
+class Plan(NamedTuple):
+    """Lifetimes for the markers after the system text and on the tail. None is no marker."""
+
+    system: float | None
+    tail: float | None
+
+
+class Advice(NamedTuple):
+    agent: Agent
+    idle: list[float]  # the seconds between a request and the next in its conversation
+    plan: Plan | None  # None if nothing beats what it does now
+    saving: Saving  # on top of the remedies that help
+    long_costs_more: bool
+
+    @property
+    def median_idle(self) -> float | None:
+        return median(self.idle) if self.idle else None
+
+
+class Fidelity(NamedTuple):
+    """Reads, over the turns that the replay can be held to."""
+
+    replayed: int
+    reported: int
+    turns: int
+
+    @property
+    def error(self) -> float | None:
+        if not self.reported:
+            return None if self.replayed or not self.turns else 0
+        return (self.replayed - self.reported) / self.reported
+
+
+@dataclass(frozen=True, slots=True)
+class Outlook:
+    turns: int
+    fidelity: Fidelity
+    savings: list[Saving]  # the best first
+    together: Saving
+    advice: list[Advice]
+
+
+class Replayer:
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self.steps = steps
+        self.baseline = replay(steps, [step.request for step in steps])
+        self._certainty = {agent: 1.0 for agent in self.baseline.bills if agent.rules.exact}
+        expected, delivered = Counter[Agent](), Counter[Agent]()
+        for step, read in zip(steps, self.baseline.reads, strict=True):
+            if step.reported is not None and not step.agent.rules.exact:
+                expected[step.agent] += read
+                delivered[step.agent] += min(read, step.reported)
+        self._certainty.update({agent: delivered[agent] / expected[agent] for agent in +expected})
+
+    @property
+    def fidelity(self) -> Fidelity:
+        pairs = [(read, step.reported) for step, read in zip(self.steps, self.baseline.reads, strict=True)]
+        held = [(read, reported) for read, reported in pairs if reported is not None]
+        return Fidelity(sum(read for read, _ in held), sum(reported for _, reported in held), len(held))
+
+    def suggested(self) -> list[Remedy]:
+        """Those that the most findings call for."""
+        wanted = Counter(remedy_for(finding) for step in self.steps for finding in step.findings)
+        return [remedy for remedy, _ in wanted.most_common() if remedy][:_MAX_TRIED]
+
+    def saving(self, remedy: Remedy) -> Saving:
+        return self.between(remedy, self.baseline, replay(self.steps, mended(self.steps, [remedy])))
+
+    def between(self, remedy: Remedy | None, before: Replay, after: Replay) -> Saving:
+        gains = {agent: max(0, before.bills[agent].worth - bill.worth) for agent, bill in after.bills.items()}
+        sure = sum(gain * self._certainty.get(agent, 0) for agent, gain in gains.items())
+        certainty = sure / sum(gains.values()) if any(gains.values()) else 1
+        return Saving(remedy, before.total, after.total, certainty, len(after.reads))
+
+
+def outlook_of(store: Store, remedies: Sequence[Remedy], limit: int, progress: Progress) -> Outlook:
+    """With no `remedies`, tries those that the findings suggest, and then other markers for each agent."""
+    steps = traffic.load(store, limit, lambda done, total: progress(done, total and 2 * total))
+    _check_sections(steps, remedies)
+    replayer = Replayer(steps)
+    savings, tried = [], remedies or replayer.suggested()
+    for remedy in tried:
+        savings.append(replayer.saving(remedy))
+        progress(len(tried) + len(savings), 2 * len(tried) + 1)
+    savings.sort(key=lambda saving: -saving.saved.worth)
+    requests, together = _together(replayer, savings, takes_all=bool(remedies))
+    advice = [] if remedies else list(_advice(replayer, requests))
+    return Outlook(len(steps), replayer.fidelity, savings, together, advice)
+
+
+def _check_sections(steps: Sequence[Step], remedies: Sequence[Remedy]) -> None:
+    """A mistyped name must not read as a remedy that saves nothing."""
+    names = {"tools", "system"}.union(*(setup.by_name for setup in {step.request.setup for step in steps}))
+    names.update(remedy.argument or "" for step in steps for remedy in filter(None, map(remedy_for, step.findings)))
+    for section in [remedy.section for remedy in remedies if steps and remedy.section]:
+        if section not in names:
+            like = "".join(f" Is it {name!r}?" for name in get_close_matches(section or "", names, 1, 0.4))
+            raise UnknownSection(f"no replayed request has a section called {section!r}.{like}")
+
+
+def _together(replayer: Replayer, savings: Sequence[Saving], *, takes_all: bool) -> tuple[list[Request], Saving]:
+    """A remedy that does nothing alone may be hidden behind another, so each gets a second chance."""
+    steps = replayer.steps
+    chosen = [saving.remedy for saving in savings if saving.remedy and (takes_all or saving.helps)]
+    best = replay(steps, requests := mended(steps, chosen))
+    for remedy in [saving.remedy for saving in savings if saving.remedy and saving.remedy not in chosen]:
+        trial = replay(steps, trial_requests := mended(steps, [*chosen, remedy]))
+        if trial.total.worth < best.total.worth:
+            chosen, best, requests = [*chosen, remedy], trial, trial_requests
+    return requests, replayer.between(None, replayer.baseline, best)
+
+
+def _advice(replayer: Replayer, requests: Sequence[Request]) -> Iterator[Advice]:
+    request_of = dict(zip(replayer.steps, requests, strict=True))
+    agents = [agent for agent in replayer.baseline.bills if takes_markers(agent.rules) and len(agent.steps) > 1]
+    for agent in sorted(agents, key=lambda agent: -replayer.baseline.bills[agent].worth)[:_MAX_AGENTS]:
+        steps, short, long = agent.steps, agent.rules.lifetime, long_lifetime(agent.rules)
+        now = replay(steps, [request_of[step] for step in steps])
+        plans = [Plan(short, short), Plan(short, None), Plan(long, short), Plan(long, long), Plan(long, None)]
+        trials = {
+            plan: replay(steps, [_planned(step, request_of[step], plan) for step in steps])
+            for plan in dict.fromkeys([*plans, Plan(None, None)])
+        }
+        best = min(trials, key=lambda plan: trials[plan].total.worth)
+        is_better = trials[best].total.worth < now.total.worth * (1 - _MIN_ADVISED_SHARE)
+        idle = [step.time - step.parent.time for step in steps if step.time and step.parent and step.parent.time]
+        saving = replayer.between(Remedy("place_markers"), now, trials[best] if is_better else now)
+        long_costs_more = trials[Plan(long, long)].total.worth > trials[Plan(short, short)].total.worth
+        yield Advice(agent, idle, best if is_better else None, saving, long_costs_more)
+
+
+def _planned(step: Step, request: Request, plan: Plan) -> Request:
+    if not takes_markers(step.rules):
+        return request
+    return request._replace(marks=usual_marks(step, request, plan.system, plan.tail) if plan.system else ())
+
+
+def savings_for(store: Store, findings: Iterable[Finding], progress: Progress) -> dict[CauseKey, Saving]:
+    """For the findings that have a remedy, over the newest turns."""
+    remedies = {CauseKey.of(finding): remedy for finding in findings if (remedy := remedy_for(finding))}
+    replayer = Replayer(traffic.load(store, BRIEF_WINDOW, progress) if remedies else [])
+    return {key: replayer.saving(remedy) for key, remedy in remedies.items()}

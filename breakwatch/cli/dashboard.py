@@ -1,0 +1,51 @@
+"""`tui`."""
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from breakwatch.cli import common
+
+if TYPE_CHECKING:
+    from breakwatch.analysis.store import Store
+
+
+@click.command()
+@click.argument("files", nargs=-1, metavar="[FILE]...")
+@common.db_option
+@common.scope_options
+@common.dialect_option
+@common.rules_option
+def tui(files: tuple[str, ...], db: str | None, dialect: str | None, rules: str | None, **scope: Any) -> None:
+    """The live dashboard, on the store or on recordings."""
+    from breakwatch.cli.reading import Reading
+    from breakwatch.storage.engines import NoStore, StoreBusy
+
+    reading = Reading(dialect)
+    if "-" in files:
+        raise click.UsageError("The dashboard reads its keys from standard input, so give it a file.")
+    store = reading.store_of(files, db, rules, scope)
+    try:
+        if not store.queries.state().last_turn:
+            reading.exit_if_bad()
+    except (NoStore, StoreBusy):
+        if not sys.stdout.isatty():  # the dashboard itself says so, and waits
+            raise
+    require_terminal()
+    run_dashboard(store, ", ".join(files) or store.database.name, reading.problems)
+    reading.exit_if_bad()
+
+
+def require_terminal() -> None:
+    if not sys.stdout.isatty():
+        raise common.BadInput("the dashboard needs a terminal. `breakwatch why` prints a report")
+
+
+def run_dashboard(store: "Store", source: str, bad_lines: int = 0) -> None:
+    from breakwatch.tui.app import Dashboard
+
+    dashboard = Dashboard(store, source, bad_lines)
+    dashboard.run()
+    if dashboard.return_code:
+        sys.exit(dashboard.return_code)

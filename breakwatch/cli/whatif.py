@@ -1,0 +1,72 @@
+"""`whatif`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from breakwatch.cli import common
+
+if TYPE_CHECKING:
+    from breakwatch.analysis.replay.remedies import Remedy
+
+
+def _remedy(value: str) -> "Remedy":
+    from breakwatch.analysis.replay.remedies import REMEDIES, Remedy
+    from breakwatch.detector.dialects.base import seconds
+
+    name, _, argument = (part.strip() for part in value.partition("="))
+    name = name.replace("-", "_")
+    if name not in REMEDIES:
+        raise click.BadParameter(f"{name!r} is not one of: {', '.join(REMEDIES)}.")
+    if name in ("move_to_tail", "move_marker") and not argument:
+        raise click.BadParameter(f"name a section, as in '{name}=system > Environment'.")
+    if name == "lifetime" and argument and not seconds(argument):
+        raise click.BadParameter("write a lifetime as 5m, 30m, 1h or 12h.")
+    return Remedy(name, argument or None)
+
+
+@click.command()
+@click.argument("files", nargs=-1, metavar="[FILE]...")
+@click.option("--remedy", "remedies", type=_remedy, multiple=True, metavar="NAME[=WHAT]", help="Try this. Repeatable.")
+@click.option("--limit", type=click.IntRange(1, 10**9), help="Replay the latest so many turns. Default: 20,000.")
+@common.db_option
+@common.scope_options
+@common.dialect_option
+@common.rules_option
+@common.json_option
+def whatif(
+    files: tuple[str, ...],
+    remedies: "tuple[Remedy, ...]",
+    limit: int | None,
+    db: str | None,
+    dialect: str | None,
+    rules: str | None,
+    as_json: bool,
+    **scope: Any,
+) -> None:
+    """Replay the store, or recordings, to see what a fix would save.
+
+    With no --remedy it tries those that the findings suggest.
+
+    \b
+    hold=SECTION  move_to_tail=SECTION  sort_tools  keep_tools  keep_history  keep_setting
+    reuse_prefix  hand_off  add_marker[=SECTION]  move_marker=SECTION  lifetime[=1h]  warm
+    """
+    from breakwatch.analysis.whatif import WINDOW, UnknownSection, outlook_of
+    from breakwatch.cli.reading import Reading, progress
+    from breakwatch.present.whatif import outlook_json, outlook_text
+
+    reading = Reading(dialect)
+    store = reading.store_of(files, db, rules, scope)
+    try:
+        with progress("replaying") as advance:
+            outlook = outlook_of(store, remedies, limit or WINDOW, advance)
+    except UnknownSection as error:
+        raise common.BadInput(str(error)) from None
+    if as_json:
+        common.print_json(outlook_json(outlook))
+    elif outlook.turns:
+        common.show(outlook_text(outlook))
+    else:
+        click.echo("There is no request to replay.", err=True)
+    reading.exit_if_bad()
