@@ -112,9 +112,9 @@ def _table(outlook: Outlook, palette: Palette) -> Table:
     for title in ("tokens saved", "saved", "bill after"):
         table.add_column(title, justify="right")
     for saving in [*outlook.savings, *[outlook.together] * (len(outlook.savings) > 1)]:
-        title = Text(_title(saving.remedy)) + Text("" if saving.helps else f": {_effect(saving)}", palette.warn)
+        name = Text(_title(saving.remedy)) + Text("" if saving.helps else f": {_effect(saving)}", palette.warn)
         after = words.dollars(saving.after.usd) if _is_priced(saving) else ""
-        table.add_row(title, *_amounts(saving), after, style=None if saving.remedy else "bold")
+        table.add_row(name, *_amounts(saving), after, style=None if saving.remedy else "bold")
     return table
 
 

@@ -4,7 +4,7 @@ import time
 from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from breakwatch.analysis.column import named_pieces
@@ -61,9 +61,7 @@ class Setup:
         self.totals = list(accumulate([unit.weight for unit in units], initial=0))
         self.static_end = max((self.ends[unit.name] for unit in units if unit.is_static), default=0)
         # Where the blocks are cut is part of the prompt too.
-        joins = [
-            unit.role != Role.TOOLS and unit.block == after.block for unit, after in zip(units, units[1:], strict=False)
-        ]
+        joins = [unit.role != Role.TOOLS and unit.block == after.block for unit, after in pairwise(units)]
         self.digests = b"".join(
             [
                 (unit.exact << 1 | join).to_bytes(DIGEST_BYTES)
@@ -213,7 +211,7 @@ class _Loader:
         key = layout.digests_of(0, layout.setup_end), layout.static_end
         if key not in self._setups:
             pieces = named_pieces(layout, self._store.archive)
-            ends = [piece.weight_before for piece in pieces.values()][1:] + [layout.totals[layout.setup_end]]
+            ends = [*[piece.weight_before for piece in pieces.values()][1:], layout.totals[layout.setup_end]]
             units = [
                 Unit(
                     name, slot.block.role, section.exact, section.core, end - start, at, zone == "static", section.text

@@ -1,0 +1,136 @@
+"""A gate against cache regressions, for your own tests.
+
+with breakwatch.testing.watch() as watched:
+    run_agent()
+watched.assert_no_breaks()
+"""
+
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from io import StringIO
+
+from rich.console import Console
+
+from breakwatch import api, settings
+from breakwatch.analysis.store import Store
+from breakwatch.capture.call import Call
+from breakwatch.exchange import Exchange, Unreadable
+from breakwatch.live import recorder
+from breakwatch.pipeline import Pipeline
+from breakwatch.present.finding import explanation
+from breakwatch.verdict import Verdict, alarms
+from breakwatch.words import counted, visible
+
+__all__ = ["Watch", "watch"]
+
+_MAX_EXPLAINED = 3
+_NOTHING_SEEN = (
+    "breakwatch saw no request to a model, so this check proves nothing. "
+    "Mock the HTTP transport or the server, not the SDK's methods."
+)
+
+
+class Watch:
+    """What `watch()` gives. It can be read inside the block or after it."""
+
+    def __init__(self, collector: "_Collector") -> None:
+        self._collector = collector
+
+    @property
+    def verdicts(self) -> list[Verdict]:
+        """One for each finished request, in the order they started."""
+        return self._collector.judged().verdicts
+
+    def assert_no_breaks(self) -> None:
+        """Fails if a request lost cache avoidably, or if none could be judged."""
+        __tracebackhide__ = True
+        if complaint := self._collector.judged().complaint():
+            raise AssertionError(complaint)
+
+
+@contextmanager
+def watch(*, ignore: Iterable[str] = ()) -> Iterator[Watch]:
+    """Collects the requests of every client in the process, in memory. Nothing is stored, logged or exported.
+
+    `ignore` adds causes and sections to those that `configure` ignores.
+    """
+    current = settings.current()
+    ignored = current.ignore | settings.checked("ignore", ignore)
+    collector = _Collector(replace(current, db=settings.MEMORY, content="text", ignore=ignored))
+    was_installed = api.is_installed()
+    api.install()
+    recorder.diversions.append(collector)
+    try:
+        yield Watch(collector)
+    finally:
+        recorder.diversions.remove(collector)
+        if not was_installed:
+            api.uninstall()
+
+
+class _Judged:
+    def __init__(self, chosen: settings.Settings, calls: list[Call]) -> None:
+        self.calls = calls
+        self.pipeline = Pipeline(chosen)
+        self.verdicts: list[Verdict] = []
+        self._unreadable: list[str] = []
+        for call in calls:
+            try:
+                entrant = self.pipeline.read(call.exchange())
+            except Unreadable as error:
+                self._unreadable.append(str(error))
+                continue
+            if entrant is not None:
+                self.pipeline.record([entrant])
+                self.verdicts += filter(None, [entrant.verdict])
+
+    def complaint(self) -> str | None:
+        if broken := [each for each in self.verdicts if alarms(each, self.pipeline.settings.ignore)]:
+            return self._explained(broken)
+        if self._unreadable:
+            return f"breakwatch could not read {counted(len(self._unreadable), 'request')}: {self._unreadable[0]}."
+        if not self.verdicts:
+            return _NOTHING_SEEN
+        if all(each.status == "failed" for each in self.verdicts):
+            return "Every request that breakwatch saw had failed, so this check proves nothing."
+        return None
+
+    def _explained(self, broken: list[Verdict]) -> str:
+        store = Store(self.pipeline.database, self.pipeline.tables)
+        console = Console(file=(text := StringIO()), width=110, color_system=None, markup=False, emoji=False)
+        console.print(f"{len(broken):,} of {counted(len(self.verdicts), 'request')} lost prompt cache.")
+        for stored in store.queries.turns([each.turn or 0 for each in broken[:_MAX_EXPLAINED]]).values():
+            console.print(f"\nRequest {stored.id}, in {visible(stored.verdict.conversation or '')}:")
+            console.print(explanation(stored.verdict, store.findings_with_text(stored)))
+        if rest := broken[_MAX_EXPLAINED:]:
+            console.print(f"\n… and {len(rest):,} more.")
+        return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+
+class _Collector:
+    """Judges on demand, so that requests which finish out of order are still judged in the order they started."""
+
+    def __init__(self, chosen: settings.Settings) -> None:
+        self._settings = chosen
+        self._calls: list[Call] = []
+        self._judged: _Judged | None = None
+        self._lock = threading.Lock()
+
+    def take(self, call: Call) -> bool:
+        for collector in recorder.diversions:  # an outer watch sees what an inner one does
+            if isinstance(collector, _Collector):
+                collector._calls.append(call)
+        call.on_finish.append(lambda call: None)
+        return True
+
+    def judged(self) -> _Judged:
+        with self._lock:
+            finished = [call for call in list(self._calls) if call.duration is not None]
+            if self._judged is None or self._judged.calls != finished:
+                self._judged = _Judged(self._settings, finished)
+            return self._judged
+
+    def preview(self, exchange: Exchange) -> Verdict:
+        return self.judged().pipeline.preview(exchange)

@@ -1,0 +1,71 @@
+import os
+import socket
+
+import pytest
+from hypothesis import HealthCheck
+from hypothesis import settings as hypothesis_settings
+
+import breakwatch
+from breakwatch import guard, settings
+from breakwatch.live import recorder
+from tests.support.provider import Provider
+
+hypothesis_settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=20, suppress_health_check=list(HealthCheck)
+)
+hypothesis_settings.load_profile("seeded")
+
+_FOREIGN = ("BREAKWATCH_", "OTEL_", "ANTHROPIC_", "OPENAI_", "AWS_", "GOOGLE_", "GEMINI_", "AZURE_", "XDG_")
+_NOWHERE = "http://127.0.0.1:9"
+
+
+@pytest.fixture(autouse=True)
+def sandbox(tmp_path, monkeypatch, request):
+    """A scratch home and store, no way to a real provider, and no error that breakwatch may swallow unseen."""
+    for name in list(os.environ):
+        if name.startswith(_FOREIGN) or name.upper().endswith("_PROXY") or name in ("NO_COLOR", "FORCE_COLOR"):
+            monkeypatch.delenv(name)
+    for name, value in {
+        "HOME": tmp_path,
+        "BREAKWATCH_DB": tmp_path / "store.db",
+        "ANTHROPIC_BASE_URL": _NOWHERE,
+        "OPENAI_BASE_URL": _NOWHERE,
+        "GOOGLE_GEMINI_BASE_URL": _NOWHERE,
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }.items():
+        monkeypatch.setenv(name, str(value))
+    monkeypatch.setattr(socket, "getaddrinfo", _loopback_only(socket.getaddrinfo))
+    swallowed, swallow = [], guard.swallow
+    monkeypatch.setattr(guard, "swallow", lambda error: (swallowed.append(error), swallow(error)))
+    monkeypatch.setattr(guard, "_warned", {})
+    monkeypatch.setattr(settings, "_configured", {})
+    yield
+    breakwatch.uninstall()
+    breakwatch.flush()
+    if worker := recorder._recorder.worker:
+        with recorder._recorder.busy:
+            worker.close_stores()
+    if request.node.get_closest_marker("swallows"):
+        assert swallowed
+    elif swallowed:
+        raise swallowed[0]
+
+
+def _loopback_only(resolve):
+    def checked(host, *args, **kwargs):
+        assert host in ("127.0.0.1", b"127.0.0.1", "localhost", None), f"a test addressed {host}"
+        return resolve(host, *args, **kwargs)
+
+    return checked
+
+
+@pytest.fixture
+def db(tmp_path):
+    """The store that the test's process and its children use by default."""
+    return tmp_path / "store.db"
+
+
+@pytest.fixture
+def provider():
+    with Provider() as server:
+        yield server
