@@ -9,9 +9,6 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from io import StringIO
-
-from rich.console import Console
 
 from breakwatch import api, settings
 from breakwatch.analysis.store import Store
@@ -20,6 +17,7 @@ from breakwatch.exchange import Exchange, Unreadable
 from breakwatch.live import recorder
 from breakwatch.pipeline import Pipeline
 from breakwatch.present.finding import explanation
+from breakwatch.present.style import plain
 from breakwatch.verdict import Verdict, alarms
 from breakwatch.words import counted, visible
 
@@ -99,14 +97,13 @@ class _Judged:
 
     def _explained(self, broken: list[Verdict]) -> str:
         store = Store(self.pipeline.database, self.pipeline.tables)
-        console = Console(file=(text := StringIO()), width=110, color_system=None, markup=False, emoji=False)
-        console.print(f"{len(broken):,} of {counted(len(self.verdicts), 'request')} lost prompt cache.")
+        parts = [f"{len(broken):,} of {counted(len(self.verdicts), 'request')} lost prompt cache."]
         for stored in store.queries.turns([each.turn or 0 for each in broken[:_MAX_EXPLAINED]]).values():
-            console.print(f"\nRequest {stored.id}, in {visible(stored.verdict.conversation or '')}:")
-            console.print(explanation(stored.verdict, store.findings_with_text(stored)))
+            finding = plain(explanation(stored.verdict, store.findings_with_text(stored)))
+            parts.append(f"Request {stored.id}, in {visible(stored.verdict.conversation or '')}:\n{finding}")
         if rest := broken[_MAX_EXPLAINED:]:
-            console.print(f"\n… and {len(rest):,} more.")
-        return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+            parts.append(f"… and {len(rest):,} more.")
+        return "\n\n".join(parts)
 
 
 class _Collector:

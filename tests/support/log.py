@@ -1,6 +1,7 @@
 """Exchange logs, and the commands that read them."""
 
 import base64
+import io
 import json
 import os
 import subprocess
@@ -23,6 +24,7 @@ COMMAND = [sys.executable, "-m", "breakwatch"]
 
 def run(*args, status=0, stdin=None):
     """Runs a command in this process."""
+    stdin = io.BufferedReader(io.BytesIO((stdin or "").encode()))
     result = CliRunner().invoke(cli, list(map(str, args)), input=stdin, catch_exceptions=False, env={"COLUMNS": "120"})
     assert status is None or result.exit_code == status, result.output
     return result

@@ -1,0 +1,106 @@
+"""Against a real prefix cache. Runs when llama-server and the `llama` dependency group are installed."""
+
+import importlib.util
+import json
+import random
+import shutil
+from pydoc_data.topics import topics
+
+import anthropic
+import openai
+import pytest
+
+import breakwatch
+from tests.support import llama
+from tests.support.chat import Chat
+from tests.support.hosts import recorded
+from tests.support.log import rows, run
+
+pytestmark = pytest.mark.skipif(
+    not (shutil.which("llama-server") and importlib.util.find_spec("gguf")), reason="needs llama-server and gguf"
+)
+# Python's own manual: prose and code that nobody wrote with our token estimate in mind.
+PAGES = [" ".join(text[:1500].split()).replace("#", "") for _, text in sorted(topics.items()) if len(text) > 1500]
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    llama.write_model(path := tmp_path_factory.mktemp("llama") / "model.gguf")
+    return path
+
+
+@pytest.fixture
+def server(model):
+    with llama.serving(model) as url:
+        yield url
+
+
+def sender(sdk, url):
+    if sdk == "anthropic":
+        client = breakwatch.wrap(anthropic.Anthropic(base_url=url, api_key="dummy"))
+        return lambda chat: client.messages.create(**chat.body("anthropic"))
+    client = breakwatch.wrap(openai.OpenAI(base_url=f"{url}/v1", api_key="dummy"))
+    return lambda chat: client.chat.completions.create(**chat.body("chat"))
+
+
+def chat_of(pages):
+    return Chat(
+        tools={name: next(pages)[:600] for name in ("read", "search")},
+        sections={name: next(pages) for name in ("Role", "Rules", "Environment")},
+        messages=[next(pages) for _ in range(5)],
+        model="local",
+        marked=False,
+        extra={"max_tokens": 1},
+    )
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("sdk", ["anthropic", "openai"])
+def test_an_edit_is_blamed_on_its_section_and_its_loss_is_predicted(server, sdk, seed, tmp_path):
+    chance = random.Random(f"{sdk}{seed}")
+    pages = iter(chance.sample(PAGES, 12))
+    send, chat = sender(sdk, server), chat_of(pages)
+    send(chat)
+    place = [*chat.tools, *chat.sections, 0, 1, 2][seed]
+    texts = chat.messages if isinstance(place, int) else chat.tools if place in chat.tools else chat.sections
+    at = chance.randrange(len(texts[place]) // 2)
+    texts[place] = f"{texts[place][:at]} an edit {texts[place][at:]}"
+    chat.messages += [next(pages), next(pages)]
+    send(chat)
+
+    reported = recorded()[1]
+    [finding] = reported["findings"]
+    if texts is chat.messages:
+        assert finding["path"].startswith(f"messages[{place + (sdk == 'openai')}]")
+    else:
+        assert finding["section"].endswith(f" > {place}")
+
+    lines = [json.loads(line) for line in run("export").stdout.splitlines()]
+    blind = tmp_path / "no-usage.jsonl"
+    blind.write_text("".join(json.dumps({key: line[key] for key in ("url", "request")}) + "\n" for line in lines))
+    predicted = rows("check", blind)[1]
+    print(f"predicted {predicted['tokens']['lost']}, reported {reported['tokens']['lost']}")
+    assert (reported["evidence"], predicted["evidence"]) == ("reported", "predicted")
+    assert predicted["tokens"]["lost"] == pytest.approx(reported["tokens"]["lost"], rel=0.1)
+
+
+def test_whatif_predicts_what_moving_a_clock_saves(model, tmp_path):
+    def uncached_tokens(is_mended):
+        breakwatch.configure(db=(db := tmp_path / f"{is_mended}.db"))
+        pages = iter(PAGES)
+        with llama.serving(model) as url:
+            send, chat = sender("openai", url), chat_of(pages)
+            rules = chat.sections["Rules"]
+            for turn in range(6):
+                clock = f"The time is 09:{turn:02}:{7 * turn:02}."
+                if is_mended:
+                    chat.messages[-1] += f"\n{clock}"
+                else:
+                    chat.sections["Rules"] = f"{clock}\n{rules}"
+                send(chat)
+                chat.messages += [next(pages), next(pages)]
+        return sum(each["tokens"]["input"] - each["tokens"]["read"] for each in recorded("--db", db))
+
+    saved = uncached_tokens(False) - uncached_tokens(True)
+    best = rows("whatif", "--db", tmp_path / "False.db")[0]
+    assert best["saved_tokens"] == pytest.approx(saved, rel=0.1)
