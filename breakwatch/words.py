@@ -36,6 +36,14 @@ _PATTERNS = {
     "compacted": "A summary replaced the {}",
 }
 
+HOW_TO_START = """Record some traffic first, in any of these ways:
+
+  client = breakwatch.wrap(anthropic.Anthropic())    in your program
+  breakwatch run -- python agent.py                  with no change to it
+  breakwatch import traffic.jsonl                    from a log, HAR file or cassette
+
+Or see what it looks like: breakwatch demo"""
+
 
 def visible(text: str, *, keep: str = "") -> str:
     """Spells out what a terminal would obey or hide. An invisible character may be the very thing that changed."""

@@ -54,7 +54,7 @@ def report_of(store: Store, limit: int) -> Report:
 
 
 def example_of(store: Store, key: CauseKey) -> tuple[StoredTurn, Finding] | None:
-    for example in store.queries.turns_with(key, limit=1):
+    for example in store.queries.turns_with(key, reach=1):
         return example, next(finding for finding in example.verdict.findings if CauseKey.of(finding) == key)
     return None
 

@@ -25,14 +25,6 @@ if TYPE_CHECKING:
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
-HOW_TO_START = """Record some traffic first, in any of these ways:
-
-  client = breakwatch.wrap(anthropic.Anthropic())    in your program
-  breakwatch run -- python agent.py                  with no change to it
-  breakwatch import traffic.jsonl                    from a log, HAR file or cassette
-
-Or see what it looks like: breakwatch demo"""
-
 
 class BadInput(click.ClickException):
     exit_code = 2

@@ -33,7 +33,7 @@ def tui(files: tuple[str, ...], db: str | None, dialect: str | None, rules: str 
         if not sys.stdout.isatty():  # the dashboard itself says so, and waits
             raise
     require_terminal()
-    run_dashboard(store, ", ".join(files) or store.database.name, reading.problems)
+    run_dashboard(store, ", ".join(files) or store.database.name, reading.problems, following=not files)
     reading.exit_if_bad()
 
 
@@ -42,10 +42,10 @@ def require_terminal() -> None:
         raise common.BadInput("the dashboard needs a terminal. `breakwatch why` prints a report")
 
 
-def run_dashboard(store: "Store", source: str, bad_lines: int = 0) -> None:
+def run_dashboard(store: "Store", source: str, bad_lines: int = 0, *, following: bool = True) -> None:
     from breakwatch.tui.app import Dashboard
 
-    dashboard = Dashboard(store, source, bad_lines)
+    dashboard = Dashboard(store, source, bad_lines, following=following)
     dashboard.run()
     if dashboard.return_code:
         sys.exit(dashboard.return_code)

@@ -7,7 +7,8 @@ from typing import Any
 
 import click
 
-from breakwatch.cli.common import HOW_TO_START, BadInput
+from breakwatch.cli.common import BadInput
+from breakwatch.words import HOW_TO_START
 
 # In the order in which `--help` lists them.
 _COMMANDS = {

@@ -6,7 +6,7 @@ import click
 
 from breakwatch.cli import common
 from breakwatch.cli.common import db_option, json_option, open_store, print_json, rules_option, scope_options
-from breakwatch.words import visible
+from breakwatch.words import HOW_TO_START, visible
 
 if TYPE_CHECKING:
     from breakwatch.analysis.store import Store
@@ -18,7 +18,7 @@ def _say_nothing_found(store: "Store") -> None:
     if any(each is not None for each in store.queries.scope):
         click.echo("No request matches.", err=True)
     else:
-        click.echo(f"The store is empty. {common.HOW_TO_START}", err=True)
+        click.echo(f"The store is empty. {HOW_TO_START}", err=True)
 
 
 @click.command()

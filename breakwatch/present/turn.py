@@ -95,7 +95,7 @@ def title_of(stored: StoredTurn, palette: Palette = TERMINAL) -> Text:
     return title
 
 
-def _hex(value: int | None) -> str | None:
+def short_hash(value: int | None) -> str | None:
     return None if value is None else f"{value & 0xFFFFFFFF:08x}"
 
 
@@ -131,8 +131,8 @@ def sections_table(column: Column, *, open_all: bool, palette: Palette = TERMINA
             state = Text(f"{GLYPHS[cell.state]} {cell.state if cell.hash else 'removed':7}", style)
             state.append(f" {MARKER} marker" * cell.marked, palette.accent)
             hashes = (
-                Text(_hex(cell.was) or "", palette.muted),
-                Text(_hex(cell.hash) or "", palette.muted if cell.hash == cell.was else ""),
+                Text(short_hash(cell.was) or "", palette.muted),
+                Text(short_hash(cell.hash) or "", palette.muted if cell.hash == cell.was else ""),
             )
             table.add_row(
                 Text(visible(row.label), style if cell.state == "changed" else ""), f"{cell.tokens:,}", *hashes, state
@@ -146,8 +146,8 @@ def sections_json(column: Column) -> list[dict[str, Any]]:
             "section": row.label,
             "zone": cell.zone,
             "state": cell.state,
-            "hash": _hex(cell.hash),
-            "parent_hash": _hex(cell.was),
+            "hash": short_hash(cell.hash),
+            "parent_hash": short_hash(cell.was),
             "tokens": cell.tokens,
             "marker": cell.marked,
         }

@@ -76,9 +76,14 @@ class Queries:
         is_cause = _finding.cause == key.cause, _finding.place == key.place, _finding.pattern == (key.pattern or None)
         return sa.select(*columns).select_from(rollups.CAUSES.source).where(*is_cause, *self._in_scope())
 
-    def turns_with(self, key: CauseKey, before: int | None = None, limit: int = PAGE) -> list[StoredTurn]:
-        query = self._with_cause(key, *_TURN_COLUMNS).where(*([] if before is None else [_finding.turn < before]))
-        return self._turns(query.order_by(_finding.turn.desc()).limit(limit))[::-1]
+    def turns_with(self, key: CauseKey, around: int | None = None, reach: int = PAGE) -> list[StoredTurn]:
+        return self._around(self._with_cause(key, *_TURN_COLUMNS), _finding.turn, around, reach)
+
+    def _around(self, query: sa.Select[Any], turn_id: Any, around: int | None, reach: int) -> list[StoredTurn]:
+        """Up to `reach` turns on each side of `around`, or else the latest. Oldest first."""
+        earlier = query if around is None else query.where(turn_id <= around)
+        later = [] if around is None else self._turns(query.where(turn_id > around).order_by(turn_id).limit(reach))
+        return self._turns(earlier.order_by(turn_id.desc()).limit(reach))[::-1] + later
 
     def conversations_with(self, key: CauseKey) -> int:
         return int(self._all(self._with_cause(key, _distinct_conversations(_turn.label, _turn.thread)))[0][0])
@@ -117,10 +122,14 @@ class Queries:
         latest = [self._with_cause(key, _turn.thread).order_by(_finding.turn.desc()).limit(2 * PAGE) for key in keys]
         return list({row[0] for query in latest for row in self._all(query)})
 
-    def turns_of(self, thread: int, before: int | None = None, limit: int = PAGE) -> list[StoredTurn]:
-        """The latest page, oldest first."""
-        where = _turn.thread == thread, *([] if before is None else [_turn.id < before])
-        return self._turns(sa.select(*_TURN_COLUMNS).where(*where).order_by(_turn.id.desc()).limit(limit))[::-1]
+    def thread(self, thread: int) -> list[ThreadRow]:
+        """Empty if it has been pruned."""
+        threads = schema.threads.c
+        query = sa.select(*(threads[name] for name in ThreadRow._fields)).where(threads.thread == thread)
+        return [ThreadRow(*row) for row in self._all(query)]
+
+    def turns_of(self, thread: int, around: int | None = None, reach: int = PAGE) -> list[StoredTurn]:
+        return self._around(sa.select(*_TURN_COLUMNS).where(_turn.thread == thread), _turn.id, around, reach)
 
     def next_alarm(self, start: int, *, forward: bool) -> StoredTurn | None:
         """Found through the findings, which are few, and not through the turns."""

@@ -1,0 +1,251 @@
+"""The dashboard: keeps the user's place, and keeps the screen in step with it and with the store."""
+
+import asyncio
+import traceback
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from rich.text import Text
+from textual import events, work
+from textual.app import App, ComposeResult
+from textual.binding import Binding, BindingType
+from textual.widgets import Footer, Input, Static
+from textual.worker import WorkerFailed, get_current_worker
+
+from breakwatch import words
+from breakwatch.analysis.store import Store
+from breakwatch.present.finding import markdown_of
+from breakwatch.storage.engines import NoStore, StoreError
+from breakwatch.storage.rows import CauseKey
+from breakwatch.tui.feed import Feed
+from breakwatch.tui.header import Header, TabTitle
+from breakwatch.tui.help import Help
+from breakwatch.tui.scene import Place, Scene, Tab
+from breakwatch.tui.timeline import columns_for
+from breakwatch.tui.views import Causes, Conversations, Moved, Prefixes, View
+from breakwatch.verdict import Finding
+
+POLL_SECONDS = 0.15
+
+
+class Dashboard(App[None]):
+    TITLE = "breakwatch"
+    CSS_PATH = "dashboard.tcss"
+    ENABLE_COMMAND_PALETTE = False
+    ESCAPE_TO_MINIMIZE = False
+    ALLOW_IN_MAXIMIZED_VIEW = "Header, Footer, Input"
+    AUTO_FOCUS = None
+    HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (140, "wide")]  # noqa: RUF012  # Textual declares it per instance
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("n", "jump(1)", "Next break"),
+        Binding("N", "jump(-1)", "Previous"),
+        Binding("slash", "filter", "Filter"),
+        Binding("f", "follow", "Follow"),
+        Binding("c", "copy", "Copy"),
+        Binding("question_mark", "help", "Help"),
+        Binding("q", "quit", "Quit"),
+        Binding("ctrl+c", "quit", show=False),
+        Binding("escape", "step_back", show=False),
+        Binding("left,h", "step(-1)", show=False),
+        Binding("right,l", "step(1)", show=False),
+        Binding("1", "tab('conversations')", show=False),
+        Binding("2", "tab('causes')", show=False),
+        Binding("3", "tab('prefixes')", show=False),
+        Binding("z", "zoom", show=False),
+        Binding("w", "replay", show=False),
+        Binding("t", "toggle_dark", show=False),
+    ]
+
+    def __init__(self, store: Store, source: str, bad_lines: int = 0, *, following: bool = True) -> None:
+        super().__init__()
+        self.place = Place(following=following)
+        self.scene: Scene | None = None
+        self._feed, self._source, self._wake = Feed(store), words.visible(source), asyncio.Event()
+        self._header, self._notice = Header(bad_lines), Static(id="notice")
+        self._filter = Input(placeholder="any words, service:NAME, release:NAME", compact=True)
+        self._conversations, self._causes = Conversations(), Causes()
+        self._views: dict[Tab, View] = {
+            "conversations": self._conversations,
+            "causes": self._causes,
+            "prefixes": Prefixes(),
+        }
+
+    def compose(self) -> ComposeResult:
+        yield from (self._header, self._notice, *self._views.values(), self._filter, Footer(compact=True))
+
+    def on_mount(self) -> None:
+        self.theme_changed_signal.subscribe(self, lambda theme: self._draw())
+        self.run_worker(self._keep_up())
+
+    async def _keep_up(self) -> None:
+        """One read at a time. A scene that was read for a place the user has left is dropped."""
+        shape = None
+        while True:
+            self._wake.clear()
+            width = self._conversations.timeline.size.width or self.size.width
+            place = self.place = replace(self.place, columns=columns_for(width))
+            try:
+                scene = await asyncio.to_thread(self._feed.read, place)
+            except StoreError as error:
+                self._say_unreadable(error)
+                shape = None
+            else:
+                if place is self.place and (scene is not self.scene or shape != self._shape()):
+                    if scene.ran_out and scene is not self.scene:
+                        self.notify("No more breaks that way.", timeout=2)
+                    self.place, self.scene, shape = scene.place, scene, self._shape()
+                    self._draw()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._wake.wait(), POLL_SECONDS)
+
+    def _shape(self) -> tuple[int, ...]:
+        return self.size.width, self._conversations.finding.context, self._causes.detail.context
+
+    def _draw(self) -> None:
+        if (scene := self.scene) is None:
+            return
+        with self.batch_update():
+            self._header.display = True
+            self._header.show(scene)
+            if scene.overview.totals.turns:
+                self._reveal(self._views[scene.place.tab]).show(scene)
+            elif scene.place.filter or any(self._feed.store.queries.scope):
+                self._say("No request matches yet." + " Esc clears the filter." * bool(scene.place.filter))
+            else:
+                self._say(f"{self._source}: nothing has been recorded here yet.\n\n{words.HOW_TO_START}")
+
+    def _reveal(self, view: View) -> View:
+        if not view.display:
+            self._hide_views()
+            self._notice.display, view.display = False, True
+            if not self._filter.has_focus:
+                self._focus_first(view)
+        return view
+
+    def _focus_first(self, view: View) -> None:
+        is_drilled = view is self._conversations and self.place.within_cause
+        view.screen.set_focus(self._conversations.turns if is_drilled else view.children[0])
+
+    def _hide_views(self) -> None:
+        self._notice.screen.minimize()
+        for view in self._views.values():
+            view.display = False
+
+    def _say(self, message: str) -> None:
+        self._hide_views()
+        self._notice.display = True
+        self._notice.update(Text(message))
+
+    def _say_unreadable(self, error: StoreError) -> None:
+        message = words.visible(str(error))
+        if self.scene and not isinstance(error, NoStore):
+            self._header.warn(f"Cannot read the store, still trying: {message}")
+            return
+        self.scene, self._header.display = None, False
+        self._say(f"{message}.\n\n{words.HOW_TO_START if isinstance(error, NoStore) else 'Still trying. q quits.'}")
+
+    def go(self, **changes: Any) -> None:
+        self.place = replace(self.place, **changes)
+        self._wake.set()
+
+    def on_moved(self, event: Moved) -> None:
+        self.go(**event.changes)
+
+    def on_tab_title_chosen(self, event: TabTitle.Chosen) -> None:
+        self.action_tab(event.tab)
+
+    def on_resize(self, event: events.Resize) -> None:
+        self.call_after_refresh(self._wake.set)
+
+    def action_tab(self, tab: Tab) -> None:
+        self.go(tab=tab, within_cause=False)
+
+    def action_jump(self, by: int) -> None:
+        self.go(tab="conversations", following=False, jump=self.place.jump + by)
+
+    def action_step(self, by: int) -> None:
+        if self.place.tab == "conversations":
+            self._conversations.turns.action_move(by)
+
+    def action_follow(self) -> None:
+        self.go(following=not self.place.following)
+
+    def action_zoom(self) -> None:
+        if self.screen.maximized:
+            self.screen.minimize()
+        elif self.focused:
+            self.screen.maximize(self.focused, container=False)
+
+    def action_help(self) -> None:
+        self.push_screen(Help())
+
+    def action_filter(self) -> None:
+        self._filter.display = True
+        self.screen.set_focus(self._filter)
+
+    def on_input_changed(self, event: Input.Changed) -> None:
+        if event.value != self.place.filter:
+            self.go(filter=event.value, thread=None, turn=None, within_cause=False)
+
+    def on_input_submitted(self) -> None:
+        self._filter.display = False
+        self._focus_first(self._views[self.place.tab])
+
+    def action_step_back(self) -> None:
+        view = self._views[self.place.tab]
+        if self._filter.display:
+            self._filter.value = ""
+            self.on_input_submitted()
+        elif enlarged := self.screen.maximized:
+            self.screen.minimize()
+            if enlarged is self._conversations.finding:
+                self._conversations.turns.focus()
+        elif self.place.within_cause:
+            self.action_tab("causes")
+        elif view.display and self.focused is not view.children[0]:
+            self._focus_first(view)
+        else:
+            self._filter.value = ""
+
+    def action_copy(self) -> None:
+        if self.scene and self.scene.chosen:
+            self.copy_to_clipboard(markdown_of(self.scene.chosen.verdict, self.scene.found))
+            self.notify(f"Turn {self.scene.chosen.id} went to the terminal's clipboard, as Markdown.", timeout=3)
+
+    def action_replay(self) -> None:
+        key = self.place.cause
+        if self.scene and self.scene.place.tab == "causes" and key:
+            self._replay(key, [each for each, _, _ in self.scene.found if CauseKey.of(each) == key][:1])
+
+    @work(thread=True)
+    def _replay(self, key: CauseKey, findings: list[Finding]) -> None:
+        from breakwatch.analysis.whatif import savings_for
+        from breakwatch.present.whatif import saving_text
+
+        def tell(message: str) -> None:
+            self._causes.savings[key] = message
+            self.call_from_thread(self._draw)
+
+        def stop_if_closed(done: int, total: int | None) -> None:
+            if get_current_worker().is_cancelled:
+                raise asyncio.CancelledError
+
+        tell("replaying…")
+        shared = self._feed.store
+        try:
+            savings = savings_for(Store(shared.database, shared.tables, shared.queries.scope), findings, stop_if_closed)
+        except StoreError as error:
+            tell(words.visible(str(error)))
+        else:
+            tell(saving_text(savings[key]) if key in savings else "this fix is not one that can be replayed")
+
+    def _handle_exception(self, error: Exception) -> None:
+        """Textual's own report prints local variables and messages, which hold prompts. This one names only code."""
+        self._return_code = 1
+        if self._exception is None:
+            self._exception = error
+            self._exception_event.set()
+        cause = error.error if isinstance(error, WorkerFailed) else error
+        frames = "".join(traceback.format_tb(cause.__traceback__))
+        self.panic(Text(f"{frames}breakwatch: the dashboard stopped on a fault of its own ({type(cause).__name__})."))

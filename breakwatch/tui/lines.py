@@ -1,0 +1,74 @@
+"""One line for each thing in a list, fitted to the width that there is."""
+
+from rich.text import Text
+
+from breakwatch import words
+from breakwatch.analysis.conversations import Conversation
+from breakwatch.analysis.prefixes import Agent
+from breakwatch.present import prefixes, turn
+from breakwatch.present.finding import status_of
+from breakwatch.present.style import STATUS_GLYPHS, Palette
+from breakwatch.storage.rows import CauseRow, StoredTurn, ThreadRow
+from breakwatch.words import visible
+
+_ROOMY_CONVERSATION = 44
+_ROOMY_TURN = 90
+
+
+def fitted(text: Text | str, width: int, style: str = "") -> Text:
+    """In cells, since a wide character takes two."""
+    line = Text(text, style) if isinstance(text, str) else text
+    line.truncate(max(1, width), overflow="ellipsis", pad=True)
+    return line
+
+
+def _price(row: ThreadRow | CauseRow) -> str:
+    if not row.lost:
+        return ""
+    return words.compact(row.lost) if row.unpriced == row.lost else words.dollars(row.lost_usd)
+
+
+def conversation_line(conversation: Conversation, width: int, palette: Palette) -> Text:
+    row, kind = conversation.row, conversation.kind
+    status = "break" if row.alarms else "hit" if row.reusable else "cold"
+    name = Text("└ " * conversation.has_owner, palette.muted)
+    own_name = f"c{row.thread}" if conversation.has_owner else row.name
+    name.append_text(Text.assemble((f"{kind} " * (kind != "main"), palette.muted), (visible(own_name), "not dim")))
+    figures = Text(f" {_price(row):>7}", palette.of_status("break", is_alarm=bool(row.alarms)))
+    if width >= _ROOMY_CONVERSATION:
+        name.append(f"  {visible(row.model)}", palette.muted)
+        figures = Text.assemble((f" {words.counted(row.turns, 'turn'):>9}", palette.muted), figures)
+    glyph = Text(f"{STATUS_GLYPHS[status]} ", palette.of_status(status))
+    return Text.assemble(glyph, fitted(name, width - figures.cell_len - 3), figures)
+
+
+def turn_line(stored: StoredTurn, width: int, palette: Palette) -> Text:
+    verdict, is_roomy = stored.verdict, width >= _ROOMY_TURN
+    status = status_of(verdict, palette)
+    parts = [
+        Text(f"{stored.id:>{7 if is_roomy else 3}}", palette.muted),
+        Text(turn.clock_of(verdict).ljust(8), palette.muted) if is_roomy else None,
+        fitted(status, 10 if is_roomy or verdict.status == "uncached" else 8),
+        turn.bar_of(verdict, 20 if is_roomy else 8, palette),
+        Text(f"{words.compact(verdict.tokens.input):>6}") if is_roomy else None,
+        Text(f"{turn.lost_of(verdict):>6}", status.style),
+        Text(f"{words.dollars(verdict.lost_usd) if verdict.lost_usd else '':>7}", status.style) if is_roomy else None,
+        Text(turn.reason_of(verdict)),
+    ]
+    return Text(" ").join(part for part in parts if part is not None)
+
+
+def cause_line(row: CauseRow, width: int, palette: Palette) -> Text:
+    cost = words.dollars(row.lost_usd) if row.unpriced < row.lost else "no price" if row.lost else ""
+    return Text.assemble(
+        (f"{cost:>9} ", f"bold {palette.bad}"),
+        f"{words.compact(row.lost):>6} tokens ",
+        (f"{words.counted(row.turns, 'turn'):>11}  ", palette.muted),
+        words.headline(*row.key),
+    )
+
+
+def agent_line(agent: Agent, width: int, palette: Palette) -> Text:
+    return Text.assemble(
+        (f"{agent.variants[0].row.static_hash[:8]}  ", palette.accent), prefixes.title_of(agent, palette)
+    )

@@ -1,0 +1,142 @@
+"""The three tabs. Each draws a scene, and turns what the user does into a change of place."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from rich.text import Text
+from textual import on
+from textual.app import ComposeResult
+from textual.containers import Container
+from textual.message import Message
+
+from breakwatch import words
+from breakwatch.analysis.prefixes import Agent
+from breakwatch.present.prefixes import agent_text
+from breakwatch.present.turn import BAR_KEY
+from breakwatch.storage.rows import CauseKey
+from breakwatch.tui import lines
+from breakwatch.tui.colours import palette_of
+from breakwatch.tui.cursor import Picker
+from breakwatch.tui.detail import Detail, cause_detail, turn_detail
+from breakwatch.tui.scene import OLDEST, Scene
+from breakwatch.tui.timeline import Timeline, legend
+
+_NO_MATCH = "Nothing matches. Esc clears the filter."
+
+
+@dataclass
+class Moved(Message):
+    changes: dict[str, Any]  # to the fields of the place
+
+
+class View(Container):
+    def show(self, scene: Scene) -> None:
+        raise NotImplementedError
+
+    def move(self, **changes: Any) -> None:
+        self.post_message(Moved(changes))
+
+    def enlarge(self, pane: Detail) -> None:
+        pane.focus()
+        self.screen.maximize(pane, container=False)
+
+
+class Conversations(View):
+    def __init__(self) -> None:
+        super().__init__(id="conversations")
+        self.threads = Picker("threads", lambda each: each.row.thread, lines.conversation_line)
+        self.turns = Picker("turns", lambda stored: stored.id, lines.turn_line)
+        self.timeline, self.finding = Timeline(), Detail("finding")
+        self.threads.if_empty = "Nothing matches."
+
+    def compose(self) -> ComposeResult:
+        yield from (self.threads, self.turns, self.timeline, self.finding)
+
+    def show(self, scene: Scene) -> None:
+        place, chosen, palette = scene.place, scene.chosen, palette_of(self.app)
+        self.threads.show(scene.conversations, place.thread)
+        self.turns.show(scene.turns, place.turn)
+        self.timeline.show(scene.columns, place.turn)
+        body = turn_detail(chosen, scene.found, palette, self.finding.context) if chosen else Text(_NO_MATCH)
+        self.finding.show(place.turn, body)
+        name = words.visible(chosen.verdict.conversation or "") if chosen else ""
+        whose = f"with: {words.headline(*place.cause)}" if place.within_cause and place.cause else name and f"of {name}"
+        self.threads.border_title = f"Conversations {self.threads.cursor + 1}/{self.threads.count}" if chosen else ""
+        self.turns.border_title = Text.assemble(f"Turns {whose}   ", (BAR_KEY, f"not bold {palette.muted}"))
+        self.timeline.border_title = Text.assemble("Timeline   ", Text.assemble(legend(palette), style="not bold"))
+        self.finding.border_title = Text(f"Turn {chosen.id} of {name}" if chosen else "")
+
+    @on(Picker.Picked, "#threads")
+    def _pick_thread(self, event: Picker.Picked) -> None:
+        self.move(following=False, within_cause=False, thread=event.item.row.thread, turn=None)
+
+    @on(Picker.Picked, "#turns")
+    def _pick_turn(self, event: Picker.Picked) -> None:
+        turn = {"first": OLDEST, "last": None}[event.end] if event.end else event.item.id
+        self.move(following=False, thread=event.item.thread, turn=turn)
+
+    def on_timeline_touched(self, event: Timeline.Touched) -> None:
+        self.move(following=False, **({"turn": event.turn.id, "within_cause": False} if event.turn else {}))
+
+    def on_picker_opened(self, event: Picker.Opened) -> None:
+        self.move(following=False)
+        if event.picker is self.threads:
+            self.screen.minimize()
+            self.turns.focus()
+        else:
+            self.enlarge(self.finding)
+
+
+class Causes(View):
+    def __init__(self) -> None:
+        super().__init__(id="causes")
+        self.ranking = Picker("ranking", lambda row: row.key, lines.cause_line)
+        self.ranking.border_title = "Causes, costliest first"
+        self.detail = Detail("cause")
+        self.savings: dict[CauseKey, str] = {}
+
+    def compose(self) -> ComposeResult:
+        yield from (self.ranking, self.detail)
+
+    def show(self, scene: Scene) -> None:
+        self.ranking.if_empty = _NO_MATCH if scene.overview.causes else "Nothing has broken the cache."
+        self.ranking.show(scene.causes, scene.place.cause)
+        row, body = self.ranking.current, None
+        if row and scene.chosen:
+            saving = self.savings.get(row.key)
+            body = cause_detail(row, scene.chosen, scene.found, saving, palette_of(self.app), self.detail.context)
+        self.detail.border_title = Text(words.headline(*row.key) if row else "")
+        self.detail.show(scene.place.cause, body or "")
+
+    def on_picker_picked(self, event: Picker.Picked) -> None:
+        self.move(cause=event.item.key)
+
+    def on_picker_opened(self) -> None:
+        self.move(tab="conversations", within_cause=True, following=False, turn=None)
+
+
+class Prefixes(View):
+    def __init__(self) -> None:
+        super().__init__(id="prefixes")
+        self.agents = Picker("agents", _key_of, lines.agent_line)
+        self.agents.border_title = "Static prefixes, by agent"
+        self.detail = Detail("agent")
+
+    def compose(self) -> ComposeResult:
+        yield from (self.agents, self.detail)
+
+    def show(self, scene: Scene) -> None:
+        self.agents.if_empty = _NO_MATCH if scene.place.filter else "No request had tools or a system prompt."
+        self.agents.show(scene.agents, self.agents.current and _key_of(self.agents.current))
+        self.on_picker_picked()
+
+    def on_picker_picked(self) -> None:
+        agent = self.agents.current
+        self.detail.show(agent and _key_of(agent), agent_text(agent, palette_of(self.app)) if agent else "")
+
+    def on_picker_opened(self) -> None:
+        self.enlarge(self.detail)
+
+
+def _key_of(agent: Agent) -> tuple[str, str]:
+    return agent.variants[0].row.static_hash, agent.variants[0].row.model
