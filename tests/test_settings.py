@@ -33,7 +33,8 @@ def test_importing_loads_only_the_standard_library_and_starts_nothing(db):
 import sys, threading
 before = set(sys.modules)
 import breakwatch
-print({name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names, threading.active_count())
+loaded = {name.partition(".")[0] for name in set(sys.modules) - before}
+print(loaded - sys.stdlib_module_names, threading.active_count())
 """
     assert python(code).stdout == "{'breakwatch'} 1\n"
     assert not db.exists()

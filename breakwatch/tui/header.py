@@ -22,7 +22,7 @@ class TabTitle(Static):
         tab: Tab
 
     def __init__(self, tab: Tab) -> None:
-        super().__init__(id=f"title-{tab}")
+        super().__init__(f" {TABS.index(tab) + 1} {tab.capitalize()} ", id=f"title-{tab}")
         self.tab = tab
 
     def on_click(self, event: events.Click) -> None:
@@ -55,9 +55,8 @@ class Header(VerticalGroup):
             "period": Text(period if self.app.size.width >= 120 else _short(period), palette.muted),
             "mode": _mode(scene, palette),
         }
-        for number, tab in enumerate(TABS, 1):
-            style = f"bold reverse {palette.accent}" if tab == scene.place.tab else palette.muted
-            texts[f"title-{tab}"] = Text(f" {number} {tab.capitalize()} ", style)
+        for title in self.query(TabTitle):
+            title.set_class(title.tab == scene.place.tab, "current")
         for name, text in texts.items():
             if (label := self.query_one(f"#{name}", Static)).content != text:
                 label.update(text)

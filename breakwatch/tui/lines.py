@@ -31,12 +31,13 @@ def _price(row: ThreadRow | CauseRow) -> str:
 def conversation_line(conversation: Conversation, width: int, palette: Palette) -> Text:
     row, kind = conversation.row, conversation.kind
     status = "break" if row.alarms else "hit" if row.reusable else "cold"
-    name = Text("└ " * conversation.has_owner, palette.muted)
     own_name = f"c{row.thread}" if conversation.has_owner else row.name
-    name.append_text(Text.assemble((f"{kind} " * (kind != "main"), palette.muted), (visible(own_name), "not dim")))
+    role = "└ " * conversation.has_owner + f"{kind} " * (kind != "main")
+    name = Text.assemble((role, palette.muted), visible(own_name))
     figures = Text(f" {_price(row):>7}", palette.of_status("break", is_alarm=bool(row.alarms)))
     if width >= _ROOMY_CONVERSATION:
-        name.append(f"  {visible(row.model)}", palette.muted)
+        name.truncate(max(name.cell_len, (width - 20) // 2), pad=True)
+        name.append(f" {visible(row.model)}", palette.muted)
         figures = Text.assemble((f" {words.counted(row.turns, 'turn'):>9}", palette.muted), figures)
     glyph = Text(f"{STATUS_GLYPHS[status]} ", palette.of_status(status))
     return Text.assemble(glyph, fitted(name, width - figures.cell_len - 3), figures)
@@ -52,7 +53,7 @@ def turn_line(stored: StoredTurn, width: int, palette: Palette) -> Text:
         turn.bar_of(verdict, 20 if is_roomy else 8, palette),
         Text(f"{words.compact(verdict.tokens.input):>6}") if is_roomy else None,
         Text(f"{turn.lost_of(verdict):>6}", status.style),
-        Text(f"{words.dollars(verdict.lost_usd) if verdict.lost_usd else '':>7}", status.style) if is_roomy else None,
+        Text(f"{words.dollars(verdict.lost_usd) if verdict.lost_usd else '':>8} ", status.style) if is_roomy else None,
         Text(turn.reason_of(verdict)),
     ]
     return Text(" ").join(part for part in parts if part is not None)

@@ -64,7 +64,7 @@ class Conversations(View):
         self.threads.border_title = f"Conversations {self.threads.cursor + 1}/{self.threads.count}" if chosen else ""
         self.turns.border_title = Text.assemble(f"Turns {whose}   ", (BAR_KEY, f"not bold {palette.muted}"))
         self.timeline.border_title = Text.assemble("Timeline   ", Text.assemble(legend(palette), style="not bold"))
-        self.finding.border_title = Text(f"Turn {chosen.id} of {name}" if chosen else "")
+        self.finding.border_title = Text("Finding" + (f" · turn {chosen.id} of {name}" if chosen else ""))
 
     @on(Picker.Picked, "#threads")
     def _pick_thread(self, event: Picker.Picked) -> None:

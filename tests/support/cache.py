@@ -60,7 +60,8 @@ class Cache:
 
     def _anywhere(self, model, blocks, now):
         prompt = "".join(text for text, _ in blocks)
-        shared = [os.path.commonprefix([prompt, old]) for name, old in self._entries if name == model]
+        earlier = [old for name, old in self._entries if name == model]
+        shared = [os.path.commonprefix([prompt, old]) for old in earlier]  # noqa: RUF071  # these are not paths
         read = max(map(len, shared), default=0) // 4 // 64 * 64
         self._entries[model, prompt] = now, 1800
         return Usage(len(prompt) // 4 + 3, read if read >= MINIMUM else 0, 0)

@@ -1,0 +1,102 @@
+"""`proxy`, and the proxy that `run --proxy` keeps beside its child."""
+
+import asyncio
+import importlib.util
+import signal
+import socket
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import AsyncExitStack, contextmanager
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+import click
+
+from breakwatch import settings, telemetry
+from breakwatch.cli import common
+from breakwatch.live import recorder
+from breakwatch.words import visible
+
+if TYPE_CHECKING:
+    from breakwatch.capture.proxy import Upstream
+
+LOOPBACK = "127.0.0.1"
+
+
+@click.command()
+@click.option("--upstream", required=True, metavar="URL", help="The provider, such as https://api.anthropic.com.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8787, show_default=True, help="0 picks a free one.")
+@click.option("--host", default=LOOPBACK, show_default=True, help="The address to listen on.")
+@common.recording_options
+def proxy(upstream: str, port: int, host: str, **options: Any) -> None:
+    """Relay to a provider and record: the sidecar for any language."""
+    require_extra()
+    from breakwatch.capture.proxy import DRAIN_SECONDS
+
+    target = checked_upstream(upstream, "--upstream")
+    prepare_to_record(options)
+    listener = listen(host, port)
+    address = f"{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+    if urlsplit(target.url).netloc.replace("localhost", LOOPBACK) == address:
+        raise common.BadInput("--upstream is the proxy's own address")
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    with relaying(listener, {"": target}, DRAIN_SECONDS):
+        click.echo(visible(f"Relaying http://{address} to {target.url}. Set your client's base URL to it."), err=True)
+        while not stop.wait(0.2):
+            pass
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_DFL)  # a second one does not wait
+
+
+def require_extra() -> None:
+    if importlib.util.find_spec("aiohttp") is None:
+        raise common.BadInput("the proxy needs aiohttp. Install breakwatch with its `proxy` extra")
+
+
+def checked_upstream(url: str, called: str) -> "Upstream":
+    from breakwatch.capture.proxy import upstream_of
+
+    try:
+        return upstream_of(url)
+    except ValueError as error:
+        raise common.BadInput(f"{called} {error}") from None
+
+
+def prepare_to_record(options: Mapping[str, Any]) -> None:
+    """A mistake in an option is an error. A store that is down is not: the traffic must flow all the same."""
+    from breakwatch.storage.engines import StoreError
+
+    chosen = common.settings_with(**options)
+    try:
+        if not chosen.disabled:
+            common.ensure_store(chosen)
+    except StoreError as error:
+        click.echo(f"breakwatch: cannot record for now: {visible(str(error))}", err=True)
+    settings.update(options)
+    telemetry.use_environment()
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise common.BadInput(f"cannot listen on {visible(host)}:{port}: {error.strerror}") from None
+
+
+@contextmanager
+def relaying(listener: socket.socket, upstreams: Mapping[str, "Upstream"], drain: float) -> Iterator[None]:
+    """On a thread of its own, which leaves this one to signals."""
+    from breakwatch.capture.proxy import serving
+
+    loop, stack = asyncio.new_event_loop(), AsyncExitStack()
+    threading.Thread(target=loop.run_forever, name="breakwatch-proxy", daemon=True).start()
+    server = serving(listener, upstreams, recorder.take, drain)
+    asyncio.run_coroutine_threadsafe(stack.enter_async_context(server), loop).result()
+    try:
+        yield
+    finally:
+        asyncio.run_coroutine_threadsafe(stack.aclose(), loop).result()
+        loop.call_soon_threadsafe(loop.stop)
+        recorder.flush(recorder.EXIT_SECONDS * 2)

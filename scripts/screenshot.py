@@ -1,0 +1,47 @@
+"""Plays the demo and saves the dashboard's picture for the README: python scripts/screenshot.py"""
+
+import argparse
+import asyncio
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from breakwatch import rulefile
+from breakwatch.analysis.store import Store
+from breakwatch.storage.database import Database
+from breakwatch.tui.app import Dashboard
+
+
+async def picture_of(db: str, size: tuple[int, int], keys: list[str]) -> str:
+    dashboard = Dashboard(Store(Database(db, create=False), rulefile.load(None)), "demo", following=False)
+    async with dashboard.run_test(size=size) as pilot:
+        while dashboard.scene is None:
+            await pilot.pause(0.1)
+        for key in keys:
+            await pilot.press(key)
+            await pilot.pause(0.3)
+        await pilot.pause(0.5)
+        return dashboard.export_screenshot(title="breakwatch tui")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--size", type=int, nargs=2, default=(116, 36), metavar=("COLUMNS", "LINES"))
+    parser.add_argument("--keys", nargs="*", default=[], help="to press first")
+    parser.add_argument("--out", type=Path, default=Path(__file__).parent.parent / "docs" / "dashboard.svg")
+    arguments = parser.parse_args()
+    os.environ.pop("NO_COLOR", None)
+    with tempfile.TemporaryDirectory() as folder:
+        db = str(Path(folder, "demo.db"))
+        subprocess.run([sys.executable, "-m", "breakwatch", "demo", "--db", db], check=True, capture_output=True)
+        picture = asyncio.run(picture_of(db, tuple(arguments.size), arguments.keys))
+    # Without its web fonts, so that viewing the picture fetches nothing.
+    picture = re.sub(r"\s*@font-face \{.*?\}", "", picture, flags=re.DOTALL)
+    arguments.out.write_text(picture.replace("Fira Code,", "Menlo, Consolas, DejaVu Sans Mono,"), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
