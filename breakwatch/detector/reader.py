@@ -84,7 +84,8 @@ class Reader:
         members = _members(exchange.request, dialect)
         history = list(dialect.fields)[-1]
         if history not in members and not members.keys() & {"prompt", "previous_response_id"} & dialect.envelope:
-            if exchange.dialect in ("bedrock", "openai-responses") and "model" not in members:
+            is_shared_path = exchange.dialect in ("bedrock", "openai-responses") and "/converse" not in exchange.url
+            if is_shared_path and "model" not in members:
                 return None  # an embedding sent to InvokeModel, or another API's `/responses`
             raise Unreadable(f'the request has no "{history}"')
         envelope = {name: _parse(members[name]) for name in dialect.envelope if name in members}

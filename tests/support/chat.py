@@ -31,7 +31,8 @@ _URLS = {
     "azure": "https://example.openai.azure.com/openai/deployments/{}/chat/completions",
     "gemini": "https://generativelanguage.googleapis.com/v1beta/models/{}:generateContent",
 }
-_WORDS = "check order refund ticket note record reply policy account team store parcel price limit review the a of to".split()
+_WORDS = "check order refund ticket note record reply policy account team store parcel price limit review".split()
+_WORDS += ["the", "a", "of", "to"]
 
 
 def prose(seed, words=400):
