@@ -8,6 +8,7 @@ from hypothesis import settings as hypothesis_settings
 import breakwatch
 from breakwatch import guard, settings
 from breakwatch.live import recorder
+from tests.support.postgres import SERVER, scratch_database
 from tests.support.provider import Provider
 
 hypothesis_settings.register_profile(
@@ -69,3 +70,21 @@ def db(tmp_path):
 def provider():
     with Provider() as server:
         yield server
+
+
+@pytest.fixture
+def postgres(monkeypatch):
+    """Makes a new PostgreSQL database the default store."""
+    if not SERVER:
+        pytest.skip("needs a server: run the tests under scripts/with-postgres")
+    with scratch_database() as url:
+        monkeypatch.setenv("BREAKWATCH_DB", url)
+        yield url
+        breakwatch.flush()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store(request, db, monkeypatch):
+    """The default store, on each engine in turn, with text kept."""
+    monkeypatch.setenv("BREAKWATCH_CONTENT", "text")
+    return str(db) if request.param == "sqlite" else request.getfixturevalue("postgres")

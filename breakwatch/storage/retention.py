@@ -16,6 +16,7 @@ from breakwatch.storage import objects, rollups, schema
 from breakwatch.storage.database import Database
 
 _STEP = 2000
+_TURNS_PER_STEP = 200
 _THREADS_PER_STEP = 50
 _LEASE_SECONDS = 30
 _MAX_ROUNDS = 8
@@ -137,7 +138,10 @@ class Pruning:
         self._database.connection.execute(table.delete().where(in_range, ~sa.exists().where(_turn.id == table.c.turn)))
 
     def _mark_next_turns(self) -> bool:
-        query = sa.select(_turn.id, _turn.refs).where(_turn.id > self._marked_to).order_by(_turn.id).limit(_STEP // 10)
+        """True if more are waiting. Waiting for a step that finds none would never end beside a busy writer."""
+        query = (
+            sa.select(_turn.id, _turn.refs).where(_turn.id > self._marked_to).order_by(_turn.id).limit(_TURNS_PER_STEP)
+        )
         rows = self._database.connection.execute(query).all()
         pending = self._newly_marked(row.refs for row in rows)
         while pending:
@@ -146,7 +150,7 @@ class Pruning:
                 self._database.connection.scalars(sa.select(_object.refs).where(_object.hash.in_(some)))
             )
         self._marked_to = rows[-1].id if rows else self._marked_to
-        return bool(rows)
+        return len(rows) == _TURNS_PER_STEP
 
     def _newly_marked(self, refs: Iterable[bytes]) -> list[bytes]:
         fresh = [key for key in set(objects.split(b"".join(refs))) if _part_of(key) not in self._marked]

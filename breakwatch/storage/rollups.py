@@ -85,7 +85,9 @@ class Rollup:
             else:
                 merged[old.name] = old + new
         keys = self.table.primary_key.columns.keys()
-        return insert.on_conflict_do_update(keys, set_={name: merged[name] for name in merged if name not in keys})
+        return insert.on_conflict_do_update(
+            index_elements=keys, set_={name: merged[name] for name in merged if name not in keys}
+        )
 
     def add_range(self, engine: Engine) -> Any:
         return self.change(engine, _turn.id.between(sa.bindparam("first", 0), sa.bindparam("last", 0)))

@@ -48,7 +48,9 @@ def _insert(table: sa.Table) -> Statement:
 def _replace(table: sa.Table) -> Statement:
     def statement(engine: Engine) -> Any:
         insert = engine.insert(table).values(_parameters(table.c.keys())).inline()
-        return insert.on_conflict_do_update(["key"], set_={c.name: c for c in insert.excluded if c.name != "key"})
+        return insert.on_conflict_do_update(
+            index_elements=["key"], set_={c.name: c for c in insert.excluded if c.name != "key"}
+        )
 
     return statement
 
@@ -220,7 +222,9 @@ class Writer(Archive):
                 "first_at": sa.case((table.c.first_at > gap.first_at, gap.first_at), else_=table.c.first_at),
                 "last_at": sa.case((table.c.last_at < gap.last_at, gap.last_at), else_=table.c.last_at),
             }
-            self.database.connection.execute(insert.on_conflict_do_update(list(table.primary_key), set_=merged))
+            self.database.connection.execute(
+                insert.on_conflict_do_update(index_elements=table.primary_key, set_=merged)
+            )
 
     def _content(self, turn: Turn, setup: bytes, status: int, error: str | None) -> dict[str, bytes]:
         roots, fields = [setup], []

@@ -1,0 +1,90 @@
+import random
+import subprocess
+from datetime import timedelta
+
+import breakwatch
+from tests.support.chat import Chat, prose
+from tests.support.hosts import claude, converse, recorded
+from tests.support.log import CLOCK, COMMAND, START, Log, blame, rows, run, statuses, stored, tick
+from tests.support.mixed import comparable
+
+
+def bulky(seed, size=40_000):
+    """A conversation that opens with text which does not compress."""
+    return Chat(messages=[random.Random(seed).randbytes(size // 2).hex(), "Noted."])
+
+
+def daily_log(days):
+    log = Log()
+    for day in range(days):
+        log.now = (day - 400) * 86400  # in the past, whenever the test runs
+        log.talk(3, bulky(day), change=tick)
+    return log
+
+
+def test_pruning_by_age_leaves_the_rest_whole(store, tmp_path):
+    run("import", "-", stdin=daily_log(4).text())
+    before = stored()
+    [pruned] = rows("prune", "--older-than", (START - timedelta(days=398.5)).isoformat())
+    assert (pruned["conversations"], pruned["turns"]) == (2, 6)
+    assert stored() == before[6:]
+    assert sum(each["lost_tokens"] for each in rows("why")) == sum(each["tokens"]["lost"] for each in before[6:])
+    run("export", tmp_path / "rest.jsonl")
+    assert blame(rows("check", tmp_path / "rest.jsonl")[-1]) == [CLOCK]
+
+
+def test_pruning_by_size_takes_the_oldest_first(store):
+    run("import", "-", stdin=daily_log(60).text())
+    before, size = stored(), rows("info")[0]["bytes"]
+    [pruned] = rows("prune", "--max-mb", size / 2 / 2**20)
+    assert size / 4 < pruned["bytes"] <= size / 2
+    assert stored() == before[pruned["turns"] :]
+
+
+def test_ids_are_not_reused_and_pruned_content_can_come_back(store):
+    log = daily_log(1)
+    run("import", "-", stdin=log.text())
+    run("prune", "--max-mb", 0)
+    assert stored() == []
+    run("import", "-", stdin=log.text())
+    assert [each["turn"] for each in stored()] == [4, 5, 6]
+    assert [blame(each) for each in stored()] == [blame(each) for each in comparable(log.verdicts())]
+
+
+def test_live_recording_keeps_under_the_cap(store, provider):
+    breakwatch.configure(max_store_mb=1)
+    client = breakwatch.wrap(claude(provider))
+    for seed in range(60):
+        converse(client, 1, chat=bulky(seed, 100_000))
+        assert breakwatch.flush(30)
+    kept = [each["turn"] for each in recorded()]
+    assert kept == list(range(kept[0], 61))
+    assert 3 < len(kept) < 40
+
+
+def test_a_writer_stores_again_what_another_process_pruned(store, provider, tmp_path):
+    client = breakwatch.wrap(claude(provider))
+    chat = converse(client, 2)
+    assert breakwatch.flush(30)
+    subprocess.run([*COMMAND, "prune", "--max-mb", "0"], check=True, capture_output=True)
+    converse(client, 2, chat=chat)
+    assert statuses(recorded())[-1] == "hit"
+    run("export", tmp_path / "out.jsonl")
+    assert prose("Rules").partition("\n")[0] in (tmp_path / "out.jsonl").read_text()
+
+
+def test_pruning_beside_a_writer_loses_nothing_new(store, provider, tmp_path):
+    run("import", "-", stdin=daily_log(40).text())
+    client, chat, sent = breakwatch.wrap(claude(provider)), Chat(), 0
+    with subprocess.Popen([*COMMAND, "prune", "--older-than", "1d"], stdout=subprocess.DEVNULL) as pruner:
+        while pruner.poll() is None or sent < 2:
+            converse(client, 1, chat=chat)
+            assert breakwatch.flush(30)
+            sent += 1
+    assert pruner.returncode == 0
+    run("export", tmp_path / "out.jsonl")
+    assert statuses(rows("check", tmp_path / "out.jsonl"))[1:] == statuses(recorded())[1:] == ["hit"] * (sent - 1)
+
+
+def test_prune_needs_a_limit():
+    assert "--older-than" in run("prune", status=2).stderr
