@@ -79,9 +79,8 @@ def dollars(usd: float) -> str:
     sign, usd = "-" * (usd < 0), abs(usd)
     if 0 < usd < 0.0001:
         return f"{sign}<$0.0001"
-    return (
-        f"{sign}${usd:,.2f}" if usd >= 0.1 or not usd else f"{sign}${usd:.3f}" if usd >= 0.01 else f"{sign}${usd:.4f}"
-    )
+    decimals = 2 if usd >= 0.0995 or not usd else 3 if usd >= 0.00995 else 4
+    return f"{sign}${usd:,.{decimals}f}"
 
 
 def compact(count: int | None) -> str:

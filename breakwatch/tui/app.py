@@ -40,7 +40,7 @@ class Dashboard(App[None]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("n", "jump(1)", "Next break"),
         Binding("N", "jump(-1)", "Previous"),
-        Binding("slash", "filter", "Filter"),
+        Binding("slash", "filter", "Filter", priority=True),  # or what is typed right after it goes to the old pane
         Binding("f", "follow", "Follow"),
         Binding("c", "copy", "Copy"),
         Binding("question_mark", "help", "Help"),
@@ -103,7 +103,7 @@ class Dashboard(App[None]):
         return self.size.width, self._conversations.finding.context, self._causes.detail.context
 
     def _draw(self) -> None:
-        if (scene := self.scene) is None:
+        if (scene := self.scene) is None or not self.is_running:  # a read may finish while the widgets are going
             return
         with self.batch_update():
             self._header.display = True
@@ -139,6 +139,8 @@ class Dashboard(App[None]):
 
     def _say_unreadable(self, error: StoreError) -> None:
         message = words.visible(str(error))
+        if not self.is_running:
+            return
         if self.scene and not isinstance(error, NoStore):
             self._header.warn(f"Cannot read the store, still trying: {message}")
             return
@@ -157,6 +159,9 @@ class Dashboard(App[None]):
 
     def on_resize(self, event: events.Resize) -> None:
         self.call_after_refresh(self._wake.set)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "filter" or self.focused is not self._filter
 
     def action_tab(self, tab: Tab) -> None:
         self.go(tab=tab, within_cause=False)

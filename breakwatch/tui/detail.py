@@ -20,6 +20,7 @@ _ROOMY = 14
 
 
 class Detail(VerticalScroll):
+    ALLOW_MAXIMIZE = True
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("j", "scroll_down", show=False),
         Binding("k", "scroll_up", show=False),

@@ -121,6 +121,7 @@ class Prefixes(View):
         self.agents = Picker("agents", _key_of, lines.agent_line)
         self.agents.border_title = "Static prefixes, by agent"
         self.detail = Detail("agent")
+        self.detail.border_title = "Its prefixes, and what splits them"
 
     def compose(self) -> ComposeResult:
         yield from (self.agents, self.detail)
