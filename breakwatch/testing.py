@@ -93,6 +93,10 @@ class _Judged:
             return _NOTHING_SEEN
         if all(each.status == "failed" for each in self.verdicts):
             return "Every request that breakwatch saw had failed, so this check proves nothing."
+        if {finding.cause for each in self.verdicts for finding in each.findings} == {"below_minimum"} and not any(
+            each.status == "hit" for each in self.verdicts
+        ):
+            return "The prompts were too short to be cached, so this check proves nothing. Use the real system prompt."
         return None
 
     def _explained(self, broken: list[Verdict]) -> str:

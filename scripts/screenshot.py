@@ -40,6 +40,7 @@ def main() -> None:
         picture = asyncio.run(picture_of(db, tuple(arguments.size), arguments.keys))
     # Without its web fonts, so that viewing the picture fetches nothing.
     picture = re.sub(r"\s*@font-face \{.*?\}", "", picture, flags=re.DOTALL)
+    picture = picture.replace("<svg ", '<svg xml:space="preserve" ', 1)  # some viewers drop leading blanks
     arguments.out.write_text(picture.replace("Fira Code,", "Menlo, Consolas, DejaVu Sans Mono,"), encoding="utf-8")
 
 

@@ -8,6 +8,7 @@ from hypothesis import settings as hypothesis_settings
 import breakwatch
 from breakwatch import guard, settings
 from breakwatch.live import recorder
+from tests.support.collector import Collector
 from tests.support.postgres import SERVER, scratch_database
 from tests.support.provider import Provider
 
@@ -88,3 +89,10 @@ def store(request, db, monkeypatch):
     """The default store, on each engine in turn, with text kept."""
     monkeypatch.setenv("BREAKWATCH_CONTENT", "text")
     return str(db) if request.param == "sqlite" else request.getfixturevalue("postgres")
+
+
+@pytest.fixture
+def collector():
+    with Collector() as server:
+        yield server
+        server.answering.set()

@@ -43,7 +43,7 @@ class Help(ModalScreen[None]):
             table.add_row(Text(keys, f"bold {palette.accent}"), Text(action))
         table.add_row()
         table.add_row("Timeline", legend(palette))
-        table.add_row("", Text("lost: the same text, paid for again after a change above it", palette.muted))
+        table.add_row("", Text("lost: the same text, paid for again because of a change", palette.muted))
         table.add_row("Bars", BAR_KEY)
         table.add_row("Verdicts", "✓ hit  ○ cold  ✗ break  ? miss  ∅ uncached  ! failed")
         table.add_row("", Text("~ before a loss: predicted, as no cache figures came back", palette.muted))
