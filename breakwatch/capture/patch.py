@@ -1,6 +1,7 @@
 """What the hooks share: replacing a method so that it can be undone, and standing in for a response's stream."""
 
 import functools
+import inspect
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -51,8 +52,15 @@ class Wrapped:
             return own(*args, **options) if own else getattr(type(target), name)(target, *args, **options)
 
         watch = hook(original, lambda _: patch.is_on)
+
+        def bound(*args: Any, **options: Any) -> Any:
+            return watch(reference(), *args, **options)
+
+        async def bound_async(*args: Any, **options: Any) -> Any:  # retry libraries await only a coroutine function
+            return await bound(*args, **options)
+
         patch = self._patches[target] = Patch(
-            target, name, lambda *args, **options: watch(reference(), *args, **options)
+            target, name, bound_async if inspect.iscoroutinefunction(watch) else bound
         )
 
     def remove(self, target: Any) -> None:

@@ -26,7 +26,7 @@ def scrub(value: Any, depth: int = 1) -> Any:
         for element in value:
             scrub(element, depth + 1)
     elif isinstance(value, dict):
-        if value.get("type") in ("mcp", "url"):
+        if value.get("type") in ("mcp", "url") or isinstance(value.get("authorization_token"), str):
             _redact_server(value)
         for key, member in value.items():
             if not isinstance(member, str):
@@ -53,4 +53,4 @@ def _is_media(owner: dict[str, Any], key: str, text: str) -> bool:
         return False
     if key == "result":
         return owner.get("type") == "image_generation_call"
-    return key != "data" or any(sign in owner for sign in _MEDIA_SIGNS)
+    return key != "data" or owner.get("type") == "base64" or any(sign in owner for sign in _MEDIA_SIGNS)

@@ -42,7 +42,7 @@ class Lane:
         self._pipeline: Pipeline | None = None
         self._gaps: dict[tuple[str, str, int], Gap] = {}
         self._failing_since: float | None = None
-        self._has_warned = False
+        self.has_warned = False
         self._retry_at = 0.0
         self._one_by_one = 0
         self._pruning: Iterator[None] | None = None
@@ -65,14 +65,14 @@ class Lane:
                 pipeline.record([])  # cheaper than reading a batch that cannot be stored
             if self.has_work:
                 self._write(pipeline)
-            self._failing_since, self._has_warned, self.is_locked_out, self._retry_at = None, False, False, 0
+            self._failing_since, self.has_warned, self.is_locked_out, self._retry_at = None, False, False, 0
             self._keep_under_cap(pipeline)
         except (StoreError, RuleFileError) as error:
             self._fail(error)
             return False
         except Exception as error:
             swallow(error)
-            self._has_warned = True
+            self.has_warned = True
             self._fail(error)
             return False
         return self.has_work
@@ -148,8 +148,8 @@ class Lane:
         self._failing_since = self._failing_since or now
         self._pruning, self.is_locked_out = None, isinstance(error, StoreBusy)
         self._retry_at = now + min(_MAX_BACKOFF_SECONDS, 0.05 + (now - self._failing_since) / 4)
-        if not self._has_warned and (not self.is_locked_out or now - self._failing_since > _QUIET_LOCK_SECONDS):
-            self._has_warned = True
+        if not self.has_warned and (not self.is_locked_out or now - self._failing_since > _QUIET_LOCK_SECONDS):
+            self.has_warned = True
             log.warning("breakwatch cannot record: %s. Your requests are not affected.", error)
         while self.waiting and now - self.waiting[0].started - (self.waiting[0].duration or 0) > PATIENCE_SECONDS:
             self._discard(self.waiting.popleft(), "dropped", "the store could not be written")

@@ -25,6 +25,7 @@ from breakwatch.verdict import Verdict
 
 MAX_QUEUED_BYTES = 128 * 2**20
 EXIT_SECONDS = 2.0
+_RUN_EXIT_SECONDS = 15  # under `breakwatch run`, the report is what the user is waiting for
 _FORK_WAIT_SECONDS = 5
 _MAX_NOTED_DROPS = 100_000
 
@@ -59,6 +60,7 @@ class Recorder:
         self._lock = threading.RLock()
         self._thread: threading.Thread | None = None
         self._exit_deadline = math.inf
+        self.is_under_run = False
         self._lost_since_flush = False
         self._holds_for_fork = False
 
@@ -73,6 +75,7 @@ class Recorder:
             return diversions[-1].take(call)
         if call.settings.disabled or call.endpoint.host == call.settings.run_proxy:
             return False
+        self.is_under_run = call.settings.run_id is not None
         if self._thread is None and not self._start():
             return False
         if trace := sys.modules.get("opentelemetry.trace"):
@@ -141,17 +144,20 @@ class Recorder:
         if self is not _recorder:
             return  # a forked child inherits its parent's exit handlers
         with guarded:
-            self._exit_deadline = deadline = min(self._exit_deadline, time.monotonic() + EXIT_SECONDS)
+            patience = _RUN_EXIT_SECONDS if self.is_under_run else EXIT_SECONDS
+            self._exit_deadline = deadline = min(self._exit_deadline, time.monotonic() + patience)
             for call in list(self.in_flight):
                 if call.status:  # a stream that the host left open
                     call.finish()
             self.flush(max(0, deadline - time.monotonic()))
+            if self.queued_bytes and not (self.worker is not None and self.worker.has_warned):
+                warn_once("exit", "breakwatch: the last requests were not stored in time. Call flush() before exiting.")
             if self.worker is not None and self.busy.acquire(timeout=max(0, deadline - time.monotonic())):
                 try:
                     self.worker.close_stores()
                 finally:
                     self.busy.release()
-            telemetry.export(deadline)
+            telemetry.export(min(deadline, time.monotonic() + EXIT_SECONDS))
 
     def before_fork(self) -> None:
         """A child must inherit no open SQLite connection, and no import that is half done."""

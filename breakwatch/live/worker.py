@@ -35,6 +35,8 @@ class Worker:
         with self._recorder.busy:
             prices.warm_up()
             with guarded:
+                if self._recorder.is_under_run:
+                    telemetry.use_environment()
                 telemetry.destination()
         while True:
             with guarded:
@@ -108,6 +110,11 @@ class Worker:
                 self._lanes.pop(old).close()
             self._lanes[key] = Lane(settings, self.outlets, self._recorder.release)
         return self._lanes[key]
+
+    @property
+    def has_warned(self) -> bool:
+        """That a store cannot be written."""
+        return any(lane.has_warned for lane in list(self._lanes.values()))
 
     def close_stores(self) -> None:
         """They open again when next needed."""
