@@ -25,11 +25,18 @@ TASKS = {
     "demo": Task("play the demo", ".venv", "", (), "-m breakwatch demo"),
     "test": Task("run the tests", ".venv", "[dev]", (), "-m pytest -q -n auto --maxprocesses 4"),
     "test-previous-sdks": Task(
-        "test wrap with the SDKs' previous majors",
+        "test the SDKs' previous majors, and LiteLLM",
         ".venv-previous",
         "",
         ("previous-sdks",),
-        "-m pytest -q tests/capture/test_wrap.py",
+        "-m pytest -q tests/capture/test_wrap.py tests/frameworks",
+    ),
+    "test-frameworks": Task(
+        "test pydantic-ai, LangChain and openai-agents",
+        ".venv-frameworks",
+        "",
+        ("frameworks",),
+        "-m pytest -q tests/frameworks",
     ),
 }
 

@@ -1,7 +1,7 @@
 """The host's side of live capture: a queue bounded in bytes, and the life of the thread that empties it.
 
-Nothing here blocks the host or imports more than the standard library. `_finish` may be run by the garbage collector
-in the middle of any other function, so it uses only what is safe to re-enter.
+Nothing here waits for I/O or, except under `run`, imports more than the standard library. `_finish` may be run by the
+garbage collector in the middle of any other function, so it uses only what is safe to re-enter.
 """
 
 import atexit
@@ -60,7 +60,7 @@ class Recorder:
         self._lock = threading.RLock()
         self._thread: threading.Thread | None = None
         self._exit_deadline = math.inf
-        self.is_under_run = False
+        self._is_under_run = False
         self._lost_since_flush = False
         self._holds_for_fork = False
 
@@ -75,7 +75,7 @@ class Recorder:
             return diversions[-1].take(call)
         if call.settings.disabled or call.endpoint.host == call.settings.run_proxy:
             return False
-        self.is_under_run = call.settings.run_id is not None
+        self._is_under_run = call.settings.run_id is not None
         if self._thread is None and not self._start():
             return False
         if trace := sys.modules.get("opentelemetry.trace"):
@@ -105,6 +105,10 @@ class Recorder:
         """At the first request, so that the worker's imports overlap the wait for the provider."""
         with self._lock:
             if self._thread is None:
+                if self._is_under_run:
+                    with guarded:  # here, because exporters cannot be made once a short program has begun to exit
+                        telemetry.use_environment()
+                        telemetry.destination()
                 thread = threading.Thread(target=self._work, name="breakwatch", daemon=True)
                 try:
                     thread.start()
@@ -144,7 +148,7 @@ class Recorder:
         if self is not _recorder:
             return  # a forked child inherits its parent's exit handlers
         with guarded:
-            patience = _RUN_EXIT_SECONDS if self.is_under_run else EXIT_SECONDS
+            patience = _RUN_EXIT_SECONDS if self._is_under_run else EXIT_SECONDS
             self._exit_deadline = deadline = min(self._exit_deadline, time.monotonic() + patience)
             for call in list(self.in_flight):
                 if call.status:  # a stream that the host left open

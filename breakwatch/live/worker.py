@@ -35,8 +35,6 @@ class Worker:
         with self._recorder.busy:
             prices.warm_up()
             with guarded:
-                if self._recorder.is_under_run:
-                    telemetry.use_environment()
                 telemetry.destination()
         while True:
             with guarded:
