@@ -82,6 +82,9 @@ class Pipeline:
             self._writer.refresh()
             try:
                 judged = self._judge_new(entrant, 0, time.time())
+                if parent := judged.judgement.parent:  # its usage shows how far off our estimates are for this text
+                    entrant.reading.turn.scale = parent.turn.size / (parent.turn.layout.weight or 1)
+                    judged = self._judge_new(entrant, 0, time.time())
             finally:
                 self._writer.reading = None
         is_named = judged.turn.label or judged.turn.thread

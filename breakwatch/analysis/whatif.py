@@ -143,14 +143,15 @@ def _check_sections(steps: Sequence[Step], remedies: Sequence[Remedy]) -> None:
 
 
 def _together(replayer: Replayer, savings: Sequence[Saving], *, takes_all: bool) -> tuple[list[Request], Saving]:
-    """A remedy that does nothing alone may be hidden behind another, so each gets a second chance."""
+    """Remedies that do nothing alone may be hidden behind each other, so this starts from all and drops what hurts."""
     steps = replayer.steps
-    chosen = [saving.remedy for saving in savings if saving.remedy and (takes_all or saving.helps)]
+    chosen = [saving.remedy for saving in savings if saving.remedy]
     best = replay(steps, requests := mended(steps, chosen))
-    for remedy in [saving.remedy for saving in savings if saving.remedy and saving.remedy not in chosen]:
-        trial = replay(steps, trial_requests := mended(steps, [*chosen, remedy]))
+    for doubtful in [] if takes_all else [saving.remedy for saving in reversed(savings) if not saving.helps]:
+        rest = [remedy for remedy in chosen if remedy != doubtful]
+        trial = replay(steps, trial_requests := mended(steps, rest))
         if trial.total.worth < best.total.worth:
-            chosen, best, requests = [*chosen, remedy], trial, trial_requests
+            chosen, best, requests = rest, trial, trial_requests
     return requests, replayer.between(None, replayer.baseline, best)
 
 

@@ -27,6 +27,7 @@ class Turn:
     id: int = 0
     thread: int = 0  # the id of the turn that opened this line of requests
     preset: int = 0  # assistant turns that the opening request already held, such as examples
+    scale: float = 1  # corrects the estimate of a request that has not been sent. It is not stored
     _layout: Layout | None = None
 
     @property
@@ -67,7 +68,7 @@ class Turn:
     @property
     def size(self) -> int:
         usage = self.reply.usage
-        return usage.input if usage.input and not usage.summed else self.layout.weight
+        return usage.input if usage.input and not usage.summed else round(self.layout.weight * self.scale)
 
     def tokens(self, weight: int) -> int:
         """An estimated weight as its share of the prompt's real size."""

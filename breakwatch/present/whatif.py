@@ -48,16 +48,21 @@ def _amounts(saving: Saving) -> tuple[str, str]:
     saved = saving.saved
     tokens, usd = f"{saved.unread:,}", words.dollars(saved.usd)
     if saving.helps and saving.certainty < 0.995:
-        tokens = f"{round(saved.unread * saving.certainty):,} to {tokens}"
-        usd = f"{words.dollars(saved.usd * saving.certainty)} to {usd}"
+        lows = f"{round(saved.unread * saving.certainty):,}", words.dollars(saved.usd * saving.certainty)
+        tokens, usd = (
+            high if low == high else f"{low} to {high}" for low, high in zip(lows, (tokens, usd), strict=True)
+        )
     return tokens, usd if _is_priced(saving) else "price unknown"
 
 
 def _effect(saving: Saving) -> str:
     if saving.helps:
-        return "saves {} tokens, {}".format(*_amounts(saving))
+        tokens, usd = _amounts(saving)
+        if saving.saved.unread > 0:
+            return f"saves {tokens} tokens, {usd}"
+        return f"saves {usd} in write premiums" if _is_priced(saving) else "saves on write premiums"
     if saving.saved.worth > -saving.before.worth * 1e-6:
-        return "saves nothing by itself"
+        return "saves nothing" + " by itself" * (saving.remedy is not None)
     return "would cost more" + f", by {words.dollars(-saving.saved.usd)}" * _is_priced(saving)
 
 
