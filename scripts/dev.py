@@ -31,6 +31,7 @@ TASKS = {
         ("previous-sdks",),
         "-m pytest -q tests/capture/test_wrap.py tests/frameworks",
     ),
+    "benchmark": Task("run the benchmarks", ".venv-benchmarks", "[proxy,postgres]", ("benchmarks",), "-m benchmarks"),
     "test-frameworks": Task(
         "test pydantic-ai, LangChain and openai-agents",
         ".venv-frameworks",

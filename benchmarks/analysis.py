@@ -1,0 +1,43 @@
+"""The diff of two 200 KB texts, and `whatif` on conversations of 50 turns with a clock."""
+
+import random
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from benchmarks import traffic
+from benchmarks.measuring import Figure, seconds
+from benchmarks.store import command
+from breakwatch import rulefile
+from breakwatch.analysis.replay.remedies import Remedy
+from breakwatch.analysis.store import Store
+from breakwatch.analysis.whatif import outlook_of
+from breakwatch.present.diff import diff_lines
+from breakwatch.present.style import TERMINAL
+from breakwatch.storage.database import Database
+
+_SIZE = 200_000
+
+
+def _pairs() -> Iterator[tuple[str, str]]:
+    code, pick = traffic.text(_SIZE), random.Random(0)
+    yield code, code[:1000] + "x" + code[1000:-1000] + "y" + code[-1000:]
+    yield code, traffic.text(_SIZE, 300)
+    yield code, "\n".join(pick.sample(lines := code.split("\n"), len(lines)))
+    yield "x" + "ab " * (_SIZE // 3) + "x", "y" + "ab " * (_SIZE // 3) + "y"
+    for separator in " \n":
+        yield tuple(separator.join(pick.choices("ab", k=_SIZE // 2)) for _ in range(2))
+
+
+def run(folder: Path) -> Iterator[Figure]:
+    slowest = max(min(seconds(partial(diff_lines, *pair, TERMINAL)) for _ in range(3)) for pair in _pairs())
+    yield Figure("diff: the slowest of six kinds, repetitive text included", slowest * 1000, "{:.0f} ms", 100)
+    for conversations in (20, 200):
+        agents, db = [traffic.Agent("clock in system", 500) for _ in range(conversations)], folder / f"{conversations}"
+        command("import", traffic.save(traffic.interleaved(agents, 50), folder / "log.jsonl"), "--db", db)
+        turns = 50 * conversations
+        for label, remedies in (("one remedy", [Remedy("hold", "system")]), ("all, with marker advice", [])):
+            store = Store(Database(str(db), create=False), rulefile.load(None))
+            took = seconds(partial(outlook_of, store, remedies, turns, lambda done, total: None))
+            name = f"whatif: turns a second over {turns:,}, loading included, {label}"
+            yield Figure(name, turns / took, "{:,.0f}", at_least=2000 if remedies else None)

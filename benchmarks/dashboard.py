@@ -1,0 +1,126 @@
+"""The dashboard on a million turns: 1,000 recorded ones, a tenth of them breaks, copied over six weeks."""
+
+import asyncio
+import os
+import pty
+import sqlite3
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from statistics import median
+
+import psutil
+import sqlalchemy as sa
+
+from benchmarks import traffic
+from benchmarks.measuring import Figure, apart
+from benchmarks.store import command, record_live
+from breakwatch import rulefile
+from breakwatch.analysis.store import Store
+from breakwatch.storage import rollups, schema
+from breakwatch.storage.database import Database
+from breakwatch.tui.app import Dashboard
+from breakwatch.tui.feed import Feed
+from breakwatch.tui.scene import Place
+
+_SEED, _COPIES = 1000, 1000
+
+
+def _fill(folder: Path, db: Path) -> None:
+    agents = [traffic.Agent(traffic.SHAPES[number % 10 == 9], 500) for number in range(50)]
+    command("import", traffic.save(traffic.interleaved(agents, _SEED // 50), folder / "log.jsonl"), "--db", db)
+    moved = {name: f"{name} + n * {_SEED}" for name in ("id", "thread", "parent", "sibling", "turn")}
+    moved |= {"at": "at + n * 3600", "time": "time + n * 3600", "hour": "hour + n", "fingerprint": "random()"}
+    with closing(sqlite3.connect(db)) as connection, connection:
+        for table in (schema.turns, schema.findings):
+            columns = ", ".join(moved.get(column.name, f'"{column.name}"') for column in table.c)
+            copies = f"WITH RECURSIVE copies(n) AS (SELECT 1 UNION SELECT n + 1 FROM copies LIMIT {_COPIES - 1})"
+            connection.execute(f"{copies} INSERT INTO {table} SELECT {columns} FROM copies CROSS JOIN {table}")
+        connection.execute(f"UPDATE state SET last_turn = {_SEED * _COPIES}")
+    with closing(database := Database(str(db), create=False)), database.transaction(write=True):
+        rollups.add_range(database, _SEED + 1, _SEED * _COPIES)
+
+
+def _first_paint(db: Path, sign: bytes) -> float:
+    ours, theirs = pty.openpty()
+    line, start, seen = [sys.executable, "-m", "breakwatch", "tui", "--db", db], time.perf_counter(), b""
+    environment = os.environ | {"TERM": "xterm-256color", "COLUMNS": "120", "LINES": "40"}
+    with subprocess.Popen(line, stdin=theirs, stdout=theirs, stderr=theirs, env=environment) as child:
+        while sign not in seen:
+            seen += os.read(ours, 65536)
+        child.kill()
+        return time.perf_counter() - start
+
+
+def _slowest_query(db: Path) -> tuple[float, str]:
+    store, timings = Store(Database(str(db), create=False), rulefile.load(None)), []
+    cause = store.queries.causes()[0].key
+    fetch_all = store.queries._all.__func__
+
+    def timed(queries: object, query: sa.Select) -> object:
+        start = time.perf_counter()
+        try:
+            return fetch_all(queries, query)
+        finally:
+            timings.append((time.perf_counter() - start, label))
+
+    type(store.queries)._all = timed
+    places = {
+        "conversations": Place(),
+        "causes": Place(tab="causes"),
+        "prefixes": Place(tab="prefixes"),
+        "a cause's turns": Place(cause=cause, within_cause=True, following=False),
+        "the next break": Place(jump=1, turn=500_000, following=False),
+        "a filter that matches": Place(filter="timestamp"),
+        "a filter that matches nothing": Place(filter="nothing"),
+        "a release that does not exist": Place(filter="release:none"),
+    }
+    for label, place in places.items():  # noqa: B007  # `timed` reads it
+        Feed(store).read(place)
+    return max(timings)
+
+
+async def _follow(db: Path) -> tuple[float, float]:
+    """The longest wait from a response to its turn on screen, and the growth of memory over the later turns."""
+    dashboard = Dashboard(Store(Database(str(db), create=False), rulefile.load(None)), "")
+    code = "import sys; from benchmarks.dashboard import write_on_demand; write_on_demand()"
+    environment = os.environ | {"BREAKWATCH_DB": str(db), "BREAKWATCH_MAX_STORE_MB": "inf"}
+    writer = subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, env=environment, bufsize=0)
+    waits, sizes = [], []
+    async with dashboard.run_test(size=(120, 40)) as pilot:
+        for count in range(1, 401):
+            start = time.perf_counter()
+            writer.stdin.write(b"\n")
+            while not dashboard.scene or dashboard.scene.overview.totals.turns < _SEED * _COPIES + count:
+                await asyncio.sleep(0.005)
+            await pilot.pause()
+            waits.append(time.perf_counter() - start)
+            sizes.append(psutil.Process().memory_info().rss)
+    writer.communicate()
+    return max(waits[1:]), sizes[-1] / sizes[len(sizes) // 2]
+
+
+def write_on_demand() -> None:
+    agents = [traffic.Agent(result_bytes=500) for _ in range(8)]
+    record_live((agents[count // 50] for count, _ in enumerate(sys.stdin)), flush_every=10**9)
+
+
+def _following(db: Path) -> tuple[float, float]:
+    return asyncio.run(_follow(db))
+
+
+def run(folder: Path) -> Iterator[Figure]:
+    _fill(folder, full := folder / "full.db")
+    with closing(database := Database(str(empty := folder / "empty.db"), create=True)):
+        database.size()
+    paints = [(_first_paint(full, b"Timeline"), _first_paint(empty, b"breakwatch.wrap")) for _ in range(7)]
+    yield Figure("first paint of an empty store", median(pair[1] for pair in paints), "{:.2f} s")
+    yield Figure("first paint over that", median(pair[0] / pair[1] for pair in paints), at_most=1.5)
+    took, label = apart(_slowest_query, full)
+    yield Figure(f"the slowest query ({label})", took * 1000, "{:.0f} ms", 50)
+    wait, growth = apart(_following, full)
+    yield Figure("the longest of 400 waits for a new turn on screen", wait, "{:.2f} s", 0.5)
+    yield Figure("memory after 400 followed turns over that after 200", growth, at_most=1.05)

@@ -1,0 +1,42 @@
+import multiprocessing
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+SPAWN = multiprocessing.get_context("spawn")
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    value: float
+    form: str = "{:.2f}x"
+    at_most: float | None = None
+    at_least: float | None = None
+
+    def __str__(self) -> str:
+        target = ""
+        if self.at_most is not None:
+            target = f"at most {self.form.format(self.at_most)}" + "  MISSED" * (self.value > self.at_most)
+        if self.at_least is not None:
+            target = f"at least {self.form.format(self.at_least)}" + "  MISSED" * (self.value < self.at_least)
+        return f"{self.name:66}{self.form.format(self.value):>12}   {target}".rstrip()
+
+
+def apart(function: Callable[..., T], *arguments: Any) -> T:
+    """In a fresh process, so that one contender's imports and patches do not reach another."""
+    with ProcessPoolExecutor(1, SPAWN) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def seconds(function: Callable[[], object], clock: Callable[[], float] = time.perf_counter) -> float:
+    start = clock()
+    function()
+    return clock() - start
+
+
+def percentile(values: Sequence[float], share: float) -> float:
+    return sorted(values)[int(share * (len(values) - 1))]
