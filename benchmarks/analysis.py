@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks import traffic
 from benchmarks.measuring import Figure, seconds
 from benchmarks.store import command
-from breakwatch import rulefile
+from breakwatch import prices, rulefile
 from breakwatch.analysis.replay.remedies import Remedy
 from breakwatch.analysis.store import Store
 from breakwatch.analysis.whatif import outlook_of
@@ -32,6 +32,7 @@ def _pairs() -> Iterator[tuple[str, str]]:
 def run(folder: Path) -> Iterator[Figure]:
     slowest = max(min(seconds(partial(diff_lines, *pair, TERMINAL)) for _ in range(3)) for pair in _pairs())
     yield Figure("diff: the slowest of six kinds, repetitive text included", slowest * 1000, "{:.0f} ms", 100)
+    prices.warm_up()
     for conversations in (20, 200):
         agents, db = [traffic.Agent("clock in system", 500) for _ in range(conversations)], folder / f"{conversations}"
         command("import", traffic.save(traffic.interleaved(agents, 50), folder / "log.jsonl"), "--db", db)

@@ -1,12 +1,11 @@
 """One conversation of 1,000 turns against one of 100, recorded live."""
 
 import json
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import breakwatch
-from benchmarks.measuring import Figure, apart, seconds
+from benchmarks.measuring import Figure, apart, other_threads_cpu, seconds
 from benchmarks.store import command, record_live
 from benchmarks.traffic import SHAPES, Agent
 
@@ -22,7 +21,7 @@ def _measure(db: Path, shape: str, turns: int) -> tuple[float, float]:
             sent.append(len(json.dumps(agent.request())))
             yield agent
 
-    cpu = seconds(lambda: record_live(each_turn(), flush_every=1), lambda: time.process_time() - time.thread_time())
+    cpu = seconds(lambda: record_live(each_turn(), flush_every=1), other_threads_cpu)
     return (command("info", "--db", db)[0]["bytes"] - empty) / turns, cpu / sum(sent)
 
 

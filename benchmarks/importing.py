@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from benchmarks import traffic
@@ -14,12 +15,13 @@ def children_cpu() -> float:
 
 
 def run(folder: Path) -> Iterator[Figure]:
-    agents = [traffic.Agent() for _ in range(200)]
-    log = traffic.save(traffic.interleaved(agents, 50), folder / "log.jsonl")
-    cpu, [info] = seconds(lambda: command("import", log), children_cpu), command("info")
-    assert (info["turns"], info["conversations"]) == (10_000, 200)
-    shared = traffic.Agent().unique_bytes
-    unique = shared + sum(agent.unique_bytes - shared for agent in agents)
-    yield Figure("mean request", log.stat().st_size / 10_000 / 1000, "{:.0f} KB")
-    yield Figure("turns per CPU-second", 10_000 / cpu, "{:,.0f}", at_least=500)
-    yield Figure("store size over unique content", (folder / "store.db").stat().st_size / unique, at_most=0.7)
+    for size in (2, 8):
+        agents, db = [traffic.Agent(result_bytes=size * 1000) for _ in range(200)], folder / f"{size}.db"
+        log = traffic.save(traffic.interleaved(agents, 50), folder / "log.jsonl")
+        cpu, [info] = seconds(partial(command, "import", log, "--db", db), children_cpu), command("info", "--db", db)
+        assert (info["turns"], info["conversations"]) == (10_000, 200)
+        shared = traffic.Agent().unique_bytes
+        unique = shared + sum(agent.unique_bytes - shared for agent in agents)
+        label = f"{size} KB new in each turn, {log.stat().st_size / 1e7:.0f} KB sent"
+        yield Figure(f"{label}: turns per CPU-second", 10_000 / cpu, "{:,.0f}", at_least=500)
+        yield Figure(f"{label}: store over unique content", db.stat().st_size / unique, at_most=0.7)

@@ -38,5 +38,9 @@ def seconds(function: Callable[[], object], clock: Callable[[], float] = time.pe
     return clock() - start
 
 
+def other_threads_cpu() -> float:
+    return time.process_time() - time.thread_time()
+
+
 def percentile(values: Sequence[float], share: float) -> float:
     return sorted(values)[int(share * (len(values) - 1))]

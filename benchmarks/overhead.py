@@ -11,7 +11,7 @@ import anthropic
 import httpx2
 
 import breakwatch
-from benchmarks.measuring import Figure, apart
+from benchmarks.measuring import Figure, apart, other_threads_cpu
 from benchmarks.store import command
 from benchmarks.traffic import BASE_URL, Agent, Provider
 
@@ -72,22 +72,20 @@ def _measure(name: str, size: int, turns: int) -> tuple[float, float, float]:
         if agent.unique_bytes > size * 1.5:
             agent = Agent().grow_to(size * 2 // 3)
         provider.reply, request, pair = agent.reply(), agent.request(), {}
+        elsewhere = other_threads_cpu()
         for is_watched in (turn % 2 == 0, turn % 2 == 1):
             with nullcontext() if is_watched else contender.unwatched():
-                process, thread = time.process_time(), time.thread_time()
+                start = time.thread_time()
                 (contender.client if is_watched else bare).messages.create(**request)
-                thread = time.thread_time() - thread
-                pair[is_watched] = thread, time.process_time() - process
+                pair[is_watched] = time.thread_time() - start
         # After both, because a sleep would leave the processor's caches cold for only one of them.
-        process = time.process_time()
         contender.settle()
-        settling = time.process_time() - process
-        pairs.append((pair[False][0], pair[True][0] - pair[False][0], pair[True][1] - pair[False][1] + settling))
+        pairs.append((pair[False], pair[True] - pair[False], other_threads_cpu() - elsewhere))
         agent.advance(provider.reply)
     # The first of a pair is slower whoever it is, so each order has its own median.
     orders = pairs[_WARM_UP::2], pairs[_WARM_UP + 1 :: 2]
-    sdk, thread, process = (sum(median(each[at] for each in order) for order in orders) / 2 for at in range(3))
-    return sdk, thread / sdk, process / sdk
+    sdk, thread, others = (sum(median(each[at] for each in order) for order in orders) / 2 for at in range(3))
+    return sdk, thread / sdk, (max(0, thread) + others) / sdk
 
 
 def run(folder: Path) -> Iterator[Figure]:

@@ -104,4 +104,6 @@ class Provider:
     def __call__(self, request: Any) -> Any:
         import httpx2
 
-        return httpx2.Response(200, json=self.reply)
+        # Unread, as a network's response is. Hooks that follow the stream would otherwise have nothing to do.
+        stream = httpx2.ByteStream(json.dumps(self.reply).encode())
+        return httpx2.Response(200, headers={"content-type": "application/json"}, stream=stream)

@@ -8,6 +8,7 @@ import zlib
 
 import pytest
 
+from breakwatch.storage import objects
 from tests.support.chat import Chat
 from tests.support.log import clock_log, python, rows, run, stored
 
@@ -49,13 +50,10 @@ def raw(db):
 
 
 def inflated(blob):
-    for start in range(min(4, len(blob))):
-        for window in (15, -15):
-            try:
-                return zlib.decompress(blob[start:], window)
-            except zlib.error:
-                continue
-    return b""
+    try:
+        return objects.inflate(blob)
+    except zlib.error:
+        return b""
 
 
 @pytest.mark.parametrize("content", ["text", "hashes"])

@@ -1,6 +1,7 @@
 """A cache of bounded weight."""
 
 import random
+from operator import indexOf, itemgetter
 from typing import Generic, TypeVar
 
 _Key = TypeVar("_Key")
@@ -25,6 +26,12 @@ class Memo(Generic[_Key, _Value]):
             self._weights.append((key, weight))
             self._weight += weight
         self._values[key] = value
+
+    def discard(self, key: _Key) -> None:
+        """Takes time in proportion to the number of entries."""
+        if self._values.pop(key, None) is not None:
+            index = indexOf(map(itemgetter(0), self._weights), key)
+            self._weight -= self._weights.pop(index)[1]
 
     def _evict(self) -> None:
         weights, index = self._weights, self._random.randrange(len(self._weights))

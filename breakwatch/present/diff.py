@@ -52,6 +52,11 @@ def _word_length(text: str) -> int:
 
 
 def _align(old: str, new: str, within: Edit, unit: re.Pattern[str]) -> list[Edit]:
+    if (
+        old.count("\n", within.old.start, within.old.stop) * new.count("\n", within.new.start, within.new.stop)
+        > _MAX_PAIRS
+    ):
+        return [within]
     a, b = (unit.findall(text, part.start, part.stop) for text, part in zip((old, new), within, strict=True))
     if len(a) * len(b) > _MAX_PAIRS:
         return [within]
@@ -120,6 +125,7 @@ def _side(text: str, changed: Sequence[range], before: int, after: int, sign: st
     for part in changed:
         whole.append(visible(text[done : part.start]))
         piece = text[part.start : min(part.stop, part.start + _MAX_LINES * _MAX_LINE)]
+        piece = "\n".join(piece.split("\n", _MAX_LINES + 1)[: _MAX_LINES + 1])
         whole.append(_with_blanks_shown(piece), "bold reverse")
         done = part.stop
     whole.append(visible(text[done:end]) + "…" * (text[end : end + 1] not in ("", "\n") and text[end - 1] != "\n"))

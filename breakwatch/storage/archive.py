@@ -243,7 +243,7 @@ class Archive:
 
     def _inflate(self, data: bytes) -> bytes:
         try:
-            return zlib.decompress(data)
+            return objects.inflate(data)
         except zlib.error:
             raise self._damaged() from None
 

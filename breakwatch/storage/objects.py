@@ -27,6 +27,23 @@ _NODE_CUT = 256 // 6  # a key whose first byte is below this ends its node
 _MAX_NODE = 48
 _TEXT_SEED, _NODE_SEED, _RECORD_SEED = 1, 2, 3
 
+# Most objects are a few hundred bytes of the same keys, which alone would not compress. The commonest come last.
+# Part of the store's format: no stored object can be read without these exact bytes.
+_VOCABULARY = (
+    b'{"toolSpec":{"name":"","inputSchema":{"json":{"type":"object","properties":{"description":"","required":["'
+    b'{"toolUse":{"toolUseId":"tooluse_{"toolResult":{"cachePoint":{"type":"default"}}\xa7bedrock\xa6gemini\xa8contents'
+    b'{"role":"model","parts":[{"functionCall":{"args":{"functionResponse":{"response":{"thoughtSignature":"'
+    b'\xb0openai-responses\xa5input{"type":"reasoning","summary":[],"encrypted_content":"{"type":"message","id":"msg_'
+    b'"input_text","output_text","annotations":[],"status":"completed"{"type":"function_call_output","call_id":"call_'
+    b'\xabopenai-chat{"role":"tool","tool_call_id":"call_","content":null,"tool_calls":[{"id":"call_",'
+    b'"type":"function","function":{"name":"","arguments":"{\\"{"type":"thinking","thinking":"","signature":"'
+    b'"is_error":false{"role":"assistant","content":[{"type":"text","text":"\\u0000"},'
+    b'{"role":"assistant","content":[{"type":"tool_use","id":"toolu_","name":"","input":{"path":""}}]}\x90\xc0'
+    b"\x97\x91\x9a\xc4\x10\xab.content[0]\xa0\x00\xc4\x00\x90\xc0\x90\xa9anthropic\xa8messages\xd9"
+    b'{"role":"user","content":[{"type":"tool_result","tool_use_id":"toolu_","content":"\\u0000",'
+    b'"cache_control":{"type":"ephemeral"}}]}\x91\x01\xc0'
+)
+
 
 class Object(NamedTuple):
     refs: bytes
@@ -41,6 +58,19 @@ class ItemRecord(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     skeleton: str | None = None  # the item's JSON with a stand-in for each long string
     pieces: list[int] = []  # how many of the object's refs make up each of those strings
     outline: list[list[Section]] | None = None  # in place of the JSON when no text is kept
+
+
+def deflate(data: bytes) -> bytes:
+    stream = zlib.compressobj(memLevel=5, zdict=_VOCABULARY)  # a small table: clearing it is most of a small job
+    return stream.compress(data) + stream.flush()
+
+
+def inflate(data: bytes) -> bytes:
+    stream = zlib.decompressobj(zdict=_VOCABULARY)
+    whole = stream.decompress(data)
+    if not stream.eof:
+        raise zlib.error("cut short")
+    return whole
 
 
 def split(refs: bytes) -> list[bytes]:

@@ -1,7 +1,6 @@
 """Adds turns to a store. Within a batch, later turns see earlier ones before anything has been sent to it."""
 
 import json
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -180,6 +179,8 @@ class Writer(Archive):
         ]
         self._entries.update({key: (turn.id, entry) for key, entry in judged.judgement.entries.items()})
         self._orphans.update(dict.fromkeys(judged.judgement.awaits, turn.id))
+        if (parent := judged.judgement.parent) and parent.turn.thread == turn.thread:
+            self._turns.discard(parent.turn.id)  # seldom needed again, and it would crowd out other conversations
         self.remember(turn)
 
     def adopt_orphans(self, keys: Sequence[int]) -> list[int]:
@@ -266,7 +267,7 @@ class Writer(Archive):
     def _put(self, key: bytes, refs: bytes, data: bytes) -> None:
         if key not in self._stored:
             self._stored.add(key)
-            self._objects[key] = found = Object(refs, data and zlib.compress(data))
+            self._objects[key] = found = Object(refs, data and objects.deflate(data))
             self.bytes_written += len(found.refs) + len(found.data)
 
     def _send(self) -> None:
