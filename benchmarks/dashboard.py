@@ -34,6 +34,7 @@ def _fill(folder: Path, db: Path) -> None:
     command("import", traffic.save(traffic.interleaved(agents, _SEED // 50), folder / "log.jsonl"), "--db", db)
     moved = {name: f"{name} + n * {_SEED}" for name in ("id", "thread", "parent", "sibling", "turn")}
     moved |= {"at": "at + n * 3600", "time": "time + n * 3600", "hour": "hour + n", "fingerprint": "random()"}
+    moved["release"] = "'week' || (n / 168)"
     with closing(sqlite3.connect(db)) as connection, connection:
         for table in (schema.turns, schema.findings):
             columns = ", ".join(moved.get(column.name, f'"{column.name}"') for column in table.c)
@@ -76,6 +77,7 @@ def _slowest_query(db: Path) -> tuple[float, str]:
         "the next break": Place(jump=1, turn=500_000, following=False),
         "a filter that matches": Place(filter="timestamp"),
         "a filter that matches nothing": Place(filter="nothing"),
+        "the oldest release": Place(filter="release:week0"),
         "a release that does not exist": Place(filter="release:none"),
     }
     for label, place in places.items():  # noqa: B007  # `timed` reads it

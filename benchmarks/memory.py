@@ -1,4 +1,4 @@
-"""Resident memory added to a host, over 30,000 turns in conversations of 50, twenty at a time."""
+"""Resident memory added to a host, over 100,000 turns in conversations of 50, twenty at a time."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +9,7 @@ from benchmarks.measuring import Figure, apart
 from benchmarks.store import record_live
 from benchmarks.traffic import Agent
 
-_ROUNDS = 30
+_ROUNDS = 100
 
 
 def _measure() -> list[float]:
@@ -25,5 +25,6 @@ def _measure() -> list[float]:
 def run(folder: Path) -> Iterator[Figure]:
     added = apart(_measure)
     yield Figure("after 1,000 turns", added[0], "{:.0f} MB")
-    yield Figure("after 15,000 turns", added[_ROUNDS // 2 - 1], "{:.0f} MB")
+    yield Figure("after 50,000 turns", added[_ROUNDS // 2 - 1], "{:.0f} MB")
+    yield Figure("after 75,000 turns", added[_ROUNDS * 3 // 4 - 1], "{:.0f} MB")
     yield Figure("at most", max(added), "{:.0f} MB", 150)

@@ -42,7 +42,9 @@ def _promptcachelint(transport: Any) -> Contender:
     from promptcachelint.transport import wrap_transport
 
     logging.disable()
-    return Contender(_client(wrap_transport(transport, promptcachelint.Recorder(promptcachelint.LogWatcher(), keep=0))))
+    recorder = promptcachelint.Recorder(promptcachelint.LogWatcher(), keep=1)
+    # `pop` raises if it recorded nothing, which would otherwise pass for speed.
+    return Contender(_client(wrap_transport(transport, recorder)), recorder.records.pop)
 
 
 def _opentelemetry(transport: Any) -> Contender:

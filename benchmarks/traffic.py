@@ -11,7 +11,7 @@ from typing import Any
 
 Json = dict[str, Any]
 MODEL = "claude-sonnet-4-6"
-BASE_URL = "http://127.0.0.1:9"
+BASE_URL = "http://127.0.0.1:9/anthropic"  # promptcachelint skips a URL without that word
 URL = f"{BASE_URL}/v1/messages"
 SHAPES = ("healthy", "clock in system", "clock in first message", "sliding window")
 _MARKER = {"cache_control": {"type": "ephemeral"}}

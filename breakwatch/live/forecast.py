@@ -39,7 +39,7 @@ def verdict_for(request: Mapping[str, Any], url: str, headers: Mapping[str, str]
     )
     if recorder.diversions:
         return recorder.diversions[-1].preview(exchange)
-    recorder.flush(_FLUSH_SECONDS)  # the parent may still be in the queue
+    recorder.settle(_FLUSH_SECONDS)  # the parent may still be in the queue
     with _lock:
         pipeline = _pipeline(Settings(db=current.location, content=current.content, rules=current.rules), os.getpid())
         try:

@@ -129,7 +129,8 @@ class Recorder:
                 self.worker = Worker(self)
             self.worker.run()
 
-    def flush(self, timeout: float) -> bool:
+    def settle(self, timeout: float) -> bool:
+        """Waits until what is queued has been stored."""
         if self._thread is None:
             return True
         if not self._thread.is_alive() or self._thread is threading.current_thread():
@@ -140,6 +141,10 @@ class Recorder:
         is_stored = flush.done.wait(timeout) and flush.succeeded
         if self.worker is not None:
             self.worker.outlets.wait(flush.deadline)
+        return is_stored
+
+    def flush(self, timeout: float) -> bool:
+        is_stored = self.settle(timeout)
         with self._lock:
             was_lost, self._lost_since_flush = self._lost_since_flush, False
         return is_stored and not was_lost
@@ -181,6 +186,10 @@ _inherited: list[Recorder] = []  # kept alive: collecting one in a child could c
 
 def take(call: Call) -> bool:
     return _recorder.take(call)
+
+
+def settle(timeout: float) -> bool:
+    return _recorder.settle(timeout)
 
 
 def flush(timeout: float) -> bool:

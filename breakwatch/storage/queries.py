@@ -39,6 +39,21 @@ class Queries:
     def _in_scope(self) -> list[_Condition]:
         return [*self._turn_labels(), *([] if self.scope.since is None else [_turn.at >= self.scope.since])]
 
+    def _while_labelled(self, start: Any, end: Any) -> list[_Condition]:
+        """Labels have no index. Without these bounds, a search for an old release would read every later turn."""
+        hours = schema.hours.c
+        if not (labels := self._labels(hours)):
+            return []
+        first, last = (
+            sa.select(rollups.combined(name, hours[name])).where(*labels).scalar_subquery()
+            for name in ("first_at", "last_at")
+        )
+        return [end >= first, start <= last]
+
+    def _newest(self, query: sa.Select[Any], limit: int) -> sa.Select[Any]:
+        in_scope = query.where(*self._in_scope(), *self._while_labelled(_turn.at, _turn.at))
+        return in_scope.order_by(_turn.at.desc(), _turn.id.desc()).limit(limit)
+
     def _rows_of(self, rollup: rollups.Rollup) -> sa.Subquery:
         """The rollup's rows within the scope. An hour that the scope only touches is counted from its turns."""
         table, since = rollup.table, self.scope.since
@@ -97,6 +112,7 @@ class Queries:
     def _threads_in_scope(self) -> list[_Condition]:
         threads, since = schema.threads.c, self.scope.since
         wanted = [] if since is None else [threads.last_at >= since]
+        wanted += self._while_labelled(threads.first_at, threads.last_at)
         if labels := self._turn_labels():  # a conversation may outlive a release
             wanted.append(sa.exists().where(_turn.thread == threads.thread, *labels))
         return wanted
@@ -142,14 +158,11 @@ class Queries:
         return next(iter(self._turns(query.order_by(order).limit(1))), None)
 
     def recent_losses(self, limit: int) -> list[int]:
-        query = sa.select(_turn.lost).where(*self._in_scope()).order_by(_turn.at.desc()).limit(limit)
-        return [row[0] or 0 for row in reversed(self._all(query))]
+        return [row[0] or 0 for row in reversed(self._all(self._newest(sa.select(_turn.lost), limit)))]
 
     def first_bytes(self, status: str, limit: int = 1000) -> list[float]:
-        query = sa.select(_turn.first_byte).where(
-            _turn.status == status, _turn.first_byte.is_not(None), *self._in_scope()
-        )
-        return [row[0] for row in self._all(query.order_by(_turn.at.desc()).limit(limit))]
+        query = sa.select(_turn.first_byte).where(_turn.status == status, _turn.first_byte.is_not(None))
+        return [row[0] for row in self._all(self._newest(query, limit))]
 
     def prefixes(self, limit: int = 100) -> list[PrefixRow]:
         """The busiest and the newest, busiest first. A clock makes a new prefix on every turn, so there is a limit."""
@@ -194,13 +207,11 @@ class Queries:
 
     def latest_ids(self, limit: int) -> list[int]:
         """Oldest first."""
-        query = sa.select(_turn.id).where(*self._in_scope()).order_by(_turn.at.desc(), _turn.id.desc()).limit(limit)
-        return [row[0] for row in reversed(self._all(query))]
+        return [row[0] for row in reversed(self._all(self._newest(sa.select(_turn.id), limit)))]
 
     def latest(self, limit: int, conversation: str | None = None) -> list[StoredTurn]:
         """Oldest first."""
-        query = sa.select(*_TURN_COLUMNS).where(*self._in_scope(), *_named(conversation))
-        return self._turns(query.order_by(_turn.at.desc(), _turn.id.desc()).limit(limit))[::-1]
+        return self._turns(self._newest(sa.select(*_TURN_COLUMNS).where(*_named(conversation)), limit))[::-1]
 
     def every_turn(self, conversation: str | None = None, *, as_judged: bool = False) -> Iterator[StoredTurn]:
         """Oldest first. Each page is a transaction of its own, so a slow reader holds nothing up."""

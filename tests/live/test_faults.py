@@ -149,6 +149,7 @@ assert breakwatch.flush(60)
 cap, recorder.MAX_QUEUED_BYTES = recorder.MAX_QUEUED_BYTES, 1000
 chat.sections["Rules"] += " One more."  # the break falls on a request that is dropped
 talk("a", 2, chat)
+breakwatch.preview(chat.body(), url=chat.url("anthropic"))  # it waits for the queue too, and must not hide the drop
 assert not breakwatch.flush(60)
 recorder.MAX_QUEUED_BYTES = cap
 talk("a", 2, chat)

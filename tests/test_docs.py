@@ -1,0 +1,65 @@
+"""The manual against the product."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+
+import breakwatch
+from breakwatch import settings
+from breakwatch.analysis.replay.remedies import REMEDIES
+from breakwatch.cli.main import cli
+from tests.support.chat import prose
+from tests.support.hosts import recorded
+from tests.support.log import ROOT, clock_log, rows, statuses
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text()
+
+
+def unmentioned(names, text):
+    return [name for name in names if not re.search(rf"[`.]{re.escape(name)}\b", text)]
+
+
+def test_the_prompt_pages_examples_run_and_keep_the_cache(provider, tmp_path, monkeypatch):
+    (tmp_path / "role.md").write_text(prose("role", 1500))
+    (tmp_path / "RULES.md").write_text(prose("rules"))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", provider.url)
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy")
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page("prompt.md"), re.DOTALL)), {})
+    verdicts = recorded()
+    assert statuses(verdicts)[:4] == ["cold", "hit", "hit", "hit"]
+    assert len(verdicts) == 5
+    assert not [finding for each in verdicts for finding in each["findings"] if finding["avoidable"]]
+
+
+@pytest.mark.parametrize("source", PAGES, ids=lambda source: source.name)
+def test_links_lead_somewhere(source):
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", source.read_text()):
+        path = source.parent / target if target else source
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+
+
+def test_public_names_are_documented(tmp_path):
+    log = clock_log().save(tmp_path / "log.jsonl")
+    verdict = rows("check", log)[-1]
+    variables = [name for name in settings.VARIABLES.values() if "_RUN_" not in name]
+    assert not unmentioned(breakwatch.__all__, page("promises.md"))
+    assert not unmentioned(cli.list_commands(None), page("commands.md"))
+    assert not unmentioned(variables, page("production.md"))
+    assert not unmentioned([*verdict, *verdict["tokens"], *verdict["findings"][0]], page("logs.md"))
+    assert not unmentioned([*REMEDIES, *rows("whatif", log)[0]], page("whatif.md"))
+
+
+@pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool")
+def test_the_alert_fires_on_avoidable_loss_only():
+    done = subprocess.run(["promtool", "test", "rules", ROOT / "tests/alerts.yml"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
