@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 Json = dict[str, Any]
-Definition = tuple[str, str, Json]
 
 _SCOPE_BETA = "prompt-caching-scope-2026-01-05"
 
