@@ -1,5 +1,6 @@
 """What the user chose: `configure` over `BREAKWATCH_*` variables over defaults."""
 
+import inspect
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -71,8 +72,8 @@ def _content(value: Any) -> str:
 
 
 def _callback(value: Any) -> Any:
-    if not callable(value):
-        raise ValueError("must be a function that takes a Verdict")
+    if not callable(value) or inspect.iscoroutinefunction(value):
+        raise ValueError("must be a function, not async, that takes a Verdict")
     return value
 
 

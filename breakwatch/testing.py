@@ -69,7 +69,7 @@ def watch(*, ignore: Iterable[str] = ()) -> Iterator[Watch]:
 
 
 class _Judged:
-    def __init__(self, chosen: settings.Settings, calls: list[Call]) -> None:
+    def __init__(self, chosen: settings.Settings, calls: list[Call], *, trusts_usage: bool = True) -> None:
         self.calls = calls
         self.pipeline = Pipeline(chosen)
         self.verdicts: list[Verdict] = []
@@ -81,8 +81,20 @@ class _Judged:
                 self._unreadable.append(str(error))
                 continue
             if entrant is not None:
+                if not trusts_usage:
+                    entrant.reading.turn.forget_usage()
                 self.pipeline.record([entrant])
                 self.verdicts += filter(None, [entrant.verdict])
+
+    @property
+    def may_be_stubbed(self) -> bool:
+        """Figures with no cached token in them and no alarm to show for it may be a mock's, which hide every break."""
+        figures = [each.tokens for each in self.verdicts]
+        return (
+            any(each.input is not None for each in figures)
+            and not any(each.read or each.write for each in figures)
+            and not any(alarms(each, self.pipeline.settings.ignore) for each in self.verdicts)
+        )
 
     def complaint(self) -> str | None:
         if broken := [each for each in self.verdicts if alarms(each, self.pipeline.settings.ignore)]:
@@ -131,6 +143,8 @@ class _Collector:
             finished = [call for call in list(self._calls) if call.duration is not None]
             if self._judged is None or self._judged.calls != finished:
                 self._judged = _Judged(self._settings, finished)
+                if self._judged.may_be_stubbed:
+                    self._judged = _Judged(self._settings, finished, trusts_usage=False)
             return self._judged
 
     def preview(self, exchange: Exchange) -> Verdict:

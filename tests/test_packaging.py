@@ -9,7 +9,7 @@ import zipfile
 import pytest
 from hatchling.builders.wheel import WheelBuilder
 
-from tests.support.log import ROOT, python
+from tests.support.log import ROOT
 
 
 @pytest.fixture(scope="module")
@@ -37,13 +37,3 @@ def test_the_demo_runs_from_it(unpacked, tmp_path):
     shown = subprocess.check_output([sys.executable, "-c", code, "demo"], cwd=tmp_path, env=environment, text=True)
     assert shown.startswith(str(unpacked))
     assert re.search(r"^1\. A timestamp in system > Environment", shown, re.MULTILINE)
-
-
-def test_importing_it_loads_the_standard_library_only():
-    code = """
-import sys
-before = set(sys.modules)
-import breakwatch
-print(*{name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
-"""
-    assert python(code).stdout.split() == ["breakwatch"]

@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 import breakwatch
@@ -15,7 +17,15 @@ def test_configure_changes_only_what_is_passed_and_overrides_variables(monkeypat
 
 
 @pytest.mark.parametrize(
-    "wrong", [{"content": "all"}, {"max_store_mb": 0}, {"on_break": 3}, {"ignore": [1]}, {"db": ""}]
+    "wrong",
+    [
+        {"content": "all"},
+        {"max_store_mb": 0},
+        {"on_break": 3},
+        {"on_break": asyncio.sleep},
+        {"ignore": [1]},
+        {"db": ""},
+    ],
 )
 def test_a_wrong_value_is_named_and_changes_nothing(wrong):
     with pytest.raises(ValueError, match=next(iter(wrong))):

@@ -13,8 +13,8 @@ from tests.support.log import tick
 REPLY = {"id": "m", "type": "message", "role": "assistant", "content": [{"type": "text", "text": "Done."}]}
 
 
-def mocked():
-    transport = httpx2.MockTransport(lambda request: httpx2.Response(200, json=REPLY))
+def mocked(**members):
+    transport = httpx2.MockTransport(lambda request: httpx2.Response(200, json={**REPLY, **members}))
     return anthropic.Anthropic(api_key="dummy", http_client=httpx2.Client(transport=transport))
 
 
@@ -34,6 +34,20 @@ def test_a_break_fails_with_its_diff_even_without_usage(caplog):
     for part in ("A timestamp in system > Environment", "- Time: 2026-11-03 09:00:00", "+ Time: ", "Move the clock"):
         assert part in str(failure.value)
     assert (watched.verdicts[1].evidence, caplog.text) == ("predicted", "")
+
+
+@pytest.mark.parametrize(
+    "usage",
+    [{"input_tokens": 10}, {"input_tokens": 2000, "cache_read_input_tokens": 0, "cache_creation_input_tokens": 0}],
+)
+def test_a_mocks_figures_neither_hide_a_break_nor_fail_a_healthy_agent(usage):
+    with watch() as healthy:
+        converse(mocked(usage=usage), 3)
+    healthy.assert_no_breaks()
+    with watch() as broken:
+        converse(mocked(usage=usage), 3, tick)
+    with pytest.raises(AssertionError, match="A timestamp in system > Environment"):
+        broken.assert_no_breaks()
 
 
 def test_ignoring_a_section():

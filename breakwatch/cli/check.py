@@ -115,7 +115,11 @@ def check(
         limit = (
             f" FAILED: {' and '.join(excesses)}." if excesses else " That is within the limits." * bool(tally.breaks)
         )
-        click.echo(f"{counted(tally.turns, 'request')} checked: {outcome}.{limit}")
+        click.echo(
+            f"{counted(tally.turns, 'request')} checked: {outcome}.{limit}"
+            if tally.turns
+            else "No request was checked."
+        )
     reading.exit_if_bad()
     sys.exit(1 if excesses else 0)
 

@@ -28,6 +28,7 @@ _PROXY_LIMITS = (
 )
 _NOTHING = "breakwatch: no request was captured. The likely reasons:\n  - the program made none"
 _WITHOUT_PROXY = """
+  - it chose another store with `configure(db=...)`: see `breakwatch why --db`
   - it is not Python, or its Python has no breakwatch or runs with -I, -E or -S: try `breakwatch run --proxy`
   - it sends with aiohttp, requests, gRPC or a WebSocket, not httpx or botocore: --proxy sees the first two"""
 _WITH_PROXY = f"""

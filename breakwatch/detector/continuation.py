@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from breakwatch.detector import cache, findings, fixes
-from breakwatch.detector.blocks import Kind
+from breakwatch.detector.blocks import Kind, Role
 from breakwatch.detector.cache import Entry
 from breakwatch.detector.compare import Change, setup_changes
 from breakwatch.detector.layout import LEVELS
@@ -17,6 +17,7 @@ _MISS_TOKENS = 2048  # a best-effort cache often reads this much less than it co
 _ESTIMATE_ERROR = 0.1
 _PLACE_ERROR = 0.25  # in where a change lies, counted in tokens
 _FORK_SEARCH = 64
+_REPLACED_SHARE = 0.8
 _FROM_RESPONSE = ("workspace", "upstream", "service_tier")
 
 
@@ -122,14 +123,22 @@ class Continuation:
             read = self._turn.usage.read or 0
         if not rules.exact:
             changes = self._that_explain(changes, expected, read)
-        side_request = self._old.tools_end > 0 and self._new.tools_end == 0
-        edits = findings.of_changes(changes, side_request=side_request)
+        edits = findings.of_changes(changes, setup_fix=self._fix_for_another_agent(changes))
         found = [*sorted([*scope, *edits], key=self._order), *self._marker_faults(), *self._timing(entry)]
         if not found and self._measured and (rules.exact or not read or goal - read >= _MISS_TOKENS):
             found = self._unseen_causes()
         if not found or goal - read <= slack:
             return case.fine(read if self._measured else max(read, goal * (not found)))
         return Outcome(goal, read, found)
+
+    def _fix_for_another_agent(self, changes: list[Change]) -> str | None:
+        """When the whole setup was swapped, the advice for one changed section would mislead."""
+        old = self._old
+        if old.tools_end > 0 and self._new.tools_end == 0:
+            return fixes.SIDE_REQUEST
+        system = sum(slot.block.weight for slot in old.setup if slot.block.role == Role.SYSTEM)
+        replaced = sum(c.weight for c in changes if c.cause == "system_changed" and c.pattern in ("edited", "removed"))
+        return fixes.ANOTHER_AGENT if replaced > system * _REPLACED_SHARE else None
 
     def _follows_gap(self) -> bool:
         """A turn that was not recorded may have made the change, and paid for it."""

@@ -67,7 +67,7 @@ def _shown(name: str, turn: Turn) -> str | None:
     return stated or (None if name in turn.context.settings else "(default)")
 
 
-def of_changes(changes: Iterable[Change], *, first_turn: bool = False, side_request: bool = False) -> list[Finding]:
+def of_changes(changes: Iterable[Change], *, first_turn: bool = False, setup_fix: str | None = None) -> list[Finding]:
     """One finding for each distinct kind of change. Thirty results cleared at once are one thing to mend."""
     found: dict[tuple[str, str, str], Finding] = {}
     for change in changes:
@@ -78,8 +78,8 @@ def of_changes(changes: Iterable[Change], *, first_turn: bool = False, side_requ
         fix = fixes.for_change(change.cause, change.pattern, first_turn=first_turn)
         if change.label and change.label.reason:
             fix = fixes.UNCACHED.format(change.label.reason)
-        elif side_request and change.cause != "history_changed":
-            fix = fixes.SIDE_REQUEST
+        elif setup_fix and change.cause != "history_changed":
+            fix = setup_fix
         found[key] = Finding(
             cause=change.cause,
             pattern=change.pattern,

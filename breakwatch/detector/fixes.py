@@ -57,6 +57,10 @@ _CAUSES = {
 SIDE_REQUEST = (
     "Send a summary or other side request with the parent's tools and system text, and append the instruction."
 )
+ANOTHER_AGENT = (
+    "Most of the system text was replaced. For a side request or a handoff, keep it, "
+    "and send the new instructions as a message."
+)
 UNCACHED = 'This section is declared uncached, because "{}". Each change loses the history: send it as a reminder.'
 UNMARKED_HISTORY = "Only the system prompt is cached. Put a marker on the last message too."
 INSTRUCTIONS = "This model does not cache `instructions`. Send the text as a leading developer message."

@@ -6,7 +6,7 @@ from messages, never from tools or system text alone, because those are what may
 """
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -23,7 +23,8 @@ _MIN_WEAK_SHARE = 0.5
 _DEFAULT_RECENT = 3600  # for caches that have no lifetime
 _UNKNOWN_REPLY_TOKENS = 50
 
-Proof = Literal["certain", "opening", "weak"]
+# "same" has the same tools, system text and messages, and "prefix" only the messages.
+Proof = Literal["certain", "same", "prefix", "opening", "weak"]
 
 
 @dataclass(slots=True)
@@ -153,10 +154,10 @@ class Keys:
     def _prefix_leads(self, end: int, *, is_repeat: bool) -> Iterator[_Lead]:
         if end > self._layout.setup_end:
             messages = self._messages(end)
-            yield _Lead(_key("same", messages, self._setup), end, "certain")
+            yield _Lead(_key("same", messages, self._setup), end, "same")
             if not is_repeat:
                 is_opening = not self._layout.assistant_turns(0, end)
-                yield _Lead(_key("messages", messages), end, "opening" if is_opening else "certain")
+                yield _Lead(_key("messages", messages), end, "opening" if is_opening else "prefix")
 
     def siblings(self) -> list[int]:
         """Keys that a request with nearly the same tools and system text is likely to share."""
@@ -196,11 +197,28 @@ def held_parent(turn: Turn, history: History) -> Parent | None:
 def find_parent(turn: Turn, keys: Keys, history: History) -> Parent | None:
     leads = list(keys.leads())
     filed = history.anchors([lead.key for lead in leads])
-    for lead in leads:
-        candidate = history.turn(filed[lead.key]) if lead.key in filed else None
-        if candidate and _came_before(candidate, turn) and _confirm(turn, candidate, lead, history):
-            return Parent(candidate, lead.horizon, repeats_opening=not keys.runs and bool(candidate.reply.echoes))
-    return None
+
+    def confirmed(among: Iterable[_Lead]) -> Iterator[Parent]:
+        for lead in among:
+            candidate = history.turn(filed[lead.key]) if lead.key in filed else None
+            if candidate and _came_before(candidate, turn) and _confirm(turn, candidate, lead, history):
+                yield Parent(candidate, lead.horizon, repeats_opening=not keys.runs and bool(candidate.reply.echoes))
+
+    parent = next(confirmed(leads), None)
+    if parent is None or _is_same_agent(parent.turn, turn):
+        return parent
+    # Agents that are sent the same messages, such as a guardrail and the agent it guards, each keep their own cache.
+    own = next(confirmed(lead for lead in leads if lead.proof == "same"), None)
+    return own if own and turn.layout.assistant_turns(own.horizon) <= 1 else parent
+
+
+def _is_same_agent(other: Turn, turn: Turn) -> bool:
+    old, new = other.layout, turn.layout
+    return _is_same_place(other, turn) and old.digests_of(0, old.setup_end) == new.digests_of(0, new.setup_end)
+
+
+def _is_same_place(other: Turn, turn: Turn) -> bool:
+    return (other.context.host, other.model) == (turn.context.host, turn.model)
 
 
 def _came_before(candidate: Turn, turn: Turn) -> bool:
@@ -209,18 +227,26 @@ def _came_before(candidate: Turn, turn: Turn) -> bool:
 
 
 def _confirm(turn: Turn, candidate: Turn, lead: _Lead, history: History) -> bool:
-    if lead.proof == "certain":
-        return True
     old, new = candidate.layout, turn.layout
+    is_opening = new.assistant_turns() <= candidate.preset
+    if lead.proof in ("certain", "same") or (lead.proof == "prefix" and not is_opening):
+        return True
     if turn.label and candidate.label and turn.label != candidate.label:
         return False
     if lead.proof == "opening":
         # Different agents are asked the same question. A reply that was not seen cannot tell them apart.
         return not candidate.reply.echoes or _setup_share(candidate, turn, history)[0] >= _MIN_WEAK_SHARE
-    is_opening = new.assistant_turns() <= candidate.preset
-    if is_opening and old.digests_of(old.end - 1, old.end) != new.digests_of(new.end - 1, new.end):
+    if (
+        is_opening
+        and lead.proof == "weak"
+        and old.digests_of(old.end - 1, old.end) != new.digests_of(new.end - 1, new.end)
+    ):
         return False  # the same examples or greeting before another question
-    if any(old.slot(start).block.echo & 1 for start in _shared_replies(candidate, turn)):
+    if is_opening and not (
+        _is_same_place(candidate, turn) and _setup_share(candidate, turn, history)[0] >= _MIN_WEAK_SHARE
+    ):
+        return False  # the same examples and question, put to another agent or model
+    if lead.proof == "prefix" or any(old.slot(start).block.echo & 1 for start in _shared_replies(candidate, turn)):
         return True
     changes = Rewrite(old, new, old.end, lead.horizon, history.sections).changes()
     weight = old.totals[old.end] - old.totals[old.setup_end]

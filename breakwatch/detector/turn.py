@@ -39,6 +39,9 @@ class Turn:
     def set_prompt(self, fields: list[Field]) -> None:
         self.fields, self._layout = fields, None
 
+    def forget_usage(self) -> None:
+        self.reply, self._layout = msgspec.structs.replace(self.reply, usage=Usage()), None
+
     def as_sent(self, turn_id: int) -> "Turn":
         """A copy to judge, without the history that an earlier judgement added."""
         sent = [field for field in self.fields if not field.held]

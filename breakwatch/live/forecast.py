@@ -26,10 +26,13 @@ def verdict_for(request: Mapping[str, Any], url: str, headers: Mapping[str, str]
     if (endpoint := endpoint_of(str(url))) is None:
         raise ValueError("url must be the whole address of a generation endpoint, such as …/v1/messages")
     current = settings.current()
+    # What the SDKs do with these two arguments.
+    request = {**request, **(request.get("extra_body") or {})}
+    headers = {**headers, **(request.get("extra_headers") or {})}
     exchange = Exchange(
         url=endpoint.url,
         dialect=endpoint.dialect,
-        request=plain.dumps(dict(request)).encode(),
+        request=plain.dumps(request).encode(),
         request_headers=allowed(headers.items(), REQUEST_HEADERS),
         time=time.time(),
         conversation=recorder.label.get(),

@@ -1,6 +1,7 @@
 """Tells the host about verdicts: a warning, its callback and its telemetry. None of them can hold up the store."""
 
 import functools
+import shlex
 import threading
 import time
 from collections.abc import Callable
@@ -69,11 +70,12 @@ class Outlets:
                     what = ", ".join(filter(None, [finding.cause, finding.pattern, public_section(finding)]))
                     warn_once(
                         (settings.db, verdict.conversation, finding.cause, place_of(finding)),
-                        "breakwatch: %s cached tokens lost (%s) in conversation %s. See `breakwatch show %s`.",
+                        "breakwatch: %s cached tokens lost (%s) in conversation %s. See `breakwatch show %s%s`.",
                         f"{verdict.tokens.lost:,}",
                         visible(what),
                         visible(verdict.conversation or ""),
                         verdict.turn,
+                        _db_option(settings.db),
                     )
 
     def tell_gap(self, gap: Gap) -> None:
@@ -85,6 +87,11 @@ class Outlets:
         deadline = min(deadline, time.monotonic() + _FLUSH_WAIT_SECONDS)
         self._callbacks.wait(deadline)
         self._telemetry.wait(deadline)
+
+
+def _db_option(db: str | None) -> str:
+    """A URL is not quoted, because it may hold a password."""
+    return "" if db is None else f" --db {'URL' if '://' in db else visible(shlex.quote(db))}"
 
 
 def _call(callback: Callable[[Verdict], object], verdict: Verdict) -> None:

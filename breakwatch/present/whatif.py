@@ -26,7 +26,7 @@ _TITLES = {
     "keep_history": ("Replay {} as first sent", "Replay past messages as first sent"),
     "keep_setting": ("Keep {} the same", "Keep settings the same"),
     "hand_off": ("Hand the other model a brief, not the history",) * 2,
-    "add_marker": ("Add a marker after {}", "Mark the system text and the newest message"),
+    "add_marker": ("Add a marker after {}", "Mark the shared part and the newest message"),
     "move_marker": ("Move the marker to after {}", ""),
     "lifetime": ("Use a lifetime of {}", "Use the long lifetime"),
     "warm": ("Warm the cache before a fan-out",) * 2,

@@ -56,3 +56,7 @@ def test_each_file_is_judged_alone(tmp_path):
     for number, line in enumerate(log.text().splitlines()):
         (tmp_path / f"{number}.jsonl").write_text(line)
     run("check", tmp_path / "0.jsonl", tmp_path / "1.jsonl", status=0)
+
+
+def test_nothing_checked_is_not_called_healthy(tmp_path):
+    assert run("check", tmp_path / "missing.jsonl", status=2).stdout == "No request was checked.\n"

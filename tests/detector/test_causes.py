@@ -3,8 +3,9 @@
 import pytest
 
 from breakwatch import BOUNDARY
+from breakwatch.detector import fixes
 from tests.support.chat import DIALECTS, MARK, Chat, prose
-from tests.support.log import CLOCK, Log, blame, clock_log, statuses, tick
+from tests.support.log import CLOCK, Log, blame, clock_log, rows, statuses, tick
 
 
 def after_two_turns(change, dialect="anthropic", *, reports=True, **sending):
@@ -205,3 +206,25 @@ def test_a_sliding_window():
         del chat.messages[:2]
 
     assert blame(after_two_turns(slide))[0][:2] == ("history_changed", "truncated")
+
+
+@pytest.mark.parametrize(("marked", "expected"), [(0, ("hit", [])), (1, ("break", ["marker_misplaced"]))])
+def test_questions_about_one_document(marked, expected, tmp_path):
+    log = Log()
+    for question in ("One.", "Two.", "Three."):
+        blocks = [{"type": "text", "text": text} for text in (prose("document", 5000), question)]
+        blocks[marked]["cache_control"] = MARK
+        body = {"model": "claude-sonnet-4-6", "system": "Answer.", "messages": [{"role": "user", "content": blocks}]}
+        log.send(Chat(), body=body)
+    verdicts = log.verdicts()
+    assert causes(verdicts[1]) == expected
+    saved = rows("whatif", log.save(tmp_path / "log.jsonl"), "--remedy", "add_marker")[0]["saved_tokens"]
+    assert saved == pytest.approx(sum(each["tokens"]["lost"] for each in verdicts), rel=0.01)
+
+
+def test_another_agent_on_the_same_history_is_told_to_keep_the_system_text():
+    log = Log()
+    grader = log.talk(2).copy()
+    grader.sections = {"Grading": prose("grading", 1200)}
+    log.send(grader.ask("Grade it."))
+    assert {finding["fix"] for finding in log.verdicts()[2]["findings"]} == {fixes.ANOTHER_AGENT}

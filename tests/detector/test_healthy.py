@@ -1,5 +1,7 @@
 """Traffic that must raise no alarm."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.support.chat import DIALECTS, Chat, prose
@@ -103,3 +105,28 @@ def test_absent_usage_is_unknown_and_not_zero():
         del line["response"]["usage"]["prompt_tokens_details"]
     second = log.verdicts()[1]
     assert (second["status"], second["evidence"], second["tokens"]["read"]) == ("hit", "predicted", None)
+
+
+def agent(name):
+    return Chat(sections={"Role": prose(name, 1500)}, tools={})
+
+
+@pytest.mark.parametrize("dialect", ["anthropic", "chat"])
+def test_two_agents_that_are_sent_the_same_messages_keep_their_own_caches(dialect):
+    log, main, guardrail = Log(dialect), agent("main"), agent("guardrail")
+    for _ in range(4):
+        guardrail.messages = list(main.ask().messages)
+        log.send(guardrail)
+        log.send(main)
+    verdicts = log.verdicts()
+    assert statuses(verdicts) == ["cold"] * 2 + ["hit"] * 6
+    assert [each["parent"] for each in verdicts[2:]] == [1, 2, 3, 4, 5, 6]
+
+
+@pytest.mark.parametrize("other", [agent("second"), replace(agent("first"), model="gpt-4.1-mini")])
+def test_the_same_examples_and_questions_for_another_agent_or_model(other):
+    log = Log("chat")
+    for question in ("One.", "Two.", "Three."):
+        for chat in (agent("first"), other):
+            log.send(replace(chat, messages=["An example.", "positive", question]))
+    assert statuses(log.verdicts()) == ["cold"] * 2 + ["hit"] * 4

@@ -49,3 +49,9 @@ def test_an_ignored_break_is_stored_and_raises_no_alarm(provider, caplog, name):
     converse(breakwatch.wrap(claude(provider)), 2, tick)
     assert statuses(recorded()) == ["cold", "break"]
     assert (seen, caplog.text) == ([], "")
+
+
+def test_the_warning_names_the_store_that_has_the_turn(provider, caplog, db):
+    converse(breakwatch.wrap(claude(provider)), 2, tick)
+    recorded()
+    assert f"`breakwatch show 2 --db {db}`" in caplog.text

@@ -48,3 +48,9 @@ def test_mistakes_are_value_errors(provider):
         breakwatch.preview(Chat().ask().body(), url=provider.url)
     with pytest.raises(ValueError, match="messages"):
         breakwatch.preview({"model": "m"}, url=f"{provider.url}/v1/messages")
+
+
+def test_it_reads_an_sdks_extra_body(provider):
+    chat = converse(breakwatch.wrap(claude(provider)), 1).ask()
+    chat.marked, chat.extra = False, {"extra_body": {"cache_control": {"type": "ephemeral"}}}
+    assert preview(provider, chat)["status"] == "hit"

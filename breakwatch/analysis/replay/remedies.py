@@ -178,12 +178,12 @@ def long_lifetime(rules: Rules) -> float:
 
 
 def usual_marks(step: Step, request: Request, lifetime: float, tail_lifetime: float | None) -> tuple[Mark, ...]:
-    """After the static text and the system text; and where the parent ended, or any examples do, and on the tail."""
+    """After the static text and the system text; and before what is new, or the opening question; and on the tail."""
     setup, roles = request.setup, request.messages.roles
     marks = [Mark(setup.units[setup.static_end - 1].name, 0, lifetime)] if setup.static_end else []
     marks.append(Mark("system", 0, lifetime))
     if tail_lifetime is not None:
-        shared = len(roles) - step.fresh if step.parent else roles.rfind(Role.ASSISTANT) + 1
+        shared = len(roles) - step.fresh if step.parent else roles.rfind(Role.ASSISTANT) + 1 or len(roles) - 1
         marks += [Mark(None, len(roles) - at, tail_lifetime) for at in (shared, len(roles)) if at > 0]
     return tuple(marks)
 
