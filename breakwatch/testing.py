@@ -85,6 +85,7 @@ class _Judged:
                     entrant.reading.turn.forget_usage()
                 self.pipeline.record([entrant])
                 self.verdicts += filter(None, [entrant.verdict])
+        self._broken = [each for each in self.verdicts if alarms(each, chosen.ignore)]
 
     @property
     def may_be_stubbed(self) -> bool:
@@ -93,12 +94,12 @@ class _Judged:
         return (
             any(each.input is not None for each in figures)
             and not any(each.read or each.write for each in figures)
-            and not any(alarms(each, self.pipeline.settings.ignore) for each in self.verdicts)
+            and not self._broken
         )
 
     def complaint(self) -> str | None:
-        if broken := [each for each in self.verdicts if alarms(each, self.pipeline.settings.ignore)]:
-            return self._explained(broken)
+        if self._broken:
+            return self._explained(self._broken)
         if self._unreadable:
             return f"breakwatch could not read {counted(len(self._unreadable), 'request')}: {self._unreadable[0]}."
         if not self.verdicts:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import lru_cache
 from statistics import median
 from typing import NamedTuple
 
@@ -87,7 +88,8 @@ class Outlook:
 class Replayer:
     def __init__(self, steps: Sequence[Step]) -> None:
         self.steps = steps
-        self.baseline = replay(steps, [step.request for step in steps])
+        self.replayed = lru_cache(1)(self._replayed)  # with one remedy or none, "together" is the replay just made
+        self.baseline = self.replayed()[1]
         self._certainty = {agent: 1.0 for agent in self.baseline.bills if agent.rules.exact}
         expected, delivered = Counter[Agent](), Counter[Agent]()
         for step, read in zip(steps, self.baseline.reads, strict=True):
@@ -95,6 +97,10 @@ class Replayer:
                 expected[step.agent] += read
                 delivered[step.agent] += min(read, step.reported)
         self._certainty.update({agent: delivered[agent] / expected[agent] for agent in +expected})
+
+    def _replayed(self, *remedies: Remedy) -> tuple[list[Request], Replay]:
+        requests = mended(self.steps, remedies)
+        return requests, replay(self.steps, requests)
 
     @property
     def fidelity(self) -> Fidelity:
@@ -108,7 +114,7 @@ class Replayer:
         return [remedy for remedy, _ in wanted.most_common() if remedy][:_MAX_TRIED]
 
     def saving(self, remedy: Remedy) -> Saving:
-        return self.between(remedy, self.baseline, replay(self.steps, mended(self.steps, [remedy])))
+        return self.between(remedy, self.baseline, self.replayed(remedy)[1])
 
     def between(self, remedy: Remedy | None, before: Replay, after: Replay) -> Saving:
         gains = {agent: max(0, before.bills[agent].worth - bill.worth) for agent, bill in after.bills.items()}
@@ -144,12 +150,11 @@ def _check_sections(steps: Sequence[Step], remedies: Sequence[Remedy]) -> None:
 
 def _together(replayer: Replayer, savings: Sequence[Saving], *, takes_all: bool) -> tuple[list[Request], Saving]:
     """Remedies that do nothing alone may be hidden behind each other, so this starts from all and drops what hurts."""
-    steps = replayer.steps
     chosen = [saving.remedy for saving in savings if saving.remedy]
-    best = replay(steps, requests := mended(steps, chosen))
+    requests, best = replayer.replayed(*chosen)
     for doubtful in [] if takes_all else [saving.remedy for saving in reversed(savings) if not saving.helps]:
         rest = [remedy for remedy in chosen if remedy != doubtful]
-        trial = replay(steps, trial_requests := mended(steps, rest))
+        trial_requests, trial = replayer.replayed(*rest)
         if trial.total.worth < best.total.worth:
             chosen, best, requests = rest, trial, trial_requests
     return requests, replayer.between(None, replayer.baseline, best)

@@ -227,30 +227,37 @@ def _came_before(candidate: Turn, turn: Turn) -> bool:
 
 
 def _confirm(turn: Turn, candidate: Turn, lead: _Lead, history: History) -> bool:
+    if lead.proof in ("certain", "same"):
+        return True
     old, new = candidate.layout, turn.layout
     is_opening = new.assistant_turns() <= candidate.preset
-    if lead.proof in ("certain", "same") or (lead.proof == "prefix" and not is_opening):
+    if lead.proof == "prefix" and not is_opening:
         return True
     if turn.label and candidate.label and turn.label != candidate.label:
         return False
     if lead.proof == "opening":
         # Different agents are asked the same question. A reply that was not seen cannot tell them apart.
-        return not candidate.reply.echoes or _setup_share(candidate, turn, history)[0] >= _MIN_WEAK_SHARE
-    if (
-        is_opening
-        and lead.proof == "weak"
-        and old.digests_of(old.end - 1, old.end) != new.digests_of(new.end - 1, new.end)
-    ):
+        return not candidate.reply.echoes or _has_like_setup(candidate, turn, history)
+    if lead.proof == "prefix":
+        return _is_like_agent(candidate, turn, history)
+    if is_opening and old.digests_of(old.end - 1, old.end) != new.digests_of(new.end - 1, new.end):
         return False  # the same examples or greeting before another question
-    if is_opening and not (
-        _is_same_place(candidate, turn) and _setup_share(candidate, turn, history)[0] >= _MIN_WEAK_SHARE
-    ):
-        return False  # the same examples and question, put to another agent or model
-    if lead.proof == "prefix" or any(old.slot(start).block.echo & 1 for start in _shared_replies(candidate, turn)):
+    if is_opening and not _is_like_agent(candidate, turn, history):
+        return False
+    if any(old.slot(start).block.echo & 1 for start in _shared_replies(candidate, turn)):
         return True
     changes = Rewrite(old, new, old.end, lead.horizon, history.sections).changes()
     weight = old.totals[old.end] - old.totals[old.setup_end]
     return sum(change.weight for change in changes) <= weight * (1 - _MIN_WEAK_SHARE)
+
+
+def _is_like_agent(other: Turn, turn: Turn, history: History) -> bool:
+    """The same examples and question are also put to other agents and models."""
+    return _is_same_place(other, turn) and _has_like_setup(other, turn, history)
+
+
+def _has_like_setup(other: Turn, turn: Turn, history: History) -> bool:
+    return _setup_share(other, turn, history)[0] >= _MIN_WEAK_SHARE
 
 
 def _shared_replies(candidate: Turn, turn: Turn) -> Iterator[int]:

@@ -28,10 +28,10 @@ class Memo(Generic[_Key, _Value]):
         self._values[key] = value
 
     def discard(self, key: _Key) -> None:
-        """Takes time in proportion to the number of entries."""
+        """Searches from the newest entry, so it is quick only for a recent one."""
         if self._values.pop(key, None) is not None:
-            index = indexOf(map(itemgetter(0), self._weights), key)
-            self._weight -= self._weights.pop(index)[1]
+            age = indexOf(map(itemgetter(0), reversed(self._weights)), key)
+            self._weight -= self._weights.pop(-1 - age)[1]
 
     def _evict(self) -> None:
         weights, index = self._weights, self._random.randrange(len(self._weights))

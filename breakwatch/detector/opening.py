@@ -20,7 +20,7 @@ def judge_opening(case: Case, sibling: Sibling) -> Outcome:
     if old.prefix.scopes[1][1] != new.prefix.scopes[1][1]:
         return case.fine()  # another workspace, cache key or setting: the two were never going to share
     changes = [change for change in sibling.changes if change.zone == "static"]
-    end = _document_end(case, sibling) or _shared_end(other, turn, sibling.changes)
+    end = _shared_end(case, sibling)
     shared = min(other.tokens(_static_weight(case, other, end) - sum(change.weight for change in changes)), turn.size)
     if rules.caching == "prefix":
         return _judge_prefix(case, other, changes, shared)
@@ -44,21 +44,24 @@ def judge_opening(case: Case, sibling: Sibling) -> Outcome:
     return _outcome(case, shared, case.read, found)
 
 
-def _shared_end(other: Turn, turn: Turn, changes: list[Change]) -> int:
-    """The end of the static prefix, or of example exchanges that follow it in both."""
-    old = other.layout
-    examples = old.roles.rfind(Role.ASSISTANT, 0, old.setup_end + shared_history(old, turn.layout)) + 1
-    return examples if examples and not changes else old.static_end
+def _shared_end(case: Case, sibling: Sibling) -> int:
+    """The end of the static prefix, or of examples or a document that follow it in both."""
+    old = sibling.turn.layout
+    if sibling.changes:
+        return old.static_end
+    end = old.setup_end + shared_history(old, case.turn.layout)
+    if _is_wasted_document(case, sibling.turn, end):
+        return end
+    return old.roles.rfind(Role.ASSISTANT, 0, end) + 1 or old.static_end
 
 
-def _document_end(case: Case, sibling: Sibling) -> int | None:
-    """The end of long blocks that open both first messages, if each request paid to cache them and read nothing."""
-    old, new = sibling.turn.layout, case.turn.layout
-    end = old.setup_end + shared_history(old, new)
+def _is_wasted_document(case: Case, other: Turn, end: int) -> bool:
+    """Whether the messages up to `end` are long, and each request paid to cache them and read nothing."""
+    old, new = other.layout, case.turn.layout
     is_wasted = case.turn.rules.caching == "markers" and not case.read and end < min(old.reach, new.reach)
-    is_long = sibling.turn.tokens_at(end) - sibling.turn.tokens_at(old.setup_end) >= MIN_UNMARKED_TOKENS
+    is_long = other.tokens_at(end) - other.tokens_at(old.setup_end) >= MIN_UNMARKED_TOKENS
     is_marked = any(old.setup_end < at <= end for at in (*old.markers, *new.markers))
-    return end if is_wasted and is_long and not is_marked and not sibling.changes else None
+    return is_wasted and is_long and not is_marked
 
 
 def _static_weight(case: Case, other: Turn, end: int) -> int:

@@ -1,5 +1,6 @@
 """A word-level diff in bounded time: trim the ends, align lines, then align the words of the lines that differ."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, islice
@@ -52,10 +53,8 @@ def _word_length(text: str) -> int:
 
 
 def _align(old: str, new: str, within: Edit, unit: re.Pattern[str]) -> list[Edit]:
-    if (
-        old.count("\n", within.old.start, within.old.stop) * new.count("\n", within.new.start, within.new.stop)
-        > _MAX_PAIRS
-    ):
+    lines = (text.count("\n", part.start, part.stop) for text, part in zip((old, new), within, strict=True))
+    if math.prod(lines) > _MAX_PAIRS:  # the check below, before paying to cut the texts up
         return [within]
     a, b = (unit.findall(text, part.start, part.stop) for text, part in zip((old, new), within, strict=True))
     if len(a) * len(b) > _MAX_PAIRS:

@@ -40,10 +40,6 @@ def prose(seed, words=400):
     return "\n".join(" ".join(pick(_WORDS, k=10)).capitalize() + "." for _ in range(words // 10))
 
 
-def system_with(clock="09:00:00", seed=""):
-    return f"# Role\n{prose(f'role{seed}', 1200)}\n\n## Environment\nTime: 2026-11-03 {clock}\n"
-
-
 @dataclass
 class Chat:
     sections: dict = field(default_factory=lambda: {name: prose(name) for name in ("Role", "Rules", "Environment")})

@@ -26,12 +26,11 @@ class Remedy(NamedTuple):
 
 
 Requests = dict[Step, Request]
-Sent = Sequence[Request]
 
 
-def mended(steps: Sequence[Step], remedies: Sequence[Remedy], start: Sent | None = None) -> list[Request]:
+def mended(steps: Sequence[Step], remedies: Sequence[Remedy]) -> list[Request]:
     """The requests with every remedy applied."""
-    requests = dict(zip(steps, start or [step.request for step in steps], strict=True))
+    requests = {step: step.request for step in steps}
     for name, argument in sorted(remedies, key=lambda remedy: list(REMEDIES).index(remedy.name)):
         REMEDIES[name](requests, argument)
     return list(requests.values())
@@ -183,7 +182,8 @@ def usual_marks(step: Step, request: Request, lifetime: float, tail_lifetime: fl
     marks = [Mark(setup.units[setup.static_end - 1].name, 0, lifetime)] if setup.static_end else []
     marks.append(Mark("system", 0, lifetime))
     if tail_lifetime is not None:
-        shared = len(roles) - step.fresh if step.parent else roles.rfind(Role.ASSISTANT) + 1 or len(roles) - 1
+        before_question = roles.rfind(Role.ASSISTANT) + 1 or len(roles) - 1
+        shared = len(roles) - step.fresh if step.parent else before_question
         marks += [Mark(None, len(roles) - at, tail_lifetime) for at in (shared, len(roles)) if at > 0]
     return tuple(marks)
 
