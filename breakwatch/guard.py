@@ -20,7 +20,12 @@ def warn_once(key: Hashable, message: str, *args: object) -> None:
 
 
 def swallow(error: Exception) -> None:
-    """Report an error of our own by type and place. Its message could quote a prompt, so it is left out."""
+    """Takes an error of our own that must not reach the host."""
+    _report(error)  # looked up now, so that tests see every error however `swallow` was imported
+
+
+def _report(error: Exception) -> None:
+    """By type and place. Its message could quote a prompt, so it is left out."""
     place = error.__traceback__
     while place is not None and place.tb_next is not None:
         place = place.tb_next

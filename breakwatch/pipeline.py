@@ -1,7 +1,7 @@
 """The one path from an exchange to a stored verdict. Live capture, `import` and `check` all take it."""
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -17,7 +17,8 @@ from breakwatch.detector.sections import Section
 from breakwatch.detector.turn import History, Turn
 from breakwatch.exchange import Exchange, Unreadable
 from breakwatch.settings import Settings
-from breakwatch.storage.database import Database
+from breakwatch.storage import retention
+from breakwatch.storage.database import LOCK_WAIT_SECONDS, Database
 from breakwatch.storage.queries import Queries
 from breakwatch.storage.rows import Gap
 from breakwatch.storage.writer import Judged, Writer
@@ -38,13 +39,19 @@ class Entrant:
 
 
 class Pipeline:
-    def __init__(self, settings: Settings, *, create: bool = True, patience: float = 0) -> None:
+    def __init__(self, settings: Settings, *, create: bool = True, patience: float = LOCK_WAIT_SECONDS) -> None:
         self.settings = settings
         self.tables = rulefile.load(settings.rules)
         self.database = Database(settings.location, create=create, patience=patience)
         self._keeps_text = settings.keeps_text
         self._reader = Reader(self.tables.rules, keeps_text=self._keeps_text)
         self._writer = Writer(self.database, self.tables.rules, self._reader.known, keeps_text=self._keeps_text)
+        self._unsaved_cap = settings.max_store_mb
+
+    def open(self) -> None:
+        if not self.database.is_open:
+            with self.database.transaction():
+                pass
 
     @property
     def bytes_written(self) -> int:
@@ -55,12 +62,22 @@ class Pipeline:
         reading = self._reader.read(exchange)
         return Entrant(exchange, reading, _fingerprint(reading.turn)) if reading else None
 
-    def record(self, entrants: Sequence[Entrant], gaps: Iterable[Gap] = (), *, skip_known: bool = False) -> None:
+    def record(
+        self,
+        entrants: Sequence[Entrant],
+        gaps: Iterable[Gap] = (),
+        *,
+        skip_known: bool = False,
+        also: Callable[[], None] = lambda: None,
+    ) -> None:
         """Judges and stores them in order, in one transaction. Raises `StoreError`, and may then be called again."""
         writer, now = self._writer, time.time()
         verdicts: list[tuple[Entrant, Verdict]] = []
         with writer.batch():
             writer.add_gaps(gaps)
+            also()
+            if self._unsaved_cap is not None:
+                retention.set_cap(self.database, self._unsaved_cap)
             known = writer.already_stored([each.fingerprint for each in entrants]) if skip_known else set()
             filed: list[int] = []
             for entrant in entrants:
@@ -72,6 +89,7 @@ class Pipeline:
             writer.reading = None
             for orphan in writer.adopt_orphans(filed) if filed else ():
                 self._judge_again(orphan, now)
+        self._unsaved_cap = None
         for entrant, verdict in verdicts:
             entrant.verdict = verdict
 

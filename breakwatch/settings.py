@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from breakwatch import addresses
+from breakwatch.addresses import MEMORY as MEMORY
 from breakwatch.verdict import Verdict
-
-DEFAULT_MAX_STORE_MB = 500
-MEMORY = ":memory:"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -22,7 +21,7 @@ class Settings:
     ignore: frozenset[str] = frozenset()
     service: str | None = None
     release: str | None = None
-    max_store_mb: float = DEFAULT_MAX_STORE_MB
+    max_store_mb: float | None = None  # None leaves the store's own cap as it is
     rules: str | None = None
     otel_genai: bool = False
     otel_text: bool = False
@@ -41,17 +40,13 @@ class Settings:
     def keeps_text(self) -> bool:
         if self.content is not None:
             return self.content == "text"
-        return not is_server(self.db or "")
+        return not addresses.is_server(self.db or "")
 
 
 def data_folder() -> Path:
     from platformdirs import user_data_path  # not at the top: `import breakwatch` loads the standard library only
 
     return user_data_path("breakwatch", appauthor=False)
-
-
-def is_server(location: str) -> bool:
-    return "://" in location and not location.startswith("sqlite")
 
 
 def _path(value: Any) -> str:
@@ -62,6 +57,8 @@ def _path(value: Any) -> str:
 
 
 def _location(value: Any) -> str:
+    if isinstance(value, str | os.PathLike):
+        addresses.check(os.fsdecode(value))
     return value if isinstance(value, str) and ("://" in value or value == MEMORY) else _path(value)
 
 

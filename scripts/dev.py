@@ -8,7 +8,7 @@ import sys
 import tomllib
 import venv
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -19,11 +19,15 @@ class Task(NamedTuple):
     extras: str
     groups: tuple[str, ...]  # of pyproject.toml
     command: str
+    at_lowest: bool = False  # installs the oldest version of each dependency that pyproject.toml allows
 
+
+_ALL_TESTS = "-m pytest -q -n auto --maxprocesses 4"
 
 TASKS = {
     "demo": Task("play the demo", ".venv", "", (), "-m breakwatch demo"),
-    "test": Task("run the tests", ".venv", "[dev]", (), "-m pytest -q -n auto --maxprocesses 4"),
+    "test": Task("run the tests", ".venv", "[dev]", (), _ALL_TESTS),
+    "test-lowest": Task("test the lowest declared dependencies", ".venv-lowest", "[dev]", (), _ALL_TESTS, True),
     "test-previous-sdks": Task(
         "test the SDKs' previous majors, and LiteLLM",
         ".venv-previous",
@@ -42,15 +46,22 @@ TASKS = {
 }
 
 
-def python_for(task: Task) -> Path:
-    folder = ROOT / task.environment
+def lowest_versions(project: dict[str, Any]) -> list[str]:
+    extras = project["optional-dependencies"]
+    return [each.replace(">=", "==") for each in (*project["dependencies"], *extras["proxy"], *extras["postgres"])]
+
+
+def python_for(task: Task, environment: str | None) -> Path:
+    folder = ROOT / (environment or task.environment)
     python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
     project = (ROOT / "pyproject.toml").read_text(encoding="utf-8")
     groups = tomllib.loads(project)["dependency-groups"]  # read here: `pip --group` needs a recent pip
     wanted = ["-e", f"{ROOT}{task.extras}", *(each for name in task.groups for each in groups[name])]
+    if task.at_lowest:
+        wanted += lowest_versions(tomllib.loads(project)["project"])
     stamp = folder / f"installed-{hashlib.sha256(repr((project, wanted)).encode()).hexdigest()[:16]}"
     if not stamp.exists():
-        print(f"Installing into {task.environment} ...", file=sys.stderr, flush=True)
+        print(f"Installing into {folder.name} ...", file=sys.stderr, flush=True)
         if not python.exists():
             venv.create(folder, with_pip=True, symlinks=os.name != "nt")
         if subprocess.call([python, "-m", "pip", "install", "-q", "--disable-pip-version-check", *wanted]):
@@ -64,11 +75,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, epilog=f"tasks:\n{tasks}", formatter_class=argparse.RawDescriptionHelpFormatter
     )
+    parser.add_argument("--venv", metavar="FOLDER", help="another environment than the task's own, for another Python")
     parser.add_argument("task", choices=TASKS, metavar="TASK")
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="passed on to the task")
     chosen = parser.parse_args()
     task = TASKS[chosen.task]
-    sys.exit(subprocess.call([python_for(task), *task.command.split(), *chosen.arguments], cwd=ROOT))
+    sys.exit(subprocess.call([python_for(task, chosen.venv), *task.command.split(), *chosen.arguments], cwd=ROOT))
 
 
 if __name__ == "__main__":

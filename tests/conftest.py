@@ -34,19 +34,19 @@ def sandbox(tmp_path, monkeypatch, request):
         "OPENAI_BASE_URL": _NOWHERE,
         "GOOGLE_GEMINI_BASE_URL": _NOWHERE,
         "AWS_EC2_METADATA_DISABLED": "true",
+        "PYTHONWARNINGS": "ignore:This process (pid=",  # from 3.12, at a fork beside any thread
     }.items():
         monkeypatch.setenv(name, str(value))
     monkeypatch.setattr(socket, "getaddrinfo", _loopback_only(socket.getaddrinfo))
-    swallowed, swallow = [], guard.swallow
-    monkeypatch.setattr(guard, "swallow", lambda error: (swallowed.append(error), swallow(error)))
+    swallowed, report = [], guard._report
+    monkeypatch.setattr(guard, "_report", lambda error: (swallowed.append(error), report(error)))
     monkeypatch.setattr(guard, "_warned", {})
     monkeypatch.setattr(settings, "_configured", {})
     yield
     breakwatch.uninstall()
+    if recorder._recorder._worker:
+        recorder._recorder._inbox.request_flush(5, closes_stores=True).done.wait(10)
     breakwatch.flush()
-    if worker := recorder._recorder.worker:
-        with recorder._recorder.busy:
-            worker.close_stores()
     if request.node.get_closest_marker("swallows"):
         assert swallowed
     elif swallowed:

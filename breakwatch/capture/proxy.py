@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import socket
 import urllib.request
 from collections.abc import AsyncIterator, Mapping
@@ -9,8 +10,8 @@ from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 import aiohttp
-from aiohttp import web
-from multidict import CIMultiDictProxy
+from aiohttp import http_writer, web
+from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
 from breakwatch.capture.call import Call, Take, generation_endpoint
@@ -21,6 +22,7 @@ DRAIN_SECONDS = 25  # inside the 30 that Kubernetes allows by default
 _CONNECT_SECONDS = 30
 _IDLE_SECONDS = 4  # shorter than a server's, or a request could go out on a connection that it is closing
 _MAX_HEADER_BYTES = 65536
+_LINE_END = re.compile("[\r\n]")
 _OWN_HEADERS = frozenset(
     "connection expect host keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer "
     "transfer-encoding upgrade".split()
@@ -53,6 +55,7 @@ async def serving(
     listener: socket.socket, upstreams: Mapping[str, Upstream], take: Take, drain: float = DRAIN_SECONDS
 ) -> AsyncIterator[None]:
     """`upstreams` are by path prefix. On the way out, requests in flight get `drain` seconds to finish."""
+    http_writer._serialize_headers = _head_as_received  # this process has no other use for aiohttp
     async with aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
         timeout=aiohttp.ClientTimeout(total=None, connect=_CONNECT_SECONDS),
@@ -78,6 +81,24 @@ async def serving(
             yield
         finally:
             await runner.cleanup()
+
+
+def _head_as_received(status_line: str, headers: CIMultiDict[str]) -> bytes:
+    """aiohttp reads bytes that are not UTF-8 as lone surrogates, and its own writer then leaves them out."""
+    lines = [status_line, *(f"{name}: {value}" for name, value in headers.items())]
+    if any(map(_LINE_END.search, lines)):
+        raise ValueError("a header holds a line end")
+    return "\r\n".join([*lines, "", ""]).encode("utf-8", "surrogateescape")
+
+
+class _RelayedResponse(web.StreamResponse):
+    """Without the headers that aiohttp would make up."""
+
+    async def _prepare_headers(self) -> None:
+        absent = [name for name in ("Content-Type", "Date", "Server") if name not in self.headers]
+        await super()._prepare_headers()
+        for name in absent:
+            self.headers.popall(name, None)
 
 
 class _Relay:
@@ -132,9 +153,7 @@ class _Relay:
         async with answer:  # leaving early closes the connection, which is how a provider learns to stop
             if call:
                 call.answer(answer.status, answer.raw_headers)
-            response = web.StreamResponse(
-                status=answer.status, reason=answer.reason, headers=_end_to_end(answer.headers)
-            )
+            response = _RelayedResponse(status=answer.status, reason=answer.reason, headers=_end_to_end(answer.headers))
             try:
                 await response.prepare(request)
                 async for chunk in answer.content.iter_any():

@@ -90,6 +90,14 @@ def open_store(db: str | None, rules: str | None = None, **scope: Any) -> "Store
     return Store(database, rulefile.load(chosen.rules), Scope(**scope))
 
 
+def note_damage(store: "Store") -> None:
+    if damaged := sorted(store.archive.damaged):
+        which = ", ".join(map(str, damaged[:10])) + (" and more" if len(damaged) > 10 else "")
+        left_out = f"turn {which} is damaged, so it" if len(damaged) == 1 else f"turns {which} is damaged, so they"
+        were = "was" if len(damaged) == 1 else "were"
+        click.echo(f"breakwatch: the stored content of {left_out} {were} left out.", err=True)
+
+
 def ensure_store(chosen: Settings) -> None:
     """Before recording starts, so that a wrong rules file or store is an error now and not a warning later."""
     from breakwatch.pipeline import Pipeline

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def tui(files: tuple[str, ...], db: str | None, dialect: str | None, rules: str | None, **scope: Any) -> None:
     """The live dashboard, on the store or on recordings."""
     from breakwatch.cli.reading import Reading
-    from breakwatch.storage.engines import NoStore, StoreBusy
+    from breakwatch.storage.errors import NoStore, StoreBusy
 
     reading = Reading(dialect)
     if "-" in files:

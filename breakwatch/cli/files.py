@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from collections.abc import Iterable
 from typing import Any
 
 import click
@@ -28,6 +29,7 @@ def import_files(files: tuple[str, ...], dialect: str | None, as_json: bool, **o
     from breakwatch.capture import logs
     from breakwatch.cli.reading import Reading
     from breakwatch.pipeline import Pipeline
+    from breakwatch.storage import retention
     from breakwatch.telemetry.events import event_of
 
     settings = common.settings_with(**options)
@@ -50,7 +52,7 @@ def import_files(files: tuple[str, ...], dialect: str | None, as_json: bool, **o
         elif added or known:
             notes = f", {breaks:,} with avoidable loss" * bool(breaks) + f"; {known:,} already stored" * bool(known)
             click.echo(f"{visible(name)}: added {counted(added, 'turn')}{notes}")
-    if pipeline.database.size() > settings.max_store_mb * 2**20:
+    if pipeline.database.size() > retention.cap_of(pipeline.database) * 2**20:
         click.echo(
             "The store is over its size cap, so the next live recording will prune its oldest conversations.", err=True
         )
@@ -78,7 +80,12 @@ def export(file: str, db: str | None, conversation: str | None, **scope: Any) ->
     lines = (line_of(exchange) + "\n" for exchange in exchanges if exchange)
     if file == "-":
         sys.stdout.writelines(lines)
-        return
+    else:
+        _write_new_file(file, lines)
+    common.note_damage(store)
+
+
+def _write_new_file(file: str, lines: Iterable[str]) -> None:
     try:
         # The log holds prompts, so it is as private as the store. It never replaces a file, which might be the store.
         with open(file, "x", encoding="utf-8", opener=lambda path, flags: os.open(path, flags, 0o600)) as out:

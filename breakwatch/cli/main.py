@@ -44,7 +44,7 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except Exception as error:
             from breakwatch.rulefile import RuleFileError
-            from breakwatch.storage.engines import NoStore, StoreError
+            from breakwatch.storage.errors import NoStore, StoreError
 
             if isinstance(error, NoStore):
                 click.echo(f"{click.format_filename(str(error))}.\n\n{HOW_TO_START}", err=True)

@@ -66,7 +66,7 @@ def checked_upstream(url: str, called: str) -> "Upstream":
 
 def prepare_to_record(options: Mapping[str, Any]) -> None:
     """A mistake in an option is an error. A store that is down is not: the traffic must flow all the same."""
-    from breakwatch.storage.engines import StoreError
+    from breakwatch.storage.errors import StoreError
 
     chosen = common.settings_with(**options)
     try:

@@ -106,8 +106,9 @@ def show(turn: int, db: str | None, open_all: bool, rules: str | None, as_json: 
     if as_json:
         print_json([{**stored.verdict.as_dict(), "sections": sections_json(column)}])
     else:
-        table = (sections_table(column, open_all=open_all), Text()) if stored.verdict.status != "failed" else ()
+        table = (sections_table(column, open_all=open_all), Text()) if column.message_count or column.setup else ()
         common.show(title_of(stored), Text(), *table, explanation(stored.verdict, found))
+    common.note_damage(store)
 
 
 @click.command()

@@ -102,7 +102,7 @@ def _report(run_id: int, started: float, with_proxy: bool, db: str | None) -> No
 
     from breakwatch.analysis.report import report_of
     from breakwatch.present.report import gaps_of, report_text
-    from breakwatch.storage.engines import StoreError
+    from breakwatch.storage.errors import StoreError
 
     try:
         store = common.open_store(None, since=started, run_id=run_id)

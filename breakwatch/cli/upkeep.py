@@ -12,6 +12,7 @@ from breakwatch.verdict import moment_of, rfc3339
 from breakwatch.words import counted, visible
 
 _MB = 2**20
+_GAP_KINDS = "dropped", "unreadable", "interrupted"
 
 
 @click.command()
@@ -20,8 +21,8 @@ _MB = 2**20
 def info(db: str | None, as_json: bool) -> None:
     """Where the store is, what it holds, and what was not recorded."""
     from breakwatch.present.report import gaps_of, period_of
-    from breakwatch.storage import schema
-    from breakwatch.storage.engines import NoStore
+    from breakwatch.storage import retention, schema, writers
+    from breakwatch.storage.errors import NoStore
     from breakwatch.storage.rows import Totals
 
     settings, store = common.settings_with(db=db), common.open_store(db)
@@ -30,10 +31,18 @@ def info(db: str | None, as_json: bool) -> None:
             totals, gaps = Totals.of(store.queries.totals_by("status").values()), store.queries.gaps()
             conversations, size = store.queries.conversation_count(), store.database.size()
             content = store.queries.latest_content()
+            max_mb = retention.cap_of(store.database)
     except NoStore:
-        totals, gaps, conversations, size, content = Totals(), [], 0, None, None
+        totals, gaps, conversations, size, content = (
+            Totals(),
+            writers.interruptions(store.database.location),
+            0,
+            None,
+            None,
+        )
+        max_mb = settings.max_store_mb or retention.DEFAULT_CAP_MB
     content = content or ("text" if settings.keeps_text else "hashes")
-    cap = None if settings.max_store_mb == math.inf else settings.max_store_mb
+    cap = None if max_mb == math.inf else max_mb
     if as_json:
         first, last = (
             rfc3339(at) if totals.turns and (at := moment_of(each)) else None
@@ -50,7 +59,7 @@ def info(db: str | None, as_json: bool) -> None:
             "conversations": conversations,
             "first_time": first,
             "last_time": last,
-            **{kind: sum(gap.requests for gap in gaps if gap.kind == kind) for kind in ("dropped", "unreadable")},
+            **{kind: sum(gap.requests for gap in gaps if gap.kind == kind) for kind in _GAP_KINDS},
             "gaps": [{"kind": gap.kind, "reason": gap.reason, "requests": gap.requests} for gap in gaps],
         }
         common.print_json([facts])

@@ -69,4 +69,5 @@ def whatif(
         common.show(outlook_text(outlook))
     else:
         click.echo("There is no request to replay.", err=True)
+    common.note_damage(store)
     reading.exit_if_bad()

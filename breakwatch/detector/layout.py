@@ -1,7 +1,6 @@
 """Puts a request's blocks in the order in which one provider caches them, and places its breakpoints."""
 
 from bisect import bisect_left, bisect_right
-from functools import cached_property
 from itertools import accumulate, chain
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ from xxhash import xxh3_128_hexdigest
 from breakwatch.detector.blocks import DIGEST_BYTES, RESULTS, Block, Field, Item, Kind, Role, key_of, utf8
 from breakwatch.detector.cache import Breakpoint, Prefix
 from breakwatch.detector.context import Context, setting_hash
+from breakwatch.detector.lazy import lazy
 from breakwatch.detector.reply import Reply
 from breakwatch.detector.rules import Rules
 
@@ -125,7 +125,7 @@ class Layout:
             del settings["effort"]
         return settings
 
-    @cached_property
+    @lazy
     def prefix(self) -> Prefix:
         scopes, described = [], self._identity
         for level, end in zip(LEVELS, (self.tools_end, self.setup_end, self.end), strict=True):
@@ -152,12 +152,12 @@ class Layout:
     def digests_of(self, start: int, end: int) -> bytes:
         return self.digests[start * DIGEST_BYTES : end * DIGEST_BYTES]
 
-    @cached_property
+    @lazy
     def boundary(self) -> int | None:
         """The position of the block that holds the boundary text."""
         return next((position for position, slot in enumerate(self.setup) if slot.block.head), None)
 
-    @cached_property
+    @lazy
     def static_end(self) -> int:
         """The end of the last block that is static, in whole or in part."""
         if self.boundary is not None:
@@ -168,7 +168,7 @@ class Layout:
         marked = [at for at in self.markers if at <= self.setup_end and self.roles[at - 1] == Role.SYSTEM]
         return max(marked, default=self.setup_end)
 
-    @cached_property
+    @lazy
     def static_hash(self) -> str:
         digests = [slot.block.digest for slot in self.setup[: self.static_end]]
         if self.boundary is not None:
@@ -191,7 +191,7 @@ class Layout:
         roles = self.roles[start:end] + Role.USER
         return sum(roles.count(Role.ASSISTANT + role) for role in (Role.USER, Role.SYSTEM, Role.TOOLS))
 
-    @cached_property
+    @lazy
     def last_ask(self) -> int:
         """The position of the user's latest own words, as opposed to a tool's result."""
         position = self.end

@@ -15,11 +15,10 @@ from breakwatch.exchange import REQUEST_HEADERS, Exchange
 from breakwatch.live import recorder
 from breakwatch.pipeline import Pipeline
 from breakwatch.settings import Settings
-from breakwatch.storage.engines import NoStore, StoreError
+from breakwatch.storage.errors import NoStore, StoreError
 from breakwatch.verdict import Verdict
 
 _FLUSH_SECONDS = 5
-_lock = threading.Lock()
 
 
 def verdict_for(request: Mapping[str, Any], url: str, headers: Mapping[str, str]) -> Verdict:
@@ -43,8 +42,8 @@ def verdict_for(request: Mapping[str, Any], url: str, headers: Mapping[str, str]
     if recorder.diversions:
         return recorder.diversions[-1].preview(exchange)
     recorder.settle(_FLUSH_SECONDS)  # the parent may still be in the queue
-    with _lock:
-        pipeline = _pipeline(Settings(db=current.location, content=current.content, rules=current.rules), os.getpid())
+    pipeline, lock = _pipeline(Settings(db=current.location, content=current.content, rules=current.rules), os.getpid())
+    with lock:
         try:
             return pipeline.preview(exchange)
         except NoStore:
@@ -52,10 +51,10 @@ def verdict_for(request: Mapping[str, Any], url: str, headers: Mapping[str, str]
         except StoreError as error:
             raise OSError(str(error)) from None
         finally:
-            pipeline.database.close()  # so that a later fork inherits no connection
+            pipeline.database.close()
 
 
 @lru_cache(maxsize=1)
-def _pipeline(current: Settings, process: int) -> Pipeline:
-    """Kept for its memory of the items that it has read."""
-    return Pipeline(current, create=False)
+def _pipeline(current: Settings, process: int) -> "tuple[Pipeline, threading.Lock]":
+    """Kept for its memory of the items that it has read. A forked child gets its own, with its own lock."""
+    return Pipeline(current, create=False), threading.Lock()

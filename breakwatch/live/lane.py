@@ -4,23 +4,24 @@ import math
 import time
 from collections import deque
 from collections.abc import Iterator
-from typing import Protocol
 
-from breakwatch import telemetry
+from breakwatch import telemetry, threads
 from breakwatch.capture.call import Call
 from breakwatch.exchange import Unreadable
 from breakwatch.guard import log, swallow
+from breakwatch.live.inbox import Inbox
 from breakwatch.live.outlets import Outlets
 from breakwatch.pipeline import MAX_BATCH, MAX_BATCH_BYTES, Entrant, Pipeline
 from breakwatch.rulefile import RuleFileError
 from breakwatch.settings import Settings
-from breakwatch.storage.engines import StoreBusy, StoreError
-from breakwatch.storage.retention import Pruning
+from breakwatch.storage import retention
+from breakwatch.storage.errors import RowRefused, StoreBusy, StoreError, StoreUnreachable
 from breakwatch.storage.rows import Gap
+from breakwatch.storage.writers import Presence
 
 PATIENCE_SECONDS = 60  # how long calls wait in the queue for a store that is failing
 _MAX_BACKOFF_SECONDS = 2
-_QUIET_LOCK_SECONDS = 10  # a shorter wait for other writers is not worth a warning
+_BRIEF_FAULT_SECONDS = 10  # other writers' locks and a server's restart are over by then
 _PAUSE_SECONDS = 0.0001  # hands the interpreter to the host, which would otherwise wait 5 ms for it
 _PRUNE_PAUSE_SECONDS = 0.02
 _PRUNE_TO = 0.8
@@ -30,42 +31,53 @@ _MAX_GAPS = 1000
 _OUR_FAULT = "an internal error of breakwatch"
 
 
-class Release(Protocol):
-    def __call__(self, size: int, *, lost: bool = False) -> None: ...
-
-
 class Lane:
-    def __init__(self, settings: Settings, outlets: Outlets, release: Release) -> None:
+    def __init__(self, settings: Settings, inbox: Inbox, outlets: Outlets, writer_id: int) -> None:
         self.waiting: deque[Call] = deque()
-        self.is_locked_out = False
-        self._settings, self._outlets, self._release = settings, outlets, release
+        self.has_warned = False
+        self.progressed_at = time.monotonic()
+        self._settings, self._inbox, self._outlets = settings, inbox, outlets
+        self._presence = Presence(settings.location, writer_id)
         self._pipeline: Pipeline | None = None
         self._gaps: dict[tuple[str, str, int], Gap] = {}
-        self._failing_since: float | None = None
-        self.has_warned = False
+        self._fault: Exception | None = None
+        self._failing_since = 0.0
         self._retry_at = 0.0
         self._one_by_one = 0
+        self._is_durable = True
         self._pruning: Iterator[None] | None = None
-        self._cap = settings.max_store_mb * 2**20
-        self._unchecked_bytes = math.inf
+        self._bytes_until_size_check = 0.0
 
     @property
     def has_work(self) -> bool:
         return bool(self.waiting or self._gaps)
 
     @property
+    def may_recover_soon(self) -> bool:
+        """Whether a flush has reason to go on waiting."""
+        if isinstance(self._fault, StoreUnreachable):
+            return time.monotonic() - self._failing_since < _BRIEF_FAULT_SECONDS
+        return isinstance(self._fault, StoreBusy)
+
+    @property
     def due(self) -> float:
-        return self._retry_at if self.has_work or self._pruning else math.inf
+        if self.has_work or self._pruning:
+            return self._retry_at
+        return max(self._retry_at, self._presence.due(self._oldest_in_flight()))
+
+    def _oldest_in_flight(self) -> float | None:
+        location = self._settings.db
+        return min((call.started for call in self._inbox.in_flight() if call.settings.db == location), default=None)
 
     def step(self) -> bool:
         """One transaction's worth. True if the next should follow at once."""
         try:
             pipeline = self._pipeline = self._pipeline or Pipeline(self._settings)
-            if self._failing_since is not None:
+            if self._fault is not None:
                 pipeline.record([])  # cheaper than reading a batch that cannot be stored
-            if self.has_work:
+            if self.has_work or self._presence.due(self._oldest_in_flight()) <= time.monotonic():
                 self._write(pipeline)
-            self._failing_since, self.has_warned, self.is_locked_out, self._retry_at = None, False, False, 0
+            self._fault, self.has_warned, self._retry_at = None, False, 0
             self._keep_under_cap(pipeline)
         except (StoreError, RuleFileError) as error:
             self._fail(error)
@@ -78,34 +90,41 @@ class Lane:
         return self.has_work
 
     def _write(self, pipeline: Pipeline) -> None:
+        if self._fault is None:
+            pipeline.open()  # a fault found here is the store's, and never blamed on a request
         batch = self._next_batch(pipeline)
+        holds_more = self._inbox.queued_bytes > sum(call.size for call, _ in batch) or self._oldest_in_flight()
         before = pipeline.bytes_written
         try:
-            # After a failure, a commit may have gone through with only its answer lost.
-            pipeline.record(
-                [entrant for _, entrant in batch], self._gaps.values(), skip_known=self._failing_since is not None
-            )
-        except StoreError:
-            self.waiting.extendleft(call for call, _ in reversed(batch))
-            raise
+            with self._presence.updated(pipeline.database, holds_work=bool(holds_more)) as report:
+                # After a failure, a commit may have gone through with only its answer lost.
+                entrants, skip_known = [entrant for _, entrant in batch], self._fault is not None
+                pipeline.record(entrants, self._gaps.values(), skip_known=skip_known, also=report)
         except Exception as error:
-            if not batch:
-                raise
-            if len(batch) == 1:
-                swallow(error)
-                self._discard(batch[0][0], "unreadable", _OUR_FAULT)
-            else:  # so that one request that we cannot judge does not take the others with it
-                self._one_by_one = len(batch)
-                self.waiting.extendleft(call for call, _ in reversed(batch))
+            self._set_aside([call for call, _ in batch], error)
             return
+        self.progressed_at, self._is_durable = time.monotonic(), False
         for gap in self._gaps.values():
-            self._outlets.tell_gap(gap)
+            self._outlets.tell_gap(gap.kind, gap.requests)
         self._gaps = {}
-        self._unchecked_bytes += pipeline.bytes_written - before + len(batch) * _TURN_BYTES
+        self._bytes_until_size_check -= pipeline.bytes_written - before + len(batch) * _TURN_BYTES
         for call, entrant in batch:
-            self._release(call.size)
+            self._inbox.release(call.size)
             if entrant.verdict is not None:
                 self._outlets.tell(entrant.verdict, entrant, call.settings)
+
+    def _set_aside(self, calls: list[Call], error: Exception) -> None:
+        """Raises `error` if it is the store's. Otherwise the batch is tried again singly, to find the call at fault."""
+        is_stores_fault = isinstance(error, StoreError) and not isinstance(error, RowRefused)
+        if is_stores_fault or len(calls) != 1:
+            self.waiting.extendleft(reversed(calls))
+            if is_stores_fault or not calls:
+                raise error
+            self._one_by_one = len(calls)
+        elif isinstance(error, RowRefused):
+            self._discard(calls[0], "dropped", "the store refused this turn")
+        else:
+            self._give_up(calls[0], error)
 
     def _next_batch(self, pipeline: Pipeline) -> list[tuple[Call, Entrant]]:
         batch: list[tuple[Call, Entrant]] = []
@@ -120,18 +139,24 @@ class Lane:
                     batch.append((call, entrant))
                     size += call.size
                 else:
-                    self._release(call.size)
+                    self._inbox.release(call.size)
             except Unreadable as error:
                 self._discard(call, "unreadable", str(error))
             except Exception as error:
-                swallow(error)
-                self._discard(call, "unreadable", _OUR_FAULT)
-            time.sleep(_PAUSE_SECONDS)
+                self._give_up(call, error)
+            if self._fault is None:
+                self.progressed_at = time.monotonic()
+            threads.sleep(_PAUSE_SECONDS)
         return batch
+
+    def _give_up(self, call: Call, error: Exception) -> None:
+        swallow(error)
+        self._note("unreadable", _OUR_FAULT, call.time)
+        self._inbox.release(call.size, lost=True)
 
     def _discard(self, call: Call, kind: str, reason: str) -> None:
         self._note(kind, reason, call.time)
-        self._release(call.size, lost=kind == "dropped")
+        self._inbox.release(call.size, lost=kind == "dropped")
 
     def note_drop(self, reason: str, when: float) -> None:
         self._note("dropped", reason, when)
@@ -145,25 +170,35 @@ class Lane:
 
     def _fail(self, error: Exception) -> None:
         now = time.monotonic()
-        self._failing_since = self._failing_since or now
-        self._pruning, self.is_locked_out = None, isinstance(error, StoreBusy)
+        if self._fault is None:
+            self._failing_since = now
+        self._fault, self._pruning = error, None
         self._retry_at = now + min(_MAX_BACKOFF_SECONDS, 0.05 + (now - self._failing_since) / 4)
-        if not self.has_warned and (not self.is_locked_out or now - self._failing_since > _QUIET_LOCK_SECONDS):
+        is_brief_wait = isinstance(error, StoreBusy) and now - self._failing_since <= _BRIEF_FAULT_SECONDS
+        if not self.has_warned and not is_brief_wait:
             self.has_warned = True
             log.warning("breakwatch cannot record: %s. Your requests are not affected.", error)
         while self.waiting and now - self.waiting[0].started - (self.waiting[0].duration or 0) > PATIENCE_SECONDS:
             self._discard(self.waiting.popleft(), "dropped", "the store could not be written")
 
     def _keep_under_cap(self, pipeline: Pipeline) -> None:
-        if self._pruning is None and self._unchecked_bytes > self._cap / _CHECKS_PER_CAP:
-            self._unchecked_bytes = 0
-            if pipeline.database.size() > self._cap:
-                self._pruning = Pruning(pipeline.database, max_bytes=self._cap * _PRUNE_TO).steps()
+        if self._pruning is None and self._bytes_until_size_check <= 0:
+            cap = retention.cap_of(pipeline.database) * 2**20
+            self._bytes_until_size_check = min(cap, retention.DEFAULT_CAP_MB * 2**20) / _CHECKS_PER_CAP
+            if cap < math.inf and pipeline.database.size() > cap:
+                self._pruning = retention.Pruning(pipeline.database, max_bytes=cap * _PRUNE_TO).steps()
         if self._pruning is not None:
             if next(self._pruning, False) is False:
                 self._pruning = None
             self._retry_at = time.monotonic() + _PRUNE_PAUSE_SECONDS
 
+    def make_durable(self) -> None:
+        """So that what is stored would outlast a power cut."""
+        if self._pipeline is not None and not self._is_durable:
+            self._pipeline.database.make_durable()
+            self._is_durable = True
+
     def close(self) -> None:
+        """The store opens again when it is next needed."""
         if self._pipeline is not None:
             self._pipeline.database.close()

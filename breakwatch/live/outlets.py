@@ -2,19 +2,18 @@
 
 import functools
 import shlex
-import threading
 import time
 from collections.abc import Callable
-from queue import SimpleQueue
+from typing import TYPE_CHECKING
 
-from breakwatch import telemetry
+from breakwatch import telemetry, threads
 from breakwatch.guard import guarded, warn_once
-from breakwatch.pipeline import Entrant
 from breakwatch.settings import Settings
-from breakwatch.storage.rows import Gap
-from breakwatch.telemetry.events import event_of
 from breakwatch.verdict import Verdict, alarms, place_of, public_section
 from breakwatch.words import visible
+
+if TYPE_CHECKING:
+    from breakwatch.pipeline import Entrant
 
 _MAX_BACKLOG = 10_000
 _FLUSH_WAIT_SECONDS = 1  # a listener that hangs must not make every flush wait out its timeout
@@ -25,42 +24,45 @@ class _Outlet:
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._jobs: SimpleQueue[Callable[[], object]] = SimpleQueue()
-        self._thread: threading.Thread | None = None
+        self._jobs: threads.SimpleQueue[Callable[[], object]] = threads.SimpleQueue()
+        self._is_started = False
+        self._ident: int | None = None
 
     def put(self, job: Callable[[], object]) -> None:
         if self._jobs.qsize() >= _MAX_BACKLOG:
             warn_once(self._name, "breakwatch: %s is too slow, so it is missing some verdicts.", self._name)
             return
-        if self._thread is None:
-            thread = threading.Thread(target=self._run, name=f"breakwatch {self._name}", daemon=True)
+        if not self._is_started:
             try:
-                thread.start()
+                threads.start(self._run)
             except RuntimeError:  # no thread starts once the interpreter is shutting down
                 with guarded:
                     job()
                 return
-            self._thread = thread
+            self._is_started = True
         self._jobs.put(job)
 
     def _run(self) -> None:
+        self._ident = threads.current_ident()
         while True:
             with guarded:
                 self._jobs.get()()
 
     def wait(self, deadline: float) -> None:
-        if self._thread not in (None, threading.current_thread()) and self._jobs.qsize() < _MAX_BACKLOG:
-            self._jobs.put((done := threading.Event()).set)
-            done.wait(max(0, deadline - time.monotonic()))
+        if self._is_started and self._ident != threads.current_ident() and self._jobs.qsize() < _MAX_BACKLOG:
+            self._jobs.put((done := threads.Event()).set)
+            done.wait(deadline - time.monotonic())
 
 
 class Outlets:
     def __init__(self) -> None:
         self._callbacks, self._telemetry = _Outlet("on_break"), _Outlet("telemetry")
 
-    def tell(self, verdict: Verdict, entrant: Entrant, settings: Settings) -> None:
+    def tell(self, verdict: Verdict, entrant: "Entrant", settings: Settings) -> None:
         with guarded:
             if signals := telemetry.destination():
+                from breakwatch.telemetry.events import event_of
+
                 self._telemetry.put(functools.partial(signals.emit, event_of(verdict, entrant, settings)))
         with guarded:
             if found := alarms(verdict, settings.ignore):
@@ -78,10 +80,10 @@ class Outlets:
                         _db_option(settings.db),
                     )
 
-    def tell_gap(self, gap: Gap) -> None:
+    def tell_gap(self, kind: str, requests: int) -> None:
         with guarded:
             if signals := telemetry.destination():
-                self._telemetry.put(functools.partial(signals.emit_gap, gap.kind, gap.requests))
+                self._telemetry.put(functools.partial(signals.emit_gap, kind, requests))
 
     def wait(self, deadline: float) -> None:
         deadline = min(deadline, time.monotonic() + _FLUSH_WAIT_SECONDS)

@@ -1,33 +1,26 @@
-"""The host's side of live capture: a queue bounded in bytes, and the life of the thread that empties it.
+"""The host's side of live capture: taking calls, and the life of the thread that stores them.
 
-Nothing here waits for I/O or, except under `run`, imports more than the standard library. `_finish` may be run by the
-garbage collector in the middle of any other function, so it uses only what is safe to re-enter.
+Nothing here waits for I/O or, except under `run`, imports more than the standard library.
 """
 
-import atexit
-import math
 import os
 import sys
-import threading
 import time
-from collections import deque
 from contextvars import ContextVar
-from dataclasses import dataclass, field
-from queue import SimpleQueue
-from typing import Any, Protocol
+from typing import Protocol
 
-from breakwatch import settings, telemetry
+from breakwatch import settings, telemetry, threads
 from breakwatch.capture.call import Call
 from breakwatch.exchange import Exchange
 from breakwatch.guard import guarded, warn_once
-from breakwatch.settings import Settings
+from breakwatch.live import exits, forks
+from breakwatch.live.inbox import Flush, Inbox
+from breakwatch.live.worker import Worker
 from breakwatch.verdict import Verdict
 
-MAX_QUEUED_BYTES = 128 * 2**20
-EXIT_SECONDS = 2.0
-_RUN_EXIT_SECONDS = 15  # under `breakwatch run`, the report is what the user is waiting for
-_FORK_WAIT_SECONDS = 5
-_MAX_NOTED_DROPS = 100_000
+EXIT_SECONDS = 2.0  # how long exit waits for a store or a collector that takes nothing
+_MAX_EXIT_SECONDS = 20  # for a store that is taking turns. Kubernetes and gunicorn allow 30 by default
+_EXIT_POLL_SECONDS = 0.05
 
 label: ContextVar[str | None] = ContextVar("breakwatch_conversation", default=None)
 
@@ -41,28 +34,13 @@ class Diversion(Protocol):
 diversions: list[Diversion] = []  # while there is one, the newest takes every call and nothing is stored
 
 
-@dataclass
-class Flush:
-    deadline: float
-    done: threading.Event = field(default_factory=threading.Event)
-    succeeded: bool = False
-
-
 class Recorder:
     def __init__(self) -> None:
-        self.inbox: SimpleQueue[Call | Flush | Settings] = SimpleQueue()  # settings only wake the worker
-        self.in_flight: dict[Call, None] = {}
-        self.drops: deque[tuple[Settings, float]] = deque(maxlen=_MAX_NOTED_DROPS)
-        self.hurry = threading.Event()
-        self.busy = threading.RLock()  # held by the worker except while it waits
-        self.queued_bytes = 0
-        self.worker: Any = None
-        self._lock = threading.RLock()
-        self._thread: threading.Thread | None = None
-        self._exit_deadline = math.inf
-        self._is_under_run = False
-        self._lost_since_flush = False
-        self._holds_for_fork = False
+        self._inbox = Inbox()
+        self._worker: Worker | None = None
+        self._lock = threads.new_reentrant_lock()
+        self._process = os.getpid()
+        self._exit_began: float | None = None
 
     def take(self, call: Call) -> bool:
         try:
@@ -75,109 +53,69 @@ class Recorder:
             return diversions[-1].take(call)
         if call.settings.disabled or call.endpoint.host == call.settings.run_proxy:
             return False
-        self._is_under_run = call.settings.run_id is not None
-        if self._thread is None and not self._start():
+        if self._worker is None and not self._start(is_under_run=call.settings.run_id is not None):
             return False
         if trace := sys.modules.get("opentelemetry.trace"):
             call.span = getattr(trace, "get_current_span", lambda: None)()  # absent while it is being imported
-        call.on_finish.append(self._finish)
-        self.in_flight[call] = None
+        self._inbox.begin(call)
         return True
 
-    def _finish(self, call: Call) -> None:
-        with self._lock:
-            fits = self.queued_bytes + call.size <= MAX_QUEUED_BYTES
-            self.queued_bytes += call.size * fits
-        if fits:
-            self.inbox.put(call)
-        else:
-            self.drops.append((call.settings, call.time))
-            if self.inbox.empty():
-                self.inbox.put(call.settings)
-        del self.in_flight[call]
-
-    def release(self, size: int, *, lost: bool = False) -> None:
-        with self._lock:
-            self.queued_bytes -= size
-            self._lost_since_flush |= lost
-
-    def _start(self) -> bool:
+    def _start(self, *, is_under_run: bool) -> bool:
         """At the first request, so that the worker's imports overlap the wait for the provider."""
+        if is_under_run:
+            with guarded:  # here, because exporters cannot be made once a short program has begun to exit
+                telemetry.use_environment()
+                telemetry.destination()
         with self._lock:
-            if self._thread is None:
-                if self._is_under_run:
-                    with guarded:  # here, because exporters cannot be made once a short program has begun to exit
-                        telemetry.use_environment()
-                        telemetry.destination()
-                thread = threading.Thread(target=self._work, name="breakwatch", daemon=True)
+            if self._worker is None:
+                worker = Worker(self._inbox)
                 try:
-                    thread.start()
+                    threads.start(worker.run)
                 except RuntimeError:  # the interpreter is shutting down, or has no threads left
                     warn_once("thread", "breakwatch is not recording: it could not start its thread.")
                     return False
-                self._thread = thread
-                atexit.register(self.stop)
-                if util := sys.modules.get("multiprocessing.util"):
-                    util.Finalize(None, self.stop, exitpriority=0)  # its children skip `atexit`
+                self._worker = worker
+                exits.run_before_exit(stop)
         return True
-
-    def _work(self) -> None:
-        with guarded:
-            with self.busy:
-                from breakwatch.live.worker import Worker
-
-                self.worker = Worker(self)
-            self.worker.run()
 
     def settle(self, timeout: float) -> bool:
         """Waits until what is queued has been stored."""
-        if self._thread is None:
+        if self._worker is None:
             return True
-        if not self._thread.is_alive() or self._thread is threading.current_thread():
+        if self._worker.is_current_thread():
             return False
-        flush = Flush(time.monotonic() + timeout)
-        self.inbox.put(flush)
-        self.hurry.set()
+        flush = self._inbox.request_flush(timeout)
         is_stored = flush.done.wait(timeout) and flush.succeeded
-        if self.worker is not None:
-            self.worker.outlets.wait(flush.deadline)
+        self._worker.wait_for_listeners(flush.deadline)
         return is_stored
 
     def flush(self, timeout: float) -> bool:
         is_stored = self.settle(timeout)
-        with self._lock:
-            was_lost, self._lost_since_flush = self._lost_since_flush, False
-        return is_stored and not was_lost
+        return not self._inbox.take_loss() and is_stored
 
     def stop(self) -> None:
-        if self is not _recorder:
-            return  # a forked child inherits its parent's exit handlers
+        worker = self._worker
+        # A C library can fork without running Python's fork hooks, and its child has no worker.
+        if worker is None or self._process != os.getpid() or worker.is_current_thread():
+            return
         with guarded:
-            patience = _RUN_EXIT_SECONDS if self._is_under_run else EXIT_SECONDS
-            self._exit_deadline = deadline = min(self._exit_deadline, time.monotonic() + patience)
-            for call in list(self.in_flight):
+            began = self._exit_began = self._exit_began or time.monotonic()
+            for call in self._inbox.in_flight():
                 if call.status:  # a stream that the host left open
                     call.finish()
-            self.flush(max(0, deadline - time.monotonic()))
-            if self.queued_bytes and not (self.worker is not None and self.worker.has_warned):
+            _wait_while_progressing(self._inbox.request_flush(_MAX_EXIT_SECONDS, closes_stores=True), worker, began)
+            if self._inbox.queued_bytes and not worker.has_warned:
                 warn_once("exit", "breakwatch: the last requests were not stored in time. Call flush() before exiting.")
-            if self.worker is not None and self.busy.acquire(timeout=max(0, deadline - time.monotonic())):
-                try:
-                    self.worker.close_stores()
-                finally:
-                    self.busy.release()
-            telemetry.export(min(deadline, time.monotonic() + EXIT_SECONDS))
+            deadline = max(began, worker.progressed_at) + EXIT_SECONDS
+            worker.wait_for_listeners(deadline)
+            telemetry.export(deadline)
 
-    def before_fork(self) -> None:
-        """A child must inherit no open SQLite connection, and no import that is half done."""
-        self._holds_for_fork = self._thread is not None and self.busy.acquire(timeout=_FORK_WAIT_SECONDS)
-        if self._holds_for_fork and self.worker is not None:
-            with guarded:
-                self.worker.close_stores()
 
-    def after_fork(self) -> None:
-        if self._holds_for_fork:
-            self.busy.release()
+def _wait_while_progressing(flush: Flush, worker: Worker, began: float) -> None:
+    while not flush.done.wait(_EXIT_POLL_SECONDS):
+        now = time.monotonic()
+        if now > max(began, worker.progressed_at) + EXIT_SECONDS or now > flush.deadline:
+            return
 
 
 _recorder = Recorder()
@@ -200,15 +138,18 @@ def stop() -> None:
     _recorder.stop()
 
 
+def _before_fork() -> None:
+    with guarded:
+        forks.let_compiled_modules_finish()
+
+
 def _start_afresh() -> None:
     global _recorder
     _inherited.append(_recorder)
     _recorder = Recorder()
+    with guarded:
+        forks.resume_unfinished_imports()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=lambda: _recorder.before_fork(),
-        after_in_parent=lambda: _recorder.after_fork(),
-        after_in_child=_start_afresh,
-    )
+    os.register_at_fork(before=_before_fork, after_in_child=_start_afresh)

@@ -1,12 +1,14 @@
 """Brings an older store up to date with Alembic. Revisions are numbered in order, and never edited once released."""
 
-import threading
+import os
 
 import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
 
-_lock = threading.Lock()  # Alembic's `context` and `op` are global
+from breakwatch import threads
+
+_lock = threads.new_lock()  # Alembic's `context` and `op` are global
 
 
 def configuration() -> Config:
@@ -21,3 +23,12 @@ def upgrade(connection: sa.Connection) -> None:
     config.attributes["connection"] = connection
     with _lock:
         command.upgrade(config, "head")
+
+
+def _unlock_in_child() -> None:
+    global _lock
+    _lock = threads.new_lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_in_child)

@@ -33,7 +33,14 @@ def loss_of(row: Totals | CauseRow) -> str:
 
 
 def gaps_of(gaps: Sequence[Gap]) -> list[str]:
-    return [f"{counted(gap.requests, 'request')} {gap.kind}: {visible(gap.reason)}" for gap in gaps]
+    return [_gap(gap) for gap in gaps]
+
+
+def _gap(gap: Gap) -> str:
+    if gap.kind == "interrupted":
+        when = f"{'' if gap.requests == 1 else 'the last '}after {datetime.fromtimestamp(gap.last_at):%Y-%m-%d %H:%M}"
+        return f"{counted(gap.requests, 'writer')} ended with work in hand ({when}), so some requests are missing"
+    return f"{counted(gap.requests, 'request')} {gap.kind}: {visible(gap.reason)}"
 
 
 def report_text(

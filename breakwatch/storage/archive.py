@@ -18,7 +18,7 @@ from breakwatch.detector.sections import Section, outline_of
 from breakwatch.detector.turn import Turn
 from breakwatch.storage import objects, schema
 from breakwatch.storage.database import Database
-from breakwatch.storage.engines import Engine, StoreError
+from breakwatch.storage.engines import Engine
 from breakwatch.storage.objects import ItemRecord, Object
 
 _MAX_REMEMBERED_BLOCKS = 100_000
@@ -55,6 +55,10 @@ class TurnRecord(msgspec.Struct, array_like=True, gc=False):
     preset: int
     status: int
     error: str | None
+
+
+class Damaged(Exception):
+    """Some of a turn's content is missing or cannot be decoded. The rest of the store is unaffected."""
 
 
 class State(NamedTuple):
@@ -98,6 +102,7 @@ class Archive:
         self._outlines: Memo[bytes, Sequence[Sequence[Section]]] = Memo(_MAX_OUTLINE_TOKENS)
         self._sources: Memo[bytes, tuple[Any]] = Memo(_MAX_EXPORT_TOKENS)
         self._epoch: tuple[int, ...] = ()
+        self.damaged: set[int] = set()  # the turns that were asked for and could not be given whole
 
     def refresh(self) -> State:
         """Forgets turns that another process has since removed or moved to another thread."""
@@ -135,7 +140,18 @@ class Archive:
         return next(self.load_many([turn_id]), None)
 
     def load_many(self, ids: Sequence[int]) -> Iterator[Turn]:
-        """Those that are still stored, in the order given. Their content is fetched together, a level at a time."""
+        """Those that are still stored and whole, in the order given."""
+        try:
+            yield from self._load_together(ids)
+        except Damaged:
+            if len(ids) == 1:
+                self.damaged.add(ids[0])
+                return
+            yield from self.load_many(ids[: len(ids) // 2])
+            yield from self.load_many(ids[len(ids) // 2 :])
+
+    def _load_together(self, ids: Sequence[int]) -> Iterator[Turn]:
+        """Their content is fetched a level at a time, and all of it before the first is given."""
         rows = {row[0]: row[1:] for row in self.database.rows(_turns, keys=self.database.engine.keys(ids))}
         records = {each: self._decode(row[1], TurnRecord, compressed=False) for each, row in rows.items()}
         refs = {each: objects.split(row[0]) for each, row in rows.items()}
@@ -199,16 +215,16 @@ class Archive:
         self, keys: Collection[bytes], memo: Memo[bytes, _Record], make: Callable[[bytes, Object], _Record]
     ) -> dict[bytes, _Record]:
         values = {key: value for key in keys if (value := memo.get(key)) is not None}
-        for key, found in self._fetch({key for key in keys if key not in values}).items():
+        for key, found in self._require({key for key in keys if key not in values}).items():
             values[key] = make(key, found)
             memo.put(key, values[key])
         return values
 
     def _source(self, item: Item) -> tuple[ItemRecord, Any]:
         """The stored item, and its JSON if text was kept."""
-        found = self._fetch([item.key])[item.key]
+        found = self._require([item.key])[item.key]
         record, refs = self._decode(found.data, ItemRecord), objects.split(found.refs)
-        pieces = self._fetch(set(refs))
+        pieces = self._require(set(refs))
         return record, objects.restore_strings(record, [self._inflate(pieces[ref].data) for ref in refs])
 
     def json_of(self, item: Item) -> Any:
@@ -224,7 +240,10 @@ class Archive:
         return outline
 
     def _outline(self, item: Item) -> Sequence[Sequence[Section]]:
-        record, value = self._source(item)
+        try:
+            record, value = self._source(item)
+        except Damaged:
+            return outline_of(item, None, keeps_text=False)
         if record.outline is not None:
             return record.outline
         return outline_of(item, dialects.BY_NAME[record.dialect].fields[record.field](value), keeps_text=True)
@@ -237,21 +256,21 @@ class Archive:
                 columns.hash.in_(wanted[start : start + _FETCH])
             )
             found.update({key: Object(refs, data) for key, refs, data in self.database.connection.execute(query)})
-        if len(found) < len(wanted):
-            raise self._damaged()
+        return found
+
+    def _require(self, keys: Collection[bytes]) -> dict[bytes, Object]:
+        if len(found := self._fetch(keys)) < len(keys):
+            raise Damaged
         return found
 
     def _inflate(self, data: bytes) -> bytes:
         try:
             return objects.inflate(data)
         except zlib.error:
-            raise self._damaged() from None
+            raise Damaged from None
 
     def _decode(self, data: bytes, kind: type[_Record], *, compressed: bool = True) -> _Record:
         try:
             return msgspec.msgpack.decode(self._inflate(data) if compressed else data, type=kind)
         except msgspec.DecodeError:
-            raise self._damaged() from None
-
-    def _damaged(self) -> StoreError:
-        return StoreError(f"{self.database.name}: some stored content is missing or damaged")
+            raise Damaged from None

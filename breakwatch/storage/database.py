@@ -1,7 +1,5 @@
 """One connection to a store: opening it safely, transactions, and errors that a user can read."""
 
-import sqlite3
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -9,18 +7,23 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from breakwatch import threads
 from breakwatch.storage import schema
-from breakwatch.storage.engines import Engine, NoStore, StoreBusy, StoreError, engine_for
+from breakwatch.storage.engines import Engine, engine_for
+from breakwatch.storage.errors import NoStore, StoreBusy, StoreError, StoreUnreachable
 
 Statement = Callable[[Engine], sa.ClauseElement]
 
+LOCK_WAIT_SECONDS = 2
+_LOCK_POLL_SECONDS = 0.003
 _compiled: dict[tuple[Statement, type], tuple[str, dict[str, Any]]] = {}
 
 
 class Database:
     """Connects on first use and again after any error, so recording resumes when a fault ends."""
 
-    def __init__(self, location: str, *, create: bool, patience: float = 0) -> None:
+    def __init__(self, location: str, *, create: bool, patience: float = LOCK_WAIT_SECONDS) -> None:
+        self.location = location
         self.patience = patience  # for how many seconds to go on asking for a lock that others hold
         self.engine = engine_for(location)
         self.name = self.engine.name
@@ -28,13 +31,17 @@ class Database:
         self._create = create
         self._connection: sa.Connection | None = None
         self._cursor: Any = None
-        self._lock = threading.RLock()
+        self._lock = threads.new_reentrant_lock()
         self._depth = 0
 
     @property
     def connection(self) -> sa.Connection:
         assert self._connection is not None, "used outside a transaction"
         return self._connection
+
+    @property
+    def is_open(self) -> bool:
+        return self._connection is not None
 
     @contextmanager
     def transaction(self, *, write: bool = False) -> Iterator[sa.Connection]:
@@ -45,18 +52,26 @@ class Database:
                 return
             with self._errors(), ExitStack() as stack:
                 deadline = time.monotonic() + self.patience
-                while not self._enter(stack, write=write, may_retry=time.monotonic() < deadline):
-                    time.sleep(0.01)
+                while not self._enter(stack, write=write, may_wait=time.monotonic() < deadline):
+                    threads.sleep(_LOCK_POLL_SECONDS)
                 yield self.connection
 
-    def _enter(self, stack: ExitStack, *, write: bool, may_retry: bool) -> bool:
+    def _enter(self, stack: ExitStack, *, write: bool, may_wait: bool) -> bool:
+        """False if it is worth trying again."""
+        is_reused = self._connection is not None and not self.engine.must_reconnect()
         try:
             with self._errors():
-                if self._connection is None or self.engine.was_replaced():
+                if not is_reused:
                     self._open()
+                if write:
+                    self.engine.require_writable()
                 stack.enter_context(self._begin(write=write))
         except StoreBusy:
-            if not may_retry:
+            if not may_wait:
+                raise
+            return False
+        except StoreUnreachable:
+            if not is_reused:  # servers, poolers and firewalls all close connections that stand idle
                 raise
             return False
         return True
@@ -75,40 +90,36 @@ class Database:
     def _errors(self) -> Iterator[None]:
         try:
             yield
+        except StoreError:
+            raise
         except Exception as error:
             cause = getattr(error, "orig", None) or error
-            is_drivers = isinstance(cause, sqlite3.Error) or type(cause).__module__.startswith("psycopg")
-            if (
-                not is_drivers
-                and not isinstance(cause, StoreError)
-                and not (self._connection is None and isinstance(cause, OSError))
-            ):
+            explained = self.engine.explain(cause)
+            if explained is None and self._connection is None and isinstance(cause, OSError):
+                explained = StoreError(f"{self.name}: {cause.strerror}")
+            if explained is None:
                 raise
-            if isinstance(cause, StoreError):
+            if not isinstance(explained, StoreBusy):
                 self.close()
-                raise
-            is_busy = (
-                getattr(cause, "sqlite_errorname", "").startswith("SQLITE_BUSY")
-                or getattr(cause, "sqlstate", "") == "55P03"
-            )
-            self.close()
-            # Only the first line: PostgreSQL goes on to quote the row.
-            reason = cause.strerror if isinstance(cause, OSError) else str(cause).partition("\n")[0]
-            raise (StoreBusy if is_busy else StoreError)(f"{self.name}: {reason}") from None
+            raise explained from None
 
     def _open(self) -> None:
         self.close()
         self._connection = self.engine.connect(create=self._create)
-        self._cursor = self._connection.connection.cursor()
         self.connections += 1
-        with self._begin(write=False):
-            revision = self._revision()
-        if revision is None and not self._create:
-            raise NoStore(f"{self.name}: nothing has been recorded here yet")
-        self.engine.adopt(self._connection)
-        if revision != schema.REVISION:
-            with self._begin(write=True):
-                self._bring_up_to_date()
+        try:
+            self._cursor = self._connection.connection.cursor()
+            with self._begin(write=False):
+                revision = self._revision()
+            if revision is None and not self._create:
+                raise NoStore(f"{self.name}: nothing has been recorded here yet")
+            self.engine.adopt(self._connection)
+            if revision != schema.REVISION:
+                with self._begin(write=True):
+                    self._bring_up_to_date()
+        except BaseException:
+            self.close()
+            raise
 
     def _revision(self) -> str | None:
         """None for an empty database. Raises if the database is not one that this version may change."""
@@ -130,7 +141,7 @@ class Database:
             schema.metadata.create_all(self.connection, checkfirst=False)
             schema.version.create(self.connection)
             self.connection.execute(schema.version.insert().values(version_num=schema.REVISION))
-            self.connection.execute(schema.state.insert().values(dict.fromkeys(schema.state.c.keys(), 0)))
+            self.connection.execute(schema.state.insert().values({c.name: 0 for c in schema.state.c if not c.nullable}))
         elif revision != schema.REVISION:
             from breakwatch import migrations
 
@@ -161,6 +172,9 @@ class Database:
         with self._lock, self._errors():
             if self._connection is not None:
                 self.engine.release_space(self._connection)
+
+    def make_durable(self) -> None:
+        self.engine.make_durable()
 
     def close(self) -> None:
         with self._lock:

@@ -8,7 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from breakwatch.storage import rollups, schema
+from breakwatch.storage import rollups, schema, writers
 from breakwatch.storage.archive import State
 from breakwatch.storage.database import Database
 from breakwatch.storage.rows import CauseKey, CauseRow, Gap, PrefixRow, Scope, StoredTurn, ThreadRow, Totals
@@ -193,7 +193,9 @@ class Queries:
         totals = [rollups.combined(name, gaps[name]) for name in Gap._fields[2:]]
         where = [] if self.scope.since is None else [gaps.last_at >= self.scope.since]
         query = sa.select(gaps.kind, gaps.reason, *totals).where(*where).group_by(gaps.kind, gaps.reason)
-        return [Gap(*row) for row in self._all(query)]
+        with self.database.transaction() as connection:
+            interrupted = writers.interruptions(self.database.location, connection, self.scope.since)
+            return [*(Gap(*row) for row in self._all(query)), *interrupted]
 
     def turn(self, turn_id: int) -> StoredTurn | None:
         is_possible = 0 <= turn_id < 2**63

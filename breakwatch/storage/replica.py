@@ -7,11 +7,11 @@ import sqlalchemy as sa
 
 from breakwatch.exchange import Exchange
 from breakwatch.storage import objects, schema
-from breakwatch.storage.archive import Archive, TurnRecord
+from breakwatch.storage.archive import Archive, Damaged, TurnRecord
 
 
 def exchange_of(archive: Archive, turn_id: int) -> Exchange | None:
-    """None if the turn has been pruned, or has no text."""
+    """None if the turn has been pruned, is damaged, or has no text."""
     with archive.database.transaction() as connection:
         row = connection.execute(sa.select(schema.turns).where(schema.turns.c.id == turn_id)).first()
         if row is None or (turn := archive.load(turn_id)) is None:
@@ -21,7 +21,11 @@ def exchange_of(archive: Archive, turn_id: int) -> Exchange | None:
             return None
         request = json.loads(setup.envelope)
         for field in [field for field in turn.fields if not field.held]:
-            values = [archive.json_of(item) for item in field.items]
+            try:
+                values = [archive.json_of(item) for item in field.items]
+            except Damaged:
+                archive.damaged.add(turn_id)
+                return None
             outer, _, inner = field.name.partition(".")
             (request[outer] if inner else request)[inner or outer] = values if field.is_list else values[0]
     return Exchange(

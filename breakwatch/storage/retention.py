@@ -1,8 +1,8 @@
 """Removes the oldest conversations, then the content that nothing refers to, in short steps beside the writers.
 
-Content is swept by marking what the turns refer to. Each sweeping step holds the write lock, first marks the turns
-that arrived since the last step, and raises `sweeps`, which makes writers forget what they believed to be stored.
-So a writer that needs a swept object writes it again. A lease keeps two sweeps from running at once.
+A sweep begins by raising `state.sweeps`, which makes every writer forget what it believed to be stored. From then on
+a writer stamps each object that it needs with the new number, or writes it again. The sweep marks what the stored turns
+refer to, and removes what is neither marked nor stamped. A lease keeps two sweeps from running at once.
 """
 
 import math
@@ -15,12 +15,23 @@ import sqlalchemy as sa
 from breakwatch.storage import objects, rollups, schema
 from breakwatch.storage.database import Database
 
+DEFAULT_CAP_MB = 500
 _STEP = 2000
 _TURNS_PER_STEP = 200
 _THREADS_PER_STEP = 50
 _LEASE_SECONDS = 30
 _MAX_ROUNDS = 8
 _turn, _thread, _object, _state = schema.turns.c, schema.threads.c, schema.objects.c, schema.state.c
+
+
+def cap_of(database: Database) -> float:
+    """In megabytes. It is the store's own, so that a host left at the default cannot prune a fleet's history."""
+    with database.transaction() as connection:
+        return connection.scalar(sa.select(_state.max_mb)) or DEFAULT_CAP_MB
+
+
+def set_cap(database: Database, megabytes: float) -> None:
+    database.connection.execute(schema.state.update().values(max_mb=megabytes))
 
 
 class Pruning:
@@ -30,7 +41,7 @@ class Pruning:
         self._database, self._before, self._max_bytes = database, before, max_bytes
         self._lease = 0.0
         self._marked: set[int] = set()  # by part of the hash: a clash only keeps an object for longer
-        self._marked_to = 0
+        self._marked_to = self._sweep_number = 0
         self.conversations = self.turns = 0
         self.was_refused = False  # another process holds the lease
 
@@ -66,13 +77,15 @@ class Pruning:
         connection, now = self._database.connection, time.time()
         is_free = (_state.pruning_until < now) | (_state.pruning_until == self._lease)
         is_ours = _state.pruning_until == self._lease if self._lease else is_free
-        update = (
-            schema.state.update().where(is_ours).values(pruning_until=now + _LEASE_SECONDS, sweeps=_state.sweeps + 1)
-        )
+        update = schema.state.update().where(is_ours).values(pruning_until=now + _LEASE_SECONDS)
         if not connection.execute(update).rowcount:
             raise _LeaseLost
         self._lease = now + _LEASE_SECONDS
         return connection
+
+    def _make_writers_forget(self) -> int:
+        update = schema.state.update().values(sweeps=_state.sweeps + 1).returning(_state.sweeps)
+        return int(self._renew().execute(update).scalar_one())
 
     def _remove(self, which: sa.ColumnElement[bool], quota: float) -> Iterator[None]:
         oldest = (
@@ -87,6 +100,7 @@ class Pruning:
                         count += turns
                 if not chosen:
                     return
+                self._make_writers_forget()
                 doomed = _turn.thread.in_(chosen)
                 rollups.subtract(self._database, doomed)
                 connection.execute(
@@ -95,12 +109,16 @@ class Pruning:
                 connection.execute(schema.turns.delete().where(doomed))
                 first = sa.func.coalesce(sa.select(sa.func.min(_turn.at)).scalar_subquery(), time.time())
                 connection.execute(schema.gaps.delete().where(schema.gaps.c.last_at < first))
+                writers = schema.writers.c
+                connection.execute(schema.writers.delete().where(writers.since < first, writers.expires < time.time()))
             quota -= count
             self.conversations, self.turns = self.conversations + len(chosen), self.turns + count
             yield
 
     def _sweep(self) -> Iterator[None]:
         self._marked, self._marked_to = set(), 0
+        with self._database.transaction(write=True):
+            self._sweep_number = self._make_writers_forget()
         while True:
             if self._lease < time.time() + _LEASE_SECONDS / 2:
                 with self._database.transaction(write=True):
@@ -126,10 +144,10 @@ class Pruning:
             yield
 
     def _sweep_objects(self, table: sa.Table, in_range: sa.ColumnElement[bool]) -> None:
-        while self._mark_next_turns():
-            pass
         connection = self._database.connection
-        rows = connection.execute(sa.select(_object.id, _object.hash).where(in_range))
+        rows = connection.execute(
+            sa.select(_object.id, _object.hash).where(in_range, _object.sweep < self._sweep_number)
+        )
         connection.execute(
             table.delete().where(_object.id.in_([row[0] for row in rows if _part_of(row[1]) not in self._marked]))
         )

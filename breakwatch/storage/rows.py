@@ -25,7 +25,7 @@ class StoredTurn(NamedTuple):
 
 
 class Gap(NamedTuple):
-    kind: str  # "dropped" or "unreadable"
+    kind: str  # "dropped", "unreadable", or "interrupted": `requests` then counts writers, each with one or more
     reason: str
     requests: int
     first_at: float

@@ -4,41 +4,43 @@ from typing import Any
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, String, Table, Text
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = MetaData()
 Id = BigInteger().with_variant(Integer(), "sqlite")  # SQLite uses only INTEGER as its row id
 
 
-def _keys(kind: Any, names: str) -> list[Column[Any]]:
-    return [Column(name, kind, primary_key=True, autoincrement=False) for name in names.split()]
+def _key(name: str, kind: Any) -> Column[Any]:
+    return Column(name, kind, primary_key=True, autoincrement=False)
 
 
-def _required(kind: Any, names: str) -> list[Column[Any]]:
-    return [Column(name, kind, nullable=False) for name in names.split()]
-
-
-def _optional(kind: Any, names: str) -> list[Column[Any]]:
-    return [Column(name, kind) for name in names.split()]
+def _required(name: str, kind: Any, default: str | None = None) -> Column[Any]:
+    return Column(name, kind, nullable=False, server_default=default)
 
 
 version = Table("alembic_version", MetaData(), Column("version_num", String(32), primary_key=True))
 
-# One row. `sweeps` and `corrections` count events that make what other processes remember stale.
+# One row.
 state = Table(
     "state",
     metadata,
-    *_keys(Id, "id"),
-    *_required(BigInteger, "last_turn sweeps corrections"),
-    *_required(Double, "pruning_until"),
+    _key("id", Id),
+    _required("last_turn", BigInteger),
+    _required("sweeps", BigInteger),  # rises when pruning makes what other processes remember stale
+    _required("corrections", BigInteger),  # rises when a stored verdict is replaced
+    _required("pruning_until", Double),  # the lease of the one process that may prune
+    Column("max_mb", Double),  # the size cap, if anybody has set one
 )
 
-# Content, stored once. `refs` is the hashes of the objects that this one needs, end to end.
+# Content, stored once.
 objects = Table(
     "objects",
     metadata,
     Column("id", Id, primary_key=True),
-    *_required(LargeBinary, "hash refs data"),
+    _required("hash", LargeBinary),
+    _required("refs", LargeBinary),  # the hashes of the objects that this one needs, end to end
+    _required("data", LargeBinary),
+    _required("sweep", BigInteger, default="0"),  # `state.sweeps` when a writer last needed it
     Index("objects_by_hash", "hash", unique=True),
     sqlite_autoincrement=True,
 )
@@ -46,19 +48,44 @@ objects = Table(
 turns = Table(
     "turns",
     metadata,
-    *_keys(Id, "id"),
-    *_required(BigInteger, "fingerprint thread hour"),
-    *_required(Double, "at"),  # `time`, or when it was stored if the log gave none
-    *_optional(Double, "time first_byte duration"),
-    *_optional(BigInteger, "parent sibling horizon run_id"),
-    *_optional(Text, "label model response_id traceparent service release static_hash provider_reason"),
-    *_required(Text, "provider status evidence"),
-    *_optional(BigInteger, "input read write reusable lost"),
-    *_optional(Double, "lost_usd input_usd"),
-    *_optional(Boolean, "provider_agrees"),
-    *_required(Boolean, "alarm has_text"),
-    *_required(BigInteger, "family sub_agent tools"),  # what tells a sub-agent or a side request from its owner
-    *_required(LargeBinary, "refs record"),
+    _key("id", Id),
+    _required("fingerprint", BigInteger),  # the same for the same exchange, so that it is imported once
+    _required("thread", BigInteger),  # the id of the turn that opened this line of requests
+    _required("hour", BigInteger),
+    _required("at", Double),  # `time`, or when it was stored if the log gave none
+    Column("time", Double),
+    Column("first_byte", Double),
+    Column("duration", Double),
+    Column("parent", BigInteger),
+    Column("sibling", BigInteger),  # for a first turn, the other first turn that it was compared with
+    Column("horizon", BigInteger),  # the position in this turn at which its parent's prompt ends
+    Column("run_id", BigInteger),
+    Column("label", Text),  # the conversation's name, if the user gave one
+    Column("model", Text),
+    Column("response_id", Text),
+    Column("traceparent", Text),
+    Column("service", Text),
+    Column("release", Text),
+    Column("static_hash", Text),
+    Column("provider_reason", Text),
+    _required("provider", Text),
+    _required("status", Text),
+    _required("evidence", Text),
+    Column("input", BigInteger),
+    Column("read", BigInteger),
+    Column("write", BigInteger),
+    Column("reusable", BigInteger),
+    Column("lost", BigInteger),
+    Column("lost_usd", Double),
+    Column("input_usd", Double),
+    Column("provider_agrees", Boolean),
+    _required("alarm", Boolean),
+    _required("has_text", Boolean),
+    _required("family", BigInteger),  # shared by a conversation, its sub-agents and its side requests
+    _required("sub_agent", BigInteger),  # 1 if the client said that a sub-agent sent it
+    _required("tools", BigInteger),  # how many it has
+    _required("refs", LargeBinary),  # the objects that hold its content
+    _required("record", LargeBinary),
     Index("turns_by_fingerprint", "fingerprint"),
     Index("turns_by_thread", "thread", "id"),
     Index("turns_by_time", "at"),
@@ -67,71 +94,137 @@ turns = Table(
 findings = Table(
     "findings",
     metadata,
-    *_keys(BigInteger, "turn rank"),
-    *_required(Text, "cause place fix"),
-    *_optional(Text, "pattern section path zone before after"),
-    *_optional(BigInteger, "offset"),
-    *_required(Boolean, "avoidable"),
+    _key("turn", BigInteger),
+    _key("rank", BigInteger),
+    _required("cause", Text),
+    _required("place", Text),  # the section without its numbers
+    _required("fix", Text),
+    Column("pattern", Text),
+    Column("section", Text),
+    Column("path", Text),
+    Column("zone", Text),
+    Column("before", Text),
+    Column("after", Text),
+    Column("offset", BigInteger),
+    _required("avoidable", Boolean),
     Index("findings_by_cause", "cause", "place", "turn"),
     sqlite_with_rowid=False,
 )
 
-# The detector's own indexes: the newest turn under each key, the provider's cache, and turns that lack a parent.
-anchors = Table("anchors", metadata, *_keys(Id, "key"), *_required(BigInteger, "turn"))
+# The newest turn under each of the keys by which a request looks for its parent.
+anchors = Table("anchors", metadata, _key("key", Id), _required("turn", BigInteger))
+
+# The model of the provider's cache.
 entries = Table(
     "entries",
     metadata,
-    *_keys(Id, "key"),
-    *_required(BigInteger, "turn tokens"),
-    *_optional(Double, "written readable used"),
-    *_required(Double, "lifetime"),
+    _key("key", Id),
+    _required("turn", BigInteger),
+    _required("tokens", BigInteger),
+    Column("written", Double),
+    Column("readable", Double),
+    Column("used", Double),
+    _required("lifetime", Double),
 )
-orphans = Table("orphans", metadata, *_keys(Id, "key"), *_required(BigInteger, "turn"))
+
+# Turns whose parent has not been stored, under the keys that it will have.
+orphans = Table("orphans", metadata, _key("key", Id), _required("turn", BigInteger))
 
 # Requests that have no turn: dropped, or unreadable.
 gaps = Table(
     "gaps",
     metadata,
-    *_keys(BigInteger, "minute"),
-    *_keys(Text, "kind reason"),
-    *_required(BigInteger, "requests"),
-    *_required(Double, "first_at last_at"),
+    _key("minute", BigInteger),
+    _key("kind", Text),
+    _key("reason", Text),
+    _required("requests", BigInteger),
+    _required("first_at", Double),
+    _required("last_at", Double),
 )
 
-# Running totals, so that a view never scans the turns. `rollups` defines each column.
-_TOTALS = "turns alarms input read reusable lost unpriced"
+# Processes that hold requests which they have not stored. A row that has expired is a process that died so.
+writers = Table("writers", metadata, _key("id", Id), _required("since", Double), _required("expires", Double))
+
+
+def _sums() -> list[Column[Any]]:
+    return [
+        _required("turns", BigInteger),
+        _required("alarms", BigInteger),
+        _required("input", BigInteger),
+        _required("read", BigInteger),
+        _required("reusable", BigInteger),
+        _required("lost", BigInteger),
+        _required("unpriced", BigInteger),  # lost tokens that have no known price
+    ]
+
+
+# The rest are running totals, so that a view does not scan the turns. `rollups` defines each column.
 hours = Table(
     "hours",
     metadata,
-    *_keys(BigInteger, "hour"),
-    *_keys(Text, "service release model status"),
-    *_required(BigInteger, f"{_TOTALS} predicted"),
-    *_required(Double, "lost_usd input_usd first_at last_at"),
+    _key("hour", BigInteger),
+    _key("service", Text),
+    _key("release", Text),
+    _key("model", Text),
+    _key("status", Text),
+    *_sums(),
+    _required("predicted", BigInteger),
+    _required("lost_usd", Double),
+    _required("input_usd", Double),
+    _required("first_at", Double),
+    _required("last_at", Double),
     sqlite_with_rowid=False,
 )
 causes = Table(
     "causes",
     metadata,
-    *_keys(Text, "cause pattern place service release"),
-    *_keys(BigInteger, "hour"),
-    *_required(BigInteger, "turns leading predicted lost unpriced last_turn"),
-    *_required(Double, "lost_usd first_at last_at"),
+    _key("cause", Text),
+    _key("pattern", Text),
+    _key("place", Text),
+    _key("service", Text),
+    _key("release", Text),
+    _key("hour", BigInteger),
+    _required("turns", BigInteger),
+    _required("leading", BigInteger),  # turns on which it was the first finding
+    _required("predicted", BigInteger),
+    _required("lost", BigInteger),
+    _required("unpriced", BigInteger),
+    _required("last_turn", BigInteger),
+    _required("lost_usd", Double),
+    _required("first_at", Double),
+    _required("last_at", Double),
     sqlite_with_rowid=False,
 )
 threads = Table(
     "threads",
     metadata,
-    *_keys(Id, "thread"),
-    *_required(Text, "label model service release static_hash"),
-    *_required(BigInteger, f"{_TOTALS} last_turn family sub_agent tools"),
-    *_required(Double, "lost_usd first_at last_at"),
+    _key("thread", Id),
+    _required("label", Text),
+    _required("model", Text),
+    _required("service", Text),
+    _required("release", Text),
+    _required("static_hash", Text),
+    *_sums(),
+    _required("last_turn", BigInteger),
+    _required("family", BigInteger),
+    _required("sub_agent", BigInteger),
+    _required("tools", BigInteger),
+    _required("lost_usd", Double),
+    _required("first_at", Double),
+    _required("last_at", Double),
     Index("threads_by_turn", "last_turn"),
 )
 prefixes = Table(
     "prefixes",
     metadata,
-    *_keys(Text, "static_hash model service release"),
-    *_required(BigInteger, "turns input read last_turn"),
+    _key("static_hash", Text),
+    _key("model", Text),
+    _key("service", Text),
+    _key("release", Text),
+    _required("turns", BigInteger),
+    _required("input", BigInteger),
+    _required("read", BigInteger),
+    _required("last_turn", BigInteger),
     Index("prefixes_by_turn", "last_turn"),
     Index("prefixes_by_traffic", "turns"),
     sqlite_with_rowid=False,

@@ -55,8 +55,11 @@ def _replace(table: sa.Table) -> Statement:
 
 
 def _insert_objects(engine: Engine) -> Any:
-    values = _parameters(["hash", "refs", "data"])
-    return engine.insert(schema.objects).values(values).inline().on_conflict_do_nothing()
+    insert = engine.insert(schema.objects).values(_parameters(["hash", "refs", "data", "sweep"])).inline()
+    sweep = insert.excluded.sweep
+    return insert.on_conflict_do_update(
+        index_elements=["hash"], set_={"sweep": sweep}, where=schema.objects.c.sweep < sweep
+    )
 
 
 def _set_last_turn(engine: Engine) -> Any:
@@ -140,7 +143,7 @@ class Writer(Archive):
     def _fetch(self, keys: Iterable[bytes]) -> dict[bytes, Object]:
         unsent = {key: self._objects.get(key) for key in keys}
         found = super()._fetch([key for key, value in unsent.items() if value is None])
-        return {key: value or found[key] for key, value in unsent.items()}
+        return {**found, **{key: value for key, value in unsent.items() if value is not None}}
 
     def add(self, exchange: Exchange, reading: Reading, judged: Judged, fingerprint: int, now: float) -> None:
         turn, layout = judged.turn, judged.turn.layout
@@ -192,7 +195,8 @@ class Writer(Archive):
         """Replaces a stored verdict, and takes the turn's descendants with it to its new thread."""
         turn, row, run = judged.turn, schema.turns.c, self.database.connection.execute
         stored = run(sa.select(row.refs, row.record).where(row.id == turn.id)).one()
-        record = self._decode(stored.record, TurnRecord, compressed=False)
+        record = msgspec.msgpack.decode(stored.record, type=TurnRecord)
+        self._keep(objects.split(stored.refs)[0])
         content = self._content(turn, objects.split(stored.refs)[0], record.status, record.error)
         moved = [turn.id]
         if turn.thread != old_thread:
@@ -203,7 +207,7 @@ class Writer(Archive):
                 if parent in family or old_thread == turn.id:
                     family.add(child)
             moved = sorted(family)
-        which = self.database.engine.among(row.id).params(keys=self.database.engine.keys(moved))
+        which = row.id.in_(sa.bindparam("moved", moved, expanding=True, literal_execute=True))
         rollups.subtract(self.database, which)
         run(schema.turns.update().where(which).values(thread=turn.thread))
         run(schema.turns.update().where(row.id == turn.id).values({**content, **_verdict_columns(judged)}))
@@ -253,7 +257,8 @@ class Writer(Archive):
         record, refs = ItemRecord(item.blocks, item.markers), b""
         source = self.reading.source(item) if self.reading else None
         if self.reading is None or source is None:
-            # Held by the server. It was stored with an earlier turn, unless it stands for that turn's reply.
+            if self._keep(item.key):  # it was stored with an earlier turn, unless it stands for that turn's reply
+                return
             record.outline = outline_of(item, None, keeps_text=False)
         elif self._keeps_text:
             record.dialect, record.field = self.reading.turn.context.dialect, source[0]
@@ -264,6 +269,15 @@ class Writer(Archive):
             record.outline = [list(sections) for sections in self.sections(item)]
         self._put(item.key, refs, msgspec.msgpack.encode(record))
 
+    def _keep(self, key: bytes) -> bool:
+        """Writes a stored object again, with all that it refers to, so that a sweep in progress spares it."""
+        if key not in self._stored and (found := self._fetch([key]).get(key)):
+            self._stored.add(key)
+            self._objects[key] = found
+            for ref in objects.split(found.refs):
+                self._keep(ref)
+        return key in self._stored
+
     def _put(self, key: bytes, refs: bytes, data: bytes) -> None:
         if key not in self._stored:
             self._stored.add(key)
@@ -272,9 +286,8 @@ class Writer(Archive):
 
     def _send(self) -> None:
         each = self.database.each
-        each(
-            _insert_objects, [{"hash": key, "refs": refs, "data": data} for key, (refs, data) in self._objects.items()]
-        )
+        sweep = self._stored_epoch[1]
+        each(_insert_objects, [{"hash": key, "sweep": sweep, **each._asdict()} for key, each in self._objects.items()])
         each(_INSERT_TURNS, self._turn_rows)
         each(_INSERT_FINDINGS, self._finding_rows)
         each(_SET_ANCHORS, [{"key": key, "turn": turn} for key, turn in self._anchors.items()])

@@ -16,7 +16,7 @@ from textual.worker import WorkerFailed, get_current_worker
 from breakwatch import words
 from breakwatch.analysis.store import Store
 from breakwatch.present.finding import markdown_of
-from breakwatch.storage.engines import NoStore, StoreError
+from breakwatch.storage.errors import NoStore, StoreError
 from breakwatch.storage.rows import CauseKey
 from breakwatch.tui.feed import Feed
 from breakwatch.tui.header import Header, TabTitle

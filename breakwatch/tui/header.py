@@ -10,10 +10,9 @@ from textual.message import Message
 from textual.widgets import Sparkline, Static
 
 from breakwatch import words
-from breakwatch.present.report import loss_of, period_of
-from breakwatch.present.style import Palette
+from breakwatch.present.report import gaps_of, period_of
 from breakwatch.tui.colours import palette_of
-from breakwatch.tui.scene import TABS, Overview, Scene, Tab
+from breakwatch.tui.scene import TABS, Scene, Tab
 
 
 class TabTitle(Static):
@@ -62,52 +61,13 @@ class Header(VerticalGroup):
                 label.update(text)
         sparkline = self.query_one(Sparkline)
         sparkline.data, sparkline.visible = overview.losses, any(overview.losses)
-        missing = {kind: sum(gap.requests for gap in overview.gaps if gap.kind == kind) for kind in _kinds(overview)}
-        notes = [f"{words.counted(count, 'request')} {kind}" for kind, count in missing.items()]
-        notes += [f"{words.counted(self._bad_lines, 'bad line')} skipped"] * bool(self._bad_lines)
-        reasons = "; ".join(words.visible(gap.reason) for gap in overview.gaps)
-        self.warn(", ".join(notes) + f": {reasons}" * bool(reasons))
+        notes = gaps_of(overview.gaps)
+        if self._bad_lines:
+            notes.append(f"{words.counted(self._bad_lines, 'bad line')} skipped")
+        self.warn("; ".join(notes))
 
     def warn(self, message: str) -> None:
         trouble = self.query_one("#trouble", Static)
         trouble.display = bool(message)
         if message:
             trouble.update(Text(f"! {message}", palette_of(self.app).warn))
-
-
-def _kinds(overview: Overview) -> list[str]:
-    return sorted({gap.kind for gap in overview.gaps})
-
-
-def _short(period: str) -> str:
-    """Without the years."""
-    return " ".join(word[5:] if word.count("-") == 2 else word for word in period.split()).replace(" to ", "–")
-
-
-def _health(overview: Overview, palette: Palette) -> Text:
-    totals = overview.totals
-    if totals.read_share is None:
-        return Text(f"○ {words.counted(totals.turns, 'request')}, nothing to reuse yet", "bold")
-    glyph, colour = ("✗", palette.bad) if totals.alarms else ("✓", palette.good)
-    line = Text.assemble((f"{glyph} {words.percent(totals.read_share)}", f"bold {colour}"), " of reusable tokens read")
-    if totals.lost:
-        line.append(" · lost ").append(loss_of(totals), f"bold {colour}" if totals.alarms else "bold")
-    return line
-
-
-def _blame(overview: Overview, palette: Palette) -> Text:
-    totals = overview.totals
-    if not totals.alarms or not overview.causes:
-        state = "No loss was avoidable" if totals.lost else "The cache is healthy"
-        return Text(f"{state}, over {words.counted(totals.turns, 'request')}." * bool(totals.reusable), palette.muted)
-    worst = overview.causes[0]
-    cost = words.dollars(worst.lost_usd) if worst.unpriced < worst.lost else f"{words.compact(worst.lost)} tokens"
-    return Text.assemble(("Costliest: ", palette.muted), (words.headline(*worst.key), "bold"), f", {cost}")
-
-
-def _mode(scene: Scene, palette: Palette) -> Text:
-    line = Text.assemble((f"/{words.visible(scene.place.filter)}  " * bool(scene.place.filter), palette.accent))
-    if scene.place.following:
-        return line.append("● following", palette.good)
-    line.append("paused", palette.muted)
-    return line.append(f", {scene.new_turns:,} new" * (scene.new_turns > 0), f"bold {palette.warn}")

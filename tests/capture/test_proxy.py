@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import time
+from contextlib import closing
 
 import httpx2
 import pytest
@@ -20,7 +21,7 @@ STREAMED = {**BODY, "stream": True}
 
 
 def connect(proxy):
-    return http.client.HTTPConnection(proxy.url.removeprefix("http://"))
+    return proxy.closed_with_it(closing(http.client.HTTPConnection(proxy.url.removeprefix("http://"))))
 
 
 def test_an_sdk_is_recorded_through_it(provider):
@@ -140,3 +141,18 @@ for (const second of [1, 2]) {
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert done.stdout == "This is answer number 1.\nThis is answer number 2.\n"
     assert "A timestamp in system > Environment" in done.stderr
+
+
+def test_header_bytes_pass_as_they_are_and_none_is_added():
+    head = b"HTTP/1.1 200 Tr\xe8s bien\r\nX-Name: caf\xe9 \xc3\xa9\r\nContent-Length: 2\r\n\r\n"
+    request = b"GET /v1/models HTTP/1.1\r\nHost: x\r\nX-Name: \xff\xfe \xc3\xa9\r\n\r\n"
+    with (
+        socket.create_server(("127.0.0.1", 0)) as upstream,
+        proxying(f"http://127.0.0.1:{upstream.getsockname()[1]}") as proxy,
+        socket.create_connection(("127.0.0.1", int(proxy.url.rpartition(":")[2]))) as client,
+    ):
+        client.sendall(request)
+        with upstream.accept()[0] as connection, client.makefile("rb") as answer:
+            assert connection.recv(65536).endswith(b"\r\nX-Name: \xff\xfe \xc3\xa9\r\n\r\n")
+            connection.sendall(head + b"{}")
+            assert answer.read(len(head) + 2) == head + b"{}"

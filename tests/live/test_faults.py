@@ -1,14 +1,16 @@
 """The store fails in each way that it can. The host's calls go on, and recording resumes when the fault ends."""
 
-import socket
 import sqlite3
-import threading
-from contextlib import closing, suppress
+from contextlib import closing
 from urllib.parse import urlsplit
 
 import pytest
 
+import breakwatch
+from breakwatch.pipeline import Pipeline
 from tests.live.processes import Running, host, turns_by_conversation
+from tests.support.cable import Cable
+from tests.support.hosts import claude, converse
 from tests.support.log import clock_log, rows, run, statuses, stored
 
 THROUGH_A_FAULT = """
@@ -34,7 +36,7 @@ def survives(provider, begin, end):
     return errors
 
 
-def test_a_full_disk(provider):
+def test_a_limit_on_file_size(provider):
     resource = pytest.importorskip("resource")
     if not hasattr(resource, "prlimit"):
         pytest.skip("needs Linux")
@@ -42,7 +44,9 @@ def test_a_full_disk(provider):
     def limit(size):
         return lambda child: resource.prlimit(child.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
 
-    assert survives(provider, limit(1), limit(resource.RLIM_INFINITY)).count("cannot record") == 1
+    [warning] = survives(provider, limit(1), limit(resource.RLIM_INFINITY)).splitlines()
+    assert "cannot record" in warning
+    assert "file size limit" in warning
 
 
 def test_a_locked_store(provider, db):
@@ -55,39 +59,14 @@ def test_a_locked_store(provider, db):
     assert survives(provider, lock, lambda child: holder[0].close()) == ""
 
 
-class Cable:
-    """A TCP relay on loopback that can be unplugged."""
-
-    def __init__(self, port):
-        self._listener, self._port, self._ends = socket.create_server(("127.0.0.1", 0)), port, []
-        self.port, self._is_plugged = self._listener.getsockname()[1], True
-        threading.Thread(target=self._accept, daemon=True).start()
-
-    def plug(self, is_plugged):
-        self._is_plugged = is_plugged
-        while self._ends:
-            with suppress(OSError):
-                self._ends.pop().shutdown(socket.SHUT_RDWR)
-
-    def _accept(self):
-        while near := self._listener.accept()[0]:
-            if not self._is_plugged:
-                near.close()
-                continue
-            self._ends += (ends := (near, socket.create_connection(("127.0.0.1", self._port))))
-            for pair in (ends, ends[::-1]):
-                threading.Thread(target=self._copy, args=pair, daemon=True).start()
-
-    @staticmethod
-    def _copy(source, target):
-        with suppress(OSError):
-            while data := source.recv(65536):
-                target.sendall(data)
-            target.shutdown(socket.SHUT_RDWR)
+@pytest.fixture
+def cable(postgres):
+    with Cable(urlsplit(postgres).port) as relay:
+        yield relay
 
 
-def test_a_database_outage(postgres, provider, monkeypatch):
-    cable = Cable(port := urlsplit(postgres).port)
+def test_a_database_outage(postgres, cable, provider, monkeypatch):
+    port = urlsplit(postgres).port
     monkeypatch.setenv("BREAKWATCH_DB", postgres.replace(f"@127.0.0.1:{port}", f":hunter2@127.0.0.1:{cable.port}"))
     errors = survives(provider, lambda child: cable.plug(False), lambda child: cable.plug(True))
     assert errors.count("cannot record") == 1
@@ -143,15 +122,15 @@ def test_a_store_that_is_deleted_is_made_again(provider, db):
 
 def test_a_full_queue_drops_counts_and_blames_nothing_it_did_not_see(provider):
     code = """
-from breakwatch.live import recorder
+from breakwatch.live import inbox
 chat = talk("a", 2)
 assert breakwatch.flush(60)
-cap, recorder.MAX_QUEUED_BYTES = recorder.MAX_QUEUED_BYTES, 1000
+cap, inbox.MAX_QUEUED_BYTES = inbox.MAX_QUEUED_BYTES, 1000
 chat.sections["Rules"] += " One more."  # the break falls on a request that is dropped
 talk("a", 2, chat)
 breakwatch.preview(chat.body(), url=chat.url("anthropic"))  # it waits for the queue too, and must not hide the drop
 assert not breakwatch.flush(60)
-recorder.MAX_QUEUED_BYTES = cap
+inbox.MAX_QUEUED_BYTES = cap
 talk("a", 2, chat)
 assert breakwatch.flush(60)
 """
@@ -159,3 +138,13 @@ assert breakwatch.flush(60)
     assert statuses(stored()) == ["cold", "hit", "hit", "hit"]
     assert rows("info")[0]["dropped"] == 2
     assert all("the queue was full" in run(command).output for command in ("info", "why"))
+
+
+@pytest.mark.swallows
+def test_a_fault_of_ours_fails_the_flush_and_the_test(provider, monkeypatch):
+    with monkeypatch.context() as broken:
+        broken.setattr(Pipeline, "record", lambda *args, **options: 1 / 0)
+        converse(breakwatch.wrap(claude(provider)), 2)
+        assert not breakwatch.flush(30)
+    breakwatch.flush(30)
+    assert rows("info")[0]["unreadable"] + len(stored()) == 2

@@ -2,12 +2,21 @@
 
 import json
 import sqlite3
+import time
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from tests.live.processes import Running, host, turns_by_conversation
 from tests.support.log import rows, run, statuses, stored
+from tests.support.postgres import admin
+
+HOLD_A_STREAM = (
+    "stream = breakwatch.wrap(anthropic.Anthropic(base_url=sys.argv[1], api_key='dummy'))"
+    ".messages.create(**Chat().ask().body(), stream=True)"
+)
+WRITERS = "SELECT id FROM breakwatch.writers"
 
 
 def test_eight_processes_open_a_new_store_at_once(store, provider):
@@ -100,3 +109,44 @@ def test_exit_does_not_wait_for_a_store_that_stays_locked(provider, db):
         running.go_on()
         assert "were not stored in time" in running.finish()
     assert turns_by_conversation() == {"a": 1}
+
+
+@pytest.mark.parametrize("before", ["", "talk('a', 1); assert breakwatch.flush(60);"], ids=["cold", "warm"])
+def test_a_writer_that_is_killed_with_work_in_hand_is_reported(store, provider, before):
+    running = Running(provider, f"{before}checkpoint(); {HOLD_A_STREAM}; checkpoint()")
+    running.reach_checkpoint()
+    provider.hold_next_stream()
+    running.go_on()
+    running.reach_checkpoint()
+    while not list(Path.home().rglob("*-pending-*")):
+        time.sleep(0.01)
+    assert rows("info")[0]["interrupted"] == 0
+    running.kill()
+    running.communicate()
+    assert "1 writer ended with work in hand" in run("info").stdout
+    host(provider, "talk('heir', 1)")
+    assert (rows("info")[0]["interrupted"], list(Path.home().rglob("*-pending-*"))) == (1, [])
+    assert "ended with work in hand" in run("why").stdout
+
+
+def test_a_writer_that_is_killed_while_idle_has_lost_nothing(store, provider):
+    assert host(provider, "talk('a', 2); breakwatch.flush(60); os.kill(os.getpid(), 9)", check=False).returncode == -9
+    assert (len(stored()), rows("info")[0]["gaps"]) == (2, [])
+
+
+def test_a_writer_whose_machine_vanished_is_reported_once_its_lease_is_over(postgres, provider):
+    release = provider.hold_next_stream()
+    running = Running(provider, f"{HOLD_A_STREAM}; checkpoint()")
+    running.reach_checkpoint()
+    with admin(postgres) as connection:
+        has_table = "SELECT to_regclass('breakwatch.writers')"
+        while not all(connection.execute(each).fetchone() not in (None, (None,)) for each in (has_table, WRITERS)):
+            time.sleep(0.05)
+        running.kill()
+        running.communicate()
+        release.set()
+        for file in Path.home().rglob("*-pending-*"):
+            file.unlink()
+        assert rows("info")[0]["interrupted"] == 0
+        connection.execute("UPDATE breakwatch.writers SET expires = expires - 90")
+    assert rows("info")[0]["interrupted"] == 1

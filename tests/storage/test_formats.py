@@ -40,8 +40,9 @@ def released(request, db):
     return request.param
 
 
-def test_the_current_format_has_its_stores():
-    assert all((RELEASED / f"{schema.REVISION}-{content}.db.gz").exists() for content in ("text", "hashes"))
+def test_every_format_before_the_current_one_has_its_stores():
+    earlier = [f"{number:04}" for number in range(1, int(schema.REVISION))]
+    assert all((RELEASED / f"{each}-{content}.db.gz").exists() for each in earlier for content in ("text", "hashes"))
 
 
 def test_a_released_store_gives_its_verdicts_and_its_text(released):

@@ -3,6 +3,7 @@ import subprocess
 from datetime import timedelta
 
 import breakwatch
+from breakwatch.storage import retention
 from tests.support.chat import Chat, prose
 from tests.support.hosts import claude, converse, recorded
 from tests.support.log import CLOCK, COMMAND, START, Log, blame, rows, run, statuses, stored, tick
@@ -88,3 +89,15 @@ def test_pruning_beside_a_writer_loses_nothing_new(store, provider, tmp_path):
 
 def test_prune_needs_a_limit():
     assert "--older-than" in run("prune", status=2).stderr
+
+
+def test_the_cap_belongs_to_the_store(store, provider, monkeypatch):
+    monkeypatch.setattr(retention, "DEFAULT_CAP_MB", 0.1)
+    monkeypatch.setenv("BREAKWATCH_MAX_STORE_MB", "5000")
+    run("import", "-", stdin=daily_log(20).text())
+    monkeypatch.delenv("BREAKWATCH_MAX_STORE_MB")
+    client = breakwatch.wrap(claude(provider))
+    for _ in range(5):
+        converse(client, 1)
+        assert breakwatch.flush(30)
+    assert (len(stored()), rows("info")[0]["max_store_mb"]) == (65, 5000)

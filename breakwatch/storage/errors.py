@@ -1,0 +1,21 @@
+"""Why a store could not be used. Each message names the store and the cause, and holds no prompt or password."""
+
+
+class StoreError(Exception):
+    pass
+
+
+class StoreBusy(StoreError):
+    """Another writer held the lock for too long, or a fork cut the transaction short."""
+
+
+class StoreUnreachable(StoreError):
+    """The connection to a server failed."""
+
+
+class RowRefused(StoreError):
+    """The store works, and will not take one of the rows."""
+
+
+class NoStore(StoreError):
+    """Nothing has been recorded there yet."""

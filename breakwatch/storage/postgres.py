@@ -1,0 +1,100 @@
+"""A store on a PostgreSQL server. Its tables have a schema of their own, so they can share the host's database."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.pool import NullPool
+
+from breakwatch.storage import schema
+from breakwatch.storage.errors import RowRefused, StoreBusy, StoreError, StoreUnreachable
+
+_LOCK_WAIT_SECONDS = 2
+_WRITER_LOCK = 0x627265616B  # "break"
+_ROW_BYTES = 80  # a row's header and its index entry
+_TURN_BYTES = 2000  # a turn's row, with its keys and its share of the totals
+# A network that goes silent must end in an error, not in a worker that waits for ever.
+_NETWORK = {"connect_timeout": "3", "keepalives_idle": "10", "tcp_user_timeout": "15000"}
+
+# By the start of the SQLSTATE code. A connection that fails or is lost has none.
+_ERRORS: dict[tuple[str, ...], type[StoreError]] = {
+    ("55P03", "40"): StoreBusy,  # a lock's timeout, a deadlock
+    ("22", "23", "54"): RowRefused,  # a bad value, a constraint, a value too large to index
+    ("08", "57P", "25P03"): StoreUnreachable,  # the server is going or has gone, or it closed an idle session
+}
+
+
+class Postgres:
+    def __init__(self, url: sa.URL) -> None:
+        from sqlalchemy.dialects import postgresql
+
+        self.insert = postgresql.insert
+        self.name = sa.URL.create("postgresql", host=url.host, port=url.port, database=url.database).render_as_string()
+        self._url = url.set(drivername="postgresql+psycopg", query={**_NETWORK, **url.query})
+
+    def connect(self, *, create: bool) -> sa.Connection:
+        try:
+            # A pooler in transaction mode would show one process's prepared statements to another.
+            options = {"prepare_threshold": None}
+            engine = sa.create_engine(self._url, poolclass=NullPool, hide_parameters=True, connect_args=options)
+        except ImportError:
+            raise StoreError(f"{self.name}: install breakwatch with its `postgres` extra") from None
+        except (sa.exc.ArgumentError, ValueError):
+            raise StoreError(f"{self.name}: the hosts and ports in the URL cannot be read") from None
+        return engine.connect()
+
+    def adopt(self, connection: sa.Connection) -> None:
+        with connection.begin():
+            self.begin(connection, write=False)
+            exists = connection.exec_driver_sql("SELECT to_regnamespace('breakwatch')").scalar()
+        if not exists:
+            with connection.begin():
+                self.begin(connection, write=True)
+                connection.exec_driver_sql("CREATE SCHEMA IF NOT EXISTS breakwatch")
+
+    def begin(self, connection: sa.Connection, *, write: bool) -> None:
+        # Settings are local to the transaction so that they hold behind a connection pooler.
+        statements = ["SET LOCAL search_path = breakwatch", f"SET LOCAL lock_timeout = '{_LOCK_WAIT_SECONDS}s'"]
+        if write:
+            statements += [
+                "SET LOCAL idle_in_transaction_session_timeout = '30s'",  # a frozen host must not stop the fleet
+                f"SELECT pg_advisory_xact_lock({_WRITER_LOCK})",
+            ]
+        else:
+            statements.insert(0, "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+        connection.exec_driver_sql("; ".join(statements))
+
+    def require_writable(self) -> None:
+        """The server says so itself."""
+
+    def must_reconnect(self) -> bool:
+        return False
+
+    def explain(self, error: BaseException) -> StoreError | None:
+        if not type(error).__module__.startswith("psycopg"):
+            return None
+        code = getattr(error, "sqlstate", None)
+        kind = next((kind for starts, kind in _ERRORS.items() if (code or "").startswith(starts)), StoreError)
+        if code is None and type(error).__name__ in ("OperationalError", "ConnectionTimeout"):
+            kind = StoreUnreachable
+        reason = str(error).partition("\n")[0]  # PostgreSQL goes on to quote the row
+        return kind(f"{self.name}: {reason}")
+
+    def among(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
+        return column == sa.any_(sa.cast(sa.bindparam("keys"), sa.ARRAY(sa.BigInteger)))
+
+    def keys(self, keys: Sequence[int]) -> Any:
+        return "{" + ",".join(map(str, keys)) + "}"
+
+    def size(self, connection: sa.Connection) -> int:
+        """Counted from the rows: PostgreSQL's files do not shrink, so their size would never come under a cap."""
+        objects = schema.objects.c
+        content = sa.func.sum(sa.func.length(objects.data) + sa.func.length(objects.refs) + _ROW_BYTES)
+        turns = connection.scalar(sa.select(sa.func.count()).select_from(schema.turns)) or 0
+        return int(connection.scalar(sa.select(content)) or 0) + turns * _TURN_BYTES
+
+    def release_space(self, connection: sa.Connection) -> None:
+        """Autovacuum makes the space reusable."""
+
+    def make_durable(self) -> None:
+        """A commit has waited for the disk already."""

@@ -1,0 +1,162 @@
+"""A store in a SQLite file, or in memory."""
+
+import json
+import os
+import shutil
+import sqlite3
+import tempfile
+import weakref
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import sqlite
+from sqlalchemy.pool import NullPool
+
+from breakwatch.addresses import MEMORY
+from breakwatch.storage import schema, sqlite_forks
+from breakwatch.storage.errors import NoStore, RowRefused, StoreBusy, StoreError
+
+_FULL_BELOW_BYTES = 2**18  # too little for SQLite's index of its log and a few pages
+
+
+class Sqlite:
+    insert = staticmethod(sqlite.insert)
+
+    def __init__(self, path: str) -> None:
+        self.name = path
+        self._path = None if path == MEMORY else Path(path).absolute()
+        self._driver: sqlite3.Connection | None = None
+        self._is_read_only = False
+        self._opened: tuple[object, ...] = ()
+
+    def connect(self, *, create: bool) -> sa.Connection:
+        driver = self._driver = self._open(create=create)
+        engine = sa.create_engine(
+            "sqlite://", creator=lambda: driver, poolclass=NullPool, paramstyle="named", hide_parameters=True
+        )
+        return engine.connect()
+
+    def _open(self, *, create: bool) -> sqlite3.Connection:
+        if (path := self._path) is None:
+            return sqlite3.connect(MEMORY, isolation_level=None, check_same_thread=False)
+        if not path.exists():
+            if not create:
+                raise NoStore(f"{self.name}: nothing has been recorded here yet")
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # Made here because SQLite's own mode is 0644. Its -wal and -shm files copy this one's.
+            os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+        self._is_read_only = not create and not _can_write(path)
+        self._opened = self._identity(path)
+        return self._open_read_only(path) if self._is_read_only else sqlite_forks.connect(path)
+
+    def _open_read_only(self, path: Path) -> sqlite3.Connection:
+        """Even to read, SQLite makes files beside a store unless it is told that nothing will change."""
+        has_log = _log_of(path).exists()
+        with suppress(sqlite3.Error), closing(sqlite_forks.connect(path, query := _read_only(has_log))) as probe:
+            if probe.cursor().execute("SELECT * FROM alembic_version").fetchall() >= [(schema.REVISION,)]:
+                return sqlite_forks.connect(path, query)
+        # An older format must be migrated, and a log without its index recovered, so the work is done on a copy.
+        copy = Path(tempfile.mkdtemp(prefix="breakwatch-"), "store.db")
+        weakref.finalize(self, shutil.rmtree, copy.parent, ignore_errors=True)
+        shutil.copyfile(path, copy)
+        if has_log:
+            shutil.copyfile(_log_of(path), _log_of(copy))
+        return sqlite_forks.connect(copy)
+
+    def _identity(self, path: Path) -> tuple[object, ...]:
+        """Changes when the file is replaced, and for a read-only one when anybody writes to it."""
+        status = path.stat()
+        if self._is_read_only:
+            return status.st_ino, status.st_mtime_ns, _log_of(path).exists()
+        return (status.st_ino,)
+
+    def adopt(self, connection: sa.Connection) -> None:
+        if self._is_read_only:
+            return
+        with closing(connection.connection.cursor()) as cursor:
+            if cursor.execute("PRAGMA journal_mode").fetchone()[0] not in ("wal", "memory"):
+                cursor.executescript("PRAGMA page_size=8192; PRAGMA auto_vacuum=INCREMENTAL; PRAGMA journal_mode=WAL")
+            cursor.executescript(
+                "PRAGMA synchronous=NORMAL; PRAGMA journal_size_limit=4194304; PRAGMA secure_delete=ON"
+            )
+
+    def begin(self, connection: sa.Connection, *, write: bool) -> None:
+        # Any wait for a lock happens here, where the transaction can still be started again. One that reads first
+        # and then writes would fail at once if another got in between.
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+        if not write:
+            connection.exec_driver_sql("PRAGMA schema_version").close()
+
+    def require_writable(self) -> None:
+        if self._is_read_only:
+            raise self._cannot_write()
+
+    def must_reconnect(self) -> bool:
+        try:
+            is_replaced = self._path is not None and self._identity(self._path) != self._opened
+        except FileNotFoundError:
+            return True
+        return is_replaced or getattr(self._driver, "was_closed_for_fork", False)
+
+    def explain(self, error: BaseException) -> StoreError | None:
+        if not isinstance(error, sqlite3.Error):
+            return None
+        code = getattr(error, "sqlite_errorname", "")
+        if code.startswith("SQLITE_BUSY") or isinstance(error, sqlite_forks.ClosedForFork):
+            return StoreBusy(f"{self.name}: {error}")
+        if isinstance(error, sqlite3.IntegrityError | sqlite3.DataError):
+            return RowRefused(f"{self.name}: {error}")
+        if self._path and code.startswith(("SQLITE_IOERR", "SQLITE_FULL", "SQLITE_CANTOPEN", "SQLITE_READONLY")):
+            if not _can_write(self._path):
+                return self._cannot_write()
+            if code.startswith("SQLITE_IOERR"):
+                return StoreError(f"{self.name}: {error} ({code}). Check the disk, and any quota or file size limit")
+        return StoreError(f"{self.name}: {error}")
+
+    def _cannot_write(self) -> StoreError:
+        if self._path and _is_full(self._path):
+            return StoreError(f"{self.name}: the disk is full. Free some space on it")
+        return StoreError(f"{self.name}: it or its folder is read-only")
+
+    def among(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
+        return column.in_(sa.select(sa.column("value")).select_from(sa.func.json_each(sa.bindparam("keys"))))
+
+    def keys(self, keys: Sequence[int]) -> Any:
+        return json.dumps(keys)
+
+    def size(self, connection: sa.Connection) -> int:
+        used = "SELECT (page_count - freelist_count) * page_size"
+        tables = "FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+        return int(connection.exec_driver_sql(f"{used} {tables}").scalar_one())
+
+    def release_space(self, connection: sa.Connection) -> None:
+        with closing(connection.connection.cursor()) as cursor:
+            cursor.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(PASSIVE)")
+
+    def make_durable(self) -> None:
+        """Commits do not wait for the disk, which keeps the write lock short. The log holds no lock to disturb."""
+        if self._path is not None:
+            with suppress(FileNotFoundError), _log_of(self._path).open("rb+") as log:
+                os.fsync(log.fileno())
+
+
+def _log_of(path: Path) -> Path:
+    return path.with_name(f"{path.name}-wal")
+
+
+def _read_only(has_log: bool) -> str:
+    return "mode=ro" if has_log else "immutable=1"
+
+
+def _is_full(path: Path) -> bool:
+    try:
+        return shutil.disk_usage(path.parent).free < _FULL_BELOW_BYTES
+    except OSError:
+        return False
+
+
+def _can_write(path: Path) -> bool:
+    return os.access(path, os.W_OK) and os.access(path.parent, os.W_OK) and not _is_full(path)

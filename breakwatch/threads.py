@@ -1,0 +1,86 @@
+"""Operating-system threads, locks and sleeps, whether or not gevent or eventlet has patched the standard ones.
+
+As a greenlet, the worker would run on the host's own thread, and every wait for the store would stall its requests.
+"""
+
+import importlib.util
+import time
+from _queue import Empty as Empty
+from _queue import SimpleQueue as SimpleQueue  # the C class, which neither library replaces
+from collections.abc import Callable
+from importlib.machinery import BuiltinImporter
+from types import BuiltinFunctionType
+from typing import Any
+
+_POLL_SECONDS = 0.002
+
+
+def _fresh_copy(name: str) -> Any:
+    """Patches change a built-in module in place, so a second copy of it has the original functions."""
+    spec = importlib.util.spec_from_loader(name, BuiltinImporter)
+    assert spec is not None
+    module = importlib.util.module_from_spec(spec)
+    BuiltinImporter.exec_module(module)
+    return module
+
+
+def _unpatched(name: str, function: str) -> Any:
+    module = importlib.import_module(name)
+    if isinstance(getattr(module, function), BuiltinFunctionType):
+        return module
+    return _fresh_copy(name)
+
+
+_native = _unpatched("_thread", "start_new_thread")
+_start_new_thread = _native.start_new_thread
+new_lock: Callable[[], Any] = _native.allocate_lock
+new_reentrant_lock: Callable[[], Any] = _native.RLock
+current_ident: Callable[[], int] = _native.get_ident
+sleep: Callable[[float], None] = _unpatched("time", "sleep").sleep
+
+own_idents: set[int] = set()  # of the threads that `start` has started in this process
+
+
+def start(target: Callable[[], object]) -> None:
+    """Runs `target` on a thread that does not hold up exit. Raises RuntimeError if no thread can be started."""
+
+    def run() -> None:
+        patched_ident = importlib.import_module("_thread").get_ident()  # what the import system knows this thread by
+        own_idents.update((current_ident(), patched_ident))
+        target()
+
+    _start_new_thread(run, ())
+
+
+def is_own() -> bool:
+    """Whether this is one of our threads."""
+    return current_ident() in own_idents
+
+
+def acquire(lock: Any, timeout: float) -> bool:
+    """On a greenlet of the host's, the others go on running while this waits."""
+    if isinstance(time.sleep, BuiltinFunctionType) or is_own():
+        return bool(lock.acquire(True, max(0, timeout)))
+    deadline = time.monotonic() + timeout
+    while not lock.acquire(False):
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(_POLL_SECONDS)
+    return True
+
+
+class Event:
+    """Is set once, by one thread, and waited for by one other."""
+
+    def __init__(self) -> None:
+        self._unset = new_lock()
+        self._unset.acquire()
+
+    def set(self) -> None:
+        self._unset.release()
+
+    def wait(self, timeout: float) -> bool:
+        if not acquire(self._unset, timeout):
+            return False
+        self._unset.release()
+        return True
