@@ -10,9 +10,10 @@ from textual.message import Message
 from textual.widgets import Sparkline, Static
 
 from breakwatch import words
-from breakwatch.present.report import gaps_of, period_of
+from breakwatch.present.report import gaps_of, loss_of, period_of
+from breakwatch.present.style import Palette
 from breakwatch.tui.colours import palette_of
-from breakwatch.tui.scene import TABS, Scene, Tab
+from breakwatch.tui.scene import TABS, Overview, Scene, Tab
 
 
 class TabTitle(Static):
@@ -71,3 +72,37 @@ class Header(VerticalGroup):
         trouble.display = bool(message)
         if message:
             trouble.update(Text(f"! {message}", palette_of(self.app).warn))
+
+
+def _short(period: str) -> str:
+    """Without the years."""
+    return " ".join(word[5:] if word.count("-") == 2 else word for word in period.split()).replace(" to ", "–")
+
+
+def _health(overview: Overview, palette: Palette) -> Text:
+    totals = overview.totals
+    if totals.read_share is None:
+        return Text(f"○ {words.counted(totals.turns, 'request')}, nothing to reuse yet", "bold")
+    glyph, colour = ("✗", palette.bad) if totals.alarms else ("✓", palette.good)
+    line = Text.assemble((f"{glyph} {words.percent(totals.read_share)}", f"bold {colour}"), " of reusable tokens read")
+    if totals.lost:
+        line.append(" · lost ").append(loss_of(totals), f"bold {colour}" if totals.alarms else "bold")
+    return line
+
+
+def _blame(overview: Overview, palette: Palette) -> Text:
+    totals = overview.totals
+    if not totals.alarms or not overview.causes:
+        state = "No loss was avoidable" if totals.lost else "The cache is healthy"
+        return Text(f"{state}, over {words.counted(totals.turns, 'request')}." * bool(totals.reusable), palette.muted)
+    worst = overview.causes[0]
+    cost = words.dollars(worst.lost_usd) if worst.unpriced < worst.lost else f"{words.compact(worst.lost)} tokens"
+    return Text.assemble(("Costliest: ", palette.muted), (words.headline(*worst.key), "bold"), f", {cost}")
+
+
+def _mode(scene: Scene, palette: Palette) -> Text:
+    line = Text.assemble((f"/{words.visible(scene.place.filter)}  " * bool(scene.place.filter), palette.accent))
+    if scene.place.following:
+        return line.append("● following", palette.good)
+    line.append("paused", palette.muted)
+    return line.append(f", {scene.new_turns:,} new" * (scene.new_turns > 0), f"bold {palette.warn}")
