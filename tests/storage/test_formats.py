@@ -1,16 +1,20 @@
 """What a release stored opens, whole, in this one.
 
-Each store in `released` was made by `breakwatch import` of `mixed_log()` in the release that brought its format. Beside
-it lie that release's `turns --json` and, for a store with text, its `export`. Never make them again.
+Each store in `released` was made by `breakwatch import` in the release that brought its format. Beside it lie that
+release's `turns --json` and, for a store with text, its `export`. An `ongoing` store holds conversations in every
+dialect: `stored` is its log, `next` is how they go on, and `continued` is what that release made of it.
+Never make them again.
 """
 
 import gzip
 import json
+import sqlite3
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
+from alembic import command
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
@@ -34,9 +38,31 @@ def narrowed(found, expected):
     return [narrowed(*pair) for pair in zip(found, expected, strict=True)] if isinstance(expected, list) else found
 
 
+def restore(name, store, db):
+    """On PostgreSQL, the tables are made by the format's own migration and filled with the file's rows."""
+    db.write_bytes(gzip.decompress((RELEASED / f"{name}.db.gz").read_bytes()))
+    if "://" not in store:
+        return
+    engine, tables, config = engine_for(store), sa.MetaData(), migrations.configuration()
+    with closing(engine.connect(create=True)) as target, closing(sqlite3.connect(db)) as source:
+        engine.adopt(target)
+        with target.begin():
+            engine.begin(target, write=True)
+            config.attributes["connection"] = target
+            command.upgrade(config, name[:4])
+            tables.reflect(target)
+            for table in tables.tables.values():
+                cursor = source.execute(f"SELECT * FROM {table.name}")
+                names = [each[0] for each in cursor.description]
+                target.execute(table.delete())
+                if found := [dict(zip(names, row, strict=True)) for row in cursor]:
+                    target.execute(table.insert(), found)
+            target.exec_driver_sql("SELECT setval('objects_id_seq', max(id)) FROM objects")
+
+
 @pytest.fixture(params=sorted(path.name.removesuffix(".db.gz") for path in RELEASED.glob("*.db.gz")))
-def released(request, db):
-    db.write_bytes(gzip.decompress((RELEASED / f"{request.param}.db.gz").read_bytes()))
+def released(request, store, db):
+    restore(request.param, store, db)
     return request.param
 
 
@@ -62,6 +88,22 @@ def test_a_released_store_takes_new_turns(released):
     run("import", "-", stdin=log.text())
     after = stored()
     assert (after[: len(before)], statuses(after[len(before) + 1 :])) == (before, ["break"] * 3)
+
+
+@pytest.mark.parametrize("name", sorted(path.name.split(".")[0] for path in RELEASED.glob("*.continued.gz")))
+def test_a_released_stores_conversations_go_on(name, store, db):
+    restore(name, store, db)
+    family, _, content = name.rpartition("-")
+    [again] = rows("import", RELEASED / f"{family}.stored.gz", "--content", content)
+    assert (again["added"], again["already_stored"]) == (0, len(stored()))
+    run("import", RELEASED / f"{family}.next.gz", "--content", content)
+    expected = lines_of(RELEASED / f"{name}.continued.gz")
+    assert narrowed(stored()[-len(expected) :], expected) == expected
+    # Without usage, a hit can only come from an entry that the old store holds.
+    assert {(each["status"], bool(each["parent"])) for each in expected if each["evidence"] == "predicted"} == {
+        ("hit", True),
+        ("hit", False),
+    }
 
 
 def test_the_migrations_make_the_tables_that_a_new_store_has(store):
