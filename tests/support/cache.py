@@ -1,7 +1,7 @@
 """A naive prompt cache, written apart from breakwatch's model of one. A token is four characters."""
 
 import json
-import os
+from bisect import bisect_left
 from typing import NamedTuple
 
 MINIMUM = 1024
@@ -37,6 +37,10 @@ def blocks_of(body):
     return blocks
 
 
+def _common_length(one, other):
+    return bisect_left(range(min(len(one), len(other))), True, key=lambda at: one[: at + 1] != other[: at + 1])
+
+
 class Cache:
     def __init__(self):
         self._entries = {}  # (model, prefix) -> (last used, lifetime)
@@ -61,7 +65,6 @@ class Cache:
     def _anywhere(self, model, blocks, now):
         prompt = "".join(text for text, _ in blocks)
         earlier = [old for name, old in self._entries if name == model]
-        shared = [os.path.commonprefix([prompt, old]) for old in earlier]  # noqa: RUF071  # these are not paths
-        read = max(map(len, shared), default=0) // 4 // 64 * 64
+        read = max((_common_length(prompt, old) for old in earlier), default=0) // 4 // 64 * 64
         self._entries[model, prompt] = now, 1800
         return Usage(len(prompt) // 4 + 3, read if read >= MINIMUM else 0, 0)
