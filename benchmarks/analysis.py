@@ -8,12 +8,12 @@ from pathlib import Path
 from benchmarks import traffic
 from benchmarks.measuring import Figure, seconds
 from benchmarks.store import command
-from breakwatch import prices, rulefile
 from breakwatch.analysis.replay.remedies import Remedy
 from breakwatch.analysis.store import Store
 from breakwatch.analysis.whatif import outlook_of
 from breakwatch.present.diff import diff_lines
 from breakwatch.present.style import TERMINAL
+from breakwatch.providers import prices, tables
 from breakwatch.storage.database import Database
 
 _SIZE = 200_000
@@ -38,7 +38,7 @@ def run(folder: Path) -> Iterator[Figure]:
         command("import", traffic.save(traffic.interleaved(agents, 50), folder / "log.jsonl"), "--db", db)
         turns = 50 * conversations
         for label, remedies in (("one remedy", [Remedy("hold", "system")]), ("all, with marker advice", [])):
-            store = Store(Database(str(db), create=False), rulefile.load(None))
+            store = Store(Database(str(db), create=False), tables.load(None))
             took = seconds(partial(outlook_of, store, remedies, turns, lambda done, total: None))
             name = f"whatif: turns a second over {turns:,}, loading included, {label}"
             yield Figure(name, turns / took, "{:,.0f}", at_least=2000 if remedies else None)

@@ -18,9 +18,10 @@ import sqlalchemy as sa
 from benchmarks import traffic
 from benchmarks.measuring import Figure, apart
 from benchmarks.store import command, record_live
-from breakwatch import rulefile
 from breakwatch.analysis.store import Store
-from breakwatch.storage import rollups, schema
+from breakwatch.providers import tables
+from breakwatch.storage import schema
+from breakwatch.storage import totals as rollups
 from breakwatch.storage.database import Database
 from breakwatch.tui.app import Dashboard
 from breakwatch.tui.feed import Feed
@@ -57,7 +58,7 @@ def _first_paint(db: Path, sign: bytes) -> float:
 
 
 def _slowest_query(db: Path) -> tuple[float, str]:
-    store, timings = Store(Database(str(db), create=False), rulefile.load(None)), []
+    store, timings = Store(Database(str(db), create=False), tables.load(None)), []
     cause = store.queries.causes()[0].key
     fetch_all = store.queries._all.__func__
 
@@ -87,7 +88,7 @@ def _slowest_query(db: Path) -> tuple[float, str]:
 
 async def _follow(db: Path) -> tuple[float, float]:
     """The longest wait from a response to its turn on screen, and the growth of memory over the later turns."""
-    dashboard = Dashboard(Store(Database(str(db), create=False), rulefile.load(None)), "")
+    dashboard = Dashboard(Store(Database(str(db), create=False), tables.load(None)), "")
     code = "import sys; from benchmarks.dashboard import write_on_demand; write_on_demand()"
     environment = os.environ | {"BREAKWATCH_DB": str(db), "BREAKWATCH_MAX_STORE_MB": "inf"}
     writer = subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, env=environment, bufsize=0)

@@ -20,9 +20,9 @@ class Figure:
     def __str__(self) -> str:
         target = ""
         if self.at_most is not None:
-            target = f"at most {self.form.format(self.at_most)}" + "  MISSED" * (self.value > self.at_most)
+            target = f"at most {self.form.format(self.at_most)}" + ("  MISSED" if self.value > self.at_most else "")
         if self.at_least is not None:
-            target = f"at least {self.form.format(self.at_least)}" + "  MISSED" * (self.value < self.at_least)
+            target = f"at least {self.form.format(self.at_least)}" + ("  MISSED" if self.value < self.at_least else "")
         return f"{self.name:66}{self.form.format(self.value):>12}   {target}".rstrip()
 
 

@@ -52,8 +52,8 @@ class Agent:
 
     def request(self) -> Json:
         clock = f"Time: {datetime.fromtimestamp(1.79e9 + self.turn, UTC):%F %T}\n"
-        system = clock * (self.shape == "clock in system") + self.system
-        opening = {"type": "text", "text": clock * (self.shape == "clock in first message") + self.opening}
+        system = (clock if self.shape == "clock in system" else "") + self.system
+        opening = {"type": "text", "text": (clock if self.shape == "clock in first message" else "") + self.opening}
         history = self.messages[-_WINDOW:] if self.shape == "sliding window" else self.messages
         *earlier, last = [{"role": "user", "content": [opening]}, *history]
         return {

@@ -3,9 +3,9 @@
 The names below, `breakwatch.testing` and `breakwatch.prompt` are the public interface. Everything else is private.
 """
 
-from breakwatch.api import configure, conversation, flush, install, preview, uninstall, unwrap, wrap
-from breakwatch.exchange import BOUNDARY
-from breakwatch.verdict import Finding, Verdict
+from breakwatch.core.exchange import BOUNDARY
+from breakwatch.core.verdict import Finding, Verdict
+from breakwatch.runtime.api import configure, conversation, flush, install, preview, uninstall, unwrap, wrap
 
 __all__ = [
     "BOUNDARY",

@@ -10,16 +10,18 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from breakwatch import api, settings
 from breakwatch.analysis.store import Store
-from breakwatch.capture.call import Call
-from breakwatch.exchange import Exchange, Unreadable
-from breakwatch.live import recorder
-from breakwatch.pipeline import Pipeline
+from breakwatch.core import settings
+from breakwatch.core.exchange import Exchange, Unreadable
+from breakwatch.core.verdict import Verdict, alarms
+from breakwatch.core.words import counted, visible
 from breakwatch.present.finding import explanation
 from breakwatch.present.style import plain
-from breakwatch.verdict import Verdict, alarms
-from breakwatch.words import counted, visible
+from breakwatch.providers import Usage
+from breakwatch.runtime import api
+from breakwatch.runtime.intake import Destination, intake
+from breakwatch.runtime.pipeline import Pipeline
+from breakwatch.sources.live import Call
 
 __all__ = ["Watch", "watch"]
 
@@ -56,14 +58,13 @@ def watch(*, ignore: Iterable[str] = ()) -> Iterator[Watch]:
     """
     current = settings.current()
     ignored = current.ignore | settings.checked("ignore", ignore)
-    collector = _Collector(replace(current, db=settings.MEMORY, content="text", ignore=ignored))
+    collector = _Collector(replace(current, db=settings.MEMORY, content="text", ignore=ignored), intake.destination)
     was_installed = api.is_installed()
     api.install()
-    recorder.diversions.append(collector)
     try:
-        yield Watch(collector)
+        with intake.redirected(collector):
+            yield Watch(collector)
     finally:
-        recorder.diversions.remove(collector)
         if not was_installed:
             api.uninstall()
 
@@ -76,20 +77,19 @@ class _Judged:
         self._unreadable: list[str] = []
         for call in calls:
             try:
-                entrant = self.pipeline.read(call.exchange())
+                parsed = self.pipeline.parse(call.exchange())
             except Unreadable as error:
                 self._unreadable.append(str(error))
                 continue
-            if entrant is not None:
+            if parsed is not None:
                 if not trusts_usage:
-                    entrant.reading.turn.forget_usage()
-                self.pipeline.record([entrant])
-                self.verdicts += filter(None, [entrant.verdict])
+                    parsed = replace(parsed, turn=parsed.turn.but(reply=replace(parsed.turn.reply, usage=Usage())))
+                self.verdicts += filter(None, self.pipeline.record([parsed]))
         self._broken = [each for each in self.verdicts if alarms(each, chosen.ignore)]
 
     @property
     def may_be_stubbed(self) -> bool:
-        """Figures with no cached token in them and no alarm to show for it may be a mock's, which hide every break."""
+        """Whether the usage may be a mock's, which would hide every break: nothing was cached, and nothing lost."""
         figures = [each.tokens for each in self.verdicts]
         return (
             any(each.input is not None for each in figures)
@@ -126,16 +126,16 @@ class _Judged:
 class _Collector:
     """Judges on demand, so that requests which finish out of order are still judged in the order they started."""
 
-    def __init__(self, chosen: settings.Settings) -> None:
-        self._settings = chosen
+    def __init__(self, chosen: settings.Settings, outer: Destination) -> None:
+        self._settings, self._outer = chosen, outer
         self._calls: list[Call] = []
         self._judged: _Judged | None = None
         self._lock = threading.Lock()
 
     def take(self, call: Call) -> bool:
-        for collector in recorder.diversions:  # an outer watch sees what an inner one does
-            if isinstance(collector, _Collector):
-                collector._calls.append(call)
+        self._calls.append(call)
+        if isinstance(self._outer, _Collector):  # an outer watch sees what an inner one does
+            return self._outer.take(call)
         call.on_finish.append(lambda call: None)
         return True
 

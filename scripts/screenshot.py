@@ -9,14 +9,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from breakwatch import rulefile
 from breakwatch.analysis.store import Store
+from breakwatch.providers import tables
 from breakwatch.storage.database import Database
 from breakwatch.tui.app import Dashboard
 
 
 async def picture_of(db: str, size: tuple[int, int], keys: list[str]) -> str:
-    dashboard = Dashboard(Store(Database(db, create=False), rulefile.load(None)), "demo", following=False)
+    dashboard = Dashboard(Store(Database(db, create=False), tables.load(None)), "demo", following=False)
     async with dashboard.run_test(size=size) as pilot:
         while dashboard.scene is None:
             await pilot.pause(0.1)

@@ -6,8 +6,8 @@ from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
 import breakwatch
-from breakwatch import guard, settings
-from breakwatch.live import recorder
+from breakwatch.core import guard, settings
+from breakwatch.runtime.intake import intake
 from tests.support.collector import Collector
 from tests.support.postgres import SERVER, scratch_database
 from tests.support.provider import Provider
@@ -44,8 +44,8 @@ def sandbox(tmp_path, monkeypatch, request):
     monkeypatch.setattr(settings, "_configured", {})
     yield
     breakwatch.uninstall()
-    if recorder._recorder._worker:
-        recorder._recorder._inbox.request_flush(5, closes_stores=True).done.wait(10)
+    if intake.recorder._worker:
+        intake.recorder._inbox.request_flush(5, closes_stores=True).done.wait(10)
     breakwatch.flush()
     if request.node.get_closest_marker("swallows"):
         assert swallowed

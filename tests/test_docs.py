@@ -7,9 +7,9 @@ import subprocess
 import pytest
 
 import breakwatch
-from breakwatch import settings
 from breakwatch.analysis.replay.remedies import REMEDIES
 from breakwatch.cli.main import cli
+from breakwatch.core import settings
 from tests.support.chat import prose
 from tests.support.hosts import recorded
 from tests.support.log import ROOT, clock_log, rows, statuses

@@ -8,7 +8,7 @@ import zlib
 
 import pytest
 
-from breakwatch.storage import objects
+from breakwatch.storage import format as objects
 from tests.support.chat import Chat
 from tests.support.log import clock_log, python, rows, run, stored
 

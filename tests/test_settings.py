@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 import breakwatch
-from breakwatch import settings
+from breakwatch.core import settings
 from tests.support.log import python, run
 
 
@@ -43,7 +43,7 @@ def test_importing_loads_only_the_standard_library_and_starts_nothing(db):
 import sys, threading
 before = set(sys.modules)
 import breakwatch
-loaded = {name.partition(".")[0] for name in set(sys.modules) - before}
+loaded = {name.partition(".")[0] for name in set(sys.modules) - before if name != "_missing_stdlib_info"}
 print(loaded - sys.stdlib_module_names, threading.active_count())
 """
     assert python(code).stdout == "{'breakwatch'} 1\n"

@@ -93,7 +93,7 @@ def test_the_fixture_is_there_and_costs_nothing_until_it_is_used(tmp_path, db):
 import sys
 
 def test_start():
-    assert not {"sqlalchemy", "msgspec", "breakwatch.pipeline"} & sys.modules.keys()
+    assert not {"sqlalchemy", "msgspec", "breakwatch.runtime.pipeline"} & sys.modules.keys()
 
 def test_fixture(breakwatch_watch):
     breakwatch_watch.assert_no_breaks()

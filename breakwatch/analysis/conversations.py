@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from breakwatch.storage.rows import ThreadRow
+from breakwatch.storage import ThreadRow
 
 Kind = Literal["main", "sub-agent", "side"]
 

@@ -3,12 +3,10 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from breakwatch.analysis.column import named_pieces
+from breakwatch.analysis.column import named_sections
 from breakwatch.analysis.store import Store
-from breakwatch.detector.compare import Change, Piece, setup_changes
-from breakwatch.detector.patterns import volatile_in
-from breakwatch.detector.turn import Turn
-from breakwatch.storage.rows import PrefixRow
+from breakwatch.detector import Change, PlacedSection, Turn, setup_changes, volatile_in
+from breakwatch.storage import PrefixRow
 
 _MIN_SHARE = 0.6  # of the static text, for two prefixes to be one agent's
 _MAX_COMPARED = 5
@@ -18,7 +16,7 @@ class Variant(NamedTuple):
     row: PrefixRow
     tokens: int
     turn: Turn
-    pieces: dict[str, Piece]
+    sections: dict[str, PlacedSection]
     changes: list[Change]  # from the agent's busiest variant
 
 
@@ -35,7 +33,7 @@ class Advice(NamedTuple):
 
 
 @dataclass(slots=True)
-class Agent:
+class PrefixGroup:
     variants: list[Variant] = field(default_factory=list)  # the busiest first
 
     @property
@@ -45,11 +43,12 @@ class Agent:
     @property
     def splits(self) -> list[Split]:
         patterns = {change.section: change.pattern for variant in reversed(self.variants) for change in variant.changes}
-        names = dict.fromkeys(name for variant in self.variants for name in variant.pieces)
+        names = dict.fromkeys(name for variant in self.variants for name in variant.sections)
         splits = []
         for name in names:
             versions = {
-                variant.pieces[name].section.core if name in variant.pieces else None for variant in self.variants
+                variant.sections[name].section.trimmed if name in variant.sections else None
+                for variant in self.variants
             }
             if len(versions) > 1:
                 splits.append(Split(name, "added" if None in versions else patterns.get(name, "edited"), len(versions)))
@@ -67,42 +66,46 @@ class Agent:
     def advice(self) -> list[Advice]:
         """Clocks and ids in the static zone that have not split it yet. They may be harmless, so this is no finding."""
         split = {each.section for each in self.splits}
-        texts = [(name, piece.section.text) for name, piece in self.variants[0].pieces.items() if name not in split]
+        texts = [(name, placed.section.text) for name, placed in self.variants[0].sections.items() if name not in split]
         return [Advice(name, *found) for name, text in texts if text and (found := volatile_in(text))]
 
 
-def agents_of(store: Store, limit: int = 100) -> list[Agent]:
+def prefix_groups_of(store: Store, limit: int = 100) -> list[PrefixGroup]:
     """The busiest first."""
-    agents: list[tuple[Agent, set[int]]] = []
+    groups: list[tuple[PrefixGroup, set[int]]] = []
     for row in store.queries.prefixes(limit):
         with store.snapshot():
-            if (turn := store.archive.turn(row.last_turn)) is None:
+            if (turn := store.history.turn(row.last_turn)) is None:
                 continue
-            pieces = {
-                name: piece
-                for name, piece in named_pieces(turn.layout, store.archive).items()
-                if piece.zone == "static"
+            sections = {
+                name: placed
+                for name, placed in named_sections(turn.layout, store.sections).items()
+                if placed.zone == "static"
             }
-            variant = Variant(row, turn.tokens(_weight(pieces)), turn, pieces, [])
-            traits = {trait for piece in pieces.values() for trait in (piece.section.core, *piece.slot.block.sketch)}
+            variant = Variant(row, turn.tokens(_estimate(sections)), turn, sections, [])
+            traits = {
+                trait
+                for placed in sections.values()
+                for trait in (placed.section.trimmed, *placed.placed.block.end_hashes)
+            }
             related = [
-                (len(traits & known), agent) for agent, known in agents if agent.variants[0].row.model == row.model
+                (len(traits & known), group) for group, known in groups if group.variants[0].row.model == row.model
             ]
-            for shared, agent in sorted(related, key=lambda pair: -pair[0])[:_MAX_COMPARED]:
-                if shared and (changes := _changes_if_alike(store, agent.variants[0], variant)) is not None:
-                    agent.variants.append(variant._replace(changes=changes))
+            for shared, group in sorted(related, key=lambda pair: -pair[0])[:_MAX_COMPARED]:
+                if shared and (changes := _changes_if_alike(store, group.variants[0], variant)) is not None:
+                    group.variants.append(variant._replace(changes=changes))
                     break
             else:
-                agents.append((Agent([variant]), traits))
-    return sorted((agent for agent, _ in agents), key=lambda agent: -agent.turns)
+                groups.append((PrefixGroup([variant]), traits))
+    return sorted((group for group, _ in groups), key=lambda group: -group.turns)
 
 
-def _weight(pieces: dict[str, Piece]) -> int:
-    return sum(piece.section.weight for piece in pieces.values())
+def _estimate(sections: dict[str, PlacedSection]) -> int:
+    return sum(placed.section.estimate for placed in sections.values())
 
 
 def _changes_if_alike(store: Store, first: Variant, other: Variant) -> list[Change] | None:
-    changes = setup_changes(first.turn.layout, other.turn.layout, store.archive.sections)
+    changes = setup_changes(first.turn.layout, other.turn.layout, store.sections)
     changes = [change for change in changes if change.zone == "static"]
-    weight = max(_weight(first.pieces), _weight(other.pieces))
-    return changes if sum(change.weight for change in changes) <= weight * (1 - _MIN_SHARE) else None
+    estimate = max(_estimate(first.sections), _estimate(other.sections))
+    return changes if sum(change.estimate for change in changes) <= estimate * (1 - _MIN_SHARE) else None

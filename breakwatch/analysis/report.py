@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from statistics import median
 
 from breakwatch.analysis.store import Store
-from breakwatch.storage.rows import CauseKey, CauseRow, Gap, StoredTurn, Totals
-from breakwatch.verdict import Finding
+from breakwatch.core.verdict import Finding
+from breakwatch.storage import CauseKey, CauseRow, Gap, StoredTurn, Totals
 
 _MIN_TIMED_TURNS = 2
 
@@ -54,7 +54,7 @@ def report_of(store: Store, limit: int) -> Report:
 
 
 def example_of(store: Store, key: CauseKey) -> tuple[StoredTurn, Finding] | None:
-    for example in store.queries.turns_with(key, reach=1):
+    for example in store.queries.turns_with(key, each_way=1):
         return example, next(finding for finding in example.verdict.findings if CauseKey.of(finding) == key)
     return None
 

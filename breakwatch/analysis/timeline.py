@@ -6,7 +6,7 @@ from functools import partial
 from typing import Literal
 
 from breakwatch.analysis.column import Cell, Column, merge_orders, merged
-from breakwatch.verdict import place_of
+from breakwatch.core.verdict import place_of
 
 _FOLD_FROM = 3  # quiet rows in a run
 _MAX_LISTED_SECTIONS = 8
@@ -25,7 +25,7 @@ class Row:
 
 
 def rows_of(columns: Sequence[Column], opened: Collection[str] = (), *, open_all: bool = False) -> list[Row]:
-    """A section that changed always has its own row. What is folded is what only stands by."""
+    """A section that changed always has its own row. Runs of unchanged ones are folded into a group."""
     return list(_Builder(columns, lambda key: open_all or key in opened).rows())
 
 

@@ -11,10 +11,10 @@ from typing import NamedTuple
 from breakwatch.analysis.replay import traffic
 from breakwatch.analysis.replay.remedies import Remedy, long_lifetime, mended, remedy_for, takes_markers, usual_marks
 from breakwatch.analysis.replay.simulation import Bill, Replay, replay
-from breakwatch.analysis.replay.traffic import Agent, Progress, Request, Step
+from breakwatch.analysis.replay.traffic import Job, Progress, Request, Step
 from breakwatch.analysis.store import Store
-from breakwatch.storage.rows import CauseKey
-from breakwatch.verdict import Finding
+from breakwatch.core.verdict import Finding
+from breakwatch.storage import CauseKey
 
 WINDOW = 20_000
 BRIEF_WINDOW = 2000  # for a saving that `why` or the dashboard shows
@@ -51,7 +51,7 @@ class Plan(NamedTuple):
 
 
 class Advice(NamedTuple):
-    agent: Agent
+    job: Job
     idle: list[float]  # the seconds between a request and the next in its conversation
     plan: Plan | None  # None if nothing beats what it does now
     saving: Saving  # on top of the remedies that help
@@ -90,13 +90,13 @@ class Replayer:
         self.steps = steps
         self.replayed = lru_cache(1)(self._replayed)  # with one remedy or none, "together" is the replay just made
         self.baseline = self.replayed()[1]
-        self._certainty = {agent: 1.0 for agent in self.baseline.bills if agent.rules.exact}
-        expected, delivered = Counter[Agent](), Counter[Agent]()
+        self._certainty = {job: 1.0 for job in self.baseline.bills if job.rules.exact}
+        expected, delivered = Counter[Job](), Counter[Job]()
         for step, read in zip(steps, self.baseline.reads, strict=True):
-            if step.reported is not None and not step.agent.rules.exact:
-                expected[step.agent] += read
-                delivered[step.agent] += min(read, step.reported)
-        self._certainty.update({agent: delivered[agent] / expected[agent] for agent in +expected})
+            if step.reported is not None and not step.job.rules.exact:
+                expected[step.job] += read
+                delivered[step.job] += min(read, step.reported)
+        self._certainty.update({job: delivered[job] / expected[job] for job in +expected})
 
     def _replayed(self, *remedies: Remedy) -> tuple[list[Request], Replay]:
         requests = mended(self.steps, remedies)
@@ -117,8 +117,8 @@ class Replayer:
         return self.between(remedy, self.baseline, self.replayed(remedy)[1])
 
     def between(self, remedy: Remedy | None, before: Replay, after: Replay) -> Saving:
-        gains = {agent: max(0, before.bills[agent].worth - bill.worth) for agent, bill in after.bills.items()}
-        sure = sum(gain * self._certainty.get(agent, 0) for agent, gain in gains.items())
+        gains = {job: max(0, before.bills[job].worth - bill.worth) for job, bill in after.bills.items()}
+        sure = sum(gain * self._certainty.get(job, 0) for job, gain in gains.items())
         certainty = sure / sum(gains.values()) if any(gains.values()) else 1
         return Saving(remedy, before.total, after.total, certainty, len(after.reads))
 
@@ -162,9 +162,9 @@ def _together(replayer: Replayer, savings: Sequence[Saving], *, takes_all: bool)
 
 def _advice(replayer: Replayer, requests: Sequence[Request]) -> Iterator[Advice]:
     request_of = dict(zip(replayer.steps, requests, strict=True))
-    agents = [agent for agent in replayer.baseline.bills if takes_markers(agent.rules) and len(agent.steps) > 1]
-    for agent in sorted(agents, key=lambda agent: -replayer.baseline.bills[agent].worth)[:_MAX_AGENTS]:
-        steps, short, long = agent.steps, agent.rules.lifetime, long_lifetime(agent.rules)
+    jobs = [job for job in replayer.baseline.bills if takes_markers(job.rules) and len(job.steps) > 1]
+    for job in sorted(jobs, key=lambda job: -replayer.baseline.bills[job].worth)[:_MAX_AGENTS]:
+        steps, short, long = job.steps, job.rules.lifetime, long_lifetime(job.rules)
         now = replay(steps, [request_of[step] for step in steps])
         plans = [Plan(short, short), Plan(short, None), Plan(long, short), Plan(long, long), Plan(long, None)]
         trials = {
@@ -176,7 +176,7 @@ def _advice(replayer: Replayer, requests: Sequence[Request]) -> Iterator[Advice]
         idle = [step.time - step.parent.time for step in steps if step.time and step.parent and step.parent.time]
         saving = replayer.between(Remedy("place_markers"), now, trials[best] if is_better else now)
         long_costs_more = trials[Plan(long, long)].total.worth > trials[Plan(short, short)].total.worth
-        yield Advice(agent, idle, best if is_better else None, saving, long_costs_more)
+        yield Advice(job, idle, best if is_better else None, saving, long_costs_more)
 
 
 def _planned(step: Step, request: Request, plan: Plan) -> Request:

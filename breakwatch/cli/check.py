@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import click
 
-from breakwatch import words
 from breakwatch.cli import common
 from breakwatch.cli.common import dialect_option, json_option, rules_option
-from breakwatch.verdict import Finding, Verdict, alarms, place_of, public_section
-from breakwatch.words import counted, visible
+from breakwatch.core import words
+from breakwatch.core.verdict import Finding, Verdict, alarms, place_of, public_section
+from breakwatch.core.words import counted, visible
 
 
 @dataclass
@@ -31,7 +31,7 @@ class _Tally:
             self.breaks += 1
             self.lost += verdict.tokens.lost or 0
             self.usd += verdict.lost_usd or 0
-            self.unpriced += verdict.lost_usd is None
+            self.unpriced += 1 if verdict.lost_usd is None else 0
 
     def excesses(self, tokens: int | None, usd: float | None, percent: float | None) -> Iterator[str]:
         if tokens is None and usd is None and percent is None and self.breaks:
@@ -75,15 +75,15 @@ def check(
 
     Each FILE is judged on its own. The exit status is 1 for avoidable loss, and 2 for bad input.
     """
-    from breakwatch.capture import logs
-    from breakwatch.cli.reading import Reading
+    from breakwatch.cli.recordings import Recordings
     from breakwatch.present.finding import cost_of, explanation
+    from breakwatch.sources.files import files_in
 
     settings, style = common.settings_with(rules=rules), "json" if as_json else style
     ignored = settings.ignore | common.settings_with(ignore=",".join(ignore)).ignore
-    reading, tally = Reading(dialect), _Tally()
-    for name in logs.files_in(files):
-        store, lines = reading.in_memory(settings, [name])
+    recordings, tally = Recordings(dialect), _Tally()
+    for name in files_in(files):
+        store, lines = recordings.in_memory(settings, [name])
         told: set[tuple[object, ...]] = set()
         for stored in store.queries.every_turn(as_judged=True):
             verdict, line = stored.verdict, lines[stored.id]
@@ -113,14 +113,16 @@ def check(
         loss = cost_of(tally.lost, None if tally.unpriced == tally.breaks else tally.usd, is_partial=tally.unpriced > 0)
         outcome = f"avoidable loss in {tally.breaks:,} ({loss})" if tally.breaks else "no avoidable loss"
         limit = (
-            f" FAILED: {' and '.join(excesses)}." if excesses else " That is within the limits." * bool(tally.breaks)
+            f" FAILED: {' and '.join(excesses)}."
+            if excesses
+            else (" That is within the limits." if tally.breaks else "")
         )
         click.echo(
             f"{counted(tally.turns, 'request')} checked: {outcome}.{limit}"
             if tally.turns
             else "No request was checked."
         )
-    reading.exit_if_bad()
+    recordings.exit_if_bad()
     sys.exit(1 if excesses else 0)
 
 

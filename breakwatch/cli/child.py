@@ -11,7 +11,7 @@ from typing import NoReturn
 
 import click
 
-from breakwatch.words import visible
+from breakwatch.core.words import visible
 
 _PASSED_ON = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM")
 _FROM_KEYS = ("SIGINT", "SIGQUIT")

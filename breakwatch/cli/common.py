@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from breakwatch import settings
-from breakwatch.endpoints import DIALECTS
-from breakwatch.settings import Settings
-from breakwatch.words import visible
+from breakwatch.core import settings
+from breakwatch.core.settings import Settings
+from breakwatch.core.words import visible
+from breakwatch.providers import DIALECTS
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
@@ -78,20 +78,19 @@ def settings_with(**options: Any) -> Settings:
 
 
 def open_store(db: str | None, rules: str | None = None, **scope: Any) -> "Store":
-    from breakwatch import rulefile
     from breakwatch.analysis.store import Store
-    from breakwatch.storage.database import Database
-    from breakwatch.storage.rows import Scope
+    from breakwatch.providers import tables
+    from breakwatch.storage import Database, Scope
 
     chosen = settings_with(db=db, rules=rules)
     click.get_current_context().meta["names_store"] = db is not None
     database = Database(chosen.location, create=False)
     click.get_current_context().call_on_close(database.close)
-    return Store(database, rulefile.load(chosen.rules), Scope(**scope))
+    return Store(database, tables.load(chosen.rules), Scope(**scope))
 
 
 def note_damage(store: "Store") -> None:
-    if damaged := sorted(store.archive.damaged):
+    if damaged := sorted(store.history.damaged):
         which = ", ".join(map(str, damaged[:10])) + (" and more" if len(damaged) > 10 else "")
         left_out = f"turn {which} is damaged, so it" if len(damaged) == 1 else f"turns {which} is damaged, so they"
         were = "was" if len(damaged) == 1 else "were"
@@ -100,7 +99,7 @@ def note_damage(store: "Store") -> None:
 
 def ensure_store(chosen: Settings) -> None:
     """Before recording starts, so that a wrong rules file or store is an error now and not a warning later."""
-    from breakwatch.pipeline import Pipeline
+    from breakwatch.runtime.pipeline import Pipeline
 
     pipeline = Pipeline(chosen, patience=10)
     try:

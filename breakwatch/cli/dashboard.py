@@ -19,22 +19,22 @@ if TYPE_CHECKING:
 @common.rules_option
 def tui(files: tuple[str, ...], db: str | None, dialect: str | None, rules: str | None, **scope: Any) -> None:
     """The live dashboard, on the store or on recordings."""
-    from breakwatch.cli.reading import Reading
-    from breakwatch.storage.errors import NoStore, StoreBusy
+    from breakwatch.cli.recordings import Recordings
+    from breakwatch.storage import NoStore, StoreBusy
 
-    reading = Reading(dialect)
+    recordings = Recordings(dialect)
     if "-" in files:
         raise click.UsageError("The dashboard reads its keys from standard input, so give it a file.")
-    store = reading.store_of(files, db, rules, scope)
+    store = recordings.store_of(files, db, rules, scope)
     try:
         if not store.queries.state().last_turn:
-            reading.exit_if_bad()
+            recordings.exit_if_bad()
     except (NoStore, StoreBusy):
         if not sys.stdout.isatty():  # the dashboard itself says so, and waits
             raise
     require_terminal()
-    run_dashboard(store, ", ".join(files) or store.database.name, reading.problems, following=not files)
-    reading.exit_if_bad()
+    run_dashboard(store, ", ".join(files) or store.database.name, recordings.problems, following=not files)
+    recordings.exit_if_bad()
 
 
 def require_terminal() -> None:
@@ -43,9 +43,10 @@ def require_terminal() -> None:
 
 
 def run_dashboard(store: "Store", source: str, bad_lines: int = 0, *, following: bool = True) -> None:
-    from breakwatch.tui.app import Dashboard
+    from breakwatch.tui.app import CRASHED, Dashboard
 
     dashboard = Dashboard(store, source, bad_lines, following=following)
     dashboard.run()
     if dashboard.return_code:
+        click.echo(dashboard.crash_report or f"{CRASHED}.", err=True)
         sys.exit(dashboard.return_code)

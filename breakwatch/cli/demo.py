@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 import click
 
 import breakwatch
-from breakwatch import settings
 from breakwatch.cli import common
-from breakwatch.words import visible
+from breakwatch.core import settings
+from breakwatch.core.words import visible
 
 if TYPE_CHECKING:
     from breakwatch.analysis.store import Store

@@ -11,9 +11,10 @@ import click
 from breakwatch import telemetry
 from breakwatch.cli import common
 from breakwatch.cli.common import db_option, dialect_option, json_option, recording_options, scope_options
-from breakwatch.live.recorder import EXIT_SECONDS
-from breakwatch.verdict import alarms
-from breakwatch.words import counted, visible
+from breakwatch.core.verdict import alarms
+from breakwatch.core.words import counted, visible
+
+_COLLECTOR_WAIT_SECONDS = 1.8
 
 
 @click.command("import")
@@ -26,39 +27,40 @@ def import_files(files: tuple[str, ...], dialect: str | None, as_json: bool, **o
 
     A FILE may be gzipped, a folder, or - for standard input. What the store has already is skipped.
     """
-    from breakwatch.capture import logs
-    from breakwatch.cli.reading import Reading
-    from breakwatch.pipeline import Pipeline
-    from breakwatch.storage import retention
-    from breakwatch.telemetry.events import event_of
+    from breakwatch.cli.recordings import Recordings
+    from breakwatch.runtime.pipeline import Pipeline
+    from breakwatch.sources.files import files_in
+    from breakwatch.storage import cap_of
 
     settings = common.settings_with(**options)
-    pipeline, reading = Pipeline(settings, patience=60), Reading(dialect)
+    pipeline, recordings = Pipeline(settings, patience=60), Recordings(dialect)
     click.get_current_context().call_on_close(pipeline.database.close)
     telemetry.use_environment()
     signals = telemetry.destination()
-    for name in logs.files_in(files):
+    for name in files_in(files):
         added = known = breaks = 0
-        for _, entrant in reading.entrants(pipeline, name):
-            if entrant.verdict is None:
+        for _, parsed, verdict in recordings.imported(pipeline, name):
+            if verdict is None:
                 known += 1
                 continue
             added += 1
-            breaks += bool(alarms(entrant.verdict, settings.ignore))
+            breaks += 1 if alarms(verdict, settings.ignore) else 0
             if signals:
-                signals.emit(event_of(entrant.verdict, entrant, settings))
+                signals.emit(signals.event_of(verdict, parsed, settings))
         if as_json:
             common.print_json([{"file": name, "added": added, "already_stored": known, "breaks": breaks}])
         elif added or known:
-            notes = f", {breaks:,} with avoidable loss" * bool(breaks) + f"; {known:,} already stored" * bool(known)
+            notes = (f", {breaks:,} with avoidable loss" if breaks else "") + (
+                f"; {known:,} already stored" if known else ""
+            )
             click.echo(f"{visible(name)}: added {counted(added, 'turn')}{notes}")
-    if pipeline.database.size() > retention.cap_of(pipeline.database) * 2**20:
+    if pipeline.database.size() > cap_of(pipeline.database) * 2**20:
         click.echo(
             "The store is over its size cap, so the next live recording will prune its oldest conversations.", err=True
         )
-    if not telemetry.export(time.monotonic() + EXIT_SECONDS * 0.9):
+    if not telemetry.export(time.monotonic() + _COLLECTOR_WAIT_SECONDS):
         click.echo("The OpenTelemetry collector did not answer in time, so some telemetry was not sent.", err=True)
-    reading.exit_if_bad()
+    recordings.exit_if_bad()
 
 
 @click.command()
@@ -68,15 +70,14 @@ def import_files(files: tuple[str, ...], dialect: str | None, as_json: bool, **o
 @click.option("--conversation", help="Only this conversation's turns.")
 def export(file: str, db: str | None, conversation: str | None, **scope: Any) -> None:
     """Write the store as an exchange log, to FILE or standard output."""
-    from breakwatch.capture.logs.jsonl import line_of
-    from breakwatch.storage import replica
+    from breakwatch.sources.files import line_of
+    from breakwatch.storage import Exporter
 
     store = common.open_store(db, **scope)
     if store.queries.lacks_text(conversation):
         raise common.BadInput("these turns were recorded in `hashes` mode, so there is no text to export")
-    exchanges = (
-        replica.exchange_of(store.archive, each.id) for each in store.queries.every_turn(conversation, as_judged=True)
-    )
+    exporter = Exporter(store.history)
+    exchanges = (exporter.exchange_of(each.id) for each in store.queries.every_turn(conversation, as_judged=True))
     lines = (line_of(exchange) + "\n" for exchange in exchanges if exchange)
     if file == "-":
         sys.stdout.writelines(lines)

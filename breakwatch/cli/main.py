@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from breakwatch.cli.common import BadInput
-from breakwatch.words import HOW_TO_START
+from breakwatch.core.words import HOW_TO_START
 
 # In the order in which `--help` lists them.
 _COMMANDS = {
@@ -43,8 +43,8 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except Exception as error:
-            from breakwatch.rulefile import RuleFileError
-            from breakwatch.storage.errors import NoStore, StoreError
+            from breakwatch.providers.tables import RuleFileError
+            from breakwatch.storage import NoStore, StoreError
 
             if isinstance(error, NoStore):
                 click.echo(f"{click.format_filename(str(error))}.\n\n{HOW_TO_START}", err=True)

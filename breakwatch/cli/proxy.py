@@ -12,15 +12,17 @@ from urllib.parse import urlsplit
 
 import click
 
-from breakwatch import settings, telemetry
+from breakwatch import telemetry
 from breakwatch.cli import common
-from breakwatch.live import recorder
-from breakwatch.words import visible
+from breakwatch.core import settings
+from breakwatch.core.words import visible
+from breakwatch.runtime.intake import intake
 
 if TYPE_CHECKING:
-    from breakwatch.capture.proxy import Upstream
+    from breakwatch.sources.live.proxy import Upstream
 
 LOOPBACK = "127.0.0.1"
+_FLUSH_SECONDS = 20  # `run` reports on what has been stored
 
 
 @click.command()
@@ -31,7 +33,7 @@ LOOPBACK = "127.0.0.1"
 def proxy(upstream: str, port: int, host: str, **options: Any) -> None:
     """Relay to a provider and record: the sidecar for any language."""
     require_extra()
-    from breakwatch.capture.proxy import DRAIN_SECONDS
+    from breakwatch.sources.live.proxy import DRAIN_SECONDS
 
     target = checked_upstream(upstream, "--upstream")
     prepare_to_record(options)
@@ -56,7 +58,7 @@ def require_extra() -> None:
 
 
 def checked_upstream(url: str, called: str) -> "Upstream":
-    from breakwatch.capture.proxy import upstream_of
+    from breakwatch.sources.live.proxy import upstream_of
 
     try:
         return upstream_of(url)
@@ -66,7 +68,7 @@ def checked_upstream(url: str, called: str) -> "Upstream":
 
 def prepare_to_record(options: Mapping[str, Any]) -> None:
     """A mistake in an option is an error. A store that is down is not: the traffic must flow all the same."""
-    from breakwatch.storage.errors import StoreError
+    from breakwatch.storage import StoreError
 
     chosen = common.settings_with(**options)
     try:
@@ -88,15 +90,15 @@ def listen(host: str, port: int) -> socket.socket:
 @contextmanager
 def relaying(listener: socket.socket, upstreams: Mapping[str, "Upstream"], drain: float) -> Iterator[None]:
     """On a thread of its own, which leaves this one to signals."""
-    from breakwatch.capture.proxy import serving
+    from breakwatch.sources.live.proxy import serving
 
     loop, stack = asyncio.new_event_loop(), AsyncExitStack()
     threading.Thread(target=loop.run_forever, name="breakwatch-proxy", daemon=True).start()
-    server = serving(listener, upstreams, recorder.take, drain)
+    server = serving(listener, upstreams, intake.take, drain)
     asyncio.run_coroutine_threadsafe(stack.enter_async_context(server), loop).result()
     try:
         yield
     finally:
         asyncio.run_coroutine_threadsafe(stack.aclose(), loop).result()
         loop.call_soon_threadsafe(loop.stop)
-        recorder.flush(recorder.EXIT_SECONDS * 2)
+        intake.recorder.flush(_FLUSH_SECONDS)

@@ -6,7 +6,7 @@ import click
 
 from breakwatch.cli import common
 from breakwatch.cli.common import db_option, json_option, open_store, print_json, rules_option, scope_options
-from breakwatch.words import HOW_TO_START, visible
+from breakwatch.core.words import HOW_TO_START, visible
 
 if TYPE_CHECKING:
     from breakwatch.analysis.store import Store
@@ -34,7 +34,7 @@ def why(db: str | None, limit: int | None, savings: bool, rules: str | None, as_
 
     from breakwatch.analysis.report import report_of
     from breakwatch.analysis.whatif import savings_for
-    from breakwatch.cli.reading import progress
+    from breakwatch.cli.recordings import progress
     from breakwatch.present.report import cause_json, gaps_of, report_text
     from breakwatch.present.whatif import saving_json, saving_text
 
@@ -54,7 +54,7 @@ def why(db: str | None, limit: int | None, savings: bool, rules: str | None, as_
     else:
         steps = [f"show {report.causes[0].example.id}", "whatif", "tui"] if report.causes else ["turns", "tui"]
         text = report_text(report, {key: saving_text(saving) for key, saving in saved.items()})
-        where = f" (with --db {visible(store.database.name)})" * (db is not None)
+        where = f" (with --db {visible(store.database.name)})" if db is not None else ""
         common.show(text, Text("Next: " + "  |  ".join(f"breakwatch {step}" for step in steps) + where, "dim"))
 
 
@@ -118,11 +118,11 @@ def show(turn: int, db: str | None, open_all: bool, rules: str | None, as_json: 
 @json_option
 def prefixes(db: str | None, rules: str | None, as_json: bool, **scope: Any) -> None:
     """The static prefixes in use, and the sections that split them."""
-    from breakwatch.analysis.prefixes import agents_of
+    from breakwatch.analysis.prefixes import prefix_groups_of
     from breakwatch.present.prefixes import prefixes_json, prefixes_text
 
     store = open_store(db, rules, **scope)
-    agents = agents_of(store)
+    agents = prefix_groups_of(store)
     if as_json:
         print_json(prefixes_json(agents))
     elif agents:

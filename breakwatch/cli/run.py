@@ -11,9 +11,10 @@ from typing import Any
 
 import click
 
-from breakwatch import capture, settings
 from breakwatch.cli import child, common, proxy
-from breakwatch.words import visible
+from breakwatch.core import settings
+from breakwatch.core.words import visible
+from breakwatch.sources.live import BOOT_FOLDER
 
 _BASE_URLS = {
     "/anthropic": ("ANTHROPIC_BASE_URL", "https://api.anthropic.com"),
@@ -60,10 +61,10 @@ def run(command: tuple[str, ...], with_proxy: bool, **options: Any) -> None:
 
 
 def _hook_variables(given: list[str]) -> dict[str, str]:
-    chosen, boot = settings.current(), Path(capture.__file__).parent / "boot"
+    chosen = settings.current()
     variables = {settings.VARIABLES[name]: str(getattr(chosen, name)) for name in (*given, "run_id")}
     variables[settings.VARIABLES["db"]] = chosen.location  # the child may change its folder or its home
-    return {**variables, "PYTHONPATH": os.pathsep.join(filter(None, [str(boot), os.environ.get("PYTHONPATH")]))}
+    return {**variables, "PYTHONPATH": os.pathsep.join(filter(None, [str(BOOT_FOLDER), os.environ.get("PYTHONPATH")]))}
 
 
 def _start_proxy(stack: ExitStack) -> dict[str, str]:
@@ -102,7 +103,7 @@ def _report(run_id: int, started: float, with_proxy: bool, db: str | None) -> No
 
     from breakwatch.analysis.report import report_of
     from breakwatch.present.report import gaps_of, report_text
-    from breakwatch.storage.errors import StoreError
+    from breakwatch.storage import StoreError
 
     try:
         store = common.open_store(None, since=started, run_id=run_id)
@@ -114,6 +115,6 @@ def _report(run_id: int, started: float, with_proxy: bool, db: str | None) -> No
         gaps = [f"breakwatch: {line}." for line in gaps_of(report.gaps)]
         click.echo("\n".join(gaps) or _NOTHING + (_WITH_PROXY if with_proxy else _WITHOUT_PROXY), err=True)
         return
-    where = f" (with --db {visible(store.database.name)})" * (db is not None)
-    more = [Text(f"More: breakwatch why  |  breakwatch tui{where}", "dim")] * bool(report.causes)
+    where = f" (with --db {visible(store.database.name)})" if db is not None else ""
+    more = [Text(f"More: breakwatch why  |  breakwatch tui{where}", "dim")] if report.causes else []
     common.show(Text("\nbreakwatch", "bold"), report_text(report, {}, brief=True), *more, stderr=True)

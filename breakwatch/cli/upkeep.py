@@ -8,8 +8,8 @@ import click
 
 from breakwatch.cli import common
 from breakwatch.cli.common import db_option, json_option, moment
-from breakwatch.verdict import moment_of, rfc3339
-from breakwatch.words import counted, visible
+from breakwatch.core.verdict import moment_of, rfc3339
+from breakwatch.core.words import counted, visible
 
 _MB = 2**20
 _GAP_KINDS = "dropped", "unreadable", "interrupted"
@@ -20,10 +20,9 @@ _GAP_KINDS = "dropped", "unreadable", "interrupted"
 @json_option
 def info(db: str | None, as_json: bool) -> None:
     """Where the store is, what it holds, and what was not recorded."""
+    from breakwatch import storage
     from breakwatch.present.report import gaps_of, period_of
-    from breakwatch.storage import retention, schema, writers
-    from breakwatch.storage.errors import NoStore
-    from breakwatch.storage.rows import Totals
+    from breakwatch.storage import NoStore, Totals
 
     settings, store = common.settings_with(db=db), common.open_store(db)
     try:
@@ -31,16 +30,16 @@ def info(db: str | None, as_json: bool) -> None:
             totals, gaps = Totals.of(store.queries.totals_by("status").values()), store.queries.gaps()
             conversations, size = store.queries.conversation_count(), store.database.size()
             content = store.queries.latest_content()
-            max_mb = retention.cap_of(store.database)
+            max_mb = storage.cap_of(store.database)
     except NoStore:
         totals, gaps, conversations, size, content = (
             Totals(),
-            writers.interruptions(store.database.location),
+            storage.interruptions(store.database.location),
             0,
             None,
             None,
         )
-        max_mb = settings.max_store_mb or retention.DEFAULT_CAP_MB
+        max_mb = settings.max_store_mb or storage.DEFAULT_CAP_MB
     content = content or ("text" if settings.keeps_text else "hashes")
     cap = None if max_mb == math.inf else max_mb
     if as_json:
@@ -51,7 +50,7 @@ def info(db: str | None, as_json: bool) -> None:
         facts = {
             "version": version("breakwatch-llm"),
             "db": store.database.name,
-            "format": None if size is None else schema.REVISION,
+            "format": None if size is None else storage.REVISION,
             "bytes": size,
             "max_store_mb": cap,
             "content": content,
@@ -71,7 +70,7 @@ def info(db: str | None, as_json: bool) -> None:
     rows = {
         "Version": f"{version('breakwatch-llm')}, with prices from genai-prices {version('genai-prices')}",
         "Store": visible(store.database.name),
-        "Size": "not created yet" if size is None else f"{size / _MB:.1f} MB ({limit}), format {schema.REVISION}",
+        "Size": "not created yet" if size is None else f"{size / _MB:.1f} MB ({limit}), format {storage.REVISION}",
         "Content": "text: prompts are kept, for diffs" if content == "text" else "hashes: no prompt text is kept",
         "Rules": visible(settings.rules or "built in"),
         "Turns": held,
@@ -92,7 +91,7 @@ def info(db: str | None, as_json: bool) -> None:
 @json_option
 def prune(db: str | None, older_than: float | None, max_mb: float | None, as_json: bool) -> None:
     """Remove old conversations. Safe while programs are recording."""
-    from breakwatch.storage.retention import Pruning
+    from breakwatch.storage import Pruning
 
     if older_than is None and max_mb is None:
         raise click.UsageError("Give --older-than, --max-mb or both.")

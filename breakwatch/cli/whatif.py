@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 def _remedy(value: str) -> "Remedy":
     from breakwatch.analysis.replay.remedies import REMEDIES, Remedy
-    from breakwatch.detector.dialects.base import seconds
+    from breakwatch.providers import seconds
 
     name, _, argument = (part.strip() for part in value.partition("="))
     name = name.replace("-", "_")
@@ -53,11 +53,11 @@ def whatif(
     reuse_prefix  hand_off  add_marker[=SECTION]  move_marker=SECTION  lifetime[=1h]  warm
     """
     from breakwatch.analysis.whatif import WINDOW, UnknownSection, outlook_of
-    from breakwatch.cli.reading import Reading, progress
+    from breakwatch.cli.recordings import Recordings, progress
     from breakwatch.present.whatif import outlook_json, outlook_text
 
-    reading = Reading(dialect)
-    store = reading.store_of(files, db, rules, scope)
+    recordings = Recordings(dialect)
+    store = recordings.store_of(files, db, rules, scope)
     try:
         with progress("replaying") as advance:
             outlook = outlook_of(store, remedies, limit or WINDOW, advance)
@@ -70,4 +70,4 @@ def whatif(
     else:
         click.echo("There is no request to replay.", err=True)
     common.note_damage(store)
-    reading.exit_if_bad()
+    recordings.exit_if_bad()

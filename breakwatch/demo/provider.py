@@ -7,10 +7,9 @@ from typing import Any
 
 import httpx2
 
-from breakwatch import rulefile
-from breakwatch.detector import cache
-from breakwatch.detector.reader import Reader
-from breakwatch.exchange import Exchange
+from breakwatch.core.exchange import Exchange
+from breakwatch.detector import Parser, SimulatedCache
+from breakwatch.providers import tables
 
 URL = "https://provider.invalid/v1/messages"
 
@@ -22,8 +21,8 @@ _SECONDS_PER_TOKEN = 2e-6  # what is not read has to be processed, and that is f
 class Provider:
     def __init__(self, pause: float = 0) -> None:
         self._pause = pause
-        self._reader = Reader(rulefile.load().rules, keeps_text=False)
-        self._entries: dict[int, cache.Entry] = {}
+        self._parser = Parser(tables.load().rules, keeps_text=False)
+        self._cache = SimulatedCache()
         self._numbers = count(10**11 + time.time_ns() // 10**6 % 10**11)  # no two runs share an id
         self._calls = 0
 
@@ -46,15 +45,14 @@ class Provider:
         return httpx2.Response(200, json=message)
 
     def _usage(self, body: bytes) -> dict[str, int]:
-        reading = self._reader.read(Exchange(url=URL, dialect="anthropic", request=body))
-        assert reading is not None
-        layout, now = reading.turn.layout, time.time()
-        hit = cache.read(layout.rules, layout.prefix.each_probe(), self._entries, now)
-        self._entries.update(cache.write(layout.prefix, self._entries, hit, layout.totals.__getitem__, now, now))
-        marked = layout.totals[layout.reach]
+        parsed = self._parser.parse(Exchange(url=URL, dialect="anthropic", request=body))
+        assert parsed is not None
+        layout, now = parsed.turn.layout, time.time()
+        hit = self._cache.send(layout.prefix, layout.estimates.__getitem__, now, now)
+        marked = layout.estimates[layout.cached_end]
         cached = marked if marked >= layout.rules.minimum else 0
         return {
-            "input_tokens": layout.weight - cached,
+            "input_tokens": layout.estimate - cached,
             "cache_read_input_tokens": hit.tokens,
             "cache_creation_input_tokens": cached - hit.tokens,
         }

@@ -1,1 +1,74 @@
-"""Exchange + history -> verdict. Pure: no I/O, clock, thread or SQL."""
+"""Says how one request used the provider's cache, given the earlier ones. It has no I/O, clock, thread or SQL.
+
+Read it in this order:
+
+    blocks      what a prompt is here: blocks, items, positions and estimates
+    cache       the model of a provider's cache
+    parse/      `Parser` makes a `Turn` of an exchange. Its `Layout` puts the blocks in cache order
+    history     what may be asked about earlier turns
+    lineage/    finds the turn's parent: the earlier request that it continues
+    diff/       names what changed between two prompts
+    judging/    `judge`, in `judgement`, uses all of those to give a `Judgement`
+
+Two more terms. The *setup* is the tools and the leading system text, and the *messages* are everything after it. A
+*section* is a tool, or a stretch of a block's text under one heading or tag.
+"""
+
+from breakwatch.detector.blocks import Block, Field, Item, Run
+from breakwatch.detector.cache import Breakpoint, Entry, Prefix, SimulatedCache
+from breakwatch.detector.diff.changes import Change, PlacedSection, hunks, sections_at
+from breakwatch.detector.diff.patterns import common_ends
+from breakwatch.detector.diff.setup import setup_changes
+from breakwatch.detector.diff.turns import differences
+from breakwatch.detector.hashes import DIGEST_BYTES, key_of
+from breakwatch.detector.history import History
+from breakwatch.detector.judging.costs import price_of
+from breakwatch.detector.judging.judgement import Judgement, judge
+from breakwatch.detector.memos import memo
+from breakwatch.detector.parse.context import Context
+from breakwatch.detector.parse.layout import Layout
+from breakwatch.detector.parse.parser import Parsed, Parser, label_key
+from breakwatch.detector.parse.sections import Content, Outline, Section, SectionFinder, Sections, Source, outline_of
+from breakwatch.detector.parse.shapes import volatile_in
+from breakwatch.detector.parse.tokens import estimate_tokens
+from breakwatch.detector.parse.turn import Turn
+
+__all__ = [
+    "DIGEST_BYTES",
+    "Block",
+    "Breakpoint",
+    "Change",
+    "Content",
+    "Context",
+    "Entry",
+    "Field",
+    "History",
+    "Item",
+    "Judgement",
+    "Layout",
+    "Outline",
+    "Parsed",
+    "Parser",
+    "PlacedSection",
+    "Prefix",
+    "Run",
+    "Section",
+    "SectionFinder",
+    "Sections",
+    "SimulatedCache",
+    "Source",
+    "Turn",
+    "common_ends",
+    "differences",
+    "estimate_tokens",
+    "hunks",
+    "judge",
+    "key_of",
+    "label_key",
+    "memo",
+    "outline_of",
+    "price_of",
+    "sections_at",
+    "setup_changes",
+    "volatile_in",
+]

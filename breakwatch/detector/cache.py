@@ -6,24 +6,27 @@ host, workspace, and the settings that the level depends on), so any change to t
 * An entry is written only at a breakpoint, and only if the prefix reaches the minimum size.
 * It can be read once the response that wrote it has begun, and until its lifetime has passed since its last use.
 * A request reads the longest live entry at or behind one of its breakpoints, within the lookback.
-
-A position counts blocks: position 3 is the end of the third block.
+* A *probe* is one position that the provider tests in that search.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from breakwatch.detector.blocks import DIGEST_BYTES, RESULTS, Kind, Role, key_of
-from breakwatch.detector.rules import Rules
+from breakwatch.detector.blocks import Run
+from breakwatch.detector.hashes import DIGEST_BYTES, key_of
+from breakwatch.providers import Kind, Role
+from breakwatch.providers.rules import Rules
+
+_MAX_WINDOW = 400  # blocks, where the lookback counts messages
 
 
 class Entry(NamedTuple):
     """Times are seconds since the epoch, or None for traffic that has no times."""
 
     tokens: int
-    written: float | None
-    readable: float | None
+    written: float | None  # when the request that wrote it started
+    readable: float | None  # when its response began
     used: float | None
     lifetime: float
 
@@ -31,6 +34,7 @@ class Entry(NamedTuple):
         return 0 if now is None or self.used is None else now - self.used
 
     def pending(self, now: float | None) -> bool:
+        """Whether the request that writes it has yet to be answered."""
         return now is not None and self.readable is not None and now < self.readable
 
     def exists(self, now: float | None) -> bool:
@@ -52,16 +56,14 @@ class Prefix:
     """A prompt as the cache sees it."""
 
     rules: Rules
-    digests: bytes
-    roles: str
-    kinds: str
+    run: Run
     breakpoints: Sequence[Breakpoint]  # in order
     scopes: Sequence[tuple[int, int]]  # (last position, scope) for tools, system and messages
 
     def key(self, position: int) -> int:
         for end, scope in self.scopes:
             if position <= end:
-                return key_of(memoryview(self.digests)[: position * DIGEST_BYTES], scope)
+                return key_of(memoryview(self.run.digests)[: position * DIGEST_BYTES], scope)
         raise IndexError(position)
 
     def probes(self) -> dict[int, int]:
@@ -69,7 +71,7 @@ class Prefix:
         return dict(self.each_probe())
 
     def each_probe(self) -> Iterator[tuple[int, int]]:
-        lowest = len(self.roles) + 1
+        lowest = len(self.run) + 1
         for mark in reversed(self.breakpoints):
             for position in self._window(mark.position):
                 if position < lowest:
@@ -77,27 +79,28 @@ class Prefix:
                     yield position, self.key(position)
 
     def _window(self, start: int) -> Iterator[int]:
-        """Where sources disagree on what counts as a step, this counts fewer, so it never predicts a false miss."""
-        steps, roles, kinds = 0, self.roles, self.kinds
+        """The positions that a breakpoint at `start` looks back to.
+
+        Where sources disagree on what counts as a step, this counts fewer, so it never predicts a false miss.
+        """
+        steps, roles, kinds = 0, self.run.roles, self.run.kinds
         by_message = self.rules.caching != "markers"
         for position in range(start, 0, -1):
             if position < start:
                 kind, next_kind = kinds[position - 1], kinds[position]
                 if by_message and roles[position - 1] == Role.ASSISTANT:
                     continue
-                in_run = (kind in RESULTS and next_kind in RESULTS) or kind == next_kind == Kind.CALL
+                in_run = (kind in Kind.RESULTS and next_kind in Kind.RESULTS) or kind == next_kind == Kind.CALL
                 in_message = by_message and roles[position - 1] == roles[position]
-                steps += not (in_run or in_message or kind == Kind.THINKING)
+                if not (in_run or in_message or kind == Kind.THINKING):
+                    steps += 1
                 if steps >= self.rules.lookback or (by_message and start - position > _MAX_WINDOW):
                     return
             yield position
 
 
-_MAX_WINDOW = 400
-
-
 def is_live(entry: Entry, rules: Rules, now: float | None) -> bool:
-    """Only a cache that promises its behaviour is assumed to make early readers wait."""
+    """On a best-effort cache it is not known when an entry becomes readable, so it counts as readable at once."""
     if not entry.exists(now) or (rules.exact and entry.pending(now)):
         return False
     return entry.idle(now) <= max(entry.lifetime, rules.max_lifetime)
@@ -136,3 +139,15 @@ def write(
 
 def _renewed(entry: Entry, now: float | None) -> Entry:
     return entry._replace(used=now) if entry.used is None or entry.idle(now) > 0 else entry
+
+
+class SimulatedCache:
+    """A whole cache in memory, for replay and the demo."""
+
+    def __init__(self) -> None:
+        self._entries: dict[int, Entry] = {}
+
+    def send(self, prefix: Prefix, tokens_at: Callable[[int], int], now: float | None, readable: float | None) -> Hit:
+        hit = read(prefix.rules, prefix.each_probe(), self._entries, now)
+        self._entries.update(write(prefix, self._entries, hit, tokens_at, now, readable))
+        return hit

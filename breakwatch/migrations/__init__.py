@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
 
-from breakwatch import threads
+from breakwatch.core import threads
 
 _lock = threads.new_lock()  # Alembic's `context` and `op` are global
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from rich.table import Table
 
-from breakwatch import words
-from breakwatch.storage.rows import Totals
+from breakwatch.core import words
+from breakwatch.storage import Totals
 
 _ROWS: dict[str, Callable[[Totals], str]] = {
     "requests": lambda totals: f"{totals.turns:,}",

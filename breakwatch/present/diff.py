@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from breakwatch.detector.compare import hunks
-from breakwatch.detector.patterns import common_ends
+from breakwatch.core.words import visible
+from breakwatch.detector import common_ends, hunks
 from breakwatch.present.style import Palette
-from breakwatch.words import visible
 
 _LINE = re.compile(r"[^\n]{1,200}?(?:\n|[,.;] )|[^\n]{1,200}\n?|\n")  # also cuts JSON and prose that have no line ends
 _WORD = re.compile(r"[A-Za-z0-9_À-ɏ]+|.", re.DOTALL)
@@ -113,21 +112,23 @@ def _line_end(text: str, position: int) -> int:
 
 
 def _context_line(line: str, palette: Palette) -> Text:
-    return Text("  " + visible(line[: 2 * _CONTEXT]) + "…" * (len(line) > 2 * _CONTEXT), palette.muted)
+    return Text("  " + visible(line[: 2 * _CONTEXT]) + ("…" if len(line) > 2 * _CONTEXT else ""), palette.muted)
 
 
 def _side(text: str, changed: Sequence[range], before: int, after: int, sign: str, colour: str) -> list[Text]:
     start, end = changed[0].start - before, changed[-1].stop + after
     if start >= end:
         return []
-    whole, done = Text("…" * (start > 0 and text[start - 1] != "\n")), start
+    whole, done = Text("…" if start > 0 and text[start - 1] != "\n" else ""), start
     for part in changed:
         whole.append(visible(text[done : part.start]))
         piece = text[part.start : min(part.stop, part.start + _MAX_LINES * _MAX_LINE)]
         piece = "\n".join(piece.split("\n", _MAX_LINES + 1)[: _MAX_LINES + 1])
         whole.append(_with_blanks_shown(piece), "bold reverse")
         done = part.stop
-    whole.append(visible(text[done:end]) + "…" * (text[end : end + 1] not in ("", "\n") and text[end - 1] != "\n"))
+    whole.append(
+        visible(text[done:end]) + ("…" if text[end : end + 1] not in ("", "\n") and text[end - 1] != "\n" else "")
+    )
     lines = [
         Text(f"{sign} ", colour) + (line[:_MAX_LINE] + Text("…") if len(line) > _MAX_LINE else line)
         for line in whole.split("\n")[:_MAX_LINES]

@@ -8,11 +8,11 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from breakwatch import words
+from breakwatch.core import words
+from breakwatch.core.verdict import Finding, Verdict, alarms
+from breakwatch.core.words import visible
 from breakwatch.present.diff import diff_lines
 from breakwatch.present.style import STATUS_GLYPHS, TERMINAL, Palette
-from breakwatch.verdict import Finding, Verdict, alarms
-from breakwatch.words import visible
 
 Explained = Sequence[tuple[Finding, str | None, str | None]]
 
@@ -34,7 +34,11 @@ def status_of(verdict: Verdict, palette: Palette) -> Text:
 
 def cost_of(lost: int, usd: float | None, *, is_partial: bool = False) -> str:
     tokens = words.counted(lost, "token")
-    return f"{tokens}, price unknown" if usd is None else f"{tokens}, {'at least ' * is_partial}{words.dollars(usd)}"
+    return (
+        f"{tokens}, price unknown"
+        if usd is None
+        else f"{tokens}, {'at least ' if is_partial else ''}{words.dollars(usd)}"
+    )
 
 
 def evidence_of(is_reported: bool) -> str:
@@ -98,12 +102,12 @@ def explanation(
         parts.append(Text(said, palette.warn if verdict.provider_agrees is False else palette.muted))
     for number, (finding, old, new) in enumerate(found, 1):
         title = Text(
-            f"{number}. " * (len(found) > 1) + headline(finding),
+            (f"{number}. " if len(found) > 1 else "") + headline(finding),
             f"bold {palette.bad if finding.avoidable else palette.warn}",
         )
         body = [Text(place_of(finding), palette.muted), *change_of(finding, old, new, palette, context)]
         parts += [
-            *[title] * (number > 1 or not nested),
+            *([title] if number > 1 or not nested else []),
             Padding(
                 Group(*body, labelled("Fix:", visible(finding.fix), f"bold {palette.accent}")),
                 (0, 0, 0, 2),
@@ -136,5 +140,5 @@ def _ticks(text: str, least: int) -> str:
 
 
 def _code(text: str) -> str:
-    ticks, pad = _ticks(text, 1), " " * ("`" in text)
+    ticks, pad = _ticks(text, 1), (" " if "`" in text else "")
     return f"{ticks}{pad}{visible(text)}{pad}{ticks}"

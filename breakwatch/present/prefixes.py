@@ -7,33 +7,33 @@ from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from breakwatch import words
-from breakwatch.analysis.prefixes import Agent, Split, Variant
+from breakwatch.analysis.prefixes import PrefixGroup, Split, Variant
+from breakwatch.core import words
+from breakwatch.core.words import counted, visible
 from breakwatch.present.finding import labelled
 from breakwatch.present.style import TERMINAL, Palette
-from breakwatch.words import counted, visible
 
 _MAX_LISTED = 6
 _MAX_ADVICE = 3
 
 
-def prefixes_text(agents: Sequence[Agent], palette: Palette = TERMINAL) -> Group:
+def prefixes_text(agents: Sequence[PrefixGroup], palette: Palette = TERMINAL) -> Group:
     parts: list[RenderableType] = []
     for agent in agents:
         parts += [Text(), title_of(agent, palette), Padding(agent_text(agent, palette), (0, 0, 0, 2), expand=False)]
     return Group(*parts[1:])
 
 
-def title_of(agent: Agent, palette: Palette) -> Text:
+def title_of(agent: PrefixGroup, palette: Palette) -> Text:
     first, count = agent.variants[0], len(agent.variants)
-    tools = sum(name.startswith("tools") for name in first.pieces)
+    tools = sum(name.startswith("tools") for name in first.sections)
     facts = (
         f"{visible(first.row.model) or 'unknown model'}, {counted(tools, 'tool')}, {counted(agent.turns, 'request')}"
     )
     return Text.assemble((facts, "bold"), ": ", (counted(count, "prefix"), palette.warn if count > 1 else palette.good))
 
 
-def agent_text(agent: Agent, palette: Palette) -> Group:
+def agent_text(agent: PrefixGroup, palette: Palette) -> Group:
     parts: list[RenderableType] = [_variant(variant, palette) for variant in agent.variants[:_MAX_LISTED]]
     if len(agent.variants) > _MAX_LISTED:
         parts.append(Text(f"… and {len(agent.variants) - _MAX_LISTED} more", palette.muted))
@@ -62,7 +62,7 @@ def _split(split: Split) -> str:
     return f"{visible(split.section)} ({'on or off' if is_switch else f'{split.versions} versions, {split.pattern}'})"
 
 
-def prefixes_json(agents: Sequence[Agent]) -> Iterator[dict[str, Any]]:
+def prefixes_json(agents: Sequence[PrefixGroup]) -> Iterator[dict[str, Any]]:
     for agent in agents:
         about = {
             "split_by": [each._asdict() for each in agent.splits],

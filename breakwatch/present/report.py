@@ -8,13 +8,13 @@ from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from breakwatch import words
 from breakwatch.analysis.report import Cause, Report
+from breakwatch.core import words
+from breakwatch.core.verdict import moment_of, rfc3339
+from breakwatch.core.words import counted, visible
 from breakwatch.present import finding as findings
 from breakwatch.present.style import TERMINAL, Palette
-from breakwatch.storage.rows import CauseKey, CauseRow, Gap, Totals
-from breakwatch.verdict import moment_of, rfc3339
-from breakwatch.words import counted, visible
+from breakwatch.storage import CauseKey, CauseRow, Gap, Totals
 
 _MAX_DIFF_LINES = 6
 _ROUTINE = {"cold": "cold start", "hit": "hit", "failed": "failed request"}
@@ -69,7 +69,7 @@ def _verdict_line(report: Report, palette: Palette) -> Text:
     line = f"You paid again for {totals.lost:,} of {totals.reusable:,} reusable tokens ({share})"
     if totals.unpriced < totals.lost:
         line += f", {'at least' if totals.unpriced else 'about'} {words.dollars(totals.lost_usd)}"
-        line += f" of a {words.dollars(totals.input_usd)} input bill" * (not totals.unpriced)
+        line += f" of a {words.dollars(totals.input_usd)} input bill" if not totals.unpriced else ""
     return Text(
         f"{line}.{'' if totals.alarms else ' None of it was avoidable.'}",
         f"bold {palette.bad if totals.alarms else ''}",

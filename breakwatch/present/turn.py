@@ -7,14 +7,14 @@ from typing import Any
 from rich.table import Table
 from rich.text import Text
 
-from breakwatch import words
 from breakwatch.analysis.column import Cell, Column
 from breakwatch.analysis.timeline import Row, rows_of
+from breakwatch.core import words
+from breakwatch.core.verdict import Verdict
+from breakwatch.core.words import visible
 from breakwatch.present.finding import headline, status_of
 from breakwatch.present.style import GLYPHS, MARKER, TERMINAL, Palette
-from breakwatch.storage.rows import StoredTurn
-from breakwatch.verdict import Verdict
-from breakwatch.words import visible
+from breakwatch.storage import StoredTurn
 
 _WIDE = 110
 BAR_KEY = "█ read  ▒ written  ░ uncached"
@@ -39,12 +39,12 @@ def bar_of(verdict: Verdict, width: int, palette: Palette) -> Text:
 def lost_of(verdict: Verdict) -> str:
     """An estimate has a tilde."""
     lost = verdict.tokens.lost
-    return "~" * (verdict.evidence == "predicted") + words.compact(lost) if lost else ""
+    return ("~" if verdict.evidence == "predicted" else "") + words.compact(lost) if lost else ""
 
 
 def reason_of(verdict: Verdict) -> str:
     others = len(verdict.findings) - 1
-    return headline(verdict.findings[0]) + f" (+{others})" * (others > 0) if verdict.findings else ""
+    return headline(verdict.findings[0]) + (f" (+{others})" if others > 0 else "") if verdict.findings else ""
 
 
 def turns_table(verdicts: Sequence[Verdict], width: int, palette: Palette = TERMINAL) -> Table:
@@ -57,7 +57,16 @@ def turns_table(verdicts: Sequence[Verdict], width: int, palette: Palette = TERM
         caption=Text(BAR_KEY, palette.muted),
         caption_justify="left",
     )
-    for title in ("turn", "time", "conversation", "status", "input", *[""] * is_wide, "lost", *["cost"] * is_wide):
+    for title in (
+        "turn",
+        "time",
+        "conversation",
+        "status",
+        "input",
+        *([""] if is_wide else []),
+        "lost",
+        *(["cost"] if is_wide else []),
+    ):
         table.add_column(
             title, justify="right" if title in ("turn", "input", "lost", "cost") else "left", no_wrap=True, max_width=20
         )
@@ -70,9 +79,9 @@ def turns_table(verdicts: Sequence[Verdict], width: int, palette: Palette = TERM
             Text(visible(verdict.conversation or "")),
             status_of(verdict, palette),
             words.compact(verdict.tokens.input),
-            *[bar_of(verdict, 12, palette)] * is_wide,
+            *([bar_of(verdict, 12, palette)] if is_wide else []),
             lost_of(verdict),
-            *[cost] * is_wide,
+            *([cost] if is_wide else []),
             Text(reason_of(verdict)),
         )
     table.caption = table.caption if is_wide else None
@@ -129,7 +138,7 @@ def sections_table(column: Column, *, open_all: bool, palette: Palette = TERMINA
         elif cell is not None:
             style = palette.of_state(cell.state)
             state = Text(f"{GLYPHS[cell.state]} {cell.state if cell.hash else 'removed':7}", style)
-            state.append(f" {MARKER} marker" * cell.marked, palette.accent)
+            state.append((f" {MARKER} marker" if cell.marked else ""), palette.accent)
             hashes = (
                 Text(short_hash(cell.was) or "", palette.muted),
                 Text(short_hash(cell.hash) or "", palette.muted if cell.hash == cell.was else ""),

@@ -8,12 +8,12 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from breakwatch import words
 from breakwatch.analysis.replay.remedies import Remedy
 from breakwatch.analysis.replay.simulation import Bill
 from breakwatch.analysis.whatif import Advice, Fidelity, Outlook, Plan, Saving
+from breakwatch.core import words
+from breakwatch.core.words import counted, visible
 from breakwatch.present.style import TERMINAL, Palette
-from breakwatch.words import counted, visible
 
 _LOOSE_FIT = 0.1
 # With an argument, and without.
@@ -62,8 +62,8 @@ def _effect(saving: Saving) -> str:
             return f"saves {tokens} tokens, {usd}"
         return f"saves {usd} in write premiums" if _is_priced(saving) else "saves on write premiums"
     if saving.saved.worth > -saving.before.worth * 1e-6:
-        return "saves nothing" + " by itself" * (saving.remedy is not None)
-    return "would cost more" + f", by {words.dollars(-saving.saved.usd)}" * _is_priced(saving)
+        return "saves nothing" + (" by itself" if saving.remedy is not None else "")
+    return "would cost more" + (f", by {words.dollars(-saving.saved.usd)}" if _is_priced(saving) else "")
 
 
 def saving_text(saving: Saving) -> str:
@@ -116,7 +116,7 @@ def _table(outlook: Outlook, palette: Palette) -> Table:
     table.add_column("remedy", overflow="fold")
     for title in ("tokens saved", "saved", "bill after"):
         table.add_column(title, justify="right")
-    for saving in [*outlook.savings, *[outlook.together] * (len(outlook.savings) > 1)]:
+    for saving in [*outlook.savings, *([outlook.together] if len(outlook.savings) > 1 else [])]:
         name = Text(_title(saving.remedy)) + Text("" if saving.helps else f": {_effect(saving)}", palette.warn)
         after = words.dollars(saving.after.usd) if _is_priced(saving) else ""
         table.add_row(name, *_amounts(saving), after, style=None if saving.remedy else "bold")
@@ -127,12 +127,12 @@ def _change(saving: Saving) -> str:
     before, after = saving.before, saving.after
     tokens = f"Tokens not read from the cache go from {before.unread:,} to {after.unread:,}"
     bill = f", and the input bill from {words.dollars(before.usd)} to {words.dollars(after.usd)}"
-    return f"{tokens}{bill * _is_priced(saving)}."
+    return f"{tokens}{bill if _is_priced(saving) else ''}."
 
 
 def _advice(advice: Advice, is_on_top: bool, palette: Palette) -> Iterator[RenderableType]:
-    agent, lifetime = advice.agent, advice.agent.rules.lifetime
-    facts = f"{visible(agent.model)}, prefix {agent.static_hash[:8]}, {counted(len(agent.steps), 'request')}"
+    job, lifetime = advice.job, advice.job.rules.lifetime
+    facts = f"{visible(job.model)}, prefix {job.static_hash[:8]}, {counted(len(job.steps), 'request')}"
     yield Text.assemble(("Markers for ", "bold"), facts)
     lines = []
     if advice.median_idle is not None:
@@ -142,10 +142,11 @@ def _advice(advice: Advice, is_on_top: bool, palette: Palette) -> Iterator[Rende
             f"{late:,} of {len(advice.idle):,} over {_lifetime(lifetime)}."
         )
     if advice.plan:
-        lines.append(f"{_plan(advice.plan)}: {_effect(advice.saving)}{' on top of the above' * is_on_top}.")
+        lines.append(f"{_plan(advice.plan)}: {_effect(advice.saving)}{' on top of the above' if is_on_top else ''}.")
     else:
         lines.append(
-            "No other markers would do better." + " The long lifetime would cost more." * advice.long_costs_more
+            "No other markers would do better."
+            + (" The long lifetime would cost more." if advice.long_costs_more else "")
         )
     yield Padding(Text("\n".join(lines)), (0, 0, 0, 2), expand=False)
 
@@ -178,7 +179,7 @@ def outlook_json(outlook: Outlook) -> list[dict[str, Any]]:
             "section": saving.remedy and saving.remedy.section,
             **_bill_json("before", saving.before),
             **_bill_json("after", saving.after),
-            "agent": advice and advice.agent.static_hash,
+            "agent": advice and advice.job.static_hash,
             "lifetimes": advice.plan._asdict() if advice and advice.plan else None,
             **whole,
         }

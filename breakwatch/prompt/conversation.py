@@ -3,17 +3,16 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from breakwatch import labels
-from breakwatch.detector import tokens
-from breakwatch.detector.blocks import Kind, Part, Role
-from breakwatch.detector.dialects.base import MEDIA_TOKENS
-from breakwatch.exchange import Label
+from breakwatch.core.exchange import SectionLabel
+from breakwatch.detector import estimate_tokens, label_key
 from breakwatch.prompt import resolving
 from breakwatch.prompt.history import History, reminder
 from breakwatch.prompt.markers import marking_for
 from breakwatch.prompt.sections import Content, Prompt
 from breakwatch.prompt.system import Betas, Built, System
 from breakwatch.prompt.tools import Tool, Toolbox, ToolCall
+from breakwatch.providers import MEDIA_TOKENS
+from breakwatch.runtime.intake import intake
 
 Api = Literal["anthropic", "bedrock", "openai-chat", "openai-responses"]
 
@@ -139,8 +138,7 @@ class Conversation:
         history.open_with([reminder(f"{of.name}:\n{text}") for of, text in built if of.zone == "context"])
         built = [each for each in built if each.section.zone != "context"]
         for section, text in built:
-            digest = Part(Role.SYSTEM, Kind.TEXT, text).digest.hex()
-            labels.remember(digest, Label(section.name, section.zone != "shared", section.reason))
+            intake.label_section(label_key(text), SectionLabel(section.name, section.zone != "shared", section.reason))
         tools = [api.tool(*tool._definition()) for tool in self._toolbox.tools._listed.values()]
         system = [api.text(each.text) for each in built]
         messages, tails, gap = history.snapshot()
@@ -157,4 +155,4 @@ def _estimate(value: Any) -> int:
     if isinstance(value, list | tuple):
         return sum(map(_estimate, value))
     is_base64 = isinstance(value, str) and len(value) > _MIN_MEDIA_CHARACTERS and value.isascii() and " " not in value
-    return MEDIA_TOKENS if is_base64 or isinstance(value, bytes) else tokens.estimate(str(value))
+    return MEDIA_TOKENS if is_base64 or isinstance(value, bytes) else estimate_tokens(str(value))

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from breakwatch import plain
-from breakwatch.detector.dialects.base import MARKER_KEYS
+from breakwatch.core import plain
 from breakwatch.prompt import wire
 from breakwatch.prompt.markers import Place
 from breakwatch.prompt.wire import Json
+from breakwatch.providers import MARKER_KEYS
 
 Position = tuple[int, int]  # a message, and a block in it
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from breakwatch import rulefile
-from breakwatch.detector.rules import RuleBook
 from breakwatch.prompt import wire
 from breakwatch.prompt.sections import ZONES
 from breakwatch.prompt.wire import Json
+from breakwatch.providers import tables
+from breakwatch.providers.rules import RuleBook
 
 _MAX_MARKERS = 4
 _SAFE_LOOKBACK = 15  # providers look back 20 positions, and differ in what they count
@@ -34,7 +34,7 @@ class Marking:
         needs_previous = gap >= _SAFE_LOOKBACK or not self.api.has_lookback
         wanted = [("conversation", place) for place in tails[: 1 + needs_previous]]
         wanted += [(zone, ends[zone]) for zone in ("shared", "conversation", "project") if zone in ends]
-        chosen = wanted[: _MAX_MARKERS * self.is_on]
+        chosen = wanted[: (_MAX_MARKERS if self.is_on else 0)]
         # Last to first, because Converse inserts its markers between the blocks.
         for zone, (blocks, index) in sorted(chosen, key=lambda each: -each[1][1]):
             self.api.mark(blocks, index, is_long=self._is_long(zone), is_global=self.sends_scope and zone == "shared")
@@ -47,7 +47,7 @@ class Marking:
 
 @cache
 def _rules() -> RuleBook:
-    return rulefile.load().rules
+    return tables.load().rules
 
 
 def marking_for(api: str, model: str, markers: bool | None, long_lived: str | None, sends_scope: bool) -> Marking:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple
 
-from breakwatch import plain
+from breakwatch.core import plain
 
 SEARCH, CALL = "search_tools", "call_tool"
 _MAX_FOUND = 5
@@ -67,7 +67,7 @@ class ToolSet:
         self._is_searchable = late or bool(self._deferred)
         self._modes: dict[str, Mode] = {}
         self._switches: dict[str, tuple[Mode, bool]] = {}
-        listed = [tool for tool in tools if not tool._deferred] + list(_SEARCH_TOOLS) * self._is_searchable
+        listed = [tool for tool in tools if not tool._deferred] + (list(_SEARCH_TOOLS) if self._is_searchable else [])
         for mode in modes:
             enter, leave = f"enter_{mode.name}_mode", f"exit_{mode.name}_mode"
             self._modes[mode.name] = mode

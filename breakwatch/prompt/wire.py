@@ -36,7 +36,7 @@ class Anthropic:
         return {"model": model, **_present(tools=tools, system=system), "messages": messages}
 
     def extras(self, betas: Sequence[str], *, has_markers: bool, sends_scope: bool) -> Json:
-        betas = [*betas, *[_SCOPE_BETA] * (sends_scope and _SCOPE_BETA not in betas)]
+        betas = [*betas, *([_SCOPE_BETA] if sends_scope and _SCOPE_BETA not in betas else [])]
         return {"extra_headers": {"anthropic-beta": ",".join(betas)}} if betas else {}
 
 

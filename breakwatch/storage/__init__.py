@@ -1,1 +1,48 @@
 """Turns, their content and their totals, in SQLite or PostgreSQL through SQLAlchemy Core."""
+
+from breakwatch.storage.batch import Batch, HistoryBefore
+from breakwatch.storage.database import LOCK_WAIT_SECONDS, Database
+from breakwatch.storage.errors import NoStore, RowRefused, StoreBusy, StoreError, StoreUnreachable
+from breakwatch.storage.export import Exporter
+from breakwatch.storage.format import fingerprint_of, repeat_fingerprint
+from breakwatch.storage.history import StoredHistory
+from breakwatch.storage.presence import Presence, interruptions
+from breakwatch.storage.queries import PAGE, Queries
+from breakwatch.storage.retention import DEFAULT_CAP_MB, Pruning, cap_of, set_cap
+from breakwatch.storage.rows import CauseKey, CauseRow, Gap, PrefixRow, Scope, StoredTurn, ThreadRow, Totals
+from breakwatch.storage.schema import REVISION
+from breakwatch.storage.writer import Writer
+
+__all__ = [
+    "DEFAULT_CAP_MB",
+    "LOCK_WAIT_SECONDS",
+    "PAGE",
+    "REVISION",
+    "Batch",
+    "CauseKey",
+    "CauseRow",
+    "Database",
+    "Exporter",
+    "Gap",
+    "HistoryBefore",
+    "NoStore",
+    "PrefixRow",
+    "Presence",
+    "Pruning",
+    "Queries",
+    "RowRefused",
+    "Scope",
+    "StoreBusy",
+    "StoreError",
+    "StoreUnreachable",
+    "StoredHistory",
+    "StoredTurn",
+    "ThreadRow",
+    "Totals",
+    "Writer",
+    "cap_of",
+    "fingerprint_of",
+    "interruptions",
+    "repeat_fingerprint",
+    "set_cap",
+]

@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from breakwatch import threads
+from breakwatch.core import threads
 from breakwatch.storage import schema
 from breakwatch.storage.engines import Engine, engine_for
 from breakwatch.storage.errors import NoStore, StoreBusy, StoreError, StoreUnreachable

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import sqlalchemy as sa
 
-from breakwatch.addresses import MEMORY, is_server
+from breakwatch.core.addresses import MEMORY, is_server
 from breakwatch.storage.errors import StoreError
 from breakwatch.storage.postgres import Postgres
 from breakwatch.storage.sqlite import Sqlite

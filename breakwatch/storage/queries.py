@@ -1,4 +1,4 @@
-"""Every question that a view asks of a store. Each reads totals or one page, so its cost stays flat as it grows."""
+"""Every question that a view asks of a store. Most read the running totals, or one page of turns."""
 
 import math
 from collections import defaultdict
@@ -8,11 +8,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from breakwatch.storage import rollups, schema, writers
-from breakwatch.storage.archive import State
+from breakwatch.core.verdict import Finding, Tokens, Verdict, conversation_name, moment_of, trace_id_of
+from breakwatch.storage import presence, schema, totals
 from breakwatch.storage.database import Database
-from breakwatch.storage.rows import CauseKey, CauseRow, Gap, PrefixRow, Scope, StoredTurn, ThreadRow, Totals
-from breakwatch.verdict import Finding, Tokens, Verdict, conversation_name, moment_of, trace_id_of
+from breakwatch.storage.rows import CauseKey, CauseRow, Gap, PrefixRow, Scope, State, StoredTurn, ThreadRow, Totals
 
 PAGE = 500
 _turn, _finding = schema.turns.c, schema.findings.c
@@ -45,7 +44,7 @@ class Queries:
         if not (labels := self._labels(hours)):
             return []
         first, last = (
-            sa.select(rollups.combined(name, hours[name])).where(*labels).scalar_subquery()
+            sa.select(totals.combined(name, hours[name])).where(*labels).scalar_subquery()
             for name in ("first_at", "last_at")
         )
         return [end >= first, start <= last]
@@ -54,7 +53,7 @@ class Queries:
         in_scope = query.where(*self._in_scope(), *self._while_labelled(_turn.at, _turn.at))
         return in_scope.order_by(_turn.at.desc(), _turn.id.desc()).limit(limit)
 
-    def _rows_of(self, rollup: rollups.Rollup) -> sa.Subquery:
+    def _rows_of(self, rollup: totals.Rollup) -> sa.Subquery:
         """The rollup's rows within the scope. An hour that the scope only touches is counted from its turns."""
         table, since = rollup.table, self.scope.since
         stored = sa.select(table).where(*self._labels(table.c))
@@ -69,43 +68,43 @@ class Queries:
             .subquery()
         )
 
-    def _grouped(self, rollup: rollups.Rollup, keys: Sequence[str], values: Sequence[str]) -> sa.Select[Any]:
+    def _grouped(self, rollup: totals.Rollup, keys: Sequence[str], values: Sequence[str]) -> sa.Select[Any]:
         rows = self._rows_of(rollup).c
-        totals = [rollups.combined(name, rows[name]).label(name) for name in values]
-        return sa.select(*(rows[key] for key in keys), *totals).group_by(*(rows[key] for key in keys))
+        sums = [totals.combined(name, rows[name]).label(name) for name in values]
+        return sa.select(*(rows[key] for key in keys), *sums).group_by(*(rows[key] for key in keys))
 
     def state(self) -> State:
         return State(*self._all(sa.select(*(schema.state.c[name] for name in State._fields)))[0])
 
     def totals_by(self, *keys: str) -> dict[tuple[str, ...], Totals]:
-        rows = self._all(self._grouped(rollups.HOURS, keys, Totals._fields))
+        rows = self._all(self._grouped(totals.HOURS, keys, Totals._fields))
         return {tuple(row[: len(keys)]): Totals(*row[len(keys) :]) for row in rows}
 
     def causes(self, limit: int = 200) -> list[CauseRow]:
         """The costliest first."""
-        query = self._grouped(rollups.CAUSES, CauseKey._fields, CauseRow._fields[1:])
+        query = self._grouped(totals.CAUSES, CauseKey._fields, CauseRow._fields[1:])
         order = [query.selected_columns[name].desc() for name in ("lost_usd", "lost", "turns", "last_turn")]
         return [CauseRow(CauseKey(*row[:3]), *row[3:]) for row in self._all(query.order_by(*order).limit(limit))]
 
     def _with_cause(self, key: CauseKey, *columns: Any) -> sa.Select[Any]:
         is_cause = _finding.cause == key.cause, _finding.place == key.place, _finding.pattern == (key.pattern or None)
-        return sa.select(*columns).select_from(rollups.CAUSES.source).where(*is_cause, *self._in_scope())
+        return sa.select(*columns).select_from(totals.CAUSES.source).where(*is_cause, *self._in_scope())
 
-    def turns_with(self, key: CauseKey, around: int | None = None, reach: int = PAGE) -> list[StoredTurn]:
-        return self._around(self._with_cause(key, *_TURN_COLUMNS), _finding.turn, around, reach)
+    def turns_with(self, key: CauseKey, around: int | None = None, each_way: int = PAGE) -> list[StoredTurn]:
+        return self._around(self._with_cause(key, *_TURN_COLUMNS), _finding.turn, around, each_way)
 
-    def _around(self, query: sa.Select[Any], turn_id: Any, around: int | None, reach: int) -> list[StoredTurn]:
-        """Up to `reach` turns on each side of `around`, or else the latest. Oldest first."""
+    def _around(self, query: sa.Select[Any], turn_id: Any, around: int | None, each_way: int) -> list[StoredTurn]:
+        """Up to `each_way` turns on each side of `around`, or else the latest. Oldest first."""
         earlier = query if around is None else query.where(turn_id <= around)
-        later = [] if around is None else self._turns(query.where(turn_id > around).order_by(turn_id).limit(reach))
-        return self._turns(earlier.order_by(turn_id.desc()).limit(reach))[::-1] + later
+        later = [] if around is None else self._turns(query.where(turn_id > around).order_by(turn_id).limit(each_way))
+        return self._turns(earlier.order_by(turn_id.desc()).limit(each_way))[::-1] + later
 
     def conversations_with(self, key: CauseKey) -> int:
         return int(self._all(self._with_cause(key, _distinct_conversations(_turn.label, _turn.thread)))[0][0])
 
     def first_seen(self, key: CauseKey) -> list[tuple[str, str, float]]:
         """When the cause first struck each service and release."""
-        query = self._grouped(rollups.CAUSES, (*CauseKey._fields, "service", "release"), ["first_at"])
+        query = self._grouped(totals.CAUSES, (*CauseKey._fields, "service", "release"), ["first_at"])
         is_cause = [query.selected_columns[name] == value for name, value in key._asdict().items()]
         return [(row.service, row.release, row.first_at) for row in self._all(query.where(*is_cause))]
 
@@ -144,8 +143,8 @@ class Queries:
         query = sa.select(*(threads[name] for name in ThreadRow._fields)).where(threads.thread == thread)
         return [ThreadRow(*row) for row in self._all(query)]
 
-    def turns_of(self, thread: int, around: int | None = None, reach: int = PAGE) -> list[StoredTurn]:
-        return self._around(sa.select(*_TURN_COLUMNS).where(_turn.thread == thread), _turn.id, around, reach)
+    def turns_of(self, thread: int, around: int | None = None, each_way: int = PAGE) -> list[StoredTurn]:
+        return self._around(sa.select(*_TURN_COLUMNS).where(_turn.thread == thread), _turn.id, around, each_way)
 
     def next_alarm(self, start: int, *, forward: bool) -> StoredTurn | None:
         """Found through the findings, which are few, and not through the turns."""
@@ -153,7 +152,7 @@ class Queries:
             (_finding.turn > start, _finding.turn) if forward else (_finding.turn < start, _finding.turn.desc())
         )
         query = (
-            sa.select(*_TURN_COLUMNS).select_from(rollups.CAUSES.source).where(beyond, _turn.alarm, *self._in_scope())
+            sa.select(*_TURN_COLUMNS).select_from(totals.CAUSES.source).where(beyond, _turn.alarm, *self._in_scope())
         )
         return next(iter(self._turns(query.order_by(order).limit(1))), None)
 
@@ -166,7 +165,7 @@ class Queries:
 
     def prefixes(self, limit: int = 100) -> list[PrefixRow]:
         """The busiest and the newest, busiest first. A clock makes a new prefix on every turn, so there is a limit."""
-        rows = self._rows_of(rollups.PREFIXES).c
+        rows = self._rows_of(totals.PREFIXES).c
         query = sa.select(*(rows[name] for name in PrefixRow._fields))
         picked = {
             row
@@ -190,11 +189,11 @@ class Queries:
 
     def gaps(self) -> list[Gap]:
         gaps = schema.gaps.c
-        totals = [rollups.combined(name, gaps[name]) for name in Gap._fields[2:]]
+        sums = [totals.combined(name, gaps[name]) for name in Gap._fields[2:]]
         where = [] if self.scope.since is None else [gaps.last_at >= self.scope.since]
-        query = sa.select(gaps.kind, gaps.reason, *totals).where(*where).group_by(gaps.kind, gaps.reason)
+        query = sa.select(gaps.kind, gaps.reason, *sums).where(*where).group_by(gaps.kind, gaps.reason)
         with self.database.transaction() as connection:
-            interrupted = writers.interruptions(self.database.location, connection, self.scope.since)
+            interrupted = presence.interruptions(self.database.location, connection, self.scope.since)
             return [*(Gap(*row) for row in self._all(query)), *interrupted]
 
     def turn(self, turn_id: int) -> StoredTurn | None:

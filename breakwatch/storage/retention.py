@@ -12,7 +12,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from breakwatch.storage import objects, rollups, schema
+from breakwatch.storage import format, schema, totals
 from breakwatch.storage.database import Database
 
 DEFAULT_CAP_MB = 500
@@ -102,7 +102,7 @@ class Pruning:
                     return
                 self._make_writers_forget()
                 doomed = _turn.thread.in_(chosen)
-                rollups.subtract(self._database, doomed)
+                totals.subtract(self._database, doomed)
                 connection.execute(
                     schema.findings.delete().where(schema.findings.c.turn.in_(sa.select(_turn.id).where(doomed)))
                 )
@@ -171,7 +171,7 @@ class Pruning:
         return len(rows) == _TURNS_PER_STEP
 
     def _newly_marked(self, refs: Iterable[bytes]) -> list[bytes]:
-        fresh = [key for key in set(objects.split(b"".join(refs))) if _part_of(key) not in self._marked]
+        fresh = [key for key in set(format.split(b"".join(refs))) if _part_of(key) not in self._marked]
         self._marked.update(map(_part_of, fresh))
         return fresh
 

@@ -1,9 +1,9 @@
-"""What the queries take and return. `rollups` defines the totals."""
+"""What the queries take and return. `totals` defines the totals."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from breakwatch.verdict import Finding, Verdict, conversation_name, place_of
+from breakwatch.core.verdict import Finding, Verdict, conversation_name, place_of
 
 
 class Scope(NamedTuple):
@@ -13,13 +13,19 @@ class Scope(NamedTuple):
     run_id: int | None = None  # only with `since`, which has the index
 
 
+class State(NamedTuple):
+    last_turn: int
+    sweeps: int
+    corrections: int
+
+
 class StoredTurn(NamedTuple):
     id: int
     verdict: Verdict
     thread: int
     at: float
     sibling: int | None  # the first turn of another conversation that it was compared with
-    horizon: int | None  # where its parent's prompt ends in it
+    parent_end: int | None  # where its parent's prompt ends in it
     first_byte: float | None
     input_usd: float | None
 

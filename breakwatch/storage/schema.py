@@ -158,7 +158,7 @@ def _sums() -> list[Column[Any]]:
     ]
 
 
-# The rest are running totals, so that a view does not scan the turns. `rollups` defines each column.
+# The rest are running totals, so that a view does not scan the turns. `totals` defines each column.
 hours = Table(
     "hours",
     metadata,

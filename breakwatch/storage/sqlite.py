@@ -15,7 +15,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.pool import NullPool
 
-from breakwatch.addresses import MEMORY
+from breakwatch.core.addresses import MEMORY
 from breakwatch.storage import schema, sqlite_forks
 from breakwatch.storage.errors import NoStore, RowRefused, StoreBusy, StoreError
 

@@ -15,7 +15,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from breakwatch import threads
+from breakwatch.core import threads
 
 _gate = threads.new_reentrant_lock()
 _fork_waits = threads.new_reentrant_lock()  # the gate is not fair, so a writer could keep a fork out

@@ -1,65 +1,27 @@
-"""Adds turns to a store. Within a batch, later turns see earlier ones before anything has been sent to it."""
+"""Writes judgements to a store: new turns a batch at a time, and a stored turn's new verdict."""
 
-import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 
-from breakwatch.detector import dialects
-from breakwatch.detector.blocks import Field, Item, Role
-from breakwatch.detector.cache import Entry
-from breakwatch.detector.judge import Judgement
-from breakwatch.detector.reader import Reading
-from breakwatch.detector.rules import RuleBook
-from breakwatch.detector.sections import Section, outline_of
-from breakwatch.detector.turn import Turn
-from breakwatch.exchange import Exchange
-from breakwatch.storage import objects, rollups, schema
-from breakwatch.storage.archive import Archive, FieldRecord, Setup, TurnRecord
-from breakwatch.storage.database import Database, Statement
+from breakwatch.core.verdict import alarms, place_of
+from breakwatch.detector import Judgement, Parsed, Turn
+from breakwatch.providers import Role
+from breakwatch.storage import format, indexes, schema, totals
+from breakwatch.storage.batch import Batch
+from breakwatch.storage.contents import ContentWriter, decode
 from breakwatch.storage.engines import Engine
-from breakwatch.storage.objects import ItemRecord, Object
+from breakwatch.storage.format import TurnRecord
+from breakwatch.storage.history import StoredHistory
 from breakwatch.storage.rows import Gap
-from breakwatch.verdict import Verdict, alarms, place_of
+from breakwatch.storage.statements import insert_into
 
-_MAX_KNOWN_STORED = 100_000
-
-
-class Judged(NamedTuple):
-    turn: Turn
-    judgement: Judgement
-    verdict: Verdict
-    input_usd: float | None
-
-
-def _parameters(names: Iterable[str]) -> dict[str, Any]:
-    return {name: sa.bindparam(name, None) for name in names}
-
-
-def _insert(table: sa.Table) -> Statement:
-    return lambda engine: table.insert().values(_parameters(table.c.keys())).inline()
-
-
-def _replace(table: sa.Table) -> Statement:
-    def statement(engine: Engine) -> Any:
-        insert = engine.insert(table).values(_parameters(table.c.keys())).inline()
-        return insert.on_conflict_do_update(
-            index_elements=["key"], set_={c.name: c for c in insert.excluded if c.name != "key"}
-        )
-
-    return statement
-
-
-def _insert_objects(engine: Engine) -> Any:
-    insert = engine.insert(schema.objects).values(_parameters(["hash", "refs", "data", "sweep"])).inline()
-    sweep = insert.excluded.sweep
-    return insert.on_conflict_do_update(
-        index_elements=["hash"], set_={"sweep": sweep}, where=schema.objects.c.sweep < sweep
-    )
+_INSERT_TURNS, _INSERT_FINDINGS = insert_into(schema.turns), insert_into(schema.findings)
+_turn = schema.turns.c
 
 
 def _set_last_turn(engine: Engine) -> Any:
@@ -67,93 +29,59 @@ def _set_last_turn(engine: Engine) -> Any:
 
 
 def _stored_fingerprints(engine: Engine) -> Any:
-    return sa.select(schema.turns.c.fingerprint).where(engine.among(schema.turns.c.fingerprint))
+    return sa.select(_turn.fingerprint).where(engine.among(_turn.fingerprint))
 
 
-def _adopt_orphans(engine: Engine) -> Any:
-    return schema.orphans.delete().where(engine.among(schema.orphans.c.key)).returning(schema.orphans.c.turn)
+class Writer:
+    def __init__(self, history: StoredHistory) -> None:
+        self._history, self._database = history, history.database
+        self._contents = ContentWriter(history.database, history.contents)
 
-
-_INSERT_TURNS, _INSERT_FINDINGS = _insert(schema.turns), _insert(schema.findings)
-_SET_ANCHORS, _SET_ENTRIES, _SET_ORPHANS = _replace(schema.anchors), _replace(schema.entries), _replace(schema.orphans)
-
-
-class Writer(Archive):
-    def __init__(
-        self, database: Database, rules: RuleBook, known: Callable[[bytes], Item | None], *, keeps_text: bool
-    ) -> None:
-        super().__init__(database, rules, known)
-        self.bytes_written = 0
-        self.reading: Reading | None = None  # the turn being judged, whose text is not stored yet
-        self._keeps_text = keeps_text
-        self._stored: set[bytes] = set()  # objects that are in the store with everything that they refer to
-        self._stored_epoch: tuple[int, int] = (0, 0)
-        self._last_turn = 0
-        self._objects: dict[bytes, Object] = {}
-        self._turn_rows: list[dict[str, Any]] = []
-        self._finding_rows: list[dict[str, Any]] = []
-        self._anchors: dict[int, int] = {}
-        self._entries: dict[int, tuple[int, Entry]] = {}
-        self._orphans: dict[int, int] = {}
+    @property
+    def bytes_written(self) -> int:
+        return self._contents.bytes_written
 
     @contextmanager
-    def batch(self) -> Iterator[None]:
-        """All of it is stored, or none."""
+    def transaction(self) -> Iterator[Batch]:
+        """All that is written inside it is stored, or none. Gives an empty batch to judge into."""
         try:
-            with self.database.transaction(write=True):
-                state = self.refresh()
-                self._last_turn, epoch = state.last_turn, (self.database.connections, state.sweeps)
-                if epoch != self._stored_epoch or len(self._stored) > _MAX_KNOWN_STORED:
-                    self._stored_epoch, self._stored = epoch, set()
-                yield
-                self._send()
+            with self._database.transaction(write=True):
+                state = self._history.refresh()
+                self._contents.begin(state.sweeps)
+                yield Batch(self._history, state.last_turn + 1)
         except BaseException:
-            self._stored.clear()
-            self.forget_turns()
-            self._clear()
+            self._contents.forget()
+            self._history.forget_turns()
             raise
-        finally:
-            self.reading = None
-
-    def next_id(self) -> int:
-        return self._last_turn + 1
 
     def already_stored(self, fingerprints: Sequence[int]) -> set[int]:
-        return {
-            row[0] for row in self.database.rows(_stored_fingerprints, keys=self.database.engine.keys(fingerprints))
-        }
+        keys = self._database.engine.keys(fingerprints)
+        return {row[0] for row in self._database.rows(_stored_fingerprints, keys=keys)}
 
-    def anchors(self, keys: Sequence[int]) -> Mapping[int, int]:
-        return {**super().anchors(keys), **{key: self._anchors[key] for key in keys if key in self._anchors}}
+    def add(self, batch: Batch, now: float) -> list[int]:
+        """Gives the stored turns that were waiting for one of these as their parent."""
+        if not batch.turns:
+            return []
+        database, judgements = self._database, [judgement for _, judgement, _ in batch.turns]
+        rows = [self._new_row(*each, now) for each in batch.turns]
+        self._contents.send()
+        database.each(_INSERT_TURNS, rows)
+        database.each(_INSERT_FINDINGS, [row for judgement in judgements for row in _finding_rows(judgement)])
+        batch.indexes.send(database)
+        totals.add_range(database, rows[0]["id"], rows[-1]["id"])
+        database.rows(_set_last_turn, last=rows[-1]["id"])
+        for judgement in judgements:
+            turn, parent = judgement.turn, judgement.parent and judgement.parent.turn
+            # A parent is seldom needed again, and it would crowd out other conversations.
+            self._history.remember(turn, instead_of=parent if parent and parent.thread == turn.thread else None)
+        return indexes.take_waiting_for(database, list(batch.indexes.filed))
 
-    def entries(self, keys: Sequence[int]) -> Mapping[int, Entry]:
-        return {**super().entries(keys), **{key: self._entries[key][1] for key in keys if key in self._entries}}
-
-    def load(self, turn_id: int) -> Turn | None:
-        if self._turn_rows and turn_id >= self._turn_rows[0]["id"]:
-            self._send()
-        return super().load(turn_id)
-
-    def _outline(self, item: Item) -> Sequence[Sequence[Section]]:
-        if self.reading is None or (source := self.reading.source(item)) is None:
-            return super()._outline(item)
-        parts = dialects.BY_NAME[self.reading.turn.context.dialect].fields[source[0]](source[1])
-        return outline_of(item, parts, keeps_text=self._keeps_text)
-
-    def _fetch(self, keys: Iterable[bytes]) -> dict[bytes, Object]:
-        unsent = {key: self._objects.get(key) for key in keys}
-        found = super()._fetch([key for key, value in unsent.items() if value is None])
-        return {**found, **{key: value for key, value in unsent.items() if value is not None}}
-
-    def add(self, exchange: Exchange, reading: Reading, judged: Judged, fingerprint: int, now: float) -> None:
-        turn, layout = judged.turn, judged.turn.layout
-        envelope = json.dumps(reading.envelope) if self._keeps_text else None
-        setup = msgspec.msgpack.encode(Setup(turn.context, envelope, reading.headers))
-        self._put(key := objects.record_hash(setup), b"", setup)
+    def _new_row(self, parsed: Parsed, judgement: Judgement, fingerprint: int, now: float) -> dict[str, Any]:
+        turn, exchange = judgement.turn, parsed.exchange
         at = now if turn.time is None else turn.time
-        row = {
-            **self._content(turn, key, exchange.status, exchange.error),
-            **_verdict_columns(judged),
+        return {
+            **self._content_columns(turn, parsed, self._contents.put_envelope(parsed), exchange.status, exchange.error),
+            **_verdict_columns(judgement),
             "id": turn.id,
             "fingerprint": fingerprint,
             "at": at,
@@ -161,160 +89,83 @@ class Writer(Archive):
             "time": turn.time,
             "first_byte": turn.first_byte,
             "duration": exchange.duration,
-            "label": turn.label,
-            "run_id": exchange.run_id,
-            "traceparent": reading.traceparent,
-            "has_text": self._keeps_text,
+            "label": turn.provenance.conversation,
+            "run_id": turn.provenance.run_id,
+            "traceparent": turn.provenance.traceparent,
+            "has_text": parsed.keeps_text,
             "family": turn.family,
-            "sub_agent": int(bool(turn.context.agent)),
-            "tools": layout.roles.count(Role.TOOLS),
+            "sub_agent": 1 if turn.context.agent else 0,
+            "tools": turn.layout.roles.count(Role.TOOLS),
         }
-        self._turn_rows.append(row)
-        self._last_turn = turn.id
-        self._anchors.update(dict.fromkeys(judged.judgement.anchors, turn.id))
-        self._note(judged)
 
-    def _note(self, judged: Judged) -> None:
-        turn = judged.turn
-        self._finding_rows += [
-            {**asdict(finding), "turn": turn.id, "rank": rank, "place": place_of(finding)}
-            for rank, finding in enumerate(judged.verdict.findings)
-        ]
-        self._entries.update({key: (turn.id, entry) for key, entry in judged.judgement.entries.items()})
-        self._orphans.update(dict.fromkeys(judged.judgement.awaits, turn.id))
-        if (parent := judged.judgement.parent) and parent.turn.thread == turn.thread:
-            self._turns.discard(parent.turn.id)  # seldom needed again, and it would crowd out other conversations
-        self.remember(turn)
+    def _content_columns(
+        self, turn: Turn, parsed: Parsed | None, envelope: bytes, status: int, error: str | None
+    ) -> dict[str, bytes]:
+        fields = [self._contents.put_field(field, parsed) for field in turn.fields]
+        reply = format.reply_record(turn.reply)
+        record = TurnRecord([field for _, field in fields], reply, turn.opening_replies, status, error)
+        return {"refs": b"".join([envelope, *(root for root, _ in fields)]), "record": msgspec.msgpack.encode(record)}
 
-    def adopt_orphans(self, keys: Sequence[int]) -> list[int]:
-        """The turns that were waiting for a parent filed under one of `keys`. They wait no longer."""
-        self._send()
-        return sorted({row[0] for row in self.database.rows(_adopt_orphans, keys=self.database.engine.keys(keys))})
-
-    def correct(self, judged: Judged, old_thread: int) -> None:
-        """Replaces a stored verdict, and takes the turn's descendants with it to its new thread."""
-        turn, row, run = judged.turn, schema.turns.c, self.database.connection.execute
-        stored = run(sa.select(row.refs, row.record).where(row.id == turn.id)).one()
-        record = msgspec.msgpack.decode(stored.record, type=TurnRecord)
-        self._keep(objects.split(stored.refs)[0])
-        content = self._content(turn, objects.split(stored.refs)[0], record.status, record.error)
-        moved = [turn.id]
-        if turn.thread != old_thread:
-            family = {turn.id}
-            for child, parent in run(
-                sa.select(row.id, row.parent).where(row.thread == old_thread).order_by(row.at, row.id)
-            ):
-                if parent in family or old_thread == turn.id:
-                    family.add(child)
-            moved = sorted(family)
-        which = row.id.in_(sa.bindparam("moved", moved, expanding=True, literal_execute=True))
-        rollups.subtract(self.database, which)
-        run(schema.turns.update().where(which).values(thread=turn.thread))
-        run(schema.turns.update().where(row.id == turn.id).values({**content, **_verdict_columns(judged)}))
+    def replace(self, judgement: Judgement) -> None:
+        """Replaces a stored verdict that had another parent, and takes the turn's descendants to its new thread."""
+        turn, database, run = judgement.turn, self._database, self._database.connection.execute
+        stored = run(sa.select(_turn.refs, _turn.record, _turn.thread, _turn.parent).where(_turn.id == turn.id)).one()
+        if judgement.verdict.parent in (None, stored.parent):
+            return
+        record, envelope = decode(stored.record, TurnRecord), format.split(stored.refs)[0]
+        self._contents.keep(envelope)
+        content = self._content_columns(turn, None, envelope, record.status, record.error)
+        moved = [turn.id] if turn.thread == stored.thread else self._with_descendants(turn.id, stored.thread)
+        is_moved = _turn.id.in_(sa.bindparam("moved", moved, expanding=True, literal_execute=True))
+        totals.subtract(database, is_moved)
+        self._contents.send()
+        run(schema.turns.update().where(is_moved).values(thread=turn.thread))
+        run(schema.turns.update().where(_turn.id == turn.id).values({**content, **_verdict_columns(judgement)}))
         run(schema.findings.delete().where(schema.findings.c.turn == turn.id))
-        self._note(judged)
-        self._send()
-        rollups.add(self.database, which)
+        database.each(_INSERT_FINDINGS, _finding_rows(judgement))
+        (changes := indexes.IndexChanges()).add(judgement, is_new=False)
+        changes.send(database)
+        totals.add(database, is_moved)
         run(schema.state.update().values(corrections=schema.state.c.corrections + 1))
-        self.forget_turns()
+        self._history.forget_turns()
+
+    def _with_descendants(self, turn_id: int, thread: int) -> list[int]:
+        in_thread = sa.select(_turn.id, _turn.parent).where(_turn.thread == thread).order_by(_turn.at, _turn.id)
+        found = {turn_id}
+        for child, parent in self._database.connection.execute(in_thread):
+            if parent in found or thread == turn_id:
+                found.add(child)
+        return sorted(found)
 
     def add_gaps(self, gaps: Iterable[Gap]) -> None:
         table = schema.gaps
         for gap in gaps:
-            insert = self.database.engine.insert(table).values(minute=int(gap.first_at // 60), **gap._asdict())
+            insert = self._database.engine.insert(table).values(minute=int(gap.first_at // 60), **gap._asdict())
             merged = {
                 "requests": table.c.requests + gap.requests,
                 "first_at": sa.case((table.c.first_at > gap.first_at, gap.first_at), else_=table.c.first_at),
                 "last_at": sa.case((table.c.last_at < gap.last_at, gap.last_at), else_=table.c.last_at),
             }
-            self.database.connection.execute(
-                insert.on_conflict_do_update(index_elements=table.primary_key, set_=merged)
-            )
-
-    def _content(self, turn: Turn, setup: bytes, status: int, error: str | None) -> dict[str, bytes]:
-        roots, fields = [setup], []
-        for field in turn.fields:
-            root, height = self._put_field(field)
-            roots.append(root)
-            fields.append(FieldRecord(field.name, height, field.is_list, field.held))
-        record = TurnRecord(fields, turn.reply, turn.preset, status, error)
-        return {"refs": b"".join(roots), "record": msgspec.msgpack.encode(record)}
-
-    def _put_field(self, field: Field) -> tuple[bytes, int]:
-        keys = [item.key for item in field.items]
-        root, height, levels = objects.tree_of(keys)
-        if root not in self._stored:
-            missing = set(keys) - self._stored
-            for item in [item for item in field.items if item.key in missing] if missing else ():
-                if item.key not in self._stored:
-                    self._put_item(item)
-            for level in levels:
-                for key in level.keys() - self._stored:
-                    self._put(key, level[key], b"")
-        return root, height
-
-    def _put_item(self, item: Item) -> None:
-        record, refs = ItemRecord(item.blocks, item.markers), b""
-        source = self.reading.source(item) if self.reading else None
-        if self.reading is None or source is None:
-            if self._keep(item.key):  # it was stored with an earlier turn, unless it stands for that turn's reply
-                return
-            record.outline = outline_of(item, None, keeps_text=False)
-        elif self._keeps_text:
-            record.dialect, record.field = self.reading.turn.context.dialect, source[0]
-            record.skeleton, record.pieces, pieces, refs = objects.take_strings(source[1])
-            for key, piece in pieces.items():
-                self._put(key, b"", piece)
-        else:
-            record.outline = [list(sections) for sections in self.sections(item)]
-        self._put(item.key, refs, msgspec.msgpack.encode(record))
-
-    def _keep(self, key: bytes) -> bool:
-        """Writes a stored object again, with all that it refers to, so that a sweep in progress spares it."""
-        if key not in self._stored and (found := self._fetch([key]).get(key)):
-            self._stored.add(key)
-            self._objects[key] = found
-            for ref in objects.split(found.refs):
-                self._keep(ref)
-        return key in self._stored
-
-    def _put(self, key: bytes, refs: bytes, data: bytes) -> None:
-        if key not in self._stored:
-            self._stored.add(key)
-            self._objects[key] = found = Object(refs, data and objects.deflate(data))
-            self.bytes_written += len(found.refs) + len(found.data)
-
-    def _send(self) -> None:
-        each = self.database.each
-        sweep = self._stored_epoch[1]
-        each(_insert_objects, [{"hash": key, "sweep": sweep, **each._asdict()} for key, each in self._objects.items()])
-        each(_INSERT_TURNS, self._turn_rows)
-        each(_INSERT_FINDINGS, self._finding_rows)
-        each(_SET_ANCHORS, [{"key": key, "turn": turn} for key, turn in self._anchors.items()])
-        each(_SET_ORPHANS, [{"key": key, "turn": turn} for key, turn in self._orphans.items()])
-        each(
-            _SET_ENTRIES,
-            [{"key": key, "turn": turn, **entry._asdict()} for key, (turn, entry) in self._entries.items()],
-        )
-        if self._turn_rows:
-            rollups.add_range(self.database, self._turn_rows[0]["id"], self._last_turn)
-            self.database.rows(_set_last_turn, last=self._last_turn)
-        self._clear()
-
-    def _clear(self) -> None:
-        self._objects, self._anchors, self._entries, self._orphans = {}, {}, {}, {}
-        self._turn_rows, self._finding_rows = [], []
+            upsert = insert.on_conflict_do_update(index_elements=table.primary_key, set_=merged)
+            self._database.connection.execute(upsert)
 
 
-def _verdict_columns(judged: Judged) -> dict[str, Any]:
-    verdict, judgement = judged.verdict, judged.judgement
+def _finding_rows(judgement: Judgement) -> list[dict[str, Any]]:
+    return [
+        {**asdict(finding), "turn": judgement.turn.id, "rank": rank, "place": place_of(finding)}
+        for rank, finding in enumerate(judgement.verdict.findings)
+    ]
+
+
+def _verdict_columns(judgement: Judgement) -> dict[str, Any]:
+    verdict = judgement.verdict
     copied = "parent provider model response_id service release static_hash status evidence lost_usd"
     return {
         **{name: getattr(verdict, name) for name in (*copied.split(), "provider_reason", "provider_agrees")},
         **{name: getattr(verdict.tokens, name) for name in ("input", "read", "write", "reusable", "lost")},
-        "thread": judged.turn.thread,
+        "thread": judgement.turn.thread,
         "sibling": judgement.sibling and judgement.sibling.id,
-        "horizon": judgement.parent and judgement.parent.horizon,
-        "input_usd": judged.input_usd,
+        "horizon": judgement.parent and judgement.parent.end,
+        "input_usd": judgement.input_usd,
         "alarm": bool(alarms(verdict)),
     }

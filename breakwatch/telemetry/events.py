@@ -4,10 +4,11 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from breakwatch.pipeline import Entrant
-from breakwatch.settings import Settings
-from breakwatch.verdict import Verdict, alarms, public_section
-from breakwatch.words import headline, visible
+from breakwatch.core.settings import Settings
+from breakwatch.core.verdict import Verdict, alarms, public_section
+from breakwatch.core.words import headline, visible
+from breakwatch.detector import Parsed
+from breakwatch.providers import DIALECTS
 
 Attributes = dict[str, str | int | float | bool | tuple[str, ...]]
 
@@ -24,8 +25,8 @@ class Event:
     genai: tuple[str, Attributes] | None  # the name and attributes of a GenAI span, if one was asked for
 
 
-def event_of(verdict: Verdict, entrant: Entrant, settings: Settings) -> Event:
-    exchange, tokens = entrant.exchange, verdict.tokens
+def event_of(verdict: Verdict, parsed: Parsed, settings: Settings) -> Event:
+    exchange, tokens = parsed.exchange, verdict.tokens
     alarming = alarms(verdict, settings.ignore)
     first = next(iter(alarming or verdict.findings), None)
     section = public_section(first) if first else None
@@ -61,19 +62,19 @@ def event_of(verdict: Verdict, entrant: Entrant, settings: Settings) -> Event:
         verdict=verdict,
         start_ns=round(start * 1e6) * 1000,
         end_ns=round((start + (exchange.duration or 0)) * 1e6) * 1000,
-        traceparent=entrant.reading.traceparent,
+        traceparent=parsed.turn.provenance.traceparent,
         attributes=_known({**labels, **details}, "breakwatch."),
         labels=_known(labels, "breakwatch."),
         alarm=f"{headline(first.cause, first.pattern, section)}: {tokens.lost:,} tokens lost"
         if first and alarming
         else None,
-        genai=_genai(verdict, entrant) if settings.otel_genai else None,
+        genai=_genai(verdict, parsed) if settings.otel_genai else None,
     )
 
 
-def _genai(verdict: Verdict, entrant: Entrant) -> tuple[str, Attributes]:
-    turn, exchange, tokens = entrant.reading.turn, entrant.exchange, verdict.tokens
-    operation = "generate_content" if turn.context.dialect == "gemini" else "chat"
+def _genai(verdict: Verdict, parsed: Parsed) -> tuple[str, Attributes]:
+    turn, exchange, tokens = parsed.turn, parsed.exchange, verdict.tokens
+    operation = DIALECTS[turn.context.dialect].operation
     host, _, port = turn.context.host.rpartition(":")
     attributes = {
         "gen_ai.operation.name": operation,
@@ -82,7 +83,7 @@ def _genai(verdict: Verdict, entrant: Entrant) -> tuple[str, Attributes]:
         "gen_ai.request.stream": turn.reply.streamed,
         "gen_ai.response.model": turn.reply.model,
         "gen_ai.response.id": verdict.response_id,
-        "gen_ai.conversation.id": turn.label,  # the convention forbids a made-up one
+        "gen_ai.conversation.id": turn.provenance.conversation,  # the convention forbids a made-up one
         "gen_ai.usage.input_tokens": tokens.input,
         "gen_ai.usage.output_tokens": turn.reply.usage.output,
         "gen_ai.usage.cache_read.input_tokens": tokens.read,

@@ -17,7 +17,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-from breakwatch.guard import warn_once
+from breakwatch.core.guard import warn_once
 from breakwatch.telemetry.signals import Signals
 
 _QUEUE = 32768  # `import` makes spans far faster than the SDK's default queue expects

@@ -4,12 +4,14 @@ from opentelemetry import logs, metrics, trace
 from opentelemetry.context import Context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from breakwatch.telemetry.events import Event
+from breakwatch.telemetry.events import Event, event_of
 
 _SCOPE = "breakwatch"
 
 
 class Signals:
+    event_of = staticmethod(event_of)  # apart from `emit`, so that a queue of events holds no request
+
     def __init__(
         self,
         tracers: trace.TracerProvider | None = None,

@@ -1,11 +1,13 @@
 """The dashboard: keeps the user's place, and keeps the screen in step with it and with the store."""
 
 import asyncio
+import sys
 import traceback
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, ClassVar
 
+from rich.console import Console
 from rich.text import Text
 from textual import events, work
 from textual.app import App, ComposeResult
@@ -13,20 +15,20 @@ from textual.binding import Binding, BindingType
 from textual.widgets import Footer, Input, Static
 from textual.worker import WorkerFailed, get_current_worker
 
-from breakwatch import words
 from breakwatch.analysis.store import Store
+from breakwatch.core import words
+from breakwatch.core.verdict import Finding
 from breakwatch.present.finding import markdown_of
-from breakwatch.storage.errors import NoStore, StoreError
-from breakwatch.storage.rows import CauseKey
+from breakwatch.storage import CauseKey, NoStore, StoreError
 from breakwatch.tui.feed import Feed
 from breakwatch.tui.header import Header, TabTitle
 from breakwatch.tui.help import Help
 from breakwatch.tui.scene import Place, Scene, Tab
 from breakwatch.tui.timeline import columns_for
 from breakwatch.tui.views import Causes, Conversations, Moved, Prefixes, View
-from breakwatch.verdict import Finding
 
 POLL_SECONDS = 0.15
+CRASHED = "breakwatch: the dashboard stopped on a fault of its own"
 
 
 class Dashboard(App[None]):
@@ -59,6 +61,9 @@ class Dashboard(App[None]):
 
     def __init__(self, store: Store, source: str, bad_lines: int = 0, *, following: bool = True) -> None:
         super().__init__()
+        # Textual's crash report prints local variables and messages, which hold prompts. `crash_report` replaces it.
+        self.error_console = Console(quiet=True)
+        self.crash_report: str | None = None
         self.place = Place(following=following)
         self.scene: Scene | None = None
         self._feed, self._source, self._wake = Feed(store), words.visible(source), asyncio.Event()
@@ -70,6 +75,14 @@ class Dashboard(App[None]):
             "causes": self._causes,
             "prefixes": Prefixes(),
         }
+
+    def bell(self) -> None:
+        """Textual rings it while it handles a crash, and has no other public way to tell of one."""
+        if self.return_code and (error := sys.exception()):
+            cause = error.error if isinstance(error, WorkerFailed) else error
+            frames = "".join(traceback.format_tb(cause.__traceback__))
+            self.crash_report = self.crash_report or f"{frames}{CRASHED} ({type(cause).__name__})."
+        super().bell()
 
     def compose(self) -> ComposeResult:
         yield from (self._header, self._notice, *self._views.values(), self._filter, Footer(compact=True))
@@ -111,7 +124,7 @@ class Dashboard(App[None]):
             if scene.overview.totals.turns:
                 self._reveal(self._views[scene.place.tab]).show(scene)
             elif scene.place.filter or any(self._feed.store.queries.scope):
-                self._say("No request matches yet." + " Esc clears the filter." * bool(scene.place.filter))
+                self._say("No request matches yet." + (" Esc clears the filter." if scene.place.filter else ""))
             else:
                 self._say(f"{self._source}: nothing has been recorded here yet.\n\n{words.HOW_TO_START}")
 
@@ -244,13 +257,3 @@ class Dashboard(App[None]):
             tell(words.visible(str(error)))
         else:
             tell(saving_text(savings[key]) if key in savings else "this fix is not one that can be replayed")
-
-    def _handle_exception(self, error: Exception) -> None:
-        """Textual's own report prints local variables and messages, which hold prompts. This one names only code."""
-        self._return_code = 1
-        if self._exception is None:
-            self._exception = error
-            self._exception_event.set()
-        cause = error.error if isinstance(error, WorkerFailed) else error
-        frames = "".join(traceback.format_tb(cause.__traceback__))
-        self.panic(Text(f"{frames}breakwatch: the dashboard stopped on a fault of its own ({type(cause).__name__})."))

@@ -50,7 +50,7 @@ class CursorPane(Widget, can_focus=True):
         self.go_to(self.cursor + by * self.room)
 
     def action_end(self, is_last: bool) -> None:
-        self.go_to(self.count * is_last)
+        self.go_to(self.count if is_last else 0)
 
     def on_mouse_scroll_down(self) -> None:
         self.action_move(1)
@@ -99,7 +99,7 @@ class Picker(CursorPane, Generic[T]):
             self.post_message(self.Picked(self, self.current, end))
 
     def action_end(self, is_last: bool) -> None:
-        self.go_to(self.count * is_last, "last" if is_last else "first")
+        self.go_to(self.count if is_last else 0, "last" if is_last else "first")
 
     def action_open(self) -> None:
         if self.items:

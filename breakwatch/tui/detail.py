@@ -9,12 +9,12 @@ from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
 from textual.widgets import Static
 
-from breakwatch import words
+from breakwatch.core import words
 from breakwatch.present.finding import Explained, explanation, labelled
 from breakwatch.present.report import loss_of
 from breakwatch.present.style import Palette
 from breakwatch.present.turn import title_of
-from breakwatch.storage.rows import CauseKey, CauseRow, StoredTurn
+from breakwatch.storage import CauseKey, CauseRow, StoredTurn
 
 _ROOMY = 14
 
@@ -38,7 +38,7 @@ class Detail(VerticalScroll):
     @property
     def context(self) -> int:
         """Unchanged lines around a change. A short pane has none, so that the change and the fix are in view."""
-        return 2 * (self.size.height >= _ROOMY)
+        return 2 if self.size.height >= _ROOMY else 0
 
     def show(self, subject: object, body: RenderableType) -> None:
         self.query_one(Static).update(body)

@@ -8,13 +8,12 @@ from typing import Any, TypeVar
 
 from breakwatch.analysis.column import Column, column_of
 from breakwatch.analysis.conversations import Conversation, conversations_of
-from breakwatch.analysis.prefixes import Agent, agents_of
+from breakwatch.analysis.prefixes import PrefixGroup, prefix_groups_of
 from breakwatch.analysis.report import example_of
 from breakwatch.analysis.store import Store
-from breakwatch.storage.queries import PAGE
-from breakwatch.storage.rows import CauseKey, CauseRow, Scope, StoredTurn, ThreadRow, Totals
+from breakwatch.core.words import headline
+from breakwatch.storage import PAGE, CauseKey, CauseRow, Scope, StoredTurn, ThreadRow, Totals
 from breakwatch.tui.scene import Overview, Place, Scene
-from breakwatch.words import headline
 
 T = TypeVar("T")
 MAX_COLUMNS = 100
@@ -139,10 +138,10 @@ class Feed:
         return replace(scene, place=replace(scene.place, cause=key), causes=rows, chosen=example and example[0])
 
     def _prefixes(self, scene: Scene, text: str) -> Scene:
-        def about(agent: Agent) -> str:
-            return " ".join(f"{v.row.model} {v.row.static_hash} {' '.join(v.pieces)}" for v in agent.variants).lower()
+        def about(agent: PrefixGroup) -> str:
+            return " ".join(f"{v.row.model} {v.row.static_hash} {' '.join(v.sections)}" for v in agent.variants).lower()
 
-        agents = self._ask("agents", partial(agents_of, self.store))
+        agents = self._ask("agents", partial(prefix_groups_of, self.store))
         return replace(scene, agents=[agent for agent in agents if text.lower() in about(agent)])
 
 

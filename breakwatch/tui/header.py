@@ -9,7 +9,7 @@ from textual.containers import HorizontalGroup, VerticalGroup
 from textual.message import Message
 from textual.widgets import Sparkline, Static
 
-from breakwatch import words
+from breakwatch.core import words
 from breakwatch.present.report import gaps_of, loss_of, period_of
 from breakwatch.present.style import Palette
 from breakwatch.tui.colours import palette_of
@@ -94,15 +94,17 @@ def _blame(overview: Overview, palette: Palette) -> Text:
     totals = overview.totals
     if not totals.alarms or not overview.causes:
         state = "No loss was avoidable" if totals.lost else "The cache is healthy"
-        return Text(f"{state}, over {words.counted(totals.turns, 'request')}." * bool(totals.reusable), palette.muted)
+        return Text(
+            (f"{state}, over {words.counted(totals.turns, 'request')}." if totals.reusable else ""), palette.muted
+        )
     worst = overview.causes[0]
     cost = words.dollars(worst.lost_usd) if worst.unpriced < worst.lost else f"{words.compact(worst.lost)} tokens"
     return Text.assemble(("Costliest: ", palette.muted), (words.headline(*worst.key), "bold"), f", {cost}")
 
 
 def _mode(scene: Scene, palette: Palette) -> Text:
-    line = Text.assemble((f"/{words.visible(scene.place.filter)}  " * bool(scene.place.filter), palette.accent))
+    line = Text.assemble(((f"/{words.visible(scene.place.filter)}  " if scene.place.filter else ""), palette.accent))
     if scene.place.following:
         return line.append("● following", palette.good)
     line.append("paused", palette.muted)
-    return line.append(f", {scene.new_turns:,} new" * (scene.new_turns > 0), f"bold {palette.warn}")
+    return line.append((f", {scene.new_turns:,} new" if scene.new_turns > 0 else ""), f"bold {palette.warn}")

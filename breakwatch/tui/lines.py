@@ -2,14 +2,14 @@
 
 from rich.text import Text
 
-from breakwatch import words
 from breakwatch.analysis.conversations import Conversation
-from breakwatch.analysis.prefixes import Agent
+from breakwatch.analysis.prefixes import PrefixGroup
+from breakwatch.core import words
+from breakwatch.core.words import visible
 from breakwatch.present import prefixes, turn
 from breakwatch.present.finding import status_of
 from breakwatch.present.style import STATUS_GLYPHS, Palette
-from breakwatch.storage.rows import CauseRow, StoredTurn, ThreadRow
-from breakwatch.words import visible
+from breakwatch.storage import CauseRow, StoredTurn, ThreadRow
 
 _ROOMY_CONVERSATION = 44
 _ROOMY_TURN = 90
@@ -32,7 +32,7 @@ def conversation_line(conversation: Conversation, width: int, palette: Palette) 
     row, kind = conversation.row, conversation.kind
     status = "break" if row.alarms else "hit" if row.reusable else "cold"
     own_name = f"c{row.thread}" if conversation.has_owner else row.name
-    role = "└ " * conversation.has_owner + f"{kind} " * (kind != "main")
+    role = ("└ " if conversation.has_owner else "") + (f"{kind} " if kind != "main" else "")
     name = Text.assemble((role, palette.muted), visible(own_name))
     figures = Text(f" {_price(row):>7}", palette.of_status("break", is_alarm=bool(row.alarms)))
     if width >= _ROOMY_CONVERSATION:
@@ -69,7 +69,7 @@ def cause_line(row: CauseRow, width: int, palette: Palette) -> Text:
     )
 
 
-def agent_line(agent: Agent, width: int, palette: Palette) -> Text:
+def agent_line(agent: PrefixGroup, width: int, palette: Palette) -> Text:
     return Text.assemble(
         (f"{agent.variants[0].row.static_hash[:8]}  ", palette.accent), prefixes.title_of(agent, palette)
     )

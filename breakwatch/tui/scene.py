@@ -6,9 +6,9 @@ from typing import Literal
 
 from breakwatch.analysis.column import Column
 from breakwatch.analysis.conversations import Conversation
-from breakwatch.analysis.prefixes import Agent
+from breakwatch.analysis.prefixes import PrefixGroup
 from breakwatch.present.finding import Explained
-from breakwatch.storage.rows import CauseKey, CauseRow, Gap, StoredTurn, Totals
+from breakwatch.storage import CauseKey, CauseRow, Gap, StoredTurn, Totals
 
 Tab = Literal["conversations", "causes", "prefixes"]
 TABS: tuple[Tab, ...] = ("conversations", "causes", "prefixes")
@@ -47,7 +47,7 @@ class Scene:
     turns: Sequence[StoredTurn] = ()
     columns: Sequence[Column] = ()
     causes: Sequence[CauseRow] = ()
-    agents: Sequence[Agent] = ()
+    agents: Sequence[PrefixGroup] = ()
     chosen: StoredTurn | None = None
     found: Explained = ()
     ran_out: bool = False  # there was no further break to jump to

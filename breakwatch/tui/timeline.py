@@ -8,17 +8,17 @@ from rich.text import Text
 from textual import events
 from textual.message import Message
 
-from breakwatch import words
 from breakwatch.analysis.column import Cell, Column
 from breakwatch.analysis.timeline import Row, rows_of
+from breakwatch.core import words
+from breakwatch.core.verdict import alarms
 from breakwatch.present.style import GLYPHS, MARKER, STATUS_GLYPHS, Palette
 from breakwatch.present.turn import short_hash
-from breakwatch.storage.rows import StoredTurn
+from breakwatch.storage import StoredTurn
 from breakwatch.tui.colours import cursor_style, palette_of
 from breakwatch.tui.cursor import POINTER, CursorPane
 from breakwatch.tui.feed import MAX_COLUMNS
 from breakwatch.tui.lines import fitted
-from breakwatch.verdict import alarms
 
 _FOLDS = {"closed": "⊞ ", "open": "⊟ "}
 _MARGIN = 28  # for the chosen turn's tokens and hashes
@@ -41,7 +41,7 @@ def _label_limit(width: int) -> int:
 
 
 def _margin(width: int) -> int:
-    return _MARGIN * (width >= _MARGIN_FROM)
+    return _MARGIN if width >= _MARGIN_FROM else 0
 
 
 def _label(row: Row) -> str:
@@ -130,11 +130,11 @@ class Timeline(CursorPane):
     def _verdicts(self, label_width: int, cell_width: int, palette: Palette) -> Text:
         shown = self.in_view()
         hidden = [f"{arrow}{count}" for arrow, count in (("↑", shown.start), ("↓", self.count - shown.stop)) if count]
-        line = Text.assemble(fitted(f" {' '.join(hidden)} more" * bool(hidden), label_width, palette.muted))
+        line = Text.assemble(fitted((f" {' '.join(hidden)} more" if hidden else ""), label_width, palette.muted))
         for column in self.columns:
             verdict = column.stored.verdict
             style = palette.of_status(verdict.status, is_alarm=bool(alarms(verdict)))
-            glyph = STATUS_GLYPHS.get(verdict.status, " ") + "◂" * (column is self._chosen)
+            glyph = STATUS_GLYPHS.get(verdict.status, " ") + ("◂" if column is self._chosen else "")
             line.append(glyph.ljust(cell_width), style)
         if self._chosen and _margin(self.size.width):
             line.append(f"\t tokens  hash in turn {self._chosen.stored.id}", palette.muted)
@@ -154,7 +154,7 @@ class Timeline(CursorPane):
             line.stylize_before(cursor_style(self), 0, len(label) + 1)
         chosen = self._chosen and row.cell(self._chosen)
         if chosen and row.kind != "event" and _margin(self.size.width):
-            was = f"{short_hash(chosen.was) or 'none'}→" * (chosen.state == "changed")
+            was = f"{short_hash(chosen.was) or 'none'}→" if chosen.state == "changed" else ""
             figures = f"\t {words.compact(chosen.tokens):>6}  {was}{short_hash(chosen.hash) or 'none'}"
             line.append(figures, palette.bad if was else palette.muted)
         return line

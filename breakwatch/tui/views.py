@@ -9,11 +9,11 @@ from textual.app import ComposeResult
 from textual.containers import Container
 from textual.message import Message
 
-from breakwatch import words
-from breakwatch.analysis.prefixes import Agent
+from breakwatch.analysis.prefixes import PrefixGroup
+from breakwatch.core import words
 from breakwatch.present.prefixes import agent_text
 from breakwatch.present.turn import BAR_KEY
-from breakwatch.storage.rows import CauseKey
+from breakwatch.storage import CauseKey
 from breakwatch.tui import lines
 from breakwatch.tui.colours import palette_of
 from breakwatch.tui.cursor import Picker
@@ -139,5 +139,5 @@ class Prefixes(View):
         self.enlarge(self.detail)
 
 
-def _key_of(agent: Agent) -> tuple[str, str]:
+def _key_of(agent: PrefixGroup) -> tuple[str, str]:
     return agent.variants[0].row.static_hash, agent.variants[0].row.model

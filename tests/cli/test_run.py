@@ -55,7 +55,7 @@ def test_arguments_streams_path_and_status_are_those_of_a_bare_run():
 def test_the_programs_own_sitecustomize_still_runs(tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text("mark = 'theirs'")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    code = "import sitecustomize, breakwatch.api as api; print(sitecustomize.mark, api.is_installed())"
+    code = "import sitecustomize, breakwatch.runtime.api as api; print(sitecustomize.mark, api.is_installed())"
     assert under_run(sys.executable, "-c", code).stdout == "theirs True\n"
 
 

@@ -3,7 +3,6 @@
 import pytest
 
 from breakwatch import BOUNDARY
-from breakwatch.detector import fixes
 from tests.support.chat import DIALECTS, MARK, Chat, prose
 from tests.support.log import CLOCK, Log, blame, clock_log, rows, statuses, tick
 
@@ -227,4 +226,6 @@ def test_another_agent_on_the_same_history_is_told_to_keep_the_system_text():
     grader = log.talk(2).copy()
     grader.sections = {"Grading": prose("grading", 1200)}
     log.send(grader.ask("Grade it."))
-    assert {finding["fix"] for finding in log.verdicts()[2]["findings"]} == {fixes.ANOTHER_AGENT}
+    assert {finding["fix"].partition(".")[0] for finding in log.verdicts()[2]["findings"]} == {
+        "Most of the system text was replaced"
+    }

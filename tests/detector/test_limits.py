@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from breakwatch.detector.scrub import MAX_DEPTH
-from breakwatch.exchange import MAX_BODY_BYTES
+from breakwatch.core.exchange import MAX_BODY_BYTES
+from breakwatch.providers.scrub import MAX_DEPTH
 from tests.support.chat import Chat
 from tests.support.log import Log, run, statuses
 

@@ -22,6 +22,7 @@ from alembic.script import ScriptDirectory
 from breakwatch import migrations
 from breakwatch.storage import schema
 from breakwatch.storage.engines import engine_for
+from breakwatch.storage.format import inflate
 from tests.support.log import clock_log, rows, run, statuses, stored
 
 RELEASED = Path(__file__).parent / "released"
@@ -104,6 +105,23 @@ def test_a_released_stores_conversations_go_on(name, store, db):
         ("hit", True),
         ("hit", False),
     }
+
+
+@pytest.mark.parametrize("content", ["text", "hashes"])
+def test_the_same_log_is_hashed_and_encoded_as_it_was_at_the_first_release(content, db, tmp_path):
+    restore(f"0001-ongoing-{content}", "", old := tmp_path / "old.db")
+    run("import", RELEASED / "0001-ongoing.stored.gz", "--content", content)
+
+    def facts(path):
+        with closing(sqlite3.connect(path)) as connection:
+            ask = connection.execute
+            objects = {
+                (key, refs, data and inflate(data)) for key, refs, data in ask("SELECT hash, refs, data FROM objects")
+            }
+            turns = ask("SELECT fingerprint, static_hash, family, refs, record FROM turns ORDER BY id").fetchall()
+            return objects, turns, set(ask("SELECT key FROM entries")), set(ask("SELECT key FROM anchors"))
+
+    assert facts(db) == facts(old)
 
 
 def test_the_migrations_make_the_tables_that_a_new_store_has(store):

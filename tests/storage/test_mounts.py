@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from tests.live.processes import host
+from tests.runtime.processes import host
 from tests.storage.test_formats import RELEASED
 from tests.support.log import COMMAND, clock_log, run, stored
 

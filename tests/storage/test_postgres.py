@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import breakwatch
-from tests.live.processes import host, turns_by_conversation
+from tests.runtime.processes import host, turns_by_conversation
 from tests.support.hosts import claude, converse, recorded
 from tests.support.log import statuses
 from tests.support.postgres import admin, own_server, pgbouncer

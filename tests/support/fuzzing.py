@@ -7,12 +7,12 @@ from pathlib import Path
 
 import yaml
 
-from breakwatch import importer
-from breakwatch.capture.logs import Recording
-from breakwatch.endpoints import endpoint_of
-from breakwatch.exchange import Exchange
-from breakwatch.pipeline import Pipeline
-from breakwatch.settings import MEMORY, Settings
+from breakwatch.core.exchange import Exchange
+from breakwatch.core.settings import MEMORY, Settings
+from breakwatch.providers.endpoints import endpoint_of
+from breakwatch.runtime import importer
+from breakwatch.runtime.pipeline import Pipeline
+from breakwatch.sources.files import Recording
 from tests.support import replies
 from tests.support.chat import DIALECTS, Chat
 from tests.support.log import Log, tick
@@ -25,9 +25,8 @@ def stream(data):
     """The first byte picks the dialect, and the rest is the response."""
     dialect = DIALECTS[sum(data[:1]) % len(DIALECTS)]
     endpoint, request = endpoint_of(_CHAT.url(dialect)), json.dumps(_CHAT.body(dialect)).encode()
-    entrant = _pipeline.read(Exchange(url=endpoint.url, dialect=endpoint.dialect, request=request, response=data[1:]))
-    _pipeline.record([entrant])
-    return entrant.verdict
+    parsed = _pipeline.parse(Exchange(url=endpoint.url, dialect=endpoint.dialect, request=request, response=data[1:]))
+    return _pipeline.record([parsed])[0]
 
 
 def stream_seeds():

@@ -7,8 +7,8 @@ import os
 import time
 from contextlib import asynccontextmanager
 
-from breakwatch import rulefile
 from breakwatch.analysis.store import Store
+from breakwatch.providers import tables
 from breakwatch.storage.database import Database
 from breakwatch.tui.app import Dashboard
 
@@ -56,7 +56,7 @@ class User:
 @asynccontextmanager
 async def dashboard(size=(120, 40), **options):
     database = Database(os.environ["BREAKWATCH_DB"], create=False)
-    app = Dashboard(Store(database, rulefile.load(None)), "the store", **options)
+    app = Dashboard(Store(database, tables.load(None)), "the store", **options)
     try:
         async with app.run_test(size=size, notifications=True) as pilot:
             user = User(pilot)

@@ -161,7 +161,7 @@ async def test_a_crash_report_holds_no_prompt(monkeypatch, capfd):
             monkeypatch.setattr(views, "cause_detail", crash)
             await user.pilot.press("2")
             await user.waits_until(lambda: user.app.return_code)
-    report = "".join(capfd.readouterr())
+    report = "".join(capfd.readouterr()) + user.app.crash_report
     assert "(KeyError)" in report
     assert secret not in report
     assert "09:00:01" not in report

@@ -6,13 +6,15 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from breakwatch.analysis.column import merge_orders
-from breakwatch.analysis.replay.traffic import Agent, Mark, Request, Setup, Step, Unit
-from breakwatch.detector.blocks import Role
-from breakwatch.detector.dialects.base import seconds
-from breakwatch.detector.rules import Rules
-from breakwatch.verdict import Finding, place_of
+from breakwatch.analysis.replay.traffic import Job, Mark, Request, Setup, Step
+from breakwatch.core.causes import advice_for
+from breakwatch.core.verdict import Finding, place_of
+from breakwatch.detector import PlacedSection, Run, estimate_tokens
+from breakwatch.providers import Role, seconds
+from breakwatch.providers.rules import Rules
 
-_VOLATILE = ("timestamp", "identifier", "counter")
+_TAKE_NO_SECTION = ("add_marker", "lifetime", "warm")
+_REMINDER_TOKENS = 12  # what wraps a line that is moved into a message
 _MAX_MARKERS = 4
 
 
@@ -37,24 +39,14 @@ def mended(steps: Sequence[Step], remedies: Sequence[Remedy]) -> list[Request]:
 
 
 def remedy_for(finding: Finding) -> Remedy | None:
-    cause, pattern, section = finding.cause, finding.pattern, finding.section
-    if cause == "tools_changed" and pattern == "reordered" and section == "tools":
-        return Remedy("sort_tools", section)
-    if cause == "tools_changed" and pattern in ("added", "removed"):
-        return Remedy("reuse_prefix" if (pattern, section) == ("removed", "tools") else "keep_tools", section)
-    if cause == "system_changed" and pattern in ("reordered", "moved"):
-        return Remedy("hold", "system")
-    if cause in ("tools_changed", "system_changed"):
-        return Remedy("move_to_tail" if pattern in _VOLATILE else "hold", section)
-    if cause == "history_changed":
-        return Remedy("keep_history", place_of(finding)) if finding.avoidable else None
-    if cause in ("setting_changed", "route_changed"):
-        return Remedy("keep_setting", section)
-    if cause in ("no_marker", "marker_dropped", "marker_misplaced", "lookback_exceeded"):
-        return None if section == "instructions" else Remedy("add_marker")
-    return {"model_changed": Remedy("hand_off", "model"), "race": Remedy("warm"), "expired": Remedy("lifetime")}.get(
-        cause
-    )
+    """The table of causes names it. Most take the finding's section."""
+    if (name := advice_for(finding.cause, finding.pattern, finding.section).remedy) is None:
+        return None
+    if name == "hold" and finding.cause == "system_changed" and finding.pattern in ("reordered", "moved"):
+        return Remedy(name, "system")  # no one section is at fault
+    if name == "keep_history":
+        return Remedy(name, place_of(finding))
+    return Remedy(name, None if name in _TAKE_NO_SECTION else finding.section)
 
 
 def _calls_for(step: Step, name: str, argument: str | None) -> bool:
@@ -70,61 +62,72 @@ def _hold(requests: Requests, section: str | None, *, across_conversations: bool
             setup = held(request.setup, requests[basis].setup)
             extra = requests[basis].extra - sent[basis].extra if step.parent else 0
             now, was = request.setup.by_name.get(section or ""), sent[basis].setup.by_name.get(section or "")
-            if now and (was is None or was.core != now.core):
-                extra += now.reminder_weight(was, whole=not across_conversations)
+            if now and (was is None or was.section.trimmed != now.section.trimmed):
+                extra += _reminder_tokens(was, now, whole=not across_conversations)
             requests[step] = request._replace(setup=setup, extra=request.extra + extra)
+
+
+def _reminder_tokens(was: PlacedSection | None, now: PlacedSection, *, whole: bool) -> int:
+    """What it costs to send a section's new version in a message: all of it, or the lines that the old one lacks."""
+    old, new = was and was.section.text, now.section
+    if whole:
+        return _REMINDER_TOKENS + new.estimate
+    if old is None or new.text is None:
+        return _REMINDER_TOKENS + min(new.estimate, 2 * _REMINDER_TOKENS)
+    return _REMINDER_TOKENS + estimate_tokens("\n".join(set(new.text.splitlines()) - set(old.splitlines())))
 
 
 def _held(section: str, only_if_in_both: bool, setup: Setup, basis: Setup) -> Setup:
     if section == "system":
-        units = [unit for unit in setup.units if unit.role == Role.TOOLS]
-        units = [*basis.system, *units] if setup.roles[:1] == Role.SYSTEM and units else [*units, *basis.system]
+        held = _in_cache_order(setup, setup.tools, basis.system)
     elif only_if_in_both and not (section in setup.by_name and section in basis.by_name):
         return setup
     else:
         names = [name for name in setup.by_name if name != section or section in basis.by_name]
         names = merge_orders(names, [name for name in basis.by_name if name == section or name in setup.by_name])
-        units = [_kept(setup.by_name.get(name), basis.by_name.get(name), name == section) for name in names]
-    return basis if tuple(units) == basis.units else Setup(units)
+        held = Setup([_kept(setup.by_name.get(name), basis.by_name.get(name), name == section) for name in names])
+    return basis if held.run.digests == basis.run.digests else held
 
 
-def _kept(now: Unit | None, was: Unit | None, is_held: bool) -> Unit:
+def _kept(now: PlacedSection | None, was: PlacedSection | None, is_held: bool) -> PlacedSection:
     """A neighbour's trailing blanks shift when the held section comes or goes."""
-    unit = was if was and (now is None or is_held or was.core == now.core) else now
-    assert unit is not None
-    return unit
+    kept = was if was and (now is None or is_held or was.section.trimmed == now.section.trimmed) else now
+    assert kept is not None
+    return kept
 
 
-def _with_tools(setup: Setup, tools: Sequence[Unit]) -> Setup:
-    is_system_first = setup.roles[:1] == Role.SYSTEM and setup.tools
-    return Setup([*setup.system, *tools] if is_system_first else [*tools, *setup.system])
+def _in_cache_order(like: Setup, tools: Sequence[PlacedSection], system: Sequence[PlacedSection]) -> Setup:
+    is_system_first = like.run.roles[:1] == Role.SYSTEM and like.tools
+    return Setup([*system, *tools] if is_system_first else [*tools, *system])
 
 
 def _sort_tools(requests: Requests, _: str | None) -> None:
-    in_order = cache(lambda setup: _with_tools(setup, sorted(setup.tools)))
+    in_order = cache(
+        lambda setup: _in_cache_order(setup, sorted(setup.tools, key=lambda tool: tool.name), setup.system)
+    )
     for step, request in requests.items():
         requests[step] = request._replace(setup=in_order(request.setup))
 
 
 def _keep_tools(requests: Requests, section: str | None) -> None:
     """Every request of the agent carries the tools that came and went."""
-    orders: dict[Agent, list[str]] = defaultdict(list)
-    kept: dict[Agent, dict[str, Unit]] = defaultdict(dict)
+    orders: dict[Job, list[str]] = defaultdict(list)
+    kept: dict[Job, dict[str, PlacedSection]] = defaultdict(dict)
     for step in requests:
         if (basis := step.parent or step.sibling) and _calls_for(step, "keep_tools", section):
-            old, new = ({unit.name: unit for unit in requests[each].setup.tools} for each in (basis, step))
-            orders[step.agent] = merge_orders(orders[step.agent], merge_orders(list(new), list(old)))
-            kept[step.agent].update({name: {**old, **new}[name] for name in old.keys() ^ new.keys()})
+            old, new = ({tool.name: tool for tool in requests[each].setup.tools} for each in (basis, step))
+            orders[step.job] = merge_orders(orders[step.job], merge_orders(list(new), list(old)))
+            kept[step.job].update({name: {**old, **new}[name] for name in old.keys() ^ new.keys()})
 
     @cache
-    def whole(agent: Agent, setup: Setup) -> Setup:
-        tools = {**kept[agent], **{unit.name: unit for unit in setup.tools}}
-        names = merge_orders([unit.name for unit in setup.tools], [name for name in orders[agent] if name in tools])
-        return _with_tools(setup, [tools[name] for name in names])
+    def whole(job: Job, setup: Setup) -> Setup:
+        tools = {**kept[job], **{tool.name: tool for tool in setup.tools}}
+        names = merge_orders([tool.name for tool in setup.tools], [name for name in orders[job] if name in tools])
+        return _in_cache_order(setup, [tools[name] for name in names], setup.system)
 
     for step, request in requests.items():
-        if step.agent in kept:
-            requests[step] = request._replace(setup=whole(step.agent, request.setup))
+        if step.job in kept:
+            requests[step] = request._replace(setup=whole(step.job, request.setup))
 
 
 def _reuse_prefix(requests: Requests, _: str | None) -> None:
@@ -142,9 +145,8 @@ def _keep_history(requests: Requests, section: str | None) -> None:
     for step, request in requests.items():
         is_rewrite = any(finding.cause == "history_changed" for finding in step.findings)
         if step.parent and (_calls_for(step, "keep_history", section) or (step.parent in changed and not is_rewrite)):
-            size = len(request.messages.roles)
-            messages = requests[step.parent].messages.then(request.messages.slice(size - step.fresh, size))
-            requests[step] = request._replace(messages=messages)
+            fresh = request.messages.between(len(request.messages) - step.fresh)
+            requests[step] = request._replace(messages=Run.joined([requests[step.parent].messages, fresh]))
             changed.add(step)
 
 
@@ -165,7 +167,7 @@ def _hand_off(requests: Requests, _: str | None) -> None:
         elif step.parent in starts and not is_switch:
             starts[step] = min(starts[step.parent], len(messages.roles))
         if step in starts:
-            requests[step] = request._replace(messages=messages.slice(starts[step], len(messages.roles)), extra=0)
+            requests[step] = request._replace(messages=messages.between(starts[step]), extra=0)
 
 
 def takes_markers(rules: Rules) -> bool:
@@ -179,7 +181,7 @@ def long_lifetime(rules: Rules) -> float:
 def usual_marks(step: Step, request: Request, lifetime: float, tail_lifetime: float | None) -> tuple[Mark, ...]:
     """After the static text and the system text; and before what is new, or the opening question; and on the tail."""
     setup, roles = request.setup, request.messages.roles
-    marks = [Mark(setup.units[setup.static_end - 1].name, 0, lifetime)] if setup.static_end else []
+    marks = [Mark(setup.sections[setup.static_end - 1].name, 0, lifetime)] if setup.static_end else []
     marks.append(Mark("system", 0, lifetime))
     if tail_lifetime is not None:
         before_question = roles.rfind(Role.ASSISTANT) + 1 or len(roles) - 1
@@ -193,10 +195,10 @@ def _marked(requests: Requests) -> Iterator[tuple[Step, Request]]:
 
 
 def _add_marker(requests: Requests, section: str | None, *, moves: bool = False) -> None:
-    agents = {step.agent for step in requests if _calls_for(step, "add_marker", None)}
+    jobs = {step.job for step in requests if _calls_for(step, "add_marker", None)}
     for step, request in _marked(requests):
         lifetime = max([mark.lifetime for mark in request.marks], default=step.rules.lifetime)
-        if section is None and (step.agent in agents or not agents):
+        if section is None and (step.job in jobs or not jobs):
             requests[step] = request._replace(marks=usual_marks(step, request, lifetime, lifetime))
         elif section in ("tools", "system") or section in request.setup.by_name:
             others = [mark for mark in request.marks if not moves or mark.after is None][1 - _MAX_MARKERS :]
@@ -205,9 +207,9 @@ def _add_marker(requests: Requests, section: str | None, *, moves: bool = False)
 
 def _lifetime(requests: Requests, length: str | None) -> None:
     """With no length, the provider's long one, for the agents whose cache expired."""
-    agents = {step.agent for step in requests if _calls_for(step, "lifetime", None)}
+    jobs = {step.job for step in requests if _calls_for(step, "lifetime", None)}
     for step, request in _marked(requests):
-        if length or step.agent in agents or not agents:
+        if length or step.job in jobs or not jobs:
             lifetime = seconds(length) or long_lifetime(step.rules)
             requests[step] = request._replace(marks=tuple(mark._replace(lifetime=lifetime) for mark in request.marks))
 

@@ -4,10 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from breakwatch.analysis.replay.traffic import Agent, Request, Step
-from breakwatch.detector import cache
-from breakwatch.detector.cache import Breakpoint, Entry, Prefix
-from breakwatch.prices import Price
+from breakwatch.analysis.replay.traffic import Job, Request, Step
+from breakwatch.detector import Breakpoint, Prefix, Run, SimulatedCache
+from breakwatch.providers.prices import Price
 
 # Claude's ratios, so that remedies for a model with no known price can still be weighed against each other.
 _NOMINAL = Price(3e-6, 0.3e-6, 3.75e-6, 6e-6)
@@ -33,7 +32,7 @@ class Bill:
 
 @dataclass(slots=True)
 class Replay:
-    bills: Mapping[Agent, Bill]
+    bills: Mapping[Job, Bill]
     reads: list[int]  # for each step
 
     @property
@@ -42,11 +41,11 @@ class Replay:
 
 
 def replay(steps: Sequence[Step], requests: Sequence[Request]) -> Replay:
-    entries: dict[int, Entry] = {}
+    cache = SimulatedCache()
     result = Replay(defaultdict(Bill), [])
     for step, request in zip(steps, requests, strict=True):
-        size, read, written, written_long = _send(step, request, entries)
-        bill = result.bills[step.agent]
+        size, read, written, written_long = _send(step, request, cache)
+        bill = result.bills[step.job]
         bill.unread += size - read
         if step.price is None:
             bill.nominal_usd += _NOMINAL.bill(size, read, written, written_long)
@@ -56,16 +55,14 @@ def replay(steps: Sequence[Step], requests: Sequence[Request]) -> Replay:
     return result
 
 
-def _send(step: Step, request: Request, entries: dict[int, Entry]) -> tuple[int, int, int, int]:
+def _send(step: Step, request: Request, cache: SimulatedCache) -> tuple[int, int, int, int]:
     """The prompt's size, and how much of it is read, written, and written for the long lifetime."""
-    setup, messages, rules = request.setup, request.messages, step.rules
-    start = len(setup.units)
-    end = start + len(messages.roles)
+    setup, rules = request.setup, step.rules
+    run = Run.joined([setup.run, request.messages])
+    start, end = len(setup.run), len(run)
 
     def tokens_at(position: int) -> int:
-        if position <= start:
-            return round(setup.totals[position] * step.scale)
-        return round((setup.totals[-1] + messages.totals[position - start] + request.extra) * step.scale)
+        return round((sum(run.estimates[:position]) + (request.extra if position > start else 0)) * step.scale)
 
     tools_end = 0 if rules.system_first else len(setup.tools)
     places = {"tools": tools_end, "system": start}
@@ -75,11 +72,8 @@ def _send(step: Step, request: Request, entries: dict[int, Entry]) -> tuple[int,
     }
     breakpoints = sorted([Breakpoint(position, mark.lifetime) for position, mark in marks.items() if position])
     scopes = list(zip((tools_end, start, end), request.scopes, strict=True))
-    parts = setup.digests + messages.digests, setup.roles + messages.roles, setup.kinds + messages.kinds
-    prefix = Prefix(rules, *parts, breakpoints, scopes)
-    hit = cache.read(rules, prefix.each_probe(), entries, step.time)
     readable = step.time if step.time is None or request.is_warmed else step.time + step.first_byte
-    entries.update(cache.write(prefix, entries, hit, tokens_at, step.time, readable))
+    hit = cache.send(Prefix(rules, run, breakpoints, scopes), tokens_at, step.time, readable)
 
     size = max(0, tokens_at(end) + step.rest)
     read = min(size, max(hit.tokens, step.floor))

@@ -4,92 +4,53 @@ import time
 from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import NamedTuple
 
-from breakwatch.analysis.column import named_pieces
+import msgspec
+
+from breakwatch.analysis.column import named_sections
 from breakwatch.analysis.store import Store
-from breakwatch.detector import tokens
-from breakwatch.detector.blocks import DIGEST_BYTES, Kind, Role
-from breakwatch.detector.layout import Layout
-from breakwatch.detector.rules import Rules
-from breakwatch.detector.turn import Turn
-from breakwatch.prices import Price
-from breakwatch.storage.rows import StoredTurn
-from breakwatch.verdict import Finding
+from breakwatch.core.verdict import Finding
+from breakwatch.detector import DIGEST_BYTES, Layout, PlacedSection, Run, Turn, price_of
+from breakwatch.providers import Kind, Role
+from breakwatch.providers.prices import Price
+from breakwatch.providers.rules import Rules
+from breakwatch.storage import StoredTurn
 
 MAX_BLOCKS = 5_000_000  # about 110 MB. Each turn holds its whole history, so a window of turns alone is no bound
 _PAGE = 200
-_REMINDER_TOKENS = 12  # what wraps a line that is moved into a message
 
 Progress = Callable[[int, int | None], None]
 
 
-class Unit(NamedTuple):
-    """A tool, or a section of the system text."""
-
-    name: str
-    role: str
-    exact: int
-    core: int
-    weight: int
-    block: int  # the units of one block share this
-    is_static: bool
-    text: str | None
-
-    def reminder_weight(self, old: "Unit | None", *, whole: bool) -> int:
-        """What it costs to send this version in a message: all of it, or the lines that `old` lacks."""
-        if whole:
-            return _REMINDER_TOKENS + self.weight
-        if old is None or old.text is None or self.text is None:
-            return _REMINDER_TOKENS + min(self.weight, 2 * _REMINDER_TOKENS)
-        fresh = set(self.text.splitlines()) - set(old.text.splitlines())
-        return _REMINDER_TOKENS + tokens.estimate("\n".join(fresh))
-
-
 class Setup:
-    """Compared by identity: turns that sent the same tools and system text share one."""
+    """Tools and system text, cut into one block for each section so that a remedy can change one of them.
 
-    def __init__(self, units: Sequence[Unit]) -> None:
-        self.units = tuple(units)
-        self.by_name = {unit.name: unit for unit in units}
-        self.ends = {unit.name: position for position, unit in enumerate(units, 1)}
-        self.roles = "".join([unit.role for unit in units])
-        self.kinds = Kind.TEXT * len(units)
-        self.tools = [unit for unit in units if unit.role == Role.TOOLS]
-        self.system = [unit for unit in units if unit.role != Role.TOOLS]
-        self.totals = list(accumulate([unit.weight for unit in units], initial=0))
-        self.static_end = max((self.ends[unit.name] for unit in units if unit.is_static), default=0)
-        # Where the blocks are cut is part of the prompt too.
-        joins = [unit.role != Role.TOOLS and unit.block == after.block for unit, after in pairwise(units)]
-        self.digests = b"".join(
-            [
-                (unit.exact << 1 | join).to_bytes(DIGEST_BYTES)
-                for unit, join in zip(units, [*joins, False], strict=False)
-            ]
-        )
+    Compared by identity: turns that sent the same share one.
+    """
 
-
-class Messages(NamedTuple):
-    digests: bytes
-    roles: str
-    kinds: str
-    totals: Sequence[int]  # the weight before each position, and of the whole
-
-    def slice(self, start: int, end: int) -> "Messages":
-        totals = [total - self.totals[start] for total in self.totals[start : end + 1]]
-        digests = self.digests[start * DIGEST_BYTES : end * DIGEST_BYTES]
-        return Messages(digests, self.roles[start:end], self.kinds[start:end], totals)
-
-    def then(self, other: "Messages") -> "Messages":
-        totals = array("I", [*self.totals, *(self.totals[-1] + total for total in other.totals[1:])])
-        return Messages(self.digests + other.digests, self.roles + other.roles, self.kinds + other.kinds, totals)
+    def __init__(self, sections: Sequence[PlacedSection]) -> None:
+        self.sections = tuple(sections)
+        self.by_name = {each.name: each for each in sections}
+        self.ends = {each.name: position for position, each in enumerate(sections, 1)}
+        self.tools = [each for each in sections if each.role == Role.TOOLS]
+        self.system = [each for each in sections if each.role != Role.TOOLS]
+        self.static_end = max((self.ends[each.name] for each in sections if each.zone == "static"), default=0)
+        # Where the real blocks are cut is part of the prompt too.
+        is_joined = [one.role != Role.TOOLS and one.position == after.position for one, after in pairwise(sections)]
+        digests = [
+            (each.section.exact << 1 | joined).to_bytes(DIGEST_BYTES)
+            for each, joined in zip(sections, [*is_joined, False], strict=False)
+        ]
+        roles, estimates = "".join([each.role for each in sections]), [each.section.estimate for each in sections]
+        self.run = Run(b"".join(digests), roles, Kind.TEXT * len(sections), estimates)
 
 
 class Mark(NamedTuple):
     """A breakpoint, placed so that it keeps its meaning when what comes before it changes."""
 
-    after: str | None  # a unit's name, "tools" or "system" for the last of those, or None in the messages
+    after: str | None  # a section's name, "tools" or "system" for the last of those, or None in the messages
     back: int  # blocks from the end of the messages
     lifetime: float
 
@@ -98,15 +59,15 @@ class Request(NamedTuple):
     """The part of a turn that a remedy can change."""
 
     setup: Setup
-    messages: Messages
+    messages: Run
     marks: tuple[Mark, ...]
     scopes: tuple[int, ...]  # for tools, system and messages
-    extra: int = 0  # the weight of what remedies have added to the messages
+    extra: int = 0  # the estimated tokens that remedies have added to the messages
     is_warmed: bool = False
 
 
 @dataclass(slots=True, eq=False)
-class Agent:
+class Job:
     """Conversations that start from the same prompt, or nearly."""
 
     model: str
@@ -120,14 +81,14 @@ class Step:
     request: Request
     rules: Rules
     price: Price | None
-    agent: Agent
+    job: Job
     findings: tuple[Finding, ...]
     parent: "Step | None"
     sibling: "Step | None"
     fresh: int  # blocks of the messages that the parent had not sent
     time: float | None
     first_byte: float
-    scale: float  # tokens for each unit of weight
+    scale: float  # tokens for each estimated token
     rest: int  # the tokens that `scale` leaves unaccounted for
     floor: int  # what a cache with no markers read, up to a change inside a block
     reported: int | None  # the provider's figure, if the replay can be held to it
@@ -142,7 +103,7 @@ def load(store: Store, limit: int, progress: Progress) -> list[Step]:
         page, ids = ids[-_PAGE:], ids[:-_PAGE]
         with store.snapshot():
             stored = store.queries.turns(page)
-            for turn in store.archive.load_many(list(reversed(stored))):
+            for turn in store.history.load(list(reversed(stored))):
                 if stored[turn.id].verdict.status != "failed" and blocks < MAX_BLOCKS:
                     loaded.append((stored[turn.id], loader.step_of(stored[turn.id], turn)))
                     blocks += turn.layout.end
@@ -153,19 +114,17 @@ def load(store: Store, limit: int, progress: Progress) -> list[Step]:
 
 def _linked(loaded: list[tuple[StoredTurn, Step]]) -> list[Step]:
     steps: dict[int | None, Step] = {}
-    agents: dict[tuple[object, ...], Agent] = {}
+    jobs: dict[tuple[object, ...], Job] = {}
     for stored, step in loaded:
         step.parent, step.sibling = steps.get(stored.verdict.parent), steps.get(stored.sibling)
         if basis := step.parent or step.sibling:
-            step.agent = basis.agent
+            step.job = basis.job
         else:
             names = tuple(step.request.setup.by_name)
-            step.agent = agents.setdefault(
-                (step.agent.model, names if len(names) > 1 else step.agent.static_hash), step.agent
-            )
+            step.job = jobs.setdefault((step.job.model, names if len(names) > 1 else step.job.static_hash), step.job)
             if stored.verdict.parent or stored.sibling:
                 step.reported = None  # what it read was written before the window
-        step.agent.steps.append(step)
+        step.job.steps.append(step)
         steps[stored.id] = step
     return list(steps.values())
 
@@ -178,13 +137,13 @@ class _Loader:
     def step_of(self, stored: StoredTurn, turn: Turn) -> Step:
         layout, verdict = turn.layout, stored.verdict
         setup, marked_after = self._setup(layout)
-        start, base = layout.setup_end, layout.totals[layout.setup_end]
-        totals = array("I", [total - base for total in layout.totals[start:]])
-        messages = Messages(layout.digests_of(start, layout.end), layout.roles[start:], layout.kinds[start:], totals)
+        start = layout.setup_end
+        messages = layout.run.between(start)
+        messages = msgspec.structs.replace(messages, estimates=array("I", messages.estimates))  # half the memory
         marks = [Mark(marked_after.get(at), layout.end - at, lifetime) for at, lifetime in layout.breakpoints]
         # Scaled so that the last marker falls where the provider said that it did.
-        cached, reach = turn.cached, layout.totals[layout.reach]
-        scale = cached / reach if cached and reach else turn.size / (layout.weight or 1)
+        cached, marked = turn.cached, layout.estimates[layout.cached_end]
+        scale = cached / marked if cached and marked else turn.size / (layout.estimate or 1)
         is_partial = turn.rules.caching == "prefix" and (
             verdict.parent is None or any(finding.pattern for finding in verdict.findings)
         )
@@ -192,16 +151,16 @@ class _Loader:
         return Step(
             request=Request(setup, messages, tuple(marks), tuple(scope for _, scope in layout.prefix.scopes)),
             rules=turn.rules,
-            price=self._store.tables.prices.of(turn, self._now),
-            agent=Agent(verdict.model or "", verdict.static_hash or "", turn.rules),
+            price=price_of(turn, self._store.tables.prices, self._now),
+            job=Job(verdict.model or "", verdict.static_hash or "", turn.rules),
             findings=verdict.findings,
             parent=None,
             sibling=None,
-            fresh=max(0, layout.end - max(start, stored.horizon or 0)),
+            fresh=max(0, layout.end - max(start, stored.parent_end or 0)),
             time=turn.time,
             first_byte=turn.first_byte or 0,
             scale=scale,
-            rest=turn.size - round(layout.totals[-1] * scale),
+            rest=turn.size - round(layout.estimates[-1] * scale),
             floor=floor,
             reported=None if is_partial else turn.measured_read,
         )
@@ -210,15 +169,16 @@ class _Loader:
         """Also the name for a marker at the end of each block."""
         key = layout.digests_of(0, layout.setup_end), layout.static_end
         if key not in self._setups:
-            pieces = named_pieces(layout, self._store.archive)
-            ends = [*[piece.weight_before for piece in pieces.values()][1:], layout.totals[layout.setup_end]]
-            units = [
-                Unit(
-                    name, slot.block.role, section.exact, section.core, end - start, at, zone == "static", section.text
+            named = named_sections(layout, self._store.sections)
+            ends = [*[each.estimate_before for each in named.values()][1:], layout.estimates[layout.setup_end]]
+            # Each takes in the tokens that lie between it and the next, such as a block's separators.
+            sections = [
+                each._replace(
+                    name=name, section=msgspec.structs.replace(each.section, estimate=end - each.estimate_before)
                 )
-                for (name, (section, slot, at, start, _, zone)), end in zip(pieces.items(), ends, strict=False)
+                for (name, each), end in zip(named.items(), ends, strict=False)
             ]
-            after = {unit.block + 1: unit.name for unit in units}
+            after = {each.position + 1: each.name for each in sections}
             after.update({layout.tools_end: "tools", layout.setup_end: "system"})
-            self._setups[key] = Setup(units), after
+            self._setups[key] = Setup(sections), after
         return self._setups[key]

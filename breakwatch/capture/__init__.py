@@ -1,1 +1,0 @@
-"""Turns traffic into exchanges: client hooks, the proxy and log readers."""

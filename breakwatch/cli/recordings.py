@@ -1,0 +1,95 @@
+"""Recordings recordings on behalf of a command: problems on standard error, and a progress bar on a terminal."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
+
+import click
+
+from breakwatch.analysis.store import Store
+from breakwatch.cli.common import console, open_store, settings_with
+from breakwatch.core.settings import MEMORY, Settings
+from breakwatch.core.words import visible
+from breakwatch.runtime import importer
+from breakwatch.runtime.pipeline import Pipeline
+from breakwatch.sources.files import Problem, Recording, files_in
+from breakwatch.storage import Scope
+
+_MAX_SHOWN_PROBLEMS = 100
+_QUIET_SECONDS = 0.5
+
+
+@contextmanager
+def progress(title: str) -> Iterator[Callable[[int, int | None], None]]:
+    """Gives a function of (done, total). The bar appears only once the job has turned out to be long."""
+    started, bar = time.monotonic(), list[Any]()
+    with ExitStack() as stack:
+
+        def advance(done: int, total: int | None) -> None:
+            if not bar and time.monotonic() - started > _QUIET_SECONDS and sys.stderr.isatty():
+                from rich import progress as bars
+
+                columns = (
+                    bars.TextColumn("{task.description}", markup=False),
+                    bars.BarColumn(),
+                    bars.TaskProgressColumn(),
+                    bars.TimeRemainingColumn(),
+                )
+                shown = bars.Progress(*columns, console=console(stderr=True), transient=True, redirect_stdout=False)
+                bar.extend([stack.enter_context(shown), shown.add_task(visible(title))])
+            if bar:
+                bar[0].update(bar[1], completed=done, total=total)
+
+        yield advance
+
+
+class Recordings:
+    def __init__(self, dialect: str | None) -> None:
+        self._dialect = dialect
+        self.problems = 0
+
+    def imported(self, pipeline: Pipeline, name: str) -> Iterator[importer.Imported]:
+        recording, found, problems = Recording(name, self._dialect), False, self.problems
+        with progress(name) as advance:
+            for each in importer.ingest(pipeline, recording, lambda problem: self._report(name, problem)):
+                advance(recording.position, recording.size)
+                found = True
+                yield each
+        if not found and problems == self.problems:
+            click.echo(f"{visible(name)}: no generation request in it", err=True)
+
+    def in_memory(
+        self, settings: Settings, names: Sequence[str], scope: Scope = Scope()
+    ) -> tuple[Store, dict[int | None, int]]:
+        """A store of these files alone, and the line of each turn."""
+        pipeline = Pipeline(replace(settings, db=MEMORY))
+        lines = {
+            verdict.turn: line
+            for name in files_in(names)
+            for line, _, verdict in self.imported(pipeline, name)
+            if verdict
+        }
+        return Store(pipeline.database, pipeline.tables, scope), lines
+
+    def store_of(self, names: Sequence[str], db: str | None, rules: str | None, scope: Mapping[str, Any]) -> Store:
+        """For a command that works on recordings if it is given any, and otherwise on the store."""
+        if names and db:
+            raise click.UsageError("Give files or --db, not both.")
+        if names:
+            return self.in_memory(settings_with(rules=rules), names, Scope(**scope))[0]
+        return open_store(db, rules, **scope)
+
+    def _report(self, name: str, problem: Problem) -> None:
+        self.problems += 1
+        if self.problems <= _MAX_SHOWN_PROBLEMS:
+            place = "" if problem.line is None else f":{problem.line}"
+            print(visible(f"{name}{place}: {problem.cause}"), file=sys.stderr)
+
+    def exit_if_bad(self) -> None:
+        if self.problems > _MAX_SHOWN_PROBLEMS:
+            click.echo(f"… and {self.problems - _MAX_SHOWN_PROBLEMS:,} more problems", err=True)
+        if self.problems:
+            sys.exit(2)

@@ -1,0 +1,297 @@
+"""Every cause of lost cache, in one table: what it is called, whether it is an alarm, and how to mend it.
+
+A new cause is a row here, the check that finds it in `detector/judging`, and a line in docs/causes.md.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+Status = Literal["hit", "cold", "break", "miss", "uncached", "failed"]
+
+
+class Advice(NamedTuple):
+    fix: str  # "{section}" and "{varying}" are filled in
+    remedy: str | None = None  # the name by which `whatif` replays the fix. A case without one has its cause's
+
+
+@dataclass(frozen=True, slots=True)
+class Cause:
+    status: Status  # of a turn whose first finding this is
+    title: str  # "{}" is the section. A finding that has a pattern takes the pattern's title
+    advice: Advice
+    order: int  # a turn's findings are listed by this, so that the first is the one that costs the most
+    avoidable: bool = True
+    # Other advice for particular cases, by a name that the check gives, "PATTERN: SECTION", the pattern or the section.
+    cases: Mapping[str, Advice] = field(default_factory=dict)
+
+
+class Pattern(NamedTuple):
+    """The narrowest kind of difference between two versions of a text."""
+
+    title: str
+    varying: str | None = None  # for a value that changes by itself: what advice calls it
+    avoidable: bool = True
+
+
+PATTERNS = {
+    "timestamp": Pattern("A timestamp in {}", "the clock"),
+    "identifier": Pattern("An id in {}", "the id"),
+    "counter": Pattern("A changing number in {}", "the number"),
+    "reordered": Pattern("A new order in {}"),
+    "key_order": Pattern("Reordered JSON keys in {}"),
+    "whitespace": Pattern("Changed whitespace in {}"),
+    "encoding": Pattern("A changed encoding in {}"),
+    "added": Pattern("Added: {}"),
+    "removed": Pattern("Removed: {}"),
+    "moved": Pattern("Moved: {}"),
+    "cleared": Pattern("Cleared: {}"),
+    "truncated": Pattern("The oldest {} were dropped"),
+    "compacted": Pattern("A summary replaced the {}", avoidable=False),
+    "edited": Pattern("An edit to {}"),
+}
+
+_NO_REMEDY = "none"
+_TO_NEWEST = "into the newest user message, and leave it there on later turns"
+_REPLAY = "Keep past messages as the bytes first sent, and replay those."
+_SORT_TOOLS = "Sort the tools by name. A set, or servers that connect in any order, shuffles them."
+_KEEP_TOOLS = "Keep the tool list whole. Announce a mode in a message, and refuse the call when it is not allowed."
+_IN_TOOLS_OR_SYSTEM = {
+    "between conversations": Advice(
+        "Move {varying} after the cache marker, into the first user message, so that conversations share the rest."
+    ),
+    "side request": Advice(
+        "Send a summary or other side request with the parent's tools and system text, and append the instruction."
+    ),
+    "another agent": Advice(
+        "Most of the system text was replaced. For a side request or a handoff, keep it, "
+        "and send the new instructions as a message."
+    ),
+}
+
+
+def _pin(what: str) -> Advice:
+    return Advice(f"Pin each conversation to one {what}: caches are not shared between them.")
+
+
+CAUSES = {
+    "model_changed": Cause(
+        "break",
+        "Another model",
+        Advice(
+            "Keep one model for the conversation. Give the other its task as a sub-agent, with a brief.", "hand_off"
+        ),
+        order=0,
+    ),
+    "route_changed": Cause(
+        "break",
+        "A change of {}",
+        Advice("Keep {section} the same for the whole conversation.", "keep_setting"),
+        order=10,
+        cases={
+            "prompt_cache_key": Advice("Keep one prompt_cache_key for a conversation and its forks."),
+            "workspace": _pin("workspace"),
+            "host": _pin("host or region"),
+            "upstream": Advice("Pin the gateway to one upstream provider: caches are not shared between them."),
+        },
+    ),
+    "tools_changed": Cause(
+        "break",
+        "A change to {}",
+        Advice("Freeze each tool's definition for the conversation. Announce changes in a message.", "hold"),
+        order=20,
+        cases={
+            **_IN_TOOLS_OR_SYSTEM,
+            "varying": Advice(
+                "Take {varying} out of the tool's definition. State it in a message, or let the tool fill it in.",
+                "move_to_tail",
+            ),
+            "added": Advice(
+                "Send every tool on every turn. Defer rare ones behind a search tool, and make a mode a message.",
+                "keep_tools",
+            ),
+            "removed": Advice(_KEEP_TOOLS, "keep_tools"),
+            "reordered": Advice(_SORT_TOOLS),
+            "reordered: tools": Advice(_SORT_TOOLS, "sort_tools"),
+            "removed: tools": Advice(_KEEP_TOOLS, "reuse_prefix"),
+            "key_order": Advice("Build each tool's schema once and reuse it, or serialise it with sorted keys."),
+        },
+    ),
+    "system_changed": Cause(
+        "break",
+        "A change to {}",
+        Advice("Read this section once per conversation. Send later changes as a message.", "hold"),
+        order=30,
+        cases={
+            **_IN_TOOLS_OR_SYSTEM,
+            "varying": Advice(
+                f"Move {{varying}} {_TO_NEWEST}. "
+                "The end of the system prompt is not enough: the history after it would still be lost.",
+                "move_to_tail",
+            ),
+            "added": Advice("Decide the sections once per conversation. Send what arrives later as a message."),
+            "removed": Advice("Decide the sections once per conversation. To withdraw one, say so in a message."),
+            "reordered": Advice(
+                "Sort these items before joining them. A set, or a directory listing, has no fixed order."
+            ),
+            "key_order": Advice("Serialise this JSON with sorted keys."),
+            "whitespace": Advice(
+                "Build this text once and reuse it. Normalise line ends when you load it from a file."
+            ),
+            "encoding": Advice("Build this text once and reuse it. Use one Unicode form and one JSON encoder."),
+            "moved": Advice("Send the system text as the same blocks on every turn."),
+        },
+    ),
+    # A setting is listed after the changes to the first level that it loses, so this order is only its latest.
+    "setting_changed": Cause(
+        "break",
+        "A change of {}",
+        Advice("Keep {section} the same for the whole conversation.", "keep_setting"),
+        order=35,
+        cases={
+            "tool_choice": Advice(
+                "Keep tool_choice the same for the whole conversation. Ask for the tool in a message instead."
+            ),
+            "effort": Advice(
+                "Choose the effort once per conversation, or change it with a message where the model allows that."
+            ),
+            "thinking": Advice("Choose the thinking mode and budget once per conversation."),
+            "image": Advice(
+                "The first image, or removing the last one, restarts the cached history. Send it early, and keep it."
+            ),
+            "output format": Advice(
+                "Keep one output format, or ask for structure through a tool that is always there."
+            ),
+            "anthropic-beta": Advice(
+                "Send the same beta headers on every turn, even once the feature is no longer in use."
+            ),
+        },
+    ),
+    "history_changed": Cause(
+        "break",
+        "A change to {}",
+        Advice(_REPLAY, "keep_history"),
+        order=40,
+        cases={
+            "varying": Advice(
+                f"Leave {{varying}} in past messages as it was first sent. Put the new value {_TO_NEWEST}."
+            ),
+            "cleared": Advice(
+                "Clear old results in batches, seldom: each clearing pays again for everything after it."
+            ),
+            "truncated": Advice(
+                "Drop old messages in large batches, seldom. A window that slides on every turn is never cached."
+            ),
+            "compacted": Advice(
+                "Expected after a summary. Keep the tools and system text unchanged, and compact seldom."
+            ),
+            "moved": Advice(
+                "Leave this block in the message that first carried it, and add a new one to the newest message."
+            ),
+            "removed": Advice(
+                "Leave what was sent where it was. Put a passing note after the last cache marker instead."
+            ),
+            "added": Advice("Add new content to the newest message, never to an earlier one."),
+            "key_order": Advice(f"{_REPLAY} A database or a JSON round trip has reordered these keys."),
+        },
+    ),
+    "marker_dropped": Cause(
+        "break",
+        "The cache marker was dropped",
+        Advice("Put a cache marker on the last block of every request.", "add_marker"),
+        order=50,
+    ),
+    "marker_misplaced": Cause(
+        "break",
+        "The cache marker comes after the text that differs",
+        Advice("Add a cache marker at the end of the shared part, before the text that differs.", "add_marker"),
+        order=50,
+    ),
+    "lookback_exceeded": Cause(
+        "break",
+        "Too many blocks since the last cache entry",
+        Advice("Keep a marker where the previous request had its last one, or add one every 15 blocks.", "add_marker"),
+        order=50,
+    ),
+    "expired": Cause(
+        "break",
+        "The cache expired while idle",
+        Advice("Use a longer cache lifetime if such pauses are common. It costs more to write.", "lifetime"),
+        order=60,
+        avoidable=False,
+    ),
+    "race": Cause(
+        "break",
+        "Sent before the cache was written",
+        Advice("Send one request first to warm the cache, and fan out once its response has begun.", "warm"),
+        order=60,
+    ),
+    "no_marker": Cause(
+        "uncached",
+        "No cache marker ({})",
+        Advice("Turn caching on: mark the end of the system prompt and the last message.", "add_marker"),
+        order=70,
+        cases={
+            "history": Advice("Only the system prompt is cached. Put a marker on the last message too."),
+            "instructions": Advice(
+                "This model does not cache `instructions`. Send the text as a leading developer message.", _NO_REMEDY
+            ),
+        },
+    ),
+    "below_minimum": Cause(
+        "uncached",
+        "Too short to be cached",
+        Advice("Nothing to mend: the prompt is shorter than the least that this model caches."),
+        order=70,
+        avoidable=False,
+    ),
+    "server_edit": Cause(
+        "miss",
+        "The server dropped content ({})",
+        Advice("The server dropped content by itself. If context editing did it, clear more at a time, less often."),
+        order=80,
+        avoidable=False,
+        cases={
+            "thinking": Advice(
+                "This model drops earlier thinking at each new user turn. A model that keeps it also keeps the cache."
+            )
+        },
+    ),
+    "provider_miss": Cause(
+        "miss",
+        "The provider missed",
+        Advice("Nothing to mend in the request: it was intact, and the provider did not read its cache."),
+        order=90,
+        avoidable=False,
+        cases={
+            "markers ignored": Advice(
+                "The request has markers, but nothing is written. Check that no gateway strips them."
+            )
+        },
+    ),
+}
+
+
+def is_avoidable(cause: str, pattern: str | None) -> bool:
+    return CAUSES[cause].avoidable and (pattern is None or PATTERNS[pattern].avoidable)
+
+
+def advice_for(cause: str, pattern: str | None, section: str | None, case: str | None = None) -> Advice:
+    """The most particular advice in the cause's row."""
+    row, varying = CAUSES[cause], PATTERNS[pattern].varying if pattern else None
+    keys = [
+        key for key in (case, f"{pattern}: {section}", "varying" if varying else pattern, section) if key in row.cases
+    ]
+    fitting = [*(row.cases[key] for key in keys if key), row.advice]
+    fix = fitting[0].fix.format(section=section, varying=varying or "what differs between conversations")
+    remedy = next((each.remedy for each in fitting if each.remedy), None)
+    has_none = remedy == _NO_REMEDY or (pattern is not None and not PATTERNS[pattern].avoidable)
+    return Advice(fix, None if has_none else remedy)
+
+
+def title_of(cause: str, pattern: str | None, section: str) -> str:
+    """A name that this release does not know stands for itself."""
+    if pattern:
+        return PATTERNS.get(pattern, PATTERNS["edited"]).title.format(section)
+    title = CAUSES[cause].title if cause in CAUSES else cause
+    return title.format(section) if section else title.replace(" ({})", "").format("")

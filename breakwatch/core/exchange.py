@@ -1,0 +1,51 @@
+"""The one record that every source of traffic makes: a request and what came back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+BOUNDARY = "__SYSTEM_PROMPT_DYNAMIC_BOUNDARY__"
+MAX_BODY_BYTES = 64 * 2**20
+TOO_LARGE = f"the request is larger than {MAX_BODY_BYTES >> 20} MB"
+
+
+class SectionLabel(NamedTuple):
+    """What `breakwatch.prompt` knows about a block of system text, and does not send."""
+
+    name: str
+    dynamic: bool
+    reason: str  # why the section is recomputed on every turn, if it is
+
+
+class Provenance(NamedTuple):
+    """Whose request it is. None of this is sent to the provider."""
+
+    conversation: str | None = None  # the name that the user gave it
+    service: str | None = None
+    release: str | None = None
+    traceparent: str | None = None
+    run_id: int | None = None  # which `breakwatch run` recorded it
+
+
+@dataclass(slots=True, kw_only=True)
+class Exchange:
+    """Bodies are decompressed wire bytes. Header names are in lower case. Times are seconds."""
+
+    url: str
+    dialect: str
+    request: bytes
+    request_headers: Mapping[str, str] = field(default_factory=dict)
+    status: int = 200
+    response: bytes = b""
+    response_headers: Mapping[str, str] = field(default_factory=dict)
+    error: str | None = None  # the kind of a failed connection; never its message, which may quote a URL
+    time: float | None = None
+    first_byte: float | None = None
+    duration: float | None = None
+    provenance: Provenance = field(default_factory=Provenance)
+    labels: Mapping[str, SectionLabel] = field(default_factory=dict)  # by the block's digest, in hex
+    reply_summary: bytes | None = None  # what `export` writes in place of `response`
+
+
+class Unreadable(ValueError):
+    """A generation request whose body cannot be judged. The message never quotes the body."""

@@ -1,0 +1,112 @@
+"""What breakwatch says about one request. The field names are the keys of `check --json`."""
+
+import re
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from breakwatch.core.causes import Status
+
+Evidence = Literal["reported", "predicted"]
+Zone = Literal["static", "dynamic", "history"]
+
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
+_NUMBERS = re.compile(r"\[\d+]|(?<![\w.])(?<!block )\d[\d:./T-]*")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Finding:
+    """One cause of lost cache."""
+
+    cause: str
+    pattern: str | None = None
+    section: str | None = None
+    path: str | None = None
+    offset: int | None = None
+    zone: Zone | None = None
+    before: str | None = None
+    after: str | None = None
+    avoidable: bool = True
+    fix: str = ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Tokens:
+    """`input`, `read` and `write` are the provider's figures. What is unknown is None."""
+
+    input: int | None = None
+    read: int | None = None
+    write: int | None = None
+    reusable: int | None = None
+    lost: int | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Verdict:
+    """How one request used the provider's cache."""
+
+    turn: int | None
+    parent: int | None
+    conversation: str | None
+    time: datetime | None
+    provider: str
+    model: str | None
+    response_id: str | None
+    trace_id: str | None
+    service: str | None
+    release: str | None
+    static_hash: str | None
+    status: Status
+    evidence: Evidence
+    tokens: Tokens
+    lost_usd: float | None
+    findings: tuple[Finding, ...]
+    provider_reason: str | None
+    provider_agrees: bool | None
+
+    def as_dict(self) -> dict[str, Any]:
+        """The verdict as `turns --json` prints it."""
+        fields = asdict(self)
+        return {**fields, "time": self.time and rfc3339(self.time), "findings": list(fields["findings"])}
+
+
+def rfc3339(moment: datetime) -> str:
+    return moment.astimezone(UTC).isoformat().replace("+00:00", "Z")
+
+
+def moment_of(seconds: float | None) -> datetime | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+
+
+def conversation_name(label: str | None, thread: int) -> str:
+    return label or f"c{thread}"
+
+
+def trace_id_of(traceparent: str | None) -> str | None:
+    match = _TRACEPARENT.fullmatch(traceparent or "")
+    return match[1] if match else None
+
+
+def place_of(finding: Finding) -> str:
+    """The section without its numbers, so that one fault groups as one however far along it strikes."""
+    return _NUMBERS.sub("", finding.section or "").strip()
+
+
+def public_section(finding: Finding) -> str | None:
+    """The section for logs and telemetry. A heading in a message is someone's text, so its position stands in."""
+    if finding.zone != "history" or " > " not in (finding.section or ""):
+        return finding.section
+    return (finding.path or "messages").partition(".")[0]
+
+
+def alarms(verdict: Verdict, ignore: frozenset[str] = frozenset()) -> list[Finding]:
+    """The findings that warnings, callbacks and gates fire on: avoidable, costly and not ignored."""
+    if not verdict.tokens.lost:
+        return []
+    return [finding for finding in verdict.findings if finding.avoidable and not _ignored(finding, ignore)]
+
+
+def _ignored(finding: Finding, ignore: frozenset[str]) -> bool:
+    """A name ignores a cause, or a section by any run of its parts: "system > Clock", "system" or "Clock"."""
+    section = f" > {finding.section} > "
+    return any(name == finding.cause or f" > {name} > " in section for name in ignore)

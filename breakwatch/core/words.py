@@ -1,0 +1,92 @@
+"""How numbers, findings and other people's text are written down."""
+
+import re
+import unicodedata
+from typing import Any
+
+from breakwatch.core import causes
+
+_SUSPECT = re.compile(r"[^ -~]")
+_NAMED = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
+# Letters and marks by category, but drawn as nothing.
+_BLANK_LOOKING = frozenset("\u034f\u115f\u1160\u17b4\u17b5\u2800\u3164\uffa0")
+
+HOW_TO_START = """Record some traffic first, in any of these ways:
+
+  client = breakwatch.wrap(anthropic.Anthropic())    in your program
+  breakwatch run -- python agent.py                  with no change to it
+  breakwatch import traffic.jsonl                    from a log, HAR file or cassette
+
+Or see what it looks like: breakwatch demo"""
+
+
+def utf8(text: str) -> bytes:
+    return text.encode("utf-8", "surrogatepass")
+
+
+def storable(text: str) -> str:
+    """`text` with lone surrogates and NUL spelled out: databases and JSON encoders refuse them."""
+    return text.encode("utf-8", "backslashreplace").decode().replace("\0", "\\x00")
+
+
+def safe_name(value: Any, limit: int = 200) -> str | None:
+    """A name or an id from outside, cut short and safe to store. None for anything but text."""
+    return storable(value[:limit]) if isinstance(value, str) and value else None
+
+
+def visible(text: str, *, keep: str = "") -> str:
+    """Spells out what a terminal would obey or hide. An invisible character may be the very thing that changed."""
+    return _SUSPECT.sub(lambda match: match[0] if match[0] in keep else _spelled(match[0]), text)
+
+
+def _spelled(character: str) -> str:
+    if (
+        unicodedata.category(character)[0] not in "CZ"
+        and character not in _BLANK_LOOKING
+        and not _is_selector(character)
+    ):
+        return character
+    return _NAMED.get(character) or character.encode("unicode_escape").decode()
+
+
+def _is_selector(character: str) -> bool:
+    return "\ufe00" <= character <= "\ufe0f" or "\U000e0100" <= character <= "\U000e01ef"
+
+
+def headline(cause: str, pattern: str | None, section: str | None) -> str:
+    """A finding in a few words, safe to print."""
+    return causes.title_of(cause, pattern, visible(section or ""))
+
+
+def dollars(usd: float) -> str:
+    sign, usd = "-" if usd < 0 else "", abs(usd)
+    if 0 < usd < 0.0001:
+        return f"{sign}<$0.0001"
+    decimals = 2 if usd >= 0.0995 or not usd else 3 if usd >= 0.00995 else 4
+    return f"{sign}${usd:,.{decimals}f}"
+
+
+def compact(count: int | None) -> str:
+    if count is None:
+        return "?"
+    for unit, size in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if abs(count) >= size * 0.9995:
+            decimals = 1 if abs(count) < size * 99.95 else 0
+            return f"{count / size:.{decimals}f}{unit}"
+    return str(count)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith(('s', 'x')) else 's'}"
+
+
+def percent(share: float) -> str:
+    """Never rounds a loss away, or up to everything."""
+    return "<1%" if 0 < share < 0.005 else ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
+
+
+def span(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f}{unit}"
+    return f"{seconds:.0f}s"

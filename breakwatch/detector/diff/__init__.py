@@ -1,0 +1,1 @@
+"""What changed between two prompts: which section, in what way, and how early in the cache."""

@@ -1,0 +1,32 @@
+"""Names the narrowest kind of difference between two texts, by comparing their shapes."""
+
+from collections.abc import Sequence
+
+from rapidfuzz.distance import Postfix, Prefix
+
+from breakwatch.detector.parse.shapes import SHAPES, without_whitespace
+
+_CONTEXT = 100  # enough on each side of a change to hold the rest of its date or id
+
+
+def pattern_of_shapes(old: Sequence[int], new: Sequence[int]) -> str:
+    return next((name for (name, _), a, b in zip(SHAPES, old, new, strict=False) if a == b), "edited")
+
+
+def pattern_of(old: str, new: str) -> str:
+    head, tail = common_ends(old, new)
+    start, spare = max(0, head - _CONTEXT), max(0, tail - _CONTEXT)
+    near = old[start : len(old) - spare], new[start : len(new) - spare]
+    for name, shape in SHAPES:
+        if name == "key_order" and sorted(without_whitespace(near[0])) != sorted(without_whitespace(near[1])):
+            continue
+        before, after = (old, new) if name == "key_order" else near
+        if shape(before) == shape(after):
+            return name
+    return "edited"
+
+
+def common_ends(old: str, new: str) -> tuple[int, int]:
+    """How many characters the two share at the start and, after those, at the end."""
+    head = Prefix.similarity(old, new)
+    return head, min(Postfix.similarity(old, new), len(old) - head, len(new) - head)

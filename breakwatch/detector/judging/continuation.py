@@ -1,0 +1,241 @@
+"""Judges a turn against its parent.
+
+1. The *target* is what the parent left in the cache that this turn could use.
+2. If the turn read about that much, nothing was lost, whatever else changed.
+3. Otherwise every check runs: changed content, scope, markers and time. If none finds a cause and usage shows a loss,
+   the causes that cannot be seen in the request are tried in turn, and the last of them is the provider.
+4. Apart from that, text that both turns sent and neither could cache is a loss too.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from breakwatch.core.causes import CAUSES
+from breakwatch.core.verdict import Finding
+from breakwatch.core.words import span
+from breakwatch.detector import cache
+from breakwatch.detector.cache import Entry
+from breakwatch.detector.diff.changes import Change
+from breakwatch.detector.diff.messages import shared_blocks
+from breakwatch.detector.diff.turns import changes_between
+from breakwatch.detector.judging import findings, thresholds
+from breakwatch.detector.judging.outcome import Facts, Outcome
+from breakwatch.detector.judging.scope import ScopeChange, scope_changes
+from breakwatch.detector.lineage.parents import Parent
+from breakwatch.providers import Kind, Role
+
+# A setting is listed just after the changes to the first level that it loses.
+_SETTING_ORDER = {
+    "tools": CAUSES["tools_changed"].order + 1,
+    "system": CAUSES["system_changed"].order + 1,
+    "messages": CAUSES["setting_changed"].order,
+}
+
+
+class Target(NamedTuple):
+    end: int  # a position in the parent
+    tokens: int
+    is_measured: bool
+
+
+class Continuation:
+    def __init__(self, facts: Facts, parent: Parent) -> None:
+        self._facts, self._parent_end = facts, parent.end
+        self._turn, self._parent, self._rules = facts.turn, parent.turn, facts.turn.rules
+        self._old, self._new = parent.turn.layout, facts.turn.layout
+        self._has_usage = facts.turn.measured_read is not None
+        self._shared = shared_blocks(self._old, self._new)
+        target = self._find_target()
+        self._target = target._replace(tokens=min(target.tokens, facts.turn.size))
+
+    def judge(self) -> Outcome:
+        outcome = self._explain_shortfall() if self._target.tokens else self._explain_empty_cache()
+        if never_cached := self._uncached_instructions() or self._unmarked_history():
+            finding, tokens = never_cached
+            reusable = min(self._parent.cached + tokens, self._turn.size)
+            if reusable - outcome.read >= thresholds.MIN_UNMARKED_TOKENS / 2:
+                others = [each for each in outcome.findings if CAUSES[each.cause].status != "uncached"]
+                return Outcome(reusable, outcome.read, [*others, finding])
+        return outcome
+
+    def _find_target(self) -> Target:
+        """All that the parent cached, unless the turn is a fork: it branches off, or marks an earlier message."""
+        old, new, parent = self._old, self._new, self._parent
+        end = old.cached_end
+        if not new.reply_count(new.setup_end + self._shared):
+            end = min(end, old.setup_end + self._shared)
+        if new.setup_end < new.cached_end < new.setup_end + self._shared:
+            end = min(end, old.setup_end + new.cached_end - new.setup_end)
+        if end == old.cached_end:
+            return Target(end, parent.cached, parent.cached_is_measured)
+        end, tokens = (end, parent.tokens_at(end)) if self._rules.caching == "prefix" else self._last_entry_up_to(end)
+        return Target(end, tokens if tokens >= self._rules.minimum else 0, False)
+
+    def _last_entry_up_to(self, end: int) -> cache.Hit:
+        positions = {*range(max(1, end - thresholds.FORK_SEARCH_BLOCKS), end + 1)}
+        positions.update(mark.position for mark in self._old.breakpoints if mark.position <= end)
+        keys = {position: self._old.prefix.key(position) for position in sorted(positions, reverse=True)}
+        return cache.read(self._rules, keys.items(), self._facts.history.entries(list(keys.values())), None)
+
+    def _explain_empty_cache(self) -> Outcome:
+        """The parent cached nothing of use. That is a finding if this turn did not either."""
+        turn, parent, old, new = self._turn, self._parent, self._old, self._new
+        if self._facts.read or turn.cached or parent.cached:
+            return self._facts.nothing_lost()
+        size = min(parent.tokens_at(old.cached_end) if old.cached_end else parent.size, turn.size)
+        size_is_estimated = old.cached_end < old.end and new.cached_end
+        if size < self._rules.minimum * (1 + thresholds.PLACE_ERROR if size_is_estimated else 1):
+            return Outcome(size, 0, [findings.of_cause("below_minimum")])
+        if not new.cached_end:
+            return Outcome(size, 0, [findings.of_cause("no_marker")])
+        if old.cached_end and self._has_usage:
+            return Outcome(size, 0, [findings.of_cause("provider_miss", case="markers ignored")])
+        return self._facts.nothing_lost()
+
+    def _uncached_instructions(self) -> tuple[Finding, int] | None:
+        """The rule is second-hand, so only the provider's figures may show it."""
+        old, new, parent = self._old, self._new, self._parent
+        if not new.uncached or [placed.block for placed in old.uncached] != [placed.block for placed in new.uncached]:
+            return None
+        tokens = parent.tokens(sum(placed.block.estimate for placed in old.uncached))
+        if not (parent.cached_is_measured and self._has_usage) or tokens < thresholds.MIN_UNMARKED_TOKENS:
+            return None
+        field = new.uncached[0].field.name
+        return findings.of_cause("no_marker", section=field, path=field), parent.size - parent.cached
+
+    def _unmarked_history(self) -> tuple[Finding, int] | None:
+        old, new, parent = self._old, self._new, self._parent
+        if not (0 < old.cached_end <= old.setup_end and 0 < new.cached_end <= new.setup_end) or new.inferred:
+            return None
+        shared = parent.tokens_at(old.setup_end + self._shared)
+        if shared - parent.tokens_at(old.setup_end) <= thresholds.MIN_UNMARKED_TOKENS or shared < self._rules.minimum:
+            return None
+        return findings.at_position("no_marker", self._turn, new.end, case="history"), shared - parent.cached
+
+    def _explain_shortfall(self) -> Outcome:
+        facts, rules, turn, target = self._facts, self._rules, self._turn, self._target
+        noise = rules.rounding
+        if not target.is_measured and (self._has_usage or self._parent.reply.usage.summed):
+            noise += round(target.tokens * thresholds.MARKER_ERROR)
+        if target.tokens - facts.read <= noise or self._follows_gap():
+            return facts.nothing_lost()
+
+        changes = changes_between(self._parent, turn, target.end, self._parent_end, facts.sections)
+        all_scopes = list(scope_changes(self._parent, turn, target.end))
+        scopes = [each for each in all_scopes if each.is_confirmed]
+        entry = self._parents_entry()
+        expected = self._expected_read(changes, scopes, entry)
+        read = facts.read if self._has_usage else expected
+        if turn.reply.usage.summed:  # a sum over the server's passes is at least the first pass's read
+            read = min(read, turn.usage.read or 0)
+        if not rules.exact:
+            changes = self._changes_that_fit(changes, expected, read)
+        found = [*self._in_cache_order(changes, scopes), *self._marker_faults(), *self._timing_faults(entry)]
+        is_beyond_chance = rules.exact or not read or target.tokens - read >= thresholds.BEST_EFFORT_SHORTFALL_TOKENS
+        if not found and self._has_usage and is_beyond_chance:
+            found = self._unseen_causes([each.finding for each in all_scopes if not each.is_confirmed])
+        if found and target.tokens - read > noise:
+            return Outcome(target.tokens, read, found)
+        if not found and not self._has_usage:  # nothing says that it read less than it could
+            read = max(read, target.tokens)
+        return facts.nothing_lost(read)
+
+    def _follows_gap(self) -> bool:
+        """A turn that was not recorded may have made the change, and paid for it."""
+        start, end = self._parent.time, self._turn.time
+        skips_turns = self._new.reply_count(self._parent_end) > 1
+        return skips_turns and start is not None and end is not None and self._facts.history.dropped_between(start, end)
+
+    def _parents_entry(self) -> Entry:
+        """The entry at the target. If the model of the cache lacks it, the one that the parent must have written."""
+        parent, key = self._parent, self._old.prefix.key(self._target.end)
+        entry = self._facts.history.entries([key]).get(key)
+        if entry is not None and entry.exists(self._turn.time):
+            return entry
+        return Entry(self._target.tokens, parent.time, parent.time, parent.time, self._old.breakpoints[-1].lifetime)
+
+    def _expected_read(self, changes: list[Change], scopes: list[ScopeChange], entry: Entry) -> int:
+        """A cache without breakpoints reads right up to the first change, and not only up to an entry."""
+        expected, rules, old = min(self._facts.expected.tokens, self._turn.size), self._rules, self._old
+        if rules.caching != "prefix" or not cache.is_live(entry, rules, self._turn.time):
+            return expected
+        in_scope_to = min((old.start_of(each.level) for each in scopes), default=self._target.end)
+        intact = self._parent.tokens(min([old.estimates[in_scope_to], *(each.estimate_before for each in changes)]))
+        return max(expected, intact) if intact >= rules.minimum else expected
+
+    def _changes_that_fit(self, changes: list[Change], expected: int, read: int) -> list[Change]:
+        """A best-effort cache loses tokens by itself, so a change is not blamed if the provider read well past it."""
+        if self._target.tokens - expected <= self._rules.rounding:
+            return []
+        margin = 1 + thresholds.PLACE_ERROR
+        if read <= expected * margin + thresholds.PLACE_ERROR_TOKENS:
+            return changes
+        return [change for change in changes if self._parent.tokens(change.estimate_before) * margin >= read]
+
+    def _in_cache_order(self, changes: list[Change], scopes: list[ScopeChange]) -> list[Finding]:
+        ordered = [
+            (_SETTING_ORDER[level] if finding.cause == "setting_changed" else CAUSES[finding.cause].order, finding)
+            for finding, level, _ in scopes
+        ]
+        ordered += [(CAUSES[each.cause].order, each) for each in findings.of_changes(changes, self._case_of(changes))]
+        return [finding for _, finding in sorted(ordered, key=lambda pair: pair[0])]
+
+    def _case_of(self, changes: list[Change]) -> str | None:
+        """When the whole setup was swapped, the advice for one changed section would mislead."""
+        old = self._old
+        if old.tools_end > 0 and self._new.tools_end == 0:
+            return "side request"
+        system = sum(placed.block.estimate for placed in old.setup if placed.block.role == Role.SYSTEM)
+        replaced = sum(
+            c.estimate for c in changes if c.cause == "system_changed" and c.pattern in ("edited", "removed")
+        )
+        return "another agent" if replaced > system * thresholds.REPLACED_SHARE else None
+
+    def _marker_faults(self) -> Iterator[Finding]:
+        old, new, end = self._old, self._new, self._target.end
+        if self._rules.caching == "prefix" or new.inferred or old.inferred:
+            return
+        is_intact = old.digests_of(0, end) == new.digests_of(0, end)
+        left_the_messages = end > old.setup_end and new.cached_end <= new.setup_end < new.end
+        if not new.cached_end or left_the_messages or (is_intact and new.cached_end < end):
+            yield findings.at_position("marker_dropped", self._parent, end)
+        elif is_intact and end not in new.prefix.probes():
+            yield self._lookback_exceeded()
+
+    def _lookback_exceeded(self) -> Finding:
+        end = self._target.end
+        nearest = min(mark.position for mark in self._new.breakpoints if mark.position >= end)
+        after = f"{nearest - end} blocks since the last entry"
+        return findings.at_position("lookback_exceeded", self._turn, nearest, after=after)
+
+    def _timing_faults(self, entry: Entry) -> Iterator[Finding]:
+        now, idle = self._turn.time, entry.idle(self._turn.time)
+        # An entry may outlive its lifetime, so without usage only the longest that is known can predict a loss.
+        if idle > (entry.lifetime if self._has_usage else max(entry.lifetime, self._rules.max_lifetime)):
+            yield findings.of_cause("expired", before=f"lifetime {span(entry.lifetime)}", after=f"idle {span(idle)}")
+        elif entry.pending(now) and self._facts.is_race_with(self._parent):
+            yield findings.of_cause("race")
+
+    def _unseen_causes(self, unconfirmed_settings: list[Finding]) -> list[Finding]:
+        """What may explain a measured loss that nothing certain does, the likeliest first."""
+        old, new, end = self._old, self._new, self._target.end
+        if edit := self._turn.reply.server_edit:
+            return [findings.of_cause("server_edit", section=edit)]
+        if (summary := new.kinds.find(Kind.COMPACTION, self._parent_end)) >= 0:
+            return [findings.at_position("history_changed", self._turn, summary + 1, pattern="compacted")]
+        user_spoke_again = new.last_user_text >= self._parent_end
+        thinking = old.kinds.find(Kind.THINKING, old.last_user_text, end)
+        if self._turn.strips_thinking and user_spoke_again and thinking >= 0:
+            return [findings.at_position("server_edit", self._parent, thinking + 1, section="thinking")]
+        if unconfirmed_settings:
+            return unconfirmed_settings
+        if self._may_exceed_lookback():
+            return [self._lookback_exceeded()]
+        return [findings.of_cause("provider_miss")]
+
+    def _may_exceed_lookback(self) -> bool:
+        """The model of the cache counts a run of tool blocks as one, and thinking as none. The provider may not."""
+        new, rules, end = self._new, self._rules, self._target.end
+        blocks = min((mark.position - end for mark in new.breakpoints if mark.position >= end), default=0)
+        is_count_unsure = not rules.merges_tool_runs or Kind.THINKING in new.kinds[end : end + blocks]
+        return rules.caching == "markers" and not new.inferred and blocks >= rules.lookback and is_count_unsure

@@ -1,0 +1,52 @@
+"""Changes of model, route and settings. They leave the prompt alone, and send the request to another cache."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from breakwatch.core.verdict import Finding
+from breakwatch.detector.judging import findings
+from breakwatch.detector.parse.turn import Turn
+from breakwatch.providers import Kind
+from breakwatch.providers.rules import LEVELS, RESPONSE_SETTINGS
+
+
+class ScopeChange(NamedTuple):
+    finding: Finding
+    level: str  # the first of tools, system and messages that it loses
+    is_confirmed: bool  # the provider documents that it loses the cache. If not, it can only explain a measured loss
+
+
+def scope_changes(earlier: Turn, turn: Turn, cached_end: int) -> Iterator[ScopeChange]:
+    """Those that affect what `earlier` cached up to `cached_end`."""
+    if _model_differs(earlier, turn):
+        before, after = earlier.model, turn.model
+        if before == after:
+            before, after = earlier.reply.model, turn.reply.model
+        finding = findings.of_cause("model_changed", section="model", path="model", before=before, after=after)
+        yield ScopeChange(finding, "tools", True)
+    if earlier.context.host != turn.context.host:
+        yield ScopeChange(findings.of_setting("host", earlier, turn), "tools", True)
+    for name, level in {**turn.rules.may_break, **turn.rules.breaks}.items():
+        values = earlier.layout.settings.get(name), turn.layout.settings.get(name)
+        if values[0] == values[1] or level not in LEVELS or earlier.layout.start_of(level) >= cached_end:
+            continue
+        if name in RESPONSE_SETTINGS and None in values:  # one response did not say
+            continue
+        yield ScopeChange(findings.of_setting(name, earlier, turn), level, _is_confirmed(turn, name, None in values))
+
+
+def _is_confirmed(turn: Turn, setting: str, one_is_default: bool) -> bool:
+    if setting not in turn.rules.breaks:
+        return False
+    if setting != "effort":
+        return True
+    may_equal_default = one_is_default and turn.rules.default_effort is None
+    is_set_by_message = Kind.SETTING in turn.layout.kinds  # which is said to keep the cache
+    return not may_equal_default and not is_set_by_message
+
+
+def _model_differs(earlier: Turn, turn: Turn) -> bool:
+    """An alias and its snapshot are one model, and a fallback on the server is another."""
+    if earlier.reply.model and turn.reply.model and turn.measured_read is not None:
+        return earlier.reply.model != turn.reply.model or (earlier.model != turn.model and not turn.measured_read)
+    return earlier.context.model != turn.context.model

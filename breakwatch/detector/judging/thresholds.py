@@ -1,0 +1,32 @@
+"""The figures that decide whether a shortfall is reported, each with its evidence.
+
+Those that decide what a difference is called are in `diff`, and those that decide who is compared, in `lineage`.
+"""
+
+# Any two prompts share the opening of the chat template. llama-server reports it as a read of 3 to 16 tokens.
+TEMPLATE_OPENING_TOKENS = 16
+
+# Repeated text that is left unmarked is reported from this size, which is the commonest minimum that a provider
+# caches. Below it, a write premium can cost more than the reads would save.
+MIN_UNMARKED_TOKENS = 1024
+
+# A best-effort cache reads this much less than it could with nothing wrong: GPT-5.5 writes entries only every 2,048
+# tokens, and Gemini's advance in steps of about 2,000.
+BEST_EFFORT_SHORTFALL_TOKENS = 2048
+
+# On a best-effort cache, a smaller loss between first turns is lost in two steps of OpenAI's rounding.
+MIN_OPENING_LOSS_TOKENS = 256
+
+# How far off our count of tokens may be where the provider gives none. Against llama-server it is within 6% for a
+# prefix that ends at a marker. The margins grow as the place gets less certain, since tools, prose and code differ in
+# how many tokens they take.
+MARKER_ERROR = 0.1  # up to a marker
+SHARED_PART_ERROR = 0.15  # up to where two first turns part
+PLACE_ERROR = 0.25  # up to a change inside a block
+PLACE_ERROR_TOKENS = 256  # on top of that, for the text that a provider adds before the tools
+
+# With this much of the system text replaced, the request is another agent's, so advice on one section would mislead.
+REPLACED_SHARE = 0.8
+
+# How many blocks behind a fork to search for an entry. A turn of parallel tool calls adds up to about 26.
+FORK_SEARCH_BLOCKS = 64

@@ -1,0 +1,1 @@
+"""Which earlier turn a turn should be compared with."""

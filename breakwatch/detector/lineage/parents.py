@@ -1,0 +1,106 @@
+"""Follows the leads of `keys`, and decides which of the turns that they find is really the parent."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from breakwatch.detector.diff.messages import MessageDiff
+from breakwatch.detector.diff.setup import setup_changes
+from breakwatch.detector.hashes import identifies_conversation
+from breakwatch.detector.history import History
+from breakwatch.detector.lineage.keys import REPLIES_PROBED, Keys, Lead, Match
+from breakwatch.detector.parse.sections import Sections
+from breakwatch.detector.parse.turn import Turn
+
+# How much two requests must share where only a hint links them. A faulty conversation changes a line or a result, and
+# keeps nearly all the rest. Unrelated ones share next to nothing, so the figure only has to lie between.
+_MIN_SHARE = 0.5
+
+
+class Parent(NamedTuple):
+    turn: Turn
+    end: int  # the position in the child at which the parent's prompt ends
+    repeats_opening: bool = False  # the child is the same first request again: another conversation, on the same cache
+
+
+def find_parent(turn: Turn, keys: Keys, history: History, sections: Sections) -> Parent | None:
+    leads = list(keys.leads())
+    filed = history.filed_under([lead.key for lead in leads])
+
+    def parents(among: Iterable[Lead]) -> Iterator[Parent]:
+        for lead in among:
+            candidate = history.turn(filed[lead.key]) if lead.key in filed else None
+            if candidate and came_before(candidate, turn) and _is_parent(candidate, turn, lead, sections):
+                was_answered = bool(candidate.reply.fingerprints)
+                yield Parent(candidate, lead.parent_end, repeats_opening=was_answered and not keys.replies)
+
+    parent = next(parents(leads), None)
+    if parent is None or _has_same_setup(parent.turn, turn):
+        return parent
+    # Agents that are sent the same messages, such as a guardrail and the agent it guards, each keep their own cache.
+    own = next(parents(lead for lead in leads if lead.match is Match.EVERYTHING), None)
+    return own if own and turn.layout.reply_count(own.end) <= 1 else parent
+
+
+def came_before(candidate: Turn, turn: Turn) -> bool:
+    is_later = candidate.time is not None and turn.time is not None and candidate.time > turn.time
+    return not is_later and candidate.id != turn.id
+
+
+def _is_parent(candidate: Turn, turn: Turn, lead: Lead, sections: Sections) -> bool:
+    if lead.match in (Match.REPLY, Match.EVERYTHING):
+        return True
+    # Replies that the opening request already held are examples, which say nothing about the conversation.
+    has_only_examples = turn.layout.reply_count() <= candidate.opening_replies
+    if lead.match is Match.MESSAGES and not has_only_examples:
+        return True
+    names = {each.provenance.conversation for each in (candidate, turn)} - {None}
+    if len(names) > 1:
+        return False
+    if lead.match is Match.OPENING:
+        # Different agents are asked the same question. If the reply was not seen, nothing can tell them apart.
+        return not candidate.reply.fingerprints or _has_similar_setup(candidate, turn, sections)
+    if has_only_examples:
+        # The same examples are also put before other questions, and to other agents and models.
+        if not _has_same_destination(candidate, turn) or not _has_similar_setup(candidate, turn, sections):
+            return False
+        if lead.match is Match.MESSAGES:
+            return True
+        if _last_digest(candidate) != _last_digest(turn):
+            return False
+    return _shares_an_identifying_reply(candidate, turn) or _has_similar_messages(candidate, turn, lead, sections)
+
+
+def _last_digest(turn: Turn) -> bytes:
+    return turn.layout.digests_of(turn.layout.end - 1, turn.layout.end)
+
+
+def _has_same_destination(other: Turn, turn: Turn) -> bool:
+    return (other.context.host, other.model) == (turn.context.host, turn.model)
+
+
+def _has_same_setup(other: Turn, turn: Turn) -> bool:
+    old, new = other.layout, turn.layout
+    return _has_same_destination(other, turn) and old.digests_of(0, old.setup_end) == new.digests_of(0, new.setup_end)
+
+
+def _has_similar_setup(other: Turn, turn: Turn, sections: Sections) -> bool:
+    old, new = other.layout, turn.layout
+    differing = sum(change.estimate for change in setup_changes(old, new, sections))
+    return differing <= max(old.estimates[old.setup_end], new.estimates[new.setup_end], 1) * (1 - _MIN_SHARE)
+
+
+def _has_similar_messages(other: Turn, turn: Turn, lead: Lead, sections: Sections) -> bool:
+    old = other.layout
+    changes = MessageDiff(old, turn.layout, old.end, lead.parent_end, sections).changes()
+    differing = sum(change.estimate for change in changes)
+    return differing <= (old.estimates[old.end] - old.estimates[old.setup_end]) * (1 - _MIN_SHARE)
+
+
+def _shares_an_identifying_reply(candidate: Turn, turn: Turn) -> bool:
+    """Whether the turn replays the latest reply in the candidate's own history."""
+
+    def fingerprints(each: Turn, replies: int) -> set[int]:
+        layout = each.layout
+        return {layout.placed(at).block.fingerprint for run in layout.latest_replies(replies) for at in range(*run)}
+
+    return any(map(identifies_conversation, fingerprints(candidate, 1) & fingerprints(turn, REPLIES_PROBED)))

@@ -1,0 +1,1 @@
+"""From an exchange to a turn: blocks, their order in the cache, and the sections of their text."""

@@ -1,0 +1,62 @@
+"""Everything about a request, other than its prompt, that bears on the cache."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from breakwatch.core.words import safe_name, storable
+from breakwatch.detector.hashes import key_of_text, setting_hash
+from breakwatch.providers import session_of
+from breakwatch.providers.wire import RawRequest
+
+_MAX_SHOWN = 120
+_MAX_URL = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    dialect: str
+    url: str = ""
+    host: str = ""
+    model: str | None = None
+    settings: Mapping[str, int] = field(default_factory=dict)  # hashes of the values that are not defaults
+    shown: Mapping[str, str] = field(default_factory=dict)  # the values, if text is kept
+    automatic_marker: float | None = None  # the lifetime of a marker that the provider places itself
+    explicit_only: bool = False  # the request turned the provider's own marker off
+    lifetime: float = 0  # for markers that state none
+    continues: str | None = None  # a response whose history the server holds
+    conversation: str | None = None  # a conversation whose history the server holds
+    inherits_setup: bool = False  # the server holds the tools and the system text too
+    keeps_thinking: bool = False
+    named_cache: bool = False  # reads come from a cache that the user manages
+    session: int = 0  # hash of the session id that the client sent
+    agent: int = 0  # hash of a sub-agent's id
+
+
+def context_of(request: RawRequest, headers: Mapping[str, str], *, keeps_text: bool) -> Context:
+    options, endpoint = request.options, request.endpoint
+    settings = {name: value for name, value in options.settings.items() if value is not None}
+    session, agent = (key_of_text(each) if each else 0 for each in session_of(headers))
+    return Context(
+        dialect=request.dialect.name,
+        url=safe_name(endpoint.url, _MAX_URL) or "",
+        host=safe_name(endpoint.host) or "",
+        model=endpoint.model,
+        settings={name: setting_hash(name, value) for name, value in settings.items()},
+        shown={name: _shown(value) for name, value in settings.items()} if keeps_text else {},
+        automatic_marker=options.automatic_marker,
+        explicit_only=options.explicit_only,
+        lifetime=options.lifetime,
+        continues=options.continues,
+        conversation=options.conversation,
+        inherits_setup=options.inherits_setup,
+        keeps_thinking=options.keeps_thinking,
+        named_cache=options.named_cache,
+        session=session,
+        agent=agent,
+    )
+
+
+def _shown(value: Any) -> str:
+    return storable((value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[:_MAX_SHOWN])

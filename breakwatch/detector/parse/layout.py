@@ -1,0 +1,202 @@
+"""Puts a request's blocks in the order in which one provider caches them, and places its breakpoints."""
+
+from bisect import bisect_left, bisect_right
+from itertools import accumulate
+from typing import NamedTuple
+
+from breakwatch.detector import hashes
+from breakwatch.detector.blocks import Block, Field, Item, Run
+from breakwatch.detector.cache import Breakpoint, Prefix
+from breakwatch.detector.hashes import DIGEST_BYTES, setting_hash
+from breakwatch.detector.lazy import lazy
+from breakwatch.detector.parse.context import Context
+from breakwatch.providers import Kind, Reply, Role
+from breakwatch.providers.rules import LEVELS, Rules
+
+# Where a marker is inferred from usage, it is placed this much early, so that it errs towards expecting less.
+_INFERRED_MARKER_SHARE = 0.97
+
+
+class PlacedBlock(NamedTuple):
+    """A block, and where in the request it came from."""
+
+    block: Block
+    item: Item
+    rank: int  # of the block in the item
+    field: Field
+    element: int  # of the item in the field
+
+    @property
+    def path(self) -> str | None:
+        if self.field.held:
+            return None
+        return self.field.name + (f"[{self.element}]" if self.field.is_list else "") + self.block.path
+
+
+def _is_setup(item: Item) -> bool:
+    return not item.run.roles.strip(Role.TOOLS + Role.SYSTEM)
+
+
+class Layout:
+    """A prompt's blocks in cache order: first the *setup*, which is the tools and the leading system text, and then
+    the messages. The attributes that end in `end` are positions."""
+
+    def __init__(self, fields: list[Field], context: Context, reply: Reply, rules: Rules) -> None:
+        self.rules, self._context = rules, context
+        self.setup: list[PlacedBlock] = []
+        self.uncached: list[PlacedBlock] = []  # sent and paid for, but never cached
+        self.messages: list[Item] = []
+        self._spans: list[tuple[int, Field, int]] = []  # (index in `messages`, its field, its index in that field)
+        setup_markers = self._split(fields)
+        runs = [item.run for item in self.messages]
+        self.run = Run.joined([Run.of([placed.block for placed in self.setup]), *runs])
+        self.roles, self.kinds = self.run.roles, self.run.kinds
+        self.estimates = self.run.running_estimates()  # up to each position
+        self.estimate = self.estimates[-1] + sum(placed.block.estimate for placed in self.uncached)
+        self.setup_end, self.end = len(self.setup), len(self.run)
+        self.tools_end = 0 if rules.system_first else self.roles.count(Role.TOOLS, 0, self.setup_end)
+        # Where each message begins, and after those where the last one ends.
+        self.starts = list(accumulate([len(run.roles) for run in runs], initial=self.setup_end))
+        self.markers = self._markers(setup_markers, context)
+        self.inferred = False  # the usage shows caching that the request did not ask for
+        self.breakpoints = self._breakpoints(context, reply)  # the markers, and those that the provider adds
+        self.cached_end = self.breakpoints[-1].position if self.breakpoints else 0
+        self.settings = self._settings(context, reply)
+
+    def _split(self, fields: list[Field]) -> list[tuple[PlacedBlock, float]]:
+        """Fills `setup`, `uncached` and `messages`. Gives the marked blocks of the setup, with their lifetimes."""
+        marked = []
+        for field in fields:
+            element = 0
+            while not self.messages and element < len(field.items) and _is_setup(field.items[element]):
+                marked += self._add_to_setup(field, element)
+                element += 1
+            if element < len(field.items):
+                self._spans.append((len(self.messages), field, element))
+                self.messages += field.items[element:]
+        first = Role.SYSTEM if self.rules.system_first else Role.TOOLS
+        self.setup.sort(key=lambda placed: placed.block.role != first)
+        return marked
+
+    def _add_to_setup(self, field: Field, element: int) -> list[tuple[PlacedBlock, float]]:
+        item, marked = field.items[element], []
+        lifetimes = dict(item.markers)
+        if 0 in lifetimes and self.setup:  # an item that is only a marker, as in Converse
+            marked.append((self.setup[-1], lifetimes[0]))
+        for rank, block in enumerate(item.blocks):
+            placed = PlacedBlock(block, item, rank, field, element)
+            if not self.rules.is_outside_prompt(block.kind, placed.path):
+                (self.uncached if self.rules.is_never_cached(field.name) else self.setup).append(placed)
+            if rank + 1 in lifetimes and self.setup:
+                marked.append((self.setup[-1], lifetimes[rank + 1]))
+        return marked
+
+    def _markers(self, in_setup: list[tuple[PlacedBlock, float]], context: Context) -> dict[int, float]:
+        """The request's own markers: their lifetime by position."""
+        positions = {id(placed): position for position, placed in enumerate(self.setup, 1)} if in_setup else {}
+        markers = {positions[id(placed)]: lifetime for placed, lifetime in in_setup}
+        for index in [index for index, item in enumerate(self.messages) if item.markers]:
+            if not (context.inherits_setup and self._source(index)[0].held):
+                markers.update((self.starts[index] + count, ttl) for count, ttl in self.messages[index].markers)
+        if context.automatic_marker is not None:
+            markers.setdefault(len(self.kinds.rstrip(Kind.THINKING + Kind.SETTING)), context.automatic_marker)
+        markers.pop(0, None)
+        return markers
+
+    def _breakpoints(self, context: Context, reply: Reply) -> list[Breakpoint]:
+        caching, usage = self.rules.caching, reply.usage
+        marks = dict(self.markers) if caching in ("markers", "breakpoints") else {}
+        if caching == "prefix":
+            marks = {self.setup_end: 0, self.end: 0}
+        elif caching == "breakpoints" and not context.explicit_only:
+            marks.setdefault(len(self.roles.rstrip(Role.ASSISTANT)), 0)
+        elif caching == "markers" and not marks and usage.input and (usage.read or usage.write):
+            # A gateway added markers, or the platform cached by itself. The figures show about how far.
+            share = ((usage.read or 0) + (usage.write or 0)) / usage.input
+            marks[min(self.end, bisect_left(self.estimates, share * _INFERRED_MARKER_SHARE * self.estimates[-1]))] = 0
+            self.inferred = True
+        default = context.lifetime or self.rules.lifetime
+        return [Breakpoint(position, marks[position] or default) for position in sorted(marks) if position]
+
+    def _settings(self, context: Context, reply: Reply) -> dict[str, int]:
+        settings = {**context.settings, **{name: setting_hash(name, value) for name, value in reply.route.items()}}
+        if Kind.IMAGE in self.kinds or Kind.RESULT_WITH_IMAGE in self.kinds:
+            settings["image"] = 1
+        if settings.get("effort") == setting_hash("effort", self.rules.default_effort):
+            del settings["effort"]
+        return settings
+
+    @lazy
+    def prefix(self) -> Prefix:
+        scopes, levels = [], []
+        for level, end in zip(LEVELS, (self.tools_end, self.setup_end, self.end), strict=True):
+            names = [name for name, lost_from in self.rules.breaks.items() if lost_from == level]
+            levels.append([(name, self.settings[name]) for name in names if name in self.settings])
+            scopes.append((end, hashes.scope_key(self._context.host, self._context.model, levels)))
+        return Prefix(self.rules, self.run, self.breakpoints, scopes)
+
+    def start_of(self, level: str) -> int:
+        return {"tools": 0, "system": self.tools_end, "messages": self.setup_end}[level]
+
+    def _source(self, index: int) -> tuple[Field, int]:
+        first, field, element = next(span for span in reversed(self._spans) if span[0] <= index)
+        return field, element + index - first
+
+    def placed(self, position: int) -> PlacedBlock:
+        """The block that starts at `position`."""
+        if position < self.setup_end:
+            return self.setup[position]
+        index = bisect_right(self.starts, position) - 1
+        item, inside = self.messages[index], position - self.starts[index]
+        return PlacedBlock(item.blocks[inside], item, inside, *self._source(index))
+
+    def digests_of(self, start: int, end: int) -> bytes:
+        return self.run.digests[start * DIGEST_BYTES : end * DIGEST_BYTES]
+
+    @lazy
+    def boundary(self) -> int | None:
+        """The position of the block that holds the boundary text."""
+        return next((position for position, placed in enumerate(self.setup) if placed.block.static_digest), None)
+
+    @lazy
+    def static_end(self) -> int:
+        """The end of the last block that is static, in whole or in part."""
+        if self.boundary is not None:
+            return self.boundary + 1
+        for position, placed in enumerate(self.setup):
+            if placed.block.label and placed.block.label.dynamic:
+                return position
+        marked = [at for at in self.markers if at <= self.setup_end and self.roles[at - 1] == Role.SYSTEM]
+        return max(marked, default=self.setup_end)
+
+    @lazy
+    def static_hash(self) -> str:
+        digests = [placed.block.digest for placed in self.setup[: self.static_end]]
+        if self.boundary is not None:
+            digests[-1] = self.setup[self.boundary].block.static_digest
+        digests += [placed.block.digest for placed in self.setup[self.static_end :] if placed.block.role == Role.TOOLS]
+        return hashes.static_hash(digests)
+
+    def latest_replies(self, most: int) -> list[tuple[int, int]]:
+        """The start and end of the latest assistant turns, newest first."""
+        runs: list[tuple[int, int]] = []
+        start = self.end
+        while len(runs) < most and (end := self.roles.rfind(Role.ASSISTANT, 0, start) + 1):
+            start = end - 1
+            while start and self.roles[start - 1] == Role.ASSISTANT:
+                start -= 1
+            runs.append((start, end))
+        return runs
+
+    def reply_count(self, start: int = 0, end: int | None = None) -> int:
+        """How many assistant turns lie between two positions."""
+        roles = self.roles[start:end] + Role.USER
+        return sum(roles.count(Role.ASSISTANT + role) for role in (Role.USER, Role.SYSTEM, Role.TOOLS))
+
+    @lazy
+    def last_user_text(self) -> int:
+        """The position of the user's latest own words, as opposed to a tool's result."""
+        position = self.end
+        while (position := self.roles.rfind(Role.USER, 0, position)) > 0 and self.kinds[position] in Kind.RESULTS:
+            pass
+        return max(position, 0)

@@ -1,0 +1,168 @@
+"""Parses an exchange into a turn, doing work only for the items that it has not seen before.
+
+An item is found in a memo by the hash of its undecoded bytes. So the cost of a long conversation's next turn is one
+pass in C over the body, and the parsing of its newest messages.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import msgspec
+
+from breakwatch.core.exchange import BOUNDARY, Exchange, Provenance, SectionLabel
+from breakwatch.core.verdict import trace_id_of
+from breakwatch.core.words import safe_name
+from breakwatch.detector import hashes
+from breakwatch.detector.blocks import Block, Field, Item
+from breakwatch.detector.lazy import lazy
+from breakwatch.detector.memos import memo
+from breakwatch.detector.parse.context import context_of
+from breakwatch.detector.parse.sections import Content, Source, outline_of
+from breakwatch.detector.parse.tokens import estimate_tokens
+from breakwatch.detector.parse.turn import Turn
+from breakwatch.providers import Kind, Part, Role, wire
+from breakwatch.providers.rules import RuleBook
+
+_MAX_REMEMBERED_BLOCKS = 40_000
+_BLOCK_TOKENS = 3  # the role and separators that a provider adds to each block
+_MAX_HEADER = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Parsed:
+    """A turn that is yet to be judged, with the exchange and the text that are not kept in memory afterwards."""
+
+    turn: Turn
+    exchange: Exchange
+    keeps_text: bool
+    _request: wire.RawRequest
+    _new_items: dict[bytes, Source]  # those that had to be decoded anyway
+
+    @property
+    def envelope(self) -> dict[str, Any] | None:
+        """The request's members that hold no prompt. None if text is not kept."""
+        return self._request.envelope if self.keeps_text else None
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """Those that bear on the verdict."""
+        sent = self.exchange.request_headers
+        return {name: safe_name(value, _MAX_HEADER) or "" for name, value in sent.items() if name != "traceparent"}
+
+    def content(self, item: Item) -> Content | None:
+        """What may be kept of an item. None if this request did not send it."""
+        source = self._new_items.get(item.key)
+        if source is None and item.key in self._slices:
+            field, raw = self._slices[item.key]
+            source = Source(self.turn.context.dialect, field, wire.decode(raw))
+        if source is None or self.keeps_text:
+            return source
+        return outline_of(item, source, keeps_text=False)
+
+    @lazy
+    def _slices(self) -> dict[bytes, tuple[str, wire.Slice]]:
+        return {
+            item.key: (field.name, raw)
+            for field in self.turn.fields
+            for item, raw in zip(field.items, self._request.fields[field.name].slices, strict=True)
+        }
+
+
+class Parser:
+    def __init__(self, rules: RuleBook, *, keeps_text: bool) -> None:
+        self._rules = rules
+        self._keeps_text = keeps_text
+        self._items = memo(_MAX_REMEMBERED_BLOCKS, _block_count)
+
+    def remembered(self, key: bytes) -> Item | None:
+        return self._items.get(key)
+
+    def parse(self, exchange: Exchange) -> Parsed | None:
+        """None if the request asks for no text. Raises `Unreadable`."""
+        if (request := wire.split_request(exchange)) is None:
+            return None
+        new_items: dict[bytes, Source] = {}
+        fields = [
+            Field(name, self._items_of(request, name, exchange.labels, new_items), raw.is_list)
+            for name, raw in request.fields.items()
+        ]
+        reply, said = wire.read_response(exchange, request.dialect)
+        if fingerprints := [(part.kind, hashes.reply_fingerprint(part)) for part in said if part.is_block]:
+            reply = replace(reply, fingerprints=hashes.telling_fingerprints(fingerprints))
+        context = context_of(request, exchange.request_headers, keeps_text=self._keeps_text)
+        turn = Turn(
+            context=context,
+            fields=fields,
+            reply=reply,
+            rules=self._rules.resolve(context.host, context.model, reply.model),
+            time=exchange.time,
+            first_byte=exchange.first_byte,
+            provenance=_provenance(exchange),
+        )
+        return Parsed(turn, exchange, self._keeps_text, request, new_items)
+
+    def _items_of(
+        self, request: wire.RawRequest, field: str, labels: Mapping[str, SectionLabel], new_items: dict[bytes, Source]
+    ) -> list[Item]:
+        dialect, slices, remembered = request.dialect, request.fields[field].slices, self._items
+        items = []
+        for key, raw in zip(
+            hashes.item_keys(slices, dialect.name, field, keeps_text=self._keeps_text), slices, strict=True
+        ):
+            try:
+                items.append(remembered[key])
+            except KeyError:
+                source = Source(dialect.name, field, wire.decode(raw))
+                item = remembered[key] = _item(key, source.parts(), labels)
+                new_items[item.key] = source
+                items.append(item)
+        return items
+
+
+def _block_count(item: Item) -> int:
+    return len(item.blocks) or 1
+
+
+def _provenance(exchange: Exchange) -> Provenance:
+    given = exchange.provenance
+    traceparent = given.traceparent or exchange.request_headers.get("traceparent")
+    return given._replace(
+        conversation=safe_name(given.conversation),
+        service=safe_name(given.service),
+        release=safe_name(given.release),
+        traceparent=traceparent if trace_id_of(traceparent) else None,
+    )
+
+
+def _item(key: bytes, parts: Iterable[Part], labels: Mapping[str, SectionLabel]) -> Item:
+    blocks: list[Block] = []
+    markers = []
+    for part in parts:
+        if part.is_block:
+            blocks.append(_block(part, labels))
+        if part.marker is not None:
+            markers.append((len(blocks), part.marker))
+    if any(block.label for block in blocks):
+        key = hashes.labelled_item_key(key, [block.label for block in blocks])
+    return Item.of(key, tuple(blocks), tuple(markers))
+
+
+def _block(part: Part, labels: Mapping[str, SectionLabel]) -> Block:
+    digest, estimate = hashes.block_digest(part), _BLOCK_TOKENS + estimate_tokens(part.text) + part.hidden_tokens
+    block = Block(digest, part.role, part.kind, estimate, part.path, part.name, hashes.reply_fingerprint(part))
+    if part.role != Role.SYSTEM or part.kind != Kind.TEXT:
+        return block
+    static, boundary, _ = part.text.partition(BOUNDARY)
+    label = labels.get(digest.hex())
+    return msgspec.structs.replace(
+        block,
+        static_digest=hashes.digest_of(static) if boundary else b"",
+        end_hashes=hashes.end_hashes(static),
+        label=label and SectionLabel(safe_name(label.name) or "", label.dynamic, safe_name(label.reason) or ""),
+    )
+
+
+def label_key(system_text: str) -> str:
+    """What `Exchange.labels` knows a block of system text by."""
+    return hashes.block_digest(Part(Role.SYSTEM, Kind.TEXT, system_text)).hex()

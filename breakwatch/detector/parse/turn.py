@@ -1,0 +1,94 @@
+"""One request and its reply, as the detector knows them."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from breakwatch.core.exchange import Provenance
+from breakwatch.detector.blocks import Field
+from breakwatch.detector.hashes import key_of_text
+from breakwatch.detector.lazy import lazy
+from breakwatch.detector.parse.context import Context
+from breakwatch.detector.parse.layout import Layout
+from breakwatch.providers import Reply, Usage
+from breakwatch.providers.rules import Rules
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Turn:
+    context: Context
+    fields: list[Field]
+    reply: Reply
+    rules: Rules
+    time: float | None = None
+    first_byte: float | None = None  # seconds until the response began
+    provenance: Provenance = field(default_factory=Provenance)
+    id: int = 0
+    thread: int = 0  # the id of the turn that opened this line of requests
+    opening_replies: int = 0  # assistant turns that the opening request already held, such as examples
+    scale: float = 1  # tokens for each estimated token, for a request with no usage. Only a preview sets it
+
+    @lazy
+    def layout(self) -> Layout:
+        return Layout(self.fields, self.context, self.reply, self.rules)
+
+    def but(self, **changes: Any) -> "Turn":
+        """A changed copy. It shares the layout unless something that the layout is made from has changed."""
+        copy = replace(self, **changes)
+        if changes.keys().isdisjoint(("fields", "context", "reply", "rules")):
+            vars(copy)["layout"] = self.layout
+        return copy
+
+    @property
+    def family(self) -> int:
+        """Shared by a conversation, its sub-agents and its side requests. 0 if nothing ties them together."""
+        name = self.provenance.conversation
+        return key_of_text(name) if name else self.context.session
+
+    @property
+    def model(self) -> str | None:
+        return self.context.model or self.reply.model
+
+    @property
+    def strips_thinking(self) -> bool:
+        """Whether the server drops earlier thinking when the user speaks again."""
+        return self.rules.strips_thinking and not self.context.keeps_thinking
+
+    @property
+    def usage(self) -> Usage:
+        usage = self.reply.usage
+        if usage.read is None and usage.input is not None and (self.rules.absent_is_zero or usage.write is not None):
+            return replace(usage, read=0)
+        return usage
+
+    @property
+    def measured_read(self) -> int | None:
+        """The provider's figure, if it is about this prompt and not a sum over the server's passes."""
+        return None if self.reply.usage.summed else self.usage.read
+
+    @property
+    def size(self) -> int:
+        """The prompt's tokens: the provider's count if there is one."""
+        usage = self.reply.usage
+        return usage.input if usage.input and not usage.summed else round(self.layout.estimate * self.scale)
+
+    def tokens(self, estimate: int) -> int:
+        """An estimate for a part of the prompt, as that part's share of the prompt's real size."""
+        return round(estimate * self.size / (self.layout.estimate or 1))
+
+    def tokens_at(self, position: int) -> int:
+        return self.tokens(self.layout.estimates[position])
+
+    @property
+    def cached_is_measured(self) -> bool:
+        usage = self.reply.usage
+        if usage.summed or not usage.input:
+            return False
+        return self.rules.caching == "prefix" or usage.write is not None
+
+    @property
+    def cached(self) -> int:
+        """The tokens that this request left in the cache."""
+        if self.cached_is_measured and self.rules.caching != "prefix":
+            return min(self.size, (self.usage.read or 0) + (self.usage.write or 0))
+        tokens = self.tokens_at(self.layout.cached_end)
+        return tokens if tokens >= self.rules.minimum or self.measured_read else 0

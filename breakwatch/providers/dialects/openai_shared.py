@@ -1,0 +1,97 @@
+"""What OpenAI's two formats have in common."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from breakwatch.core.words import safe_name
+from breakwatch.providers.dialects import base
+from breakwatch.providers.dialects.base import Json, count, obj, string, unless
+from breakwatch.providers.parts import Kind, Part
+from breakwatch.providers.reply import Usage
+
+ENVELOPE = frozenset(
+    "model stream cache_control tool_choice parallel_tool_calls reasoning prompt_cache_key prompt_cache_options "
+    "prompt_cache_retention".split()
+)
+_MEDIA_KINDS = {
+    "image_url": Kind.IMAGE,
+    "input_image": Kind.IMAGE,
+    "file": Kind.FILE,
+    "input_file": Kind.FILE,
+    "input_audio": Kind.FILE,
+}
+_IN_MEMORY_SECONDS = 300
+
+
+def content(piece: Json, role: str) -> Part:
+    kind = string(piece.get("type"))
+    if kind in ("text", "input_text", "output_text"):
+        return base.text_part(role, string(piece.get("text")))
+    return base.opaque_part(role, piece, _MEDIA_KINDS.get(kind, Kind.OTHER))
+
+
+def tool(value: Any) -> Iterable[Part]:
+    outer = obj(value)
+    inner = obj(outer.get(string(outer.get("type"))))  # Chat nests the definition under its type
+    definition = {**outer, string(outer.get("type")): None, **inner} if inner else dict(outer)
+    if definition.get("type") == "function":
+        del definition["type"]
+    name = definition.get("name") or definition.get("server_label") or outer.get("type")
+    return [base.tool_part(definition, name, base.marker_of(definition))]
+
+
+def options(body: Json, *, effort: Any, verbosity: Any, output_format: Any) -> base.Options:
+    cache = obj(body.get("prompt_cache_options"))
+    in_memory = body.get("prompt_cache_retention") in ("in_memory", "in-memory")
+    return base.Options(
+        settings={
+            "prompt_cache_key": body.get("prompt_cache_key"),
+            "tool_choice": unless(body.get("tool_choice"), "auto"),
+            "parallel_tool_calls": unless(body.get("parallel_tool_calls"), True),
+            "effort": effort or obj(body.get("reasoning")).get("effort"),
+            "reasoning mode": unless(obj(body.get("reasoning")).get("mode"), "standard"),
+            "verbosity": unless(verbosity, "medium"),
+            "output format": unless(output_format, {"type": "text"}),
+        },
+        automatic_marker=base.marker_of(body),
+        explicit_only=cache.get("mode") == "explicit",
+        lifetime=base.seconds(cache.get("ttl")) or (_IN_MEMORY_SECONDS if in_memory else 0),
+    )
+
+
+def usage(body: Json, *, summed: bool = False) -> Usage:
+    """Gateways and servers each spell the cache figures their own way."""
+    stated = obj(body.get("usage"))
+    details = obj(stated.get("prompt_tokens_details") or stated.get("input_tokens_details"))
+    timings = obj(body.get("timings"))  # llama.cpp
+    return Usage(
+        input=count(
+            stated.get("prompt_tokens"),
+            stated.get("input_tokens"),
+            base.total(count(timings.get("prompt_n")), count(timings.get("cache_n")), None),
+        ),
+        read=count(
+            details.get("cached_tokens"),
+            stated.get("prompt_cache_hit_tokens"),
+            stated.get("cache_read_input_tokens"),
+            stated.get("cached_tokens"),
+            timings.get("cache_n"),
+        ),
+        write=count(
+            details.get("cache_write_tokens"),
+            details.get("cache_creation_tokens"),
+            stated.get("cache_creation_input_tokens"),
+            details.get("created_cache_tokens"),
+        ),
+        output=count(stated.get("completion_tokens"), stated.get("output_tokens")),
+        summed=summed,
+    )
+
+
+def route(body: Json) -> dict[str, str]:
+    """The tier that served the request, and the upstream that a gateway such as OpenRouter chose."""
+    found = {
+        "service_tier": safe_name(unless(body.get("service_tier"), "auto")),
+        "upstream": safe_name(body.get("provider")),
+    }
+    return {name: value for name, value in found.items() if value}

@@ -1,0 +1,55 @@
+"""Which URLs generate text, and which headers bear on the cache. The hooks run this on the caller's thread."""
+
+import re
+from collections.abc import Mapping
+from functools import cache
+from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from breakwatch.providers.dialects import DIALECTS
+
+# The only headers that are ever read, so credentials cannot reach the store by any later mistake.
+REQUEST_HEADERS = frozenset(
+    {
+        "anthropic-beta",
+        "content-encoding",
+        "session-id",
+        "thread-id",
+        "traceparent",
+        "x-claude-code-agent-id",
+        "x-claude-code-session-id",
+    }
+)
+ROUTE_HEADERS = {"anthropic-workspace-id": "workspace"}  # of a response, with the part of the route that each names
+RESPONSE_HEADERS = frozenset({*ROUTE_HEADERS, "content-encoding"})
+
+
+class Endpoint(NamedTuple):
+    dialect: str
+    url: str  # the host and the part of the path that we know: user names, queries and prefixes can hold keys
+    host: str
+    model: str | None
+
+
+@cache
+def _paths() -> list[tuple[str, re.Pattern[str]]]:
+    return [(name, re.compile(f"{path}/?$")) for name, dialect in DIALECTS.items() for path in dialect.paths]
+
+
+def endpoint_of(url: str) -> Endpoint | None:
+    """The endpoint that `url` names, or None if it generates nothing."""
+    parts = urlsplit(url)
+    path = parts.path if "/model/" in parts.path else unquote(parts.path)  # a Bedrock model's name can hold a slash
+    for dialect, pattern in _paths():
+        if match := pattern.search(path):
+            host = parts.netloc.rpartition("@")[2].lower().removesuffix(":443")
+            model = match.groupdict().get("model")
+            return Endpoint(dialect, f"{parts.scheme}://{host}{match[0]}", host, model and unquote(model))
+    return None
+
+
+def session_of(headers: Mapping[str, str]) -> tuple[str | None, str | None]:
+    """The ids that Claude Code and Codex send for their session, and for a sub-agent within it."""
+    session, thread = headers.get("session-id"), headers.get("thread-id")
+    codex_agent = None if thread == session else thread  # its main thread has the session's id
+    return headers.get("x-claude-code-session-id") or session, headers.get("x-claude-code-agent-id") or codex_agent

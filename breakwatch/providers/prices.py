@@ -1,0 +1,112 @@
+"""What prompt tokens cost: the user's own prices first, then the list that ships with genai-prices, offline."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+
+from breakwatch.providers.rules import bare_host, matches
+
+Dollars = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
+
+_LISTED_AS = {
+    "aws.bedrock": "aws",
+    "azure.ai.inference": "azure",
+    "azure.ai.openai": "azure",
+    "gcp.gemini": "google",
+    "gcp.vertex_ai": "google",
+    "mistral_ai": "mistral",
+    "x_ai": "x-ai",
+}
+_UNPRICED = ("self-hosted", "other")
+_LONG_WRITE = 2  # times the short write price. OpenAI's 12-hour writes cost this, and the list has no unit for them
+_MILLION = 1e6
+
+
+class PriceRow(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Dollars per million tokens."""
+
+    model: list[str]
+    host: list[str]
+    input: Dollars
+    read: Dollars
+    write: Dollars | None = None
+    write_long: Dollars | None = None
+
+
+class Price(NamedTuple):
+    """Dollars per token."""
+
+    input: float
+    read: float
+    write: float
+    write_long: float
+
+    def bill(self, size: int, read: int, written: int, written_long: int) -> float:
+        """`written` includes `written_long`."""
+        uncached = max(0, size - read - written)
+        writes = (written - written_long) * self.write + written_long * self.write_long
+        return uncached * self.input + read * self.read + writes
+
+
+class PriceList:
+    def __init__(self, rows: Sequence[PriceRow] = ()) -> None:
+        self._rows = rows
+        self._own = lru_cache(maxsize=256)(self._find_own)
+
+    def of(self, provider: str, host: str, models: Sequence[str], size: int, time: float) -> Price | None:
+        """Of the first of `models` that has one, for a prompt of `size` tokens."""
+        for model in models:
+            if price := self._own(host, model):
+                return price
+        for model in models if provider not in _UNPRICED else ():
+            if listed := _listed(provider, model, int(time // 3600)):
+                return _price(*(_at_size(rate, size) for rate in listed))
+        return None
+
+    def _find_own(self, host: str, model: str) -> Price | None:
+        for row in reversed(self._rows):
+            if matches(row.model, model) and matches(row.host, bare_host(host)):
+                return _price(row.input, row.read, row.write, row.write_long)
+        return None
+
+
+def _price(uncached: float | None, read: float | None, write: float | None, write_long: float | None) -> Price | None:
+    if uncached is None or read is None:
+        return None
+    if write_long is None:
+        write_long = uncached if write is None else write * _LONG_WRITE
+    rates = uncached, read, uncached if write is None else write, write_long
+    return Price(*(rate / _MILLION for rate in rates))
+
+
+def _at_size(rate: Any, size: int) -> float | None:
+    """A long prompt crosses into a tier that reprices all of it."""
+    if not hasattr(rate, "tiers"):
+        return None if rate is None else float(rate)
+    return float(next((tier.price for tier in reversed(rate.tiers) if size > tier.start), rate.base))
+
+
+@lru_cache(maxsize=1024)
+def _listed(provider: str, model: str, hour: int) -> tuple[Any, ...] | None:
+    """Cached by the hour, because list prices depend on the date and some on the time of day."""
+    import genai_prices  # takes a third of a second, which commands that price nothing are spared
+
+    try:
+        listed = genai_prices.calc_price(
+            genai_prices.Usage(input_tokens=1),
+            model,
+            provider_id=_LISTED_AS.get(provider, provider),
+            genai_request_timestamp=datetime.fromtimestamp(hour * 3600, UTC),
+        ).model_price
+    except LookupError:
+        return None
+    names = "input_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok"
+    return tuple(getattr(listed, name, None) for name in names)
+
+
+def warm_up() -> None:
+    """Loads the list, so that a short-lived host does not have to wait for that at exit."""
+    _listed("anthropic", "", 0)

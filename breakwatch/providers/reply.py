@@ -1,0 +1,52 @@
+"""What a response tells us, whatever its wire format."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+# The providers' own miss reasons, and the causes of ours that say the same.
+_SAME_REASON = {
+    "model_changed": {"model_changed", "setting_changed"},  # Anthropic reports a change of speed this way
+    "system_changed": {"system_changed"},
+    "tools_changed": {"tools_changed"},
+    "messages_changed": {"history_changed", "server_edit"},
+    "input_changed": {"history_changed", "system_changed"},
+    "context_compacted": {"history_changed", "server_edit"},
+    "prompt_cache_key_changed": {"route_changed"},
+    "text_format_changed": {"setting_changed"},
+    "reasoning_effort_changed": {"setting_changed"},
+    "verbosity_changed": {"setting_changed"},
+    "service_tier_changed": {"setting_changed"},
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Figures for the prompt as sent. `input` includes cached tokens. None means not reported."""
+
+    input: int | None = None
+    read: int | None = None
+    write: int | None = None
+    output: int | None = None
+    summed: bool = False  # the server ran several passes and reported only their sum
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """It holds no generated text."""
+
+    usage: Usage = Usage()
+    id: str | None = None
+    model: str | None = None
+    failed: bool = False
+    streamed: bool = False
+    fingerprints: tuple[int, ...] = ()  # by which a later request that replays this reply is recognised
+    server_edit: str | None = None  # what the server says it cleared or dropped
+    miss_reason: str | None = None  # the provider's own diagnosis
+    route: Mapping[str, str] = field(default_factory=dict)  # parts of the cache's scope that only a response reveals
+
+    def agrees_with(self, causes: Collection[str]) -> bool | None:
+        """Whether the provider's own diagnosis matches ours. None if it gave none that can be compared."""
+        if self.miss_reason == "cache_hit":  # it only compares two requests, so only a change contradicts it
+            return not any(cause.endswith("_changed") for cause in causes)
+        same = _SAME_REASON.get(self.miss_reason or "")
+        return None if same is None else not same.isdisjoint(causes)

@@ -1,0 +1,92 @@
+"""How each provider's cache behaves, chosen by model and host. The rows are in `rules.toml`."""
+
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from breakwatch.providers.parts import Kind
+
+LEVELS = ("tools", "system", "messages")  # the parts of a prompt, in cache order
+ROUTE_SETTINGS = frozenset({"host", "workspace", "upstream", "prompt_cache_key", "inference_geo"})  # choose a cache
+RESPONSE_SETTINGS = frozenset({"workspace", "upstream", "service_tier"})  # known only if the response says
+
+Level = Literal["tools", "system", "messages", "none"]
+Count = Annotated[int, msgspec.Meta(ge=0)]
+Seconds = Annotated[float, msgspec.Meta(ge=0)]
+
+
+class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    """docs/providers.md explains each field. The defaults describe a server that we know nothing about."""
+
+    provider: str = "other"
+    caching: Literal["markers", "breakpoints", "prefix", "none"] = "prefix"
+    exact: bool = False
+    minimum: Count = 0
+    rounding: Count = 32
+    lookback: Count = 20
+    merges_tool_runs: bool = False
+    lifetime: Seconds = float("inf")
+    max_lifetime: Seconds = 0
+    long_lifetime: Seconds = 0
+    absent_is_zero: bool = False
+    strips_thinking: bool = False
+    ignores_billing_line: bool = False
+    caches_instructions: bool = True
+    system_first: bool = False
+    default_effort: str | None = None
+    breaks: dict[str, Level] = {}
+    may_break: dict[str, Level] = {}
+
+    def is_outside_prompt(self, kind: str, path: str | None) -> bool:
+        """Whether the provider leaves this tool or system block out of what the model is shown."""
+        is_billing_line = kind == Kind.BILLING and path == "system[0]"
+        return kind == Kind.DEFERRED_TOOL or (is_billing_line and self.ignores_billing_line)
+
+    def is_never_cached(self, field: str) -> bool:
+        return field == "instructions" and not self.caches_instructions
+
+
+class Row(msgspec.Struct, frozen=True):
+    """Patterns, and the fields that hold where both match."""
+
+    models: Sequence[str]
+    hosts: Sequence[str]
+    fields: Mapping[str, Any]
+
+
+def matches(patterns: Sequence[str], name: str) -> bool:
+    """Shell patterns, with "." equal to "-": gateways write claude-sonnet-4.6 for claude-sonnet-4-6."""
+    name = name.lower().replace(".", "-")
+    return any(fnmatchcase(name, pattern.lower().replace(".", "-")) for pattern in patterns)
+
+
+def bare_host(host: str) -> str:
+    name, _, port = host.rpartition(":")
+    return name if port.isdigit() else host
+
+
+class RuleBook:
+    """Every row that matches applies, in order, so a later row refines an earlier one."""
+
+    def __init__(self, rows: Sequence[Row]) -> None:
+        self._rows = rows
+        self.resolve = lru_cache(maxsize=256)(self._resolve)
+
+    def _resolve(self, host: str, requested: str | None, served: str | None = None) -> Rules:
+        host = bare_host(host)
+        # A deployment or an alias hides the model, and the response names it. So does a local server's, whatever
+        # it was asked for.
+        names_itself = served and (served.endswith(".gguf") or self._knows(served))
+        model = (served if names_itself else requested) or ""
+        fields: dict[str, Any] = {}
+        for row in self._rows:
+            if matches(row.models, model) and matches(row.hosts, host):
+                for name, value in row.fields.items():
+                    fields[name] = {**fields.get(name, {}), **value} if isinstance(value, dict) else value
+        return msgspec.convert(fields, Rules)
+
+    def _knows(self, model: str) -> bool:
+        return any(matches(row.models, model) for row in self._rows if "*" not in row.models)

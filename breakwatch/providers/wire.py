@@ -1,0 +1,159 @@
+"""Takes the bodies of an exchange apart, and puts a request together again.
+
+A request is cut into raw slices, one for each tool, system entry and message, without being decoded. So the caller can
+hash a slice, and decode only those that it has not seen.
+"""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import cache
+from typing import Any, NamedTuple
+
+import msgspec
+
+from breakwatch.core.exchange import MAX_BODY_BYTES, TOO_LARGE, Exchange, Unreadable
+from breakwatch.core.words import safe_name
+from breakwatch.providers import framing
+from breakwatch.providers.dialects import DIALECTS
+from breakwatch.providers.dialects.base import Dialect, Json, Options
+from breakwatch.providers.endpoints import ROUTE_HEADERS, Endpoint, endpoint_of
+from breakwatch.providers.parts import Part
+from breakwatch.providers.reply import Reply
+from breakwatch.providers.scrub import TOO_DEEP, scrub
+
+Slice = msgspec.Raw | bytes
+
+_NOTHING = msgspec.Raw(), msgspec.Raw(b"null")
+_split_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+
+class RawField(NamedTuple):
+    """A member of the request that holds prompt."""
+
+    slices: list[Slice]
+    is_list: bool
+
+
+class RawRequest(NamedTuple):
+    dialect: Dialect
+    endpoint: Endpoint  # with the model that the URL or the body names
+    fields: dict[str, RawField]  # in cache order
+    envelope: Json  # the other members that the dialect keeps
+    options: Options
+
+
+def split_request(exchange: Exchange) -> RawRequest | None:
+    """None if the request asks for no text. Raises `Unreadable`."""
+    if len(exchange.request) > MAX_BODY_BYTES:
+        raise Unreadable(TOO_LARGE)
+    addressed = DIALECTS[exchange.dialect]
+    dialect = DIALECTS[addressed.carries(exchange.url, exchange.request) or addressed.name]
+    try:
+        members = _members(exchange.request, dialect)
+    except RecursionError:
+        raise Unreadable(TOO_DEEP) from None
+    history = list(dialect.fields)[-1]
+    if members.keys().isdisjoint((history, *dialect.history_stand_ins)):
+        if "model" not in members and addressed.shares_path(exchange.url):
+            return None
+        raise Unreadable(f'the request has no "{history}"')
+    envelope = {name: decode(members[name]) for name in dialect.envelope if name in members}
+    fields = {name: found for name in dialect.fields if (found := _field(name, members, envelope)) is not None}
+    endpoint = endpoint_of(exchange.url) or Endpoint(dialect.name, "", "", None)
+    endpoint = endpoint._replace(model=safe_name(endpoint.model or envelope.get("model") or envelope.get("modelId")))
+    return RawRequest(dialect, endpoint, fields, envelope, dialect.options(envelope, exchange.request_headers))
+
+
+def join_request(envelope: Json, fields: Mapping[str, Any]) -> bytes:
+    """The reverse of `split_request`, from decoded values."""
+    request = dict(envelope)
+    for name, value in fields.items():
+        outer, _, inner = name.partition(".")
+        request[outer] = {**request[outer], inner: value} if inner else value
+    return json.dumps(request, separators=(",", ":")).encode()
+
+
+def decode(raw: Slice) -> Any:
+    """Without credentials and media bytes. Raises `Unreadable`."""
+    try:
+        return scrub(json.loads(bytes(raw)))
+    except Unreadable:
+        raise
+    except RecursionError:
+        raise Unreadable(TOO_DEEP) from None
+    except ValueError as error:
+        raise Unreadable(f"the request is not valid JSON ({type(error).__name__})") from None
+
+
+@cache
+def _body_decoder(name: str) -> msgspec.json.Decoder[Any]:
+    dialect = DIALECTS[name]
+    *others, history = [field.partition(".")[0] for field in dialect.fields]
+    members: list[Any] = [(member, msgspec.Raw, msgspec.Raw()) for member in {*others, *dialect.envelope}]
+    members.append((history, list[msgspec.Raw] | str | None, None))
+    return msgspec.json.Decoder(msgspec.defstruct("Body", members, gc=False))
+
+
+def _members(body: bytes, dialect: Dialect) -> dict[str, Any]:
+    """The members that the dialect reads, undecoded. The history, which is most of the body, is already cut up."""
+    try:
+        members = msgspec.structs.asdict(_body_decoder(dialect.name).decode(body))
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        # msgspec refuses lone surrogates and NaN, which JavaScript and Python clients do send.
+        whole = decode(body)
+        if not isinstance(whole, dict):
+            raise Unreadable("the request is not a JSON object") from None
+        return {name: _encode(value) for name, value in whole.items() if value is not None}
+    return {
+        name: _encode(value) if isinstance(value, str) else value
+        for name, value in members.items()
+        if value is not None and (not isinstance(value, msgspec.Raw) or value not in _NOTHING)
+    }
+
+
+def _encode(value: Any) -> bytes:
+    return json.dumps(value).encode()
+
+
+def _field(name: str, members: dict[str, Any], envelope: Json) -> RawField | None:
+    """A nested field, such as `toolConfig.tools`, is taken out of the envelope."""
+    outer, _, inner = name.partition(".")
+    if inner:
+        value = envelope[outer].pop(inner, None) if isinstance(envelope.get(outer), dict) else None
+        return RawField(list(map(_encode, value)), True) if isinstance(value, list) else None
+    raw = members.get(name)
+    if raw is None:
+        return None
+    if isinstance(raw, list):
+        return RawField(raw, True)
+    if bytes(memoryview(raw)[:1]) != b"[":
+        return RawField([raw], False)
+    try:
+        return RawField(list(_split_list(raw)), True)
+    except (msgspec.DecodeError, RecursionError):
+        return RawField(list(map(_encode, decode(raw))), True)
+
+
+def read_response(exchange: Exchange, dialect: Dialect) -> tuple[Reply, Iterable[Part]]:
+    """The reply, and what the model said in it. Raises `Unreadable`."""
+    if exchange.error or exchange.status >= 300:
+        return Reply(failed=True), ()
+    if exchange.reply_summary is not None:
+        return _from_summary(exchange.reply_summary), ()
+    events, streamed = framing.events_of(exchange.response)
+    body = dialect.fold(events) if streamed else next(iter(events), {})
+    if body.get("error") and not body.get("usage"):
+        return Reply(failed=True), ()
+    reply, parts = dialect.reply(body)
+    named = {name: safe_name(exchange.response_headers.get(header)) for header, name in ROUTE_HEADERS.items()}
+    route = {**reply.route, **{name: value for name, value in named.items() if value}}
+    return replace(reply, streamed=streamed, route=route), parts
+
+
+def _from_summary(summary: bytes) -> Reply:
+    try:
+        members = msgspec.json.decode(summary, type=dict[str, Any])
+        return msgspec.convert({**members, "fingerprints": members.get("echoes", ())}, Reply)  # its name in exports
+    except msgspec.DecodeError as error:
+        raise Unreadable(f"the exported reply is damaged ({error})") from None

@@ -1,0 +1,96 @@
+"""The one path from an exchange to a stored verdict. Live capture, `import` and `check` all take it."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from breakwatch import storage
+from breakwatch.core.exchange import Exchange, Unreadable
+from breakwatch.core.settings import Settings
+from breakwatch.core.verdict import Verdict
+from breakwatch.detector import History, Judgement, Parsed, Parser, SectionFinder, Turn, judge, price_of
+from breakwatch.providers import tables
+from breakwatch.storage import LOCK_WAIT_SECONDS, Database, Gap, HistoryBefore, StoredHistory, Writer
+
+MAX_BATCH = 50  # turns in a transaction, during which other writers wait
+MAX_BATCH_BYTES = 16 * 2**20
+
+
+class Pipeline:
+    def __init__(self, settings: Settings, *, create: bool = True, patience: float = LOCK_WAIT_SECONDS) -> None:
+        self.settings = settings
+        self.tables = tables.load(settings.rules)
+        self.database = Database(settings.location, create=create, patience=patience)
+        self._parser = Parser(self.tables.rules, keeps_text=settings.keeps_text)
+        self._sections = SectionFinder()
+        self._history = StoredHistory(self.database, self.tables.rules, self._parser.remembered)
+        self._writer = Writer(self._history)
+        self._unsaved_cap = settings.max_store_mb
+
+    def open(self) -> None:
+        if not self.database.is_open:
+            with self.database.transaction():
+                pass
+
+    @property
+    def bytes_written(self) -> int:
+        return self._writer.bytes_written
+
+    def parse(self, exchange: Exchange) -> Parsed | None:
+        """Needs no store. None if the request asks for no text. Raises `Unreadable`."""
+        return self._parser.parse(exchange)
+
+    def record(
+        self,
+        requests: Sequence[Parsed],
+        gaps: Iterable[Gap] = (),
+        *,
+        unless_stored: Sequence[int] | None = None,
+        also: Callable[[], None] = lambda: None,
+    ) -> list[Verdict | None]:
+        """Judges and stores them in order, in one transaction. Raises `StoreError`, and may then be called again.
+
+        `unless_stored` has a fingerprint for each. One that the store has already is skipped, and gets no verdict.
+        `also` runs inside the transaction.
+        """
+        fingerprints = unless_stored or [storage.fingerprint_of(parsed.turn) for parsed in requests]
+        verdicts: list[Verdict | None] = []
+        now = time.time()
+        with self._writer.transaction() as batch:
+            self._writer.add_gaps(gaps)
+            also()
+            if self._unsaved_cap is not None:
+                storage.set_cap(self.database, self._unsaved_cap)
+            stored = self._writer.already_stored(unless_stored) if unless_stored else set()
+            for parsed, fingerprint in zip(requests, fingerprints, strict=True):
+                if fingerprint in stored:
+                    verdicts.append(None)
+                    continue
+                judgement = self._judge(parsed.turn.but(id=batch.next_id), batch, now, parsed)
+                batch.add(parsed, judgement, fingerprint)
+                verdicts.append(judgement.verdict)
+            for turn_id in self._writer.add(batch, now):  # their parent has arrived from another process
+                if (turn := self._history.turn(turn_id)) is not None:
+                    self._writer.replace(self._judge(turn, HistoryBefore(self._history, turn), now))
+        self._unsaved_cap = None
+        return verdicts
+
+    def preview(self, exchange: Exchange) -> Verdict:
+        if (parsed := self.parse(exchange)) is None:
+            raise Unreadable("the request asks for no text")
+        with self.database.transaction():
+            self._history.refresh()
+            judgement = self._judge(parsed.turn, self._history, time.time(), parsed)
+            if parent := judgement.parent:  # its usage shows how far off our estimates are for this text
+                scaled = parsed.turn.but(scale=parent.turn.size / (parent.turn.layout.estimate or 1))
+                judgement = self._judge(scaled, self._history, time.time(), parsed)
+        has_name = judgement.turn.provenance.conversation or judgement.turn.thread
+        return replace(judgement.verdict, turn=None, conversation=judgement.verdict.conversation if has_name else None)
+
+    def _judge(self, turn: Turn, history: History, now: float, parsed: Parsed | None = None) -> Judgement:
+        sections = self._sections.reading(*([parsed.content] if parsed else []), history.content)
+        judgement = judge(turn, history, sections, price_of(turn, self.tables.prices, now))
+        if self.settings.keeps_text or not judgement.verdict.findings:
+            return judgement
+        without_text = tuple(replace(each, before=None, after=None) for each in judgement.verdict.findings)
+        return replace(judgement, verdict=replace(judgement.verdict, findings=without_text))

@@ -1,0 +1,202 @@
+"""The calls bound for one store: writing them in batches, waiting out a fault, and keeping the store under its cap."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Iterator
+
+from breakwatch import storage, telemetry
+from breakwatch.core import threads
+from breakwatch.core.exchange import Unreadable
+from breakwatch.core.guard import log, swallow
+from breakwatch.core.settings import Settings
+from breakwatch.detector import Parsed
+from breakwatch.providers.tables import RuleFileError
+from breakwatch.runtime.inbox import Inbox
+from breakwatch.runtime.listeners import Listeners
+from breakwatch.runtime.pipeline import MAX_BATCH, MAX_BATCH_BYTES, Pipeline
+from breakwatch.sources.live import Call
+from breakwatch.storage import Gap, Presence, RowRefused, StoreBusy, StoreError, StoreUnreachable
+
+PATIENCE_SECONDS = 60  # how long calls wait in the queue for a store that is failing
+_MAX_BACKOFF_SECONDS = 2
+_BRIEF_FAULT_SECONDS = 10  # other writers' locks and a server's restart are over by then
+_PAUSE_SECONDS = 0.0001  # hands the interpreter to the host, which would otherwise wait 5 ms for it
+_PRUNE_PAUSE_SECONDS = 0.02
+_PRUNE_TO = 0.8
+_CHECKS_PER_CAP = 50
+_TURN_BYTES = 1500  # what a turn adds beyond its content
+_MAX_GAPS = 1000
+_OUR_FAULT = "an internal error of breakwatch"
+
+
+class StoreQueue:
+    def __init__(self, settings: Settings, inbox: Inbox, listeners: Listeners, writer_id: int) -> None:
+        self.waiting: deque[Call] = deque()
+        self.has_warned = False
+        self.progressed_at = time.monotonic()
+        self._settings, self._inbox, self._listeners = settings, inbox, listeners
+        self._presence = Presence(settings.location, writer_id)
+        self._pipeline: Pipeline | None = None
+        self._gaps: dict[tuple[str, str, int], Gap] = {}
+        self._fault: Exception | None = None
+        self._failing_since = 0.0
+        self._retry_at = 0.0
+        self._one_by_one = 0
+        self._is_durable = True
+        self._pruning: Iterator[None] | None = None
+        self._bytes_until_size_check = 0.0
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.waiting or self._gaps)
+
+    @property
+    def may_recover_soon(self) -> bool:
+        """Whether a flush has reason to go on waiting."""
+        if isinstance(self._fault, StoreUnreachable):
+            return time.monotonic() - self._failing_since < _BRIEF_FAULT_SECONDS
+        return isinstance(self._fault, StoreBusy)
+
+    @property
+    def due(self) -> float:
+        if self.has_work or self._pruning:
+            return self._retry_at
+        return max(self._retry_at, self._presence.due(self._oldest_in_flight()))
+
+    def _oldest_in_flight(self) -> float | None:
+        location = self._settings.db
+        return min((call.started for call in self._inbox.in_flight() if call.settings.db == location), default=None)
+
+    def step(self) -> bool:
+        """One transaction's worth. True if the next should follow at once."""
+        try:
+            pipeline = self._pipeline = self._pipeline or Pipeline(self._settings)
+            if self._fault is not None:
+                pipeline.record([])  # cheaper than reading a batch that cannot be stored
+            if self.has_work or self._presence.due(self._oldest_in_flight()) <= time.monotonic():
+                self._write(pipeline)
+            self._fault, self.has_warned, self._retry_at = None, False, 0
+            self._keep_under_cap(pipeline)
+        except (StoreError, RuleFileError) as error:
+            self._fail(error)
+            return False
+        except Exception as error:
+            swallow(error)
+            self.has_warned = True
+            self._fail(error)
+            return False
+        return self.has_work
+
+    def _write(self, pipeline: Pipeline) -> None:
+        if self._fault is None:
+            pipeline.open()  # a fault found here is the store's, and never blamed on a request
+        batch = self._next_batch(pipeline)
+        holds_more = self._inbox.queued_bytes > sum(call.size for call, _ in batch) or self._oldest_in_flight()
+        before = pipeline.bytes_written
+        try:
+            with self._presence.updated(pipeline.database, holds_work=bool(holds_more)) as report:
+                requests = [parsed for _, parsed in batch]
+                # After a failure, a commit may have gone through with only its answer lost.
+                fingerprints = [storage.fingerprint_of(each.turn) for each in requests] if self._fault else None
+                verdicts = pipeline.record(requests, self._gaps.values(), unless_stored=fingerprints, also=report)
+        except Exception as error:
+            self._set_aside([call for call, _ in batch], error)
+            return
+        self.progressed_at, self._is_durable = time.monotonic(), False
+        for gap in self._gaps.values():
+            self._listeners.tell_gap(gap.kind, gap.requests)
+        self._gaps = {}
+        self._bytes_until_size_check -= pipeline.bytes_written - before + len(batch) * _TURN_BYTES
+        for (call, parsed), verdict in zip(batch, verdicts, strict=True):
+            self._inbox.release(call.size)
+            if verdict is not None:
+                self._listeners.tell(verdict, parsed, call.settings)
+
+    def _set_aside(self, calls: list[Call], error: Exception) -> None:
+        """Raises `error` if it is the store's. Otherwise the batch is tried again singly, to find the call at fault."""
+        is_stores_fault = isinstance(error, StoreError) and not isinstance(error, RowRefused)
+        if is_stores_fault or len(calls) != 1:
+            self.waiting.extendleft(reversed(calls))
+            if is_stores_fault or not calls:
+                raise error
+            self._one_by_one = len(calls)
+        elif isinstance(error, RowRefused):
+            self._discard(calls[0], "dropped", "the store refused this turn")
+        else:
+            self._give_up(calls[0], error)
+
+    def _next_batch(self, pipeline: Pipeline) -> list[tuple[Call, Parsed]]:
+        batch: list[tuple[Call, Parsed]] = []
+        size, most = 0, 1 if self._one_by_one else MAX_BATCH
+        self._one_by_one = max(0, self._one_by_one - 1)
+        while self.waiting and len(batch) < most and size < MAX_BATCH_BYTES:
+            call = self.waiting.popleft()
+            try:
+                if parsed := pipeline.parse(call.exchange(telemetry.traceparent_of(call.span))):
+                    batch.append((call, parsed))
+                    size += call.size
+                else:
+                    self._inbox.release(call.size)
+            except Unreadable as error:
+                self._discard(call, "unreadable", str(error))
+            except Exception as error:
+                self._give_up(call, error)
+            if self._fault is None:
+                self.progressed_at = time.monotonic()
+            threads.sleep(_PAUSE_SECONDS)
+        return batch
+
+    def _give_up(self, call: Call, error: Exception) -> None:
+        swallow(error)
+        self._note("unreadable", _OUR_FAULT, call.time)
+        self._inbox.release(call.size, lost=True)
+
+    def _discard(self, call: Call, kind: str, reason: str) -> None:
+        self._note(kind, reason, call.time)
+        self._inbox.release(call.size, lost=kind == "dropped")
+
+    def note_drop(self, reason: str, when: float) -> None:
+        self._note("dropped", reason, when)
+
+    def _note(self, kind: str, reason: str, when: float) -> None:
+        key = kind, reason, int(when // 60)
+        if key not in self._gaps and len(self._gaps) >= _MAX_GAPS:  # a store that never comes back
+            key = next((other for other in reversed(self._gaps) if other[:2] == key[:2]), key)
+        old = self._gaps.get(key) or Gap(kind, reason, 0, when, when)
+        self._gaps[key] = Gap(kind, reason, old.requests + 1, min(old.first_at, when), max(old.last_at, when))
+
+    def _fail(self, error: Exception) -> None:
+        now = time.monotonic()
+        if self._fault is None:
+            self._failing_since = now
+        self._fault, self._pruning = error, None
+        self._retry_at = now + min(_MAX_BACKOFF_SECONDS, 0.05 + (now - self._failing_since) / 4)
+        is_brief_wait = isinstance(error, StoreBusy) and now - self._failing_since <= _BRIEF_FAULT_SECONDS
+        if not self.has_warned and not is_brief_wait:
+            self.has_warned = True
+            log.warning("breakwatch cannot record: %s. Your requests are not affected.", error)
+        while self.waiting and now - self.waiting[0].started - (self.waiting[0].duration or 0) > PATIENCE_SECONDS:
+            self._discard(self.waiting.popleft(), "dropped", "the store could not be written")
+
+    def _keep_under_cap(self, pipeline: Pipeline) -> None:
+        if self._pruning is None and self._bytes_until_size_check <= 0:
+            cap = storage.cap_of(pipeline.database) * 2**20
+            self._bytes_until_size_check = min(cap, storage.DEFAULT_CAP_MB * 2**20) / _CHECKS_PER_CAP
+            if cap < math.inf and pipeline.database.size() > cap:
+                self._pruning = storage.Pruning(pipeline.database, max_bytes=cap * _PRUNE_TO).steps()
+        if self._pruning is not None:
+            if next(self._pruning, False) is False:
+                self._pruning = None
+            self._retry_at = time.monotonic() + _PRUNE_PAUSE_SECONDS
+
+    def make_durable(self) -> None:
+        """So that what is stored would outlast a power cut."""
+        if self._pipeline is not None and not self._is_durable:
+            self._pipeline.database.make_durable()
+            self._is_durable = True
+
+    def close(self) -> None:
+        """The store opens again when it is next needed."""
+        if self._pipeline is not None:
+            self._pipeline.database.close()

@@ -1,0 +1,159 @@
+"""The thread that takes finished calls, puts them in the order in which they started, and has them stored.
+
+Importing this module loads the standard library only. The thread itself imports the rest.
+"""
+
+import math
+import os
+import time
+from typing import TYPE_CHECKING
+
+from breakwatch import telemetry
+from breakwatch.core import threads
+from breakwatch.core.guard import guarded
+from breakwatch.core.pending import PendingFile
+from breakwatch.core.settings import Settings
+from breakwatch.runtime.inbox import Flush, Inbox, Message
+from breakwatch.runtime.listeners import Listeners
+from breakwatch.sources.live import Call
+
+if TYPE_CHECKING:
+    from breakwatch.runtime.store_queue import StoreQueue
+
+MAX_HOLD_SECONDS = 5  # how long a call waits for earlier ones that are still in flight
+_RELEVANT_SECONDS = 60  # a call that started longer before another than this does not hold it up
+_MAX_HELD_BYTES = 48 * 2**20
+_LINGER_SECONDS = 0.05  # lets the host finish with its response first, and a burst share one transaction
+_POLL_SECONDS = 0.05
+_MAX_QUEUES = 4
+
+
+class Worker:
+    def __init__(self, inbox: Inbox) -> None:
+        self._inbox = inbox
+        self._listeners = Listeners()
+        self._held: list[Call] = []
+        self._flushes: list[Flush] = []
+        self._queues: dict[tuple[object, ...], StoreQueue] = {}
+        self._id = int.from_bytes(os.urandom(7))
+        self._pending_files: dict[str, PendingFile] = {}
+        self._ident: int | None = None
+        self._is_importing = True
+
+    @property
+    def progressed_at(self) -> float:
+        """When it last got further, as opposed to waiting for a store."""
+        if self._is_importing:
+            return time.monotonic()
+        return max((queue.progressed_at for queue in list(self._queues.values())), default=0)
+
+    @property
+    def has_warned(self) -> bool:
+        """That a store cannot be written."""
+        return any(queue.has_warned for queue in list(self._queues.values()))
+
+    def is_current_thread(self) -> bool:
+        return self._ident == threads.current_ident()
+
+    def wait_for_listeners(self, deadline: float) -> None:
+        self._listeners.wait(deadline)
+
+    def run(self) -> None:
+        self._ident = threads.current_ident()
+        while True:
+            with guarded:
+                messages = self._inbox.receive(self._idle_seconds())
+                if any(isinstance(each, Call) for each in messages) and not any(map(_is_flush, messages)):
+                    self._inbox.pause(_LINGER_SECONDS)
+                    messages += self._inbox.receive(0)
+                self._flushes += [each for each in messages if isinstance(each, Flush)]
+                try:
+                    self._accept(messages)
+                    self._work()
+                except Exception:
+                    self._answer(self._flushes, succeeded=False)
+                    raise
+
+    def _idle_seconds(self) -> float | None:
+        if self._held or self._flushes:
+            return _POLL_SECONDS
+        due = min((queue.due for queue in self._queues.values()), default=math.inf)
+        return None if due == math.inf else max(0, due - time.monotonic())
+
+    def _accept(self, messages: list[Message]) -> None:
+        bound_for = [each.settings if isinstance(each, Call) else each for each in messages if not _is_flush(each)]
+        self._held += [each for each in messages if isinstance(each, Call)]
+        messages.clear()
+        for settings in {id(each): each for each in bound_for if isinstance(each, Settings)}.values():
+            self._pending_file(settings).create()  # before the queue, whose imports take a second
+            self._queue_for(settings)
+        for settings, when in self._inbox.take_drops():
+            self._queue_for(settings).note_drop("the queue was full", when)
+        self._held.sort(key=lambda call: call.started)
+        is_hurried = self._flushes or self._inbox.queued_bytes > _MAX_HELD_BYTES
+        ready = len(self._held) if is_hurried else self._count_ready()
+        for call in self._held[:ready]:
+            self._queue_for(call.settings).waiting.append(call)
+        del self._held[:ready]
+
+    def _count_ready(self) -> int:
+        """A call whose wait is over takes with it all that started before it."""
+        now, starts = time.monotonic(), [call.started for call in self._inbox.in_flight()]
+        for count in range(len(self._held), 0, -1):
+            call = self._held[count - 1]
+            is_overdue = now - call.started - (call.duration or 0) >= MAX_HOLD_SECONDS
+            if is_overdue or not any(0 < call.started - start < _RELEVANT_SECONDS for start in starts):
+                return count
+        return 0
+
+    def _work(self) -> None:
+        queues = list(self._queues.values())
+        for queue in queues:
+            if queue.due <= time.monotonic() or (self._flushes and queue.has_work):
+                while queue.step():
+                    pass
+        if not self._inbox.in_flight() and not self._inbox.queued_bytes:
+            while self._pending_files:
+                self._pending_files.popitem()[1].remove()
+        behind = [queue for queue in queues if queue.has_work]
+        now, may_recover = time.monotonic(), any(queue.may_recover_soon for queue in behind)
+        if finished := [flush for flush in self._flushes if not may_recover or flush.deadline < now]:
+            for queue in queues:
+                queue.make_durable()
+                if any(flush.closes_stores for flush in finished):
+                    queue.close()
+            self._answer(finished, succeeded=not any(queue.waiting for queue in behind))
+
+    def _answer(self, flushes: list[Flush], *, succeeded: bool) -> None:
+        for flush in list(flushes):
+            flush.succeeded = succeeded
+            self._flushes.remove(flush)
+            flush.done.set()
+
+    def _pending_file(self, settings: Settings) -> PendingFile:
+        location = settings.location
+        if location not in self._pending_files:
+            self._pending_files[location] = PendingFile(location, self._id)
+        return self._pending_files[location]
+
+    def _queue_for(self, settings: Settings) -> "StoreQueue":
+        key = settings.location, settings.keeps_text, settings.rules, settings.max_store_mb
+        if key not in self._queues:
+            for old in [old for old, queue in self._queues.items() if not queue.has_work][: 1 - _MAX_QUEUES]:
+                self._queues.pop(old).close()
+            self._is_importing = True
+            try:
+                from breakwatch.providers import prices
+                from breakwatch.runtime.store_queue import StoreQueue
+
+                prices.warm_up()
+                with guarded:
+                    telemetry.destination()
+                self._queues[key] = StoreQueue(settings, self._inbox, self._listeners, self._id)
+            finally:
+                self._is_importing = False
+        return self._queues[key]
+
+
+def _is_flush(message: Message) -> bool:
+    return isinstance(message, Flush)

@@ -1,0 +1,113 @@
+"""vcrpy cassettes, in YAML or JSON. They hold no start times, so lifetimes and races are not judged."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+
+from breakwatch.core.exchange import MAX_BODY_BYTES, TOO_LARGE, Exchange
+from breakwatch.sources.bodies import allowed, decoded
+from breakwatch.sources.files.entry import (
+    BadEntry,
+    Logged,
+    Problem,
+    each_value,
+    from_base64,
+    set_headers,
+    start_exchange,
+)
+
+_MAX_DEPTH = 200  # libyaml recurses in C, where running out of stack is a crash
+
+
+class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    """Builds plain data only. Old cassettes tag their strings as Python's, and a date in a body is text."""
+
+
+for _tag in ("python/unicode", "python/str", "timestamp"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_yaml_str)
+
+
+def read(document: str, dialect: str | None) -> Iterator[Logged | Problem]:
+    try:
+        if line := _too_deep(document):
+            yield Problem(line, "the YAML is nested too deeply")
+            return
+        loader = _Loader(document)
+        root = loader.get_single_node()
+    except UnicodeEncodeError as error:
+        yield Problem(document.count("\n", 0, error.start) + 1, "not UTF-8 text")
+        return
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        yield Problem(
+            mark.line + 1 if mark else 1, f"not valid YAML: {getattr(error, 'problem', 'it holds a control character')}"
+        )
+        return
+    members = (
+        {key.value: value for key, value in root.value if isinstance(key, yaml.ScalarNode)}
+        if isinstance(root, yaml.MappingNode)
+        else {}
+    )
+    if not isinstance(members.get("interactions"), yaml.SequenceNode):
+        yield Problem(1, 'not a vcrpy cassette: it has no "interactions"')
+        return
+    for node in members["interactions"].value:
+        try:
+            if exchange := _exchange(_mapping(loader.construct_document(node)), dialect):
+                yield Logged(node.start_mark.line + 1, exchange)
+        except BadEntry as error:
+            yield Problem(node.start_mark.line + 1, str(error))
+        except (yaml.YAMLError, ValueError, TypeError, RecursionError):
+            yield Problem(node.start_mark.line + 1, "this interaction is not plain data")
+
+
+def _too_deep(document: str) -> int | None:
+    depth = 0
+    for event in yaml.parse(document, _Loader):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > _MAX_DEPTH and event.start_mark:
+            return int(event.start_mark.line) + 1
+    return None
+
+
+def _mapping(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _exchange(interaction: dict[str, Any], dialect: str | None) -> Exchange | None:
+    request, response = _mapping(interaction.get("request")), _mapping(interaction.get("response"))
+    method, uri = request.get("method", "POST"), request.get("uri")
+    if not isinstance(uri, str) or not isinstance(method, str):
+        raise BadEntry('the request has no "uri"')
+    if (exchange := start_exchange(method, uri, dialect)) is None:
+        return None
+    exchange.request, exchange.response = _body(request), _body(response)
+    if not exchange.request:
+        raise BadEntry("the request's body was not recorded")
+    status = _mapping(response.get("status")).get("code") or response.get("status_code") or 200
+    exchange.status = int(status) % 1000
+    set_headers(exchange, *(_mapping(side.get("headers")).items() for side in (request, response)))
+    return exchange
+
+
+def _body(side: dict[str, Any]) -> bytes:
+    body = side.get("parsed_body", side.get("body", side.get("content")))
+    if "parsed_body" not in side and isinstance(body, dict):
+        body = (
+            from_base64(str(body["base64_string"]), "base64_string")
+            if "base64_string" in body
+            else body.get("string", body)
+        )
+    if isinstance(body, bytes):
+        encoding = allowed(each_value(_mapping(side.get("headers")).items()), {"content-encoding"})
+        return decoded(body, encoding.get("content-encoding")) or body  # some keep the header and not the compression
+    if body is None or isinstance(body, str):
+        return (body or "").encode("utf-8", "surrogatepass")
+    pieces, size = [], 0
+    for piece in json.JSONEncoder().iterencode(body):  # a few aliases can stand for gigabytes
+        pieces.append(piece)
+        if (size := size + len(piece)) > MAX_BODY_BYTES or len(pieces) > MAX_BODY_BYTES // 16:
+            raise BadEntry(TOO_LARGE)
+    return "".join(pieces).encode()

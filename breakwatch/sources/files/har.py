@@ -1,0 +1,103 @@
+"""HTTP Archives, as browsers and mitmproxy save them."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from breakwatch.core.exchange import Exchange
+from breakwatch.sources.files.entry import (
+    BadEntry,
+    Logged,
+    Problem,
+    from_base64,
+    seconds_of,
+    set_headers,
+    start_exchange,
+)
+
+_ENTRIES = re.compile(r'"entries"\s*:\s*\[\s*')
+_BETWEEN = re.compile(r"[\s,]*")
+_BEFORE_RESPONSE = ("blocked", "dns", "connect", "send", "wait")
+
+
+class _Header(msgspec.Struct):
+    name: str
+    value: Any = None
+
+
+class _Body(msgspec.Struct):
+    text: str | None = None
+    encoding: str | None = None
+
+    def content(self, name: str) -> bytes:
+        text = self.text or ""
+        return from_base64(text, name) if self.encoding == "base64" else text.encode("utf-8", "surrogatepass")
+
+
+class _Request(msgspec.Struct, rename="camel"):
+    method: str
+    url: str
+    headers: list[_Header] = []
+    post_data: _Body | None = None
+
+
+class _Response(msgspec.Struct):
+    status: int = 0
+    headers: list[_Header] = []
+    content: _Body | None = None
+
+
+class _Entry(msgspec.Struct, rename="camel"):
+    request: _Request
+    response: _Response | None = None
+    started_date_time: str | None = None
+    time: float | None = None
+    timings: dict[str, Any] | None = None
+
+
+def read(document: str, dialect: str | None) -> Iterator[Logged | Problem]:
+    """One entry at a time, so that each has its line, and a file that was cut short gives what it has."""
+    if (found := _ENTRIES.search(document)) is None:
+        yield Problem(1, 'this HAR file has no "entries"')
+        return
+    decode, start, counted, line = json.JSONDecoder().raw_decode, found.end(), 0, 1
+    while not document.startswith("]", start):
+        line, counted = line + document.count("\n", counted, start), start
+        try:
+            value, end = decode(document, start)
+        except json.JSONDecodeError as error:
+            yield Problem(error.lineno, f"not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}")
+            return
+        except (RecursionError, ValueError):
+            yield Problem(line, "the JSON is nested too deeply, or holds a number that is too long")
+            return
+        try:
+            if exchange := _exchange(msgspec.convert(value, _Entry, strict=False), dialect):
+                yield Logged(line, exchange)
+        except (ValueError, msgspec.ValidationError) as error:
+            yield Problem(line, str(error).replace("`$.", "`"))
+        start = (_BETWEEN.match(document, end) or found).end()
+
+
+def _exchange(entry: _Entry, dialect: str | None) -> Exchange | None:
+    request, response = entry.request, entry.response or _Response()
+    if (exchange := start_exchange(request.method, request.url, dialect)) is None:
+        return None
+    exchange.request = (request.post_data or _Body()).content("postData")
+    if not exchange.request:
+        raise BadEntry("the request's body was not saved. Export the HAR with content")
+    exchange.response = (response.content or _Body()).content("content")
+    exchange.status, exchange.error = response.status % 1000, None if response.status > 0 else "ConnectionError"
+    set_headers(exchange, *([(each.name, each.value) for each in side.headers] for side in (request, response)))
+    exchange.time, exchange.duration = seconds_of(entry.started_date_time, "startedDateTime"), _seconds(entry.time)
+    steps = [_seconds((entry.timings or {}).get(name)) for name in _BEFORE_RESPONSE]
+    exchange.first_byte = None if steps[-1] is None else round(sum(filter(None, steps)), 6)
+    return exchange
+
+
+def _seconds(milliseconds: Any) -> float | None:
+    """HAR writes -1 for what it does not know."""
+    return milliseconds / 1000 if isinstance(milliseconds, int | float) and 0 <= milliseconds < 1e10 else None

@@ -1,0 +1,166 @@
+"""The exchange log: one JSON object on each line. docs/logs.md describes the keys."""
+
+import json
+from collections.abc import Iterator
+from typing import IO, Annotated, Any, Literal
+
+import msgspec
+
+from breakwatch.core.exchange import MAX_BODY_BYTES, Exchange, Provenance, SectionLabel
+from breakwatch.core.verdict import moment_of, rfc3339
+from breakwatch.providers import DIALECTS
+from breakwatch.sources.files.entry import (
+    BadEntry,
+    Logged,
+    Problem,
+    from_base64,
+    seconds_of,
+    set_headers,
+    start_exchange,
+)
+
+MAX_LINE = 3 * MAX_BODY_BYTES
+_ABSENT = msgspec.Raw(b"null")
+_Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e7)]
+
+
+class _Ours(msgspec.Struct, gc=False):
+    """What `export` adds."""
+
+    dialect: Literal[tuple(DIALECTS)] | None = None  # type: ignore[valid-type]
+    reply: msgspec.Raw = _ABSENT
+    conversation: str | None = None
+    service: str | None = None
+    release: str | None = None
+    labels: dict[str, SectionLabel] = {}
+
+
+class _Line(msgspec.Struct, gc=False):
+    request: msgspec.Raw = _ABSENT
+    url: str | None = None
+    method: str | None = None
+    time: str | float | None = None
+    first_byte: _Seconds | None = None
+    duration: _Seconds | None = None
+    status: Annotated[int, msgspec.Meta(ge=0, le=999)] | None = None
+    request_headers: dict[str, Any] | None = None
+    response_headers: dict[str, Any] | None = None
+    response: msgspec.Raw = _ABSENT
+    response_base64: str | None = None
+    error: Any = None
+    breakwatch: _Ours | None = None
+
+
+_decode = msgspec.json.Decoder(_Line, strict=False).decode
+
+
+def read(file: IO[str], dialect: str | None) -> Iterator[Logged | Problem]:
+    number, is_first = 0, True
+    while text := file.readline(MAX_LINE):
+        number += 1
+        if len(text) == MAX_LINE and not text.endswith("\n"):
+            yield Problem(number, f"the line is longer than {MAX_LINE >> 20} MB")
+            while text and not text.endswith("\n"):
+                text = file.readline(2**20)
+        elif is_first and (text.strip() == "{" or text.lstrip().startswith("[")) and _is_document(text):
+            yield Problem(number, "this is one JSON document, not JSON Lines. `jq -c '.[]'` or `jq -c .` converts it")
+            return
+        elif not text.isspace():
+            is_first = False
+            try:
+                if exchange := _exchange(_parse(text.removeprefix("\ufeff")), dialect):  # files get joined
+                    yield Logged(number, exchange)
+            except BadEntry as error:
+                yield Problem(number, str(error))
+
+
+def _is_document(first_line: str) -> bool:
+    return first_line.strip() in ("{", "[") or first_line.lstrip("[ \t").startswith('{"')
+
+
+def _parse(text: str) -> _Line:
+    try:
+        try:
+            return _decode(text.encode())
+        except msgspec.ValidationError:
+            raise
+        except msgspec.DecodeError:
+            # msgspec refuses lone surrogates and NaN, which real bodies hold.
+            whole = json.loads(text)
+            if not isinstance(whole, dict):
+                raise BadEntry("the line is not a JSON object") from None
+            bodies = {name: msgspec.Raw(json.dumps(whole.pop(name, None)).encode()) for name in ("request", "response")}
+            return msgspec.structs.replace(
+                _decode(json.dumps(whole, ensure_ascii=False).encode(errors="replace")), **bodies
+            )
+    except UnicodeEncodeError as error:
+        raise BadEntry(f"not UTF-8 text, at column {error.start + 1}") from None
+    except json.JSONDecodeError as error:
+        raise BadEntry(f"not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}") from None
+    except RecursionError:
+        raise BadEntry("the JSON is nested too deeply") from None
+    except (ValueError, msgspec.DecodeError) as error:
+        raise BadEntry(str(error).replace("`$.", "`").partition(";")[0]) from None
+
+
+def _body(raw: msgspec.Raw) -> bytes:
+    """A JSON value as it stands, or the text inside a JSON string."""
+    body = bytes(raw)
+    if body == b"null":
+        return b""
+    try:
+        return json.loads(body).encode("utf-8", "surrogatepass") if body.startswith(b'"') else body
+    except ValueError:
+        raise BadEntry("a body is not valid JSON") from None
+
+
+def _exchange(line: _Line, dialect: str | None) -> Exchange | None:
+    ours = line.breakwatch or _Ours()
+    if line.url is None and line.request == _ABSENT and (line.method or "POST").upper() == "POST":
+        raise BadEntry('there is no "request"')
+    if (exchange := start_exchange(line.method or "POST", line.url, ours.dialect or dialect)) is None:
+        return None
+    exchange.request = _body(line.request)
+    if not exchange.request:
+        raise BadEntry('there is no "request"')
+    exchange.response = (
+        from_base64(line.response_base64, '"response_base64"') if line.response_base64 else _body(line.response)
+    )
+    exchange.status = 200 if line.status is None else line.status
+    exchange.error = "ConnectionError" if (line.error and not exchange.response) or not exchange.status else None
+    exchange.time, exchange.first_byte, exchange.duration = (
+        seconds_of(line.time, '"time"'),
+        line.first_byte,
+        line.duration,
+    )
+    set_headers(exchange, (line.request_headers or {}).items(), (line.response_headers or {}).items())
+    exchange.reply_summary, exchange.labels = _body(ours.reply) or None, ours.labels
+    exchange.provenance = Provenance(ours.conversation, ours.service, ours.release)
+    return exchange
+
+
+def line_of(exchange: Exchange) -> str:
+    moment, provenance = moment_of(exchange.time), exchange.provenance
+    ours = {
+        "dialect": None if exchange.url else exchange.dialect,
+        "conversation": provenance.conversation,
+        "service": provenance.service,
+        "release": provenance.release,
+        "labels": exchange.labels or None,
+        "reply": exchange.reply_summary and json.loads(exchange.reply_summary),
+    }
+    members = {
+        "time": moment and rfc3339(moment),
+        "first_byte": exchange.first_byte,
+        "duration": exchange.duration,
+        "url": exchange.url or None,
+        "status": exchange.status,
+        "error": exchange.error,
+        "request_headers": {
+            **exchange.request_headers,
+            **({"traceparent": provenance.traceparent} if provenance.traceparent else {}),
+        },
+        "breakwatch": {name: value for name, value in ours.items() if value is not None},
+    }
+    head = json.dumps({name: value for name, value in members.items() if value is not None}, separators=(",", ":"))
+    return f'{head[:-1]},"request":{exchange.request.decode()}}}'

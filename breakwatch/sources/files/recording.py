@@ -1,0 +1,77 @@
+"""Opens a file, plain or gzipped, and hands it to the reader of its format."""
+
+import gzip
+import io
+import sys
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, Any
+
+from breakwatch.sources.files.entry import Logged, Problem
+from breakwatch.sources.files.formats import FORMATS
+
+STDIN = "-"
+
+_SUFFIXES = tuple(sorted(suffix for each in FORMATS for suffix in each.suffixes))
+_HEAD_BYTES = 4096
+
+
+def files_in(names: Iterable[str]) -> Iterator[str]:
+    """A folder stands for the recordings under it, by name."""
+    for name in names:
+        if name != STDIN and Path(name).is_dir():
+            found = (
+                path for path in Path(name).rglob("*") if path.name.lower().removesuffix(".gz").endswith(_SUFFIXES)
+            )
+            yield from sorted(str(path) for path in found if path.is_file()) or [name]
+        else:
+            yield name
+
+
+class Recording:
+    """`position` is how many of the file's `size` bytes have been read."""
+
+    def __init__(self, name: str, dialect: str | None = None) -> None:
+        self.name, self._dialect = name, dialect
+        self.size = Path(name).stat().st_size if name != STDIN and Path(name).is_file() else None
+        self._file: IO[bytes] | None = None
+
+    @property
+    def position(self) -> int:
+        return self._file.tell() if self.size and self._file and not self._file.closed else self.size or 0
+
+    def __iter__(self) -> Iterator[Logged | Problem]:
+        line = 0
+        try:
+            with ExitStack() as stack:
+                self._file = sys.stdin.buffer if self.name == STDIN else stack.enter_context(Path(self.name).open("rb"))
+                for entry in self._entries(self._file):
+                    line = entry.line or line
+                    yield entry
+        except IsADirectoryError:
+            yield Problem(None, f"this folder holds no {', '.join(_SUFFIXES)} file")
+        except (EOFError, zlib.error, gzip.BadGzipFile):
+            yield Problem(line + 1, "the gzip data is cut short or damaged")
+        except OSError as error:
+            yield Problem(None, error.strerror or "cannot be read")
+
+    def _entries(self, file: Any) -> Iterator[Logged | Problem]:
+        if file.peek(2).startswith(b"\x1f\x8b"):
+            file = gzip.GzipFile(fileobj=file)
+        head = file.peek(_HEAD_BYTES)[:_HEAD_BYTES].decode("utf-8-sig", "replace")
+        if "\0" in head[:8] or head.startswith("\ufffd"):
+            yield Problem(1, "not UTF-8 text. Save the file as UTF-8")
+            return
+        text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape")
+        try:
+            name = self.name.lower().removesuffix(".gz")
+            chosen = next(each for each in FORMATS if each.recognises(name, head))
+            if (self.size or 0) > chosen.max_bytes:
+                yield chosen.too_large()
+            else:
+                yield from chosen.read(text, self._dialect)
+        finally:
+            if not text.closed:
+                text.detach()  # standard input is not ours to close

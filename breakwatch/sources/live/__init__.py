@@ -1,0 +1,10 @@
+"""Watches a running program: hooks on its HTTP clients, or a proxy in front of its provider."""
+
+from pathlib import Path
+
+from breakwatch.sources.live.call import Call
+from breakwatch.sources.live.clients import Installation, unwrap, wrap
+
+__all__ = ["BOOT_FOLDER", "Call", "Installation", "unwrap", "wrap"]
+
+BOOT_FOLDER = Path(__file__).with_name("boot")  # first on PYTHONPATH, it makes every Python program record

@@ -1,0 +1,95 @@
+"""Watches the one method through which botocore sends each attempt, already signed."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any
+
+from breakwatch.core.guard import guarded
+from breakwatch.sources.live.call import Call, Take, generation_endpoint
+from breakwatch.sources.live.patch import Patch, Tap, Wrapped
+
+MODULE = "botocore.endpoint"
+
+_wrapped = Wrapped("_send")
+
+
+def endpoint_of(client: Any) -> Any:
+    """The part of a boto3 bedrock-runtime client that sends. None for anything else, aiobotocore's included."""
+    if type(client).__name__ != "BedrockRuntime" or inspect.iscoroutinefunction(client._endpoint._send):
+        return None
+    return client._endpoint
+
+
+def wrap(endpoint: Any, take: Take) -> None:
+    _wrapped.add(endpoint, functools.partial(_hook, take))
+
+
+unwrap = _wrapped.remove
+
+
+def install(module: ModuleType, take: Take) -> list[Patch]:
+    return [_wrapped.patch_class(module.Endpoint, functools.partial(_hook, take))]
+
+
+def _hook(take: Take, send: Callable[..., Any], watches: Callable[[Any], bool]) -> Callable[..., Any]:
+    def begin(endpoint: Any, request: Any) -> Call | None:
+        with guarded:
+            found = generation_endpoint(request.method, request.url) if watches(endpoint) else None
+            if found and found.dialect == "bedrock":
+                body = request.body.encode() if isinstance(request.body, str) else request.body
+                call = Call(found, list(request.headers.items()), body if isinstance(body, bytes) else None)
+                return call if take(call) else None
+        return None
+
+    def watch(endpoint: Any, request: Any) -> Any:
+        if (call := begin(endpoint, request)) is None:
+            return send(endpoint, request)
+        try:
+            response = send(endpoint, request)
+        except BaseException as error:
+            call.finish(error)
+            raise
+        with guarded:
+            call.answer(response.status_code, list(response.headers.items()))
+            if request.stream_output:
+                response.raw = _RawTap(response.raw, call)
+                return response
+            call.feed(response.content)  # botocore has read it already
+        call.finish()
+        return response
+
+    return watch
+
+
+class _RawTap(Tap):
+    """Stands for urllib3's response, which botocore reads as events or hands to the host as a file."""
+
+    def stream(self, *args: Any, **options: Any) -> Iterator[bytes]:
+        return self._relay(self._stream.stream(*args, **options))
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self._relay(self._stream)
+
+    def read(self, *args: Any, **options: Any) -> bytes:
+        chunk: bytes = self._stream.read(*args, **options)
+        self._saw(chunk)
+        return chunk
+
+    def readinto(self, buffer: Any) -> int:
+        count: int = self._stream.readinto(buffer)
+        self._saw(bytes(memoryview(buffer).cast("B")[:count]))
+        return count
+
+    def readlines(self) -> list[bytes]:
+        return list(self._relay(self._stream.readlines()))
+
+    def _saw(self, chunk: bytes) -> None:
+        self._call.feed(chunk)
+        if self._stream.closed:
+            self._call.finish()
+
+    def close(self) -> None:
+        self._call.finish()
+        self._stream.close()

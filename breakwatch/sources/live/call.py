@@ -1,0 +1,99 @@
+"""One request while it is in flight. The host's thread only stores references here; `exchange` does the work later."""
+
+import time
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import Any
+
+from breakwatch.core.exchange import MAX_BODY_BYTES, TOO_LARGE, Exchange, Provenance, SectionLabel, Unreadable
+from breakwatch.core.guard import guarded
+from breakwatch.core.settings import Settings
+from breakwatch.providers import REQUEST_HEADERS, RESPONSE_HEADERS, Endpoint, endpoint_of
+from breakwatch.sources.bodies import Headers, allowed, decoded
+
+_CALL_OVERHEAD_BYTES = 4096
+_CHUNK_OVERHEAD_BYTES = 48
+
+
+class Call:
+    """Whoever starts one must `finish` it. Only the first `finish` counts."""
+
+    def __init__(self, endpoint: Endpoint, headers: Headers, body: bytes | None) -> None:
+        self.endpoint, self.request_headers = endpoint, headers
+        self.refusal = None if body is not None else "the request body was streamed"
+        if body is not None and len(body) > MAX_BODY_BYTES:
+            body, self.refusal = None, TOO_LARGE
+        self.body = body or b""
+        self.size = len(self.body) + _CALL_OVERHEAD_BYTES
+        self.time, self.started = time.time(), time.monotonic()
+        self.status = 0
+        self.response_headers: Headers = ()
+        self.chunks: list[bytes] = []
+        self.error: str | None = None
+        self.first_byte: float | None = None
+        self.duration: float | None = None
+        self._room = MAX_BODY_BYTES
+        self._is_decoded = False
+        # Set by whoever takes the call:
+        self.settings = _NO_SETTINGS
+        self.provenance = _NO_PROVENANCE
+        self.labels: Mapping[str, SectionLabel] = {}
+        self.span: Any = None
+        self.on_finish: list[Callable[[Call], None]] = []
+
+    def answer(self, status: int, headers: Headers, *, is_decoded: bool = False) -> None:
+        self.status, self.response_headers, self._is_decoded = status, headers, is_decoded
+        self.first_byte = time.monotonic() - self.started
+
+    def feed(self, chunk: bytes) -> None:
+        if self._room > 0 and self.duration is None:
+            self._room -= len(chunk) + _CHUNK_OVERHEAD_BYTES
+            self.chunks.append(chunk)
+
+    def finish(self, error: BaseException | None = None) -> None:
+        """An error after the response began only cuts the response short."""
+        try:
+            on_finish = self.on_finish.pop()  # atomic, and the garbage collector may race with the host
+        except IndexError:
+            return
+        self.duration = time.monotonic() - self.started
+        self.size += MAX_BODY_BYTES - self._room
+        if error is not None and not self.status:
+            self.error = type(error).__name__
+        with guarded:
+            on_finish(self)
+
+    def exchange(self, traceparent: str | None = None) -> Exchange:
+        """Raises `Unreadable`."""
+        if self.refusal:
+            raise Unreadable(self.refusal)
+        sent, received = (
+            allowed(self.request_headers, REQUEST_HEADERS),
+            allowed(self.response_headers, RESPONSE_HEADERS),
+        )
+        encoding = received.pop("content-encoding", None)
+        return Exchange(
+            url=self.endpoint.url,
+            dialect=self.endpoint.dialect,
+            request=decoded(self.body, sent.pop("content-encoding", None)),
+            request_headers=sent,
+            status=self.status,
+            response=decoded(b"".join(self.chunks), None if self._is_decoded else encoding),
+            response_headers=received,
+            error=self.error,
+            time=round(self.time, 6),
+            first_byte=self.first_byte and round(self.first_byte, 6),
+            duration=self.duration and round(self.duration, 6),
+            provenance=self.provenance._replace(traceparent=traceparent),
+            labels=self.labels,
+        )
+
+
+_NO_SETTINGS, _NO_PROVENANCE = Settings(), Provenance()
+Take = Callable[[Call], bool]  # sets `on_finish`, or declines the call
+
+_endpoint_of = lru_cache(maxsize=256)(endpoint_of)
+
+
+def generation_endpoint(method: str, url: str) -> Endpoint | None:
+    return _endpoint_of(url.partition("?")[0]) if method == "POST" else None

@@ -1,0 +1,58 @@
+"""Finds the part of an SDK's client that sends, and hooks it; or hooks every client in the process."""
+
+import functools
+from types import ModuleType
+from typing import Any
+
+from breakwatch.sources.live import botocore_hooks, genai_hooks, httpx_hooks
+from breakwatch.sources.live.call import Take
+from breakwatch.sources.live.imports import ImportWatch
+from breakwatch.sources.live.patch import Patch
+
+
+def wrap(client: object, take: Take) -> None:
+    for hooks, sender in _senders(client):
+        hooks.wrap(sender, take)
+
+
+def unwrap(client: object) -> None:
+    for hooks, sender in _senders(client):
+        hooks.unwrap(sender)
+
+
+def _senders(client: Any) -> list[tuple[ModuleType, Any]]:
+    if endpoint := botocore_hooks.endpoint_of(client):
+        return [(botocore_hooks, endpoint)]
+    if api_client := genai_hooks.api_client_of(client):
+        inner = api_client._httpx_client, api_client._async_httpx_client
+        return [(genai_hooks, api_client), *((httpx_hooks, each) for each in inner if httpx_hooks.library_of(each))]
+    for candidate in (client, getattr(client, "_client", None)):
+        if httpx_hooks.library_of(candidate):
+            return [(httpx_hooks, candidate)]
+    given = f"the class {client.__name__}" if isinstance(client, type) else f"a {type(client).__qualname__}"
+    raise TypeError(
+        f"breakwatch cannot wrap {given}. It takes an anthropic, openai, google-genai, boto3 bedrock-runtime or httpx "
+        "client. For a framework that builds its own, call breakwatch.install()."
+    )
+
+
+class Installation:
+    """Hooks on the libraries' classes, so clients made before and after are both seen."""
+
+    def __init__(self, take: Take) -> None:
+        self._take = take
+        self._patches: list[Patch] = []
+        hooks_of = {
+            **dict.fromkeys(httpx_hooks.LIBRARIES, httpx_hooks),
+            botocore_hooks.MODULE: botocore_hooks,
+            genai_hooks.MODULE: genai_hooks,
+        }
+        self._watch = ImportWatch({name: functools.partial(self._patch, hooks) for name, hooks in hooks_of.items()})
+
+    def _patch(self, hooks: ModuleType, module: ModuleType) -> None:
+        self._patches += hooks.install(module, self._take)
+
+    def undo(self) -> None:
+        self._watch.stop()
+        for patch in self._patches:
+            patch.undo()

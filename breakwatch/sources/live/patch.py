@@ -1,0 +1,114 @@
+"""What the hooks share: replacing a method so that it can be undone, and standing in for a response's stream."""
+
+import functools
+import inspect
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from breakwatch.sources.live.call import Call
+
+# Takes the method, unbound, and a test of whether to watch the object that it is called on. Gives the replacement.
+Hook = Callable[[Callable[..., Any], Callable[[Any], bool]], Callable[..., Any]]
+
+_ABSENT = object()
+
+
+class Patch:
+    """If someone else has patched over ours, it cannot be taken out, so it passes calls through once it is off."""
+
+    def __init__(self, owner: Any, name: str, replacement: Any) -> None:
+        self.is_on = True
+        self._owner, self._name, self._replacement = weakref.ref(owner), name, replacement
+        self._original = vars(owner).get(name, _ABSENT)
+        setattr(owner, name, replacement)
+
+    def undo(self) -> None:
+        self.is_on = False
+        owner = self._owner()
+        if owner is None or vars(owner).get(self._name) is not self._replacement:
+            return
+        if self._original is _ABSENT:
+            delattr(owner, self._name)
+        else:
+            setattr(owner, self._name, self._original)
+
+
+class Wrapped:
+    """The objects on which one method is watched. A patch on their class passes them by, so they record once."""
+
+    def __init__(self, method: str) -> None:
+        self._method = method
+        self._patches: weakref.WeakKeyDictionary[Any, Patch] = weakref.WeakKeyDictionary()
+
+    def add(self, target: Any, hook: Hook) -> None:
+        if target in self._patches:
+            return
+        # Weak, so that a dropped client still closes its connections at once. The method is looked up on each call,
+        # so that instrumentation that patches the class later is not bypassed.
+        reference, name, own = weakref.ref(target), self._method, vars(target).get(self._method)
+
+        def original(target: Any, *args: Any, **options: Any) -> Any:
+            return own(*args, **options) if own else getattr(type(target), name)(target, *args, **options)
+
+        watch = hook(original, lambda _: patch.is_on)
+
+        def bound(*args: Any, **options: Any) -> Any:
+            return watch(reference(), *args, **options)
+
+        async def bound_async(*args: Any, **options: Any) -> Any:  # retry libraries await only a coroutine function
+            return await bound(*args, **options)
+
+        patch = self._patches[target] = Patch(
+            target, name, bound_async if inspect.iscoroutinefunction(watch) else bound
+        )
+
+    def remove(self, target: Any) -> None:
+        if (patch := self._patches.pop(target, None)) is not None:
+            patch.undo()
+
+    def patch_class(self, kind: type, hook: Hook) -> Patch:
+        original = getattr(kind, self._method)
+        watch = hook(original, lambda target: patch.is_on and target not in self._patches)
+        patch = Patch(kind, self._method, functools.wraps(original)(watch))
+        return patch
+
+
+class Tap:
+    """Finishes the call on close or when dropped, not only at the end: SDKs and hosts leave streams undrained."""
+
+    def __init__(self, stream: Any, call: Call) -> None:
+        self._stream, self._call = stream, call
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("_stream", "_call"):  # not set yet, in a copy
+            raise AttributeError(name)
+        return getattr(self._stream, name)
+
+    def __del__(self) -> None:
+        self._call.finish()
+
+    def _relay(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        feed = self._call.feed
+        try:
+            for chunk in chunks:
+                feed(chunk)
+                yield chunk
+        finally:
+            self._call.finish()
+
+
+class AsyncChunks(Tap):
+    """Not a generator, which would be one more for the host's event loop to finalise when a stream is abandoned."""
+
+    def __aiter__(self) -> "AsyncChunks":
+        return self
+
+    async def __anext__(self) -> bytes:
+        try:
+            chunk: bytes = await anext(self._stream)
+        except BaseException:
+            self._call.finish()
+            raise
+        self._call.feed(chunk)
+        return chunk

@@ -1,0 +1,190 @@
+"""Reads and writes the objects that hold turns' content. `format` says what is in them."""
+
+import json
+import zlib
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, TypeVar
+
+import msgspec
+import sqlalchemy as sa
+from cachetools import Cache
+
+from breakwatch.detector import Content, Field, Item, Parsed, Source, memo, outline_of
+from breakwatch.storage import format, schema
+from breakwatch.storage.database import Database
+from breakwatch.storage.engines import Engine
+from breakwatch.storage.format import EnvelopeRecord, FieldRecord, ItemRecord, Object
+from breakwatch.storage.statements import parameters
+
+_MAX_REMEMBERED_ITEMS = 20_000
+_MAX_REMEMBERED_NODES = 20_000
+_MAX_REMEMBERED_ENVELOPES = 500
+_MAX_KNOWN_STORED = 100_000
+_FETCH = 500
+_Value = TypeVar("_Value")
+
+
+class Damaged(Exception):
+    """Some of a turn's content is missing or cannot be decoded. The rest of the store is unaffected."""
+
+
+def decode(data: bytes, kind: type[_Value]) -> _Value:
+    try:
+        return msgspec.msgpack.decode(data, type=kind)
+    except msgspec.DecodeError:
+        raise Damaged from None
+
+
+def _inflate(data: bytes) -> bytes:
+    try:
+        return format.inflate(data)
+    except zlib.error:
+        raise Damaged from None
+
+
+class ContentReader:
+    """Use it inside a transaction. An object never changes, so what is remembered is never stale."""
+
+    def __init__(self, database: Database, known_item: Callable[[bytes], Item | None]) -> None:
+        self._database, self._known_item = database, known_item
+        self._items: Cache[bytes, Item] = memo(_MAX_REMEMBERED_ITEMS)
+        self._nodes: Cache[bytes, list[bytes]] = memo(_MAX_REMEMBERED_NODES)
+        self._envelopes: Cache[bytes, EnvelopeRecord] = memo(_MAX_REMEMBERED_ENVELOPES)
+
+    def fetch(self, keys: Iterable[bytes]) -> dict[bytes, Object]:
+        """Those that are there."""
+        wanted, row, found = list(keys), schema.objects.c, {}
+        for start in range(0, len(wanted), _FETCH):
+            query = sa.select(row.hash, row.refs, row.data).where(row.hash.in_(wanted[start : start + _FETCH]))
+            found.update({key: Object(refs, data) for key, refs, data in self._database.connection.execute(query)})
+        return found
+
+    def _require(self, keys: Collection[bytes]) -> dict[bytes, Object]:
+        if len(found := self.fetch(keys)) < len(keys):
+            raise Damaged
+        return found
+
+    def _recall(
+        self, keys: Collection[bytes], remembered: Cache[bytes, _Value], make: Callable[[bytes, Object], _Value]
+    ) -> dict[bytes, _Value]:
+        values = {key: remembered[key] for key in keys if key in remembered}
+        for key, found in self._require({key for key in keys if key not in values}).items():
+            values[key] = remembered[key] = make(key, found)
+        return values
+
+    def envelopes(self, keys: Collection[bytes]) -> dict[bytes, EnvelopeRecord]:
+        return self._recall(keys, self._envelopes, lambda _, found: decode(_inflate(found.data), EnvelopeRecord))
+
+    def items_under(self, trees: Collection[tuple[bytes, int]]) -> Callable[[bytes, int], list[Item]]:
+        """Fetches these trees a level at a time. Gives a function from one's root and height to its items."""
+        nodes: dict[bytes, list[bytes]] = {}
+        level: set[bytes] = set()
+        for height in range(max((height for _, height in trees), default=0), -1, -1):
+            level.update(root for root, its_height in trees if its_height == height)
+            if height:
+                nodes.update(self._recall(level, self._nodes, lambda _, found: format.split(found.refs)))
+                level = {child for key in level for child in nodes[key]}
+        items = {key: item for key in level if (item := self._known_item(key)) is not None}
+        items.update(self._recall(level - items.keys(), self._items, _item_of))
+
+        def items_of(root: bytes, height: int) -> list[Item]:
+            keys = [root]
+            for _ in range(height):
+                keys = [child for key in keys for child in nodes[key]]
+            return [items[key] for key in keys]
+
+        return items_of
+
+    def content(self, item: Item) -> Content:
+        found = self._require([item.key])[item.key]
+        record, refs = decode(_inflate(found.data), ItemRecord), format.split(found.refs)
+        if record.outline is not None:
+            return format.outline_of(record.outline)
+        pieces = self._require(set(refs))
+        value = format.restore_strings(record, [_inflate(pieces[ref].data) for ref in refs])
+        return Source(record.dialect, record.field, value)
+
+
+def _item_of(key: bytes, found: Object) -> Item:
+    return format.item_of(key, decode(_inflate(found.data), ItemRecord))
+
+
+def _insert_objects(engine: Engine) -> Any:
+    insert = engine.insert(schema.objects).values(parameters(["hash", "refs", "data", "sweep"])).inline()
+    sweep = insert.excluded.sweep
+    return insert.on_conflict_do_update(
+        index_elements=["hash"], set_={"sweep": sweep}, where=schema.objects.c.sweep < sweep
+    )
+
+
+class ContentWriter:
+    """Collects the objects that turns need, but for those that it has written since the last sweep began."""
+
+    def __init__(self, database: Database, reader: ContentReader) -> None:
+        self.bytes_written = 0
+        self._database, self._reader = database, reader
+        self._stored: set[bytes] = set()  # each with everything that it refers to
+        self._unsent: dict[bytes, Object] = {}
+        self._connection = self._sweep = 0
+
+    def begin(self, sweep: int) -> None:
+        now = self._database.connections, sweep
+        if now != (self._connection, self._sweep) or len(self._stored) > _MAX_KNOWN_STORED:
+            self._connection, self._sweep = now
+            self.forget()
+
+    def forget(self) -> None:
+        self._stored, self._unsent = set(), {}
+
+    def send(self) -> None:
+        rows = [{"hash": key, "sweep": self._sweep, **found._asdict()} for key, found in self._unsent.items()]
+        self._database.each(_insert_objects, rows)
+        self._unsent = {}
+
+    def put_envelope(self, parsed: Parsed) -> bytes:
+        members = None if parsed.envelope is None else json.dumps(parsed.envelope)
+        record = EnvelopeRecord(format.context_record(parsed.turn.context), members, parsed.headers)
+        encoded = msgspec.msgpack.encode(record)
+        self._put(key := format.record_hash(encoded), b"", encoded)
+        return key
+
+    def put_field(self, field: Field, parsed: Parsed | None) -> tuple[bytes, FieldRecord]:
+        """Gives its root. `parsed` has the content of the items that are not stored yet."""
+        keys = [item.key for item in field.items]
+        root, height, levels = format.tree_of(keys)
+        if root not in self._stored:
+            if missing := set(keys) - self._stored:
+                for item in {item.key: item for item in field.items if item.key in missing}.values():
+                    self._put_item(item, parsed.content(item) if parsed else None)
+            for level in levels:
+                for key in level.keys() - self._stored:
+                    self._put(key, level[key], b"")
+        return root, FieldRecord(field.name, height, field.is_list, field.held)
+
+    def _put_item(self, item: Item, content: Content | None) -> None:
+        if content is None and self.keep(item.key):  # it came with an earlier turn, unless it stands for a reply
+            return
+        record, refs = format.item_record(item), b""
+        if isinstance(content, Source):
+            record.dialect, record.field = content.dialect, content.field
+            record.skeleton, record.pieces, pieces, refs = format.take_strings(content.value)
+            for key, piece in pieces.items():
+                self._put(key, b"", piece)
+        else:
+            record.outline = format.outline_record(outline_of(item, content, keeps_text=False))
+        self._put(item.key, refs, msgspec.msgpack.encode(record))
+
+    def keep(self, key: bytes) -> bool:
+        """Writes a stored object again, with all that it refers to, so that a sweep in progress spares it."""
+        if key not in self._stored and (found := self._reader.fetch([key]).get(key)):
+            self._stored.add(key)
+            self._unsent[key] = found
+            for ref in format.split(found.refs):
+                self.keep(ref)
+        return key in self._stored
+
+    def _put(self, key: bytes, refs: bytes, data: bytes) -> None:
+        if key not in self._stored:
+            self._stored.add(key)
+            self._unsent[key] = found = Object(refs, data and format.deflate(data))
+            self.bytes_written += len(found.refs) + len(found.data)

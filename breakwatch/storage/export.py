@@ -1,0 +1,66 @@
+"""Rebuilds stored turns as exchanges that are judged as the originals were."""
+
+import json
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+
+from breakwatch.core.exchange import Exchange
+from breakwatch.detector import Item, Source, memo
+from breakwatch.providers import wire
+from breakwatch.storage import format, schema
+from breakwatch.storage.contents import Damaged, decode
+from breakwatch.storage.format import TurnRecord
+from breakwatch.storage.history import StoredHistory
+
+_MAX_REMEMBERED_TOKENS = 20_000_000
+_ITEM_OVERHEAD_TOKENS = 30
+
+
+class Exporter:
+    def __init__(self, history: StoredHistory) -> None:
+        self._history = history
+        self._values = memo(_MAX_REMEMBERED_TOKENS, _size_of)  # each turn of a conversation repeats its items
+
+    def exchange_of(self, turn_id: int) -> Exchange | None:
+        """None if the turn has been pruned, is damaged, or has no text."""
+        with self._history.database.transaction() as connection:
+            row = connection.execute(sa.select(schema.turns).where(schema.turns.c.id == turn_id)).first()
+            if row is None or (turn := next(self._history.load([turn_id]), None)) is None:
+                return None
+            key, record = format.split(row.refs)[0], decode(row.record, TurnRecord)
+            envelope = self._history.contents.envelopes([key])[key]
+            if envelope.members is None:
+                return None
+            try:
+                values = [(field, list(map(self._value_of, field.items))) for field in turn.fields if not field.held]
+            except Damaged:
+                self._history.damaged.add(turn_id)
+                return None
+        fields = {field.name: items if field.is_list else items[0] for field, items in values}
+        return Exchange(
+            url=turn.context.url,
+            dialect=turn.context.dialect,
+            request=wire.join_request(json.loads(envelope.members), fields),
+            request_headers=envelope.headers,
+            status=record.status,
+            error=record.error,
+            time=row.time,
+            first_byte=row.first_byte,
+            duration=row.duration,
+            provenance=turn.provenance,
+            labels={each.block.digest.hex(): each.block.label for each in turn.layout.setup if each.block.label},
+            reply_summary=msgspec.json.encode(record.reply),
+        )
+
+    def _value_of(self, item: Item) -> Any:
+        if (found := self._values.get(item.key)) is None:
+            if not isinstance(content := self._history.contents.content(item), Source):
+                raise Damaged
+            found = self._values[item.key] = item, content.value
+        return found[1]
+
+
+def _size_of(remembered: tuple[Item, Any]) -> int:
+    return sum(remembered[0].run.estimates) + _ITEM_OVERHEAD_TOKENS

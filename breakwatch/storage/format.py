@@ -1,0 +1,299 @@
+"""The stored format: every encoding in the `objects` table and in a turn's `record`. None of it may ever change.
+
+Fields may be added at the end of a record, with a default. The detector's classes are converted to and from the
+records here, so they are free to change. The hashes that it compares turns by are frozen in `detector.hashes`.
+
+Content is cut into objects that are stored once, whatever changes around them:
+
+* A long string is its own object, so a message is not stored again when its cache marker moves on.
+* A very long string is cut at lines that its content picks, so a clock in it renews one piece.
+* A list of items is a Merkle tree cut the same way, so an edit anywhere costs a few nodes. A prefix tree would
+  store the whole list again on every turn whose first message changes, which is the very fault we look for.
+"""
+
+import json
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+from xxhash import xxh3_128_digest
+
+from breakwatch.core.exchange import SectionLabel
+from breakwatch.core.words import utf8
+from breakwatch.detector import DIGEST_BYTES, Block, Context, Item, Outline, Section, Turn, key_of
+from breakwatch.providers import Reply, Usage
+
+_LONG_STRING = 256
+_STAND_IN = "\0"
+_MIN_PIECE, _MAX_PIECE = 2048, 16384
+_WHOLE_UP_TO = 8192
+_NODE_CUT = 256 // 6  # a key whose first byte is below this ends its node
+_MAX_NODE = 48
+_TEXT_SEED, _NODE_SEED, _RECORD_SEED = 1, 2, 3
+
+# Most objects are a few hundred bytes of the same keys, which alone would not compress. The commonest come last.
+# Part of the store's format: no stored object can be read without these exact bytes.
+_VOCABULARY = (
+    b'{"toolSpec":{"name":"","inputSchema":{"json":{"type":"object","properties":{"description":"","required":["'
+    b'{"toolUse":{"toolUseId":"tooluse_{"toolResult":{"cachePoint":{"type":"default"}}\xa7bedrock\xa6gemini\xa8contents'
+    b'{"role":"model","parts":[{"functionCall":{"args":{"functionResponse":{"response":{"thoughtSignature":"'
+    b'\xb0openai-responses\xa5input{"type":"reasoning","summary":[],"encrypted_content":"{"type":"message","id":"msg_'
+    b'"input_text","output_text","annotations":[],"status":"completed"{"type":"function_call_output","call_id":"call_'
+    b'\xabopenai-chat{"role":"tool","tool_call_id":"call_","content":null,"tool_calls":[{"id":"call_",'
+    b'"type":"function","function":{"name":"","arguments":"{\\"{"type":"thinking","thinking":"","signature":"'
+    b'"is_error":false{"role":"assistant","content":[{"type":"text","text":"\\u0000"},'
+    b'{"role":"assistant","content":[{"type":"tool_use","id":"toolu_","name":"","input":{"path":""}}]}\x90\xc0'
+    b"\x97\x91\x9a\xc4\x10\xab.content[0]\xa0\x00\xc4\x00\x90\xc0\x90\xa9anthropic\xa8messages\xd9"
+    b'{"role":"user","content":[{"type":"tool_result","tool_use_id":"toolu_","content":"\\u0000",'
+    b'"cache_control":{"type":"ephemeral"}}]}\x91\x01\xc0'
+)
+
+
+class Object(NamedTuple):
+    refs: bytes
+    data: bytes
+
+
+class BlockRecord(msgspec.Struct, array_like=True, gc=False):
+    digest: bytes
+    role: str
+    kind: str
+    estimate: int
+    path: str = ""
+    name: str = ""
+    fingerprint: int = 0
+    static_digest: bytes = b""
+    end_hashes: tuple[int, ...] = ()
+    label: tuple[str, bool, str] | None = None
+
+
+class SectionRecord(msgspec.Struct, array_like=True, gc=False):
+    name: str
+    start: int
+    estimate: int
+    exact: int
+    trimmed: int
+    dynamic: bool = False
+    shapes: tuple[int, ...] = ()
+    text: str | None = None  # always None
+
+
+class ItemRecord(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
+    blocks: tuple[BlockRecord, ...]
+    markers: tuple[tuple[int, float], ...]
+    dialect: str = ""
+    field: str = ""
+    skeleton: str | None = None  # the item's JSON with a stand-in for each long string
+    pieces: list[int] = []  # how many of the object's refs make up each of those strings
+    outline: list[list[SectionRecord]] | None = None  # in place of the JSON when no text is kept
+
+
+class ContextRecord(msgspec.Struct, omit_defaults=True, gc=False):
+    dialect: str
+    url: str = ""
+    host: str = ""
+    model: str | None = None
+    settings: dict[str, int] = {}
+    shown: dict[str, str] = {}
+    automatic_marker: float | None = None
+    explicit_only: bool = False
+    lifetime: float = 0
+    continues: str | None = None
+    conversation: str | None = None
+    inherits_setup: bool = False
+    keeps_thinking: bool = False
+    named_cache: bool = False
+    session: int = 0
+    agent: int = 0
+
+
+class UsageRecord(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    input: int | None = None
+    read: int | None = None
+    write: int | None = None
+    output: int | None = None
+    summed: bool = False
+
+
+class ReplyRecord(msgspec.Struct, omit_defaults=True, gc=False, rename={"fingerprints": "echoes"}):
+    """`export` writes it too, as JSON."""
+
+    usage: UsageRecord = UsageRecord()
+    id: str | None = None
+    model: str | None = None
+    failed: bool = False
+    streamed: bool = False
+    fingerprints: tuple[int, ...] = ()
+    server_edit: str | None = None
+    miss_reason: str | None = None
+    route: dict[str, str] = {}
+
+
+class EnvelopeRecord(msgspec.Struct, array_like=True, gc=False):
+    """All of a request but its prompt. Most turns share it with others, so it is an object."""
+
+    context: ContextRecord
+    members: str | None  # JSON; None when no text is kept
+    headers: dict[str, str]
+
+
+class FieldRecord(msgspec.Struct, array_like=True, gc=False):
+    name: str
+    height: int  # of its tree
+    is_list: bool
+    held: bool
+
+
+class TurnRecord(msgspec.Struct, array_like=True, gc=False):
+    """The turn's refs are its `EnvelopeRecord`, then the root of each field."""
+
+    fields: list[FieldRecord]
+    reply: ReplyRecord
+    opening_replies: int
+    status: int
+    error: str | None
+
+
+def _members(value: Any, record: type[msgspec.Struct]) -> dict[str, Any]:
+    return {name: getattr(value, name) for name in record.__struct_fields__}
+
+
+def item_record(item: Item) -> ItemRecord:
+    return ItemRecord(tuple(BlockRecord(**_members(block, BlockRecord)) for block in item.blocks), item.markers)
+
+
+def item_of(key: bytes, record: ItemRecord) -> Item:
+    blocks = [
+        {**_members(each, BlockRecord), "label": each.label and SectionLabel(*each.label)} for each in record.blocks
+    ]
+    return Item.of(key, tuple(Block(**each) for each in blocks), record.markers)
+
+
+def outline_record(outline: Outline) -> list[list[SectionRecord]]:
+    return [[SectionRecord(**_members(each, SectionRecord)) for each in sections] for sections in outline]
+
+
+def outline_of(record: list[list[SectionRecord]]) -> Outline:
+    return [[Section(**_members(each, SectionRecord)) for each in sections] for sections in record]
+
+
+def context_record(context: Context) -> ContextRecord:
+    return ContextRecord(**_members(context, ContextRecord))
+
+
+def context_of(record: ContextRecord) -> Context:
+    return Context(**_members(record, ContextRecord))
+
+
+def reply_record(reply: Reply) -> ReplyRecord:
+    return ReplyRecord(**{**_members(reply, ReplyRecord), "usage": UsageRecord(**_members(reply.usage, UsageRecord))})
+
+
+def reply_of(record: ReplyRecord) -> Reply:
+    return Reply(**{**_members(record, ReplyRecord), "usage": Usage(**_members(record.usage, UsageRecord))})
+
+
+def fingerprint_of(turn: Turn) -> int:
+    """The same for the same exchange, however it was written down."""
+    context, layout = msgspec.structs.replace(context_record(turn.context), shown={}), turn.layout
+    time = turn.time and round(turn.time, 3)
+    facts = context, reply_record(turn.reply), time, turn.provenance.conversation, sorted(layout.markers.items())
+    return key_of(layout.run.digests, key_of(msgspec.msgpack.encode(facts)))
+
+
+def repeat_fingerprint(fingerprint: int, repeat: int) -> int:
+    """For the second or a later equal line in one file, which is a request of its own."""
+    return key_of(str(repeat).encode(), fingerprint)
+
+
+def deflate(data: bytes) -> bytes:
+    stream = zlib.compressobj(memLevel=5, zdict=_VOCABULARY)  # a small table: clearing it is most of a small job
+    return stream.compress(data) + stream.flush()
+
+
+def inflate(data: bytes) -> bytes:
+    stream = zlib.decompressobj(zdict=_VOCABULARY)
+    whole = stream.decompress(data)
+    if not stream.eof:
+        raise zlib.error("cut short")
+    return whole
+
+
+def split(refs: bytes) -> list[bytes]:
+    return [refs[start : start + DIGEST_BYTES] for start in range(0, len(refs), DIGEST_BYTES)]
+
+
+def record_hash(encoded: bytes) -> bytes:
+    return xxh3_128_digest(encoded, _RECORD_SEED)
+
+
+def take_strings(value: Any) -> tuple[str, list[int], dict[bytes, bytes], bytes]:
+    """The skeleton of a JSON value, the piece count of each long string, the pieces by hash, and their order."""
+    counts: list[int] = []
+    pieces: dict[bytes, bytes] = {}
+    order: list[bytes] = []
+
+    def take(text: str) -> str:
+        if len(text) < _LONG_STRING and text != _STAND_IN:
+            return text
+        cut = list(_pieces(utf8(text)))
+        hashes = [xxh3_128_digest(piece, _TEXT_SEED) for piece in cut]
+        counts.append(len(cut))
+        order.extend(hashes)
+        pieces.update(zip(hashes, cut, strict=True))
+        return _STAND_IN
+
+    return json.dumps(_map_strings(value, take), separators=(",", ":")), counts, pieces, b"".join(order)
+
+
+def restore_strings(record: ItemRecord, pieces: Sequence[bytes]) -> Any:
+    counts, remaining = iter(record.pieces), iter(pieces)
+
+    def restore(text: str) -> str:
+        if text != _STAND_IN:
+            return text
+        return b"".join([next(remaining) for _ in range(next(counts))]).decode("utf-8", "surrogatepass")
+
+    return _map_strings(json.loads(record.skeleton or "null"), restore)
+
+
+def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, list):
+        return [_map_strings(element, change) for element in value]
+    if isinstance(value, dict):
+        return {key: _map_strings(member, change) for key, member in value.items()}
+    return value
+
+
+def _pieces(text: bytes) -> Iterator[bytes]:
+    start = 0
+    while len(text) > _WHOLE_UP_TO and len(text) - start > _MIN_PIECE * 2:
+        limit = min(start + _MAX_PIECE, len(text))
+        end = text.find(b"\n", start + _MIN_PIECE, limit)
+        while end >= 0 and zlib.crc32(text[end - 24 : end]) % 8:
+            end = text.find(b"\n", end + 1, limit)
+        end = limit if end < 0 else end
+        yield text[start:end]
+        start = end
+    if start < len(text):
+        yield text[start:]
+
+
+def tree_of(keys: Sequence[bytes]) -> tuple[bytes, int, list[dict[bytes, bytes]]]:
+    """The root of a list of item keys, its height, and each level's nodes by hash, the lowest first."""
+    levels: list[dict[bytes, bytes]] = []
+    while len(keys) != 1:
+        nodes: list[bytes] = []
+        start = 0
+        for end in [*(index for index, key in enumerate(keys, 1) if key[0] < _NODE_CUT), None]:
+            stop = len(keys) if end is None else end
+            # At least two to a node, or a list of equal items would never shrink.
+            if stop - start >= 2 or (end is None and (stop > start or not nodes)):
+                nodes += [b"".join(keys[at : min(at + _MAX_NODE, stop)]) for at in range(start, stop or 1, _MAX_NODE)]
+                start = stop
+        keys = [xxh3_128_digest(node, _NODE_SEED) for node in nodes]
+        levels.append(dict(zip(keys, nodes, strict=True)))
+    return keys[0], len(levels), levels

@@ -1,0 +1,122 @@
+"""Gives stored turns back to the detector and the views, and remembers the recent ones. It only reads."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from breakwatch.core.exchange import Provenance
+from breakwatch.detector import Content, Entry, Field, Item, Turn, memo
+from breakwatch.providers.rules import RuleBook
+from breakwatch.storage import format, indexes, schema
+from breakwatch.storage.contents import ContentReader, Damaged, decode
+from breakwatch.storage.database import Database
+from breakwatch.storage.engines import Engine
+from breakwatch.storage.format import TurnRecord
+from breakwatch.storage.rows import State
+
+_MAX_REMEMBERED_ITEMS = 100_000
+_TURN_OVERHEAD_ITEMS = 30
+
+
+def _state(engine: Engine) -> sa.Select[Any]:
+    return sa.select(*(schema.state.c[name] for name in State._fields))
+
+
+def _turns(engine: Engine) -> sa.Select[Any]:
+    row = schema.turns.c
+    provenance = row.label, row.service, row.release, row.traceparent, row.run_id
+    columns = row.id, row.refs, row.record, row.time, row.first_byte, row.thread, *provenance
+    return sa.select(*columns).where(engine.among(row.id))
+
+
+def _size_of(turn: Turn) -> int:
+    return sum(len(field.items) for field in turn.fields) + _TURN_OVERHEAD_ITEMS
+
+
+class StoredHistory:
+    """The detector's `History`. Use it inside a transaction, after `refresh`."""
+
+    def __init__(
+        self, database: Database, rules: RuleBook, known_item: Callable[[bytes], Item | None] = lambda key: None
+    ) -> None:
+        self.database = database
+        self.contents = ContentReader(database, known_item)
+        self.damaged: set[int] = set()  # the turns that were asked for and could not be given whole
+        self._rules = rules
+        self._turns = memo(_MAX_REMEMBERED_ITEMS, _size_of)
+        self._valid_for: tuple[int, ...] = ()
+
+    def refresh(self) -> State:
+        """Forgets turns that another process has since removed or moved to another thread."""
+        state = State(*self.database.rows(_state)[0])
+        now = self.database.connections, state.sweeps, state.corrections
+        if now != self._valid_for:
+            self._valid_for = now
+            self.forget_turns()
+        return state
+
+    def forget_turns(self) -> None:
+        self._turns.clear()
+
+    def remember(self, turn: Turn, instead_of: Turn | None = None) -> None:
+        if instead_of is not None:
+            self._turns.pop(instead_of.id, None)
+        self._turns[turn.id] = turn
+
+    def filed_under(self, keys: Sequence[int]) -> Mapping[int, int]:
+        return indexes.filed_under(self.database, keys)
+
+    def entries(self, keys: Sequence[int]) -> Mapping[int, Entry]:
+        return indexes.entries(self.database, keys)
+
+    def content(self, item: Item) -> Content | None:
+        try:
+            return self.contents.content(item)
+        except Damaged:
+            return None
+
+    def dropped_between(self, start: float, end: float) -> bool:
+        gaps = schema.gaps.c
+        overlap = gaps.minute.between(int(start // 60), int(end // 60)), gaps.last_at >= start, gaps.first_at <= end
+        return self.database.connection.scalar(sa.select(gaps.minute).where(*overlap).limit(1)) is not None
+
+    def turn(self, turn_id: int) -> Turn | None:
+        if (turn := self._turns.get(turn_id)) is None and (turn := next(self.load([turn_id]), None)) is not None:
+            self.remember(turn)
+        return turn
+
+    def load(self, ids: Sequence[int]) -> Iterator[Turn]:
+        """Those that are still stored and whole, in the order given. They are not remembered."""
+        try:
+            yield from self._load_together(ids)
+        except Damaged:
+            if len(ids) == 1:
+                self.damaged.add(ids[0])
+                return
+            yield from self.load(ids[: len(ids) // 2])
+            yield from self.load(ids[len(ids) // 2 :])
+
+    def _load_together(self, ids: Sequence[int]) -> Iterator[Turn]:
+        """All their content is fetched before the first is given."""
+        rows = {row[0]: row for row in self.database.rows(_turns, keys=self.database.engine.keys(ids))}
+        refs = {each: format.split(row[1]) for each, row in rows.items()}
+        records = {each: decode(row[2], TurnRecord) for each, row in rows.items()}
+        fields = {each: list(zip(records[each].fields, refs[each][1:], strict=True)) for each in rows}
+        items_of = self.contents.items_under({(root, f.height) for pairs in fields.values() for f, root in pairs})
+        envelopes = self.contents.envelopes({keys[0] for keys in refs.values()})
+        for each in [each for each in ids if each in rows]:
+            time, first_byte, thread, *provenance = rows[each][3:]
+            context, reply = format.context_of(envelopes[refs[each][0]].context), format.reply_of(records[each].reply)
+            yield Turn(
+                context=context,
+                fields=[Field(f.name, items_of(root, f.height), f.is_list, f.held) for f, root in fields[each]],
+                reply=reply,
+                rules=self._rules.resolve(context.host, context.model, reply.model),
+                time=time,
+                first_byte=first_byte,
+                provenance=Provenance(*provenance),
+                id=each,
+                thread=thread,
+                opening_replies=records[each].opening_replies,
+            )
