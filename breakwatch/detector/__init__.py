@@ -3,15 +3,17 @@
 Read it in this order:
 
     blocks      what a prompt is here: blocks, items, positions and estimates
+    hashes      the hashes that stand for text
     cache       the model of a provider's cache
     parse/      `Parser` makes a `Turn` of an exchange. Its `Layout` puts the blocks in cache order
     history     what may be asked about earlier turns
-    lineage/    finds the turn's parent: the earlier request that it continues
     diff/       names what changed between two prompts
+    lineage/    finds the turn's parent: the earlier request that it continues
     judging/    `judge`, in `judgement`, uses all of those to give a `Judgement`
 
-Two more terms. The *setup* is the tools and the leading system text, and the *messages* are everything after it. A
-*section* is a tool, or a stretch of a block's text under one heading or tag.
+Some more terms. A *turn* is a request and its reply. The *setup* is the tools and the leading system text, and
+the *messages* are everything after it. A *section* is a tool, or a stretch of a block's text under one heading or tag.
+The *boundary* is the string `BOUNDARY`, by which a user divides static system text from dynamic.
 """
 
 from breakwatch.detector.blocks import Block, Field, Item, Run

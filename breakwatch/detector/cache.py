@@ -3,6 +3,11 @@
 The cache maps a prefix to an entry. A key covers the blocks up to a position and the scope in force there (model,
 host, workspace, and the settings that the level depends on), so any change to those is simply another key.
 
+A *marker* is sent by the client. A *breakpoint* is any position at which the provider writes an entry. Where those lie
+depends on `Rules.caching`: at the markers ("markers"); at the markers and after the last message ("breakpoints"); or,
+for a cache that matches any prefix by itself ("prefix"), after the setup and at the end, which stand for all the rest.
+`Rules.exact` says that the cache is deterministic, and not best-effort.
+
 * An entry is written only at a breakpoint, and only if the prefix reaches the minimum size.
 * It can be read once the response that wrote it has begun, and until its lifetime has passed since its last use.
 * A request reads the longest live entry at or behind one of its breakpoints, within the lookback.

@@ -103,7 +103,7 @@ def identifies_conversation(fingerprint: int) -> bool:
     return bool(fingerprint & 1)
 
 
-def telling_fingerprints(reply: Sequence[tuple[str, int]]) -> tuple[int, ...]:
+def lookup_fingerprints(reply: Sequence[tuple[str, int]]) -> tuple[int, ...]:
     """From a reply's (kind, fingerprint) pairs: the last that is not thinking, which clients often drop, and then the
     first that identifies the conversation."""
     last = [fingerprint for kind, fingerprint in reply if kind != Kind.THINKING][-1:]

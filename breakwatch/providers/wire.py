@@ -58,7 +58,7 @@ def split_request(exchange: Exchange) -> RawRequest | None:
         if "model" not in members and addressed.shares_path(exchange.url):
             return None
         raise Unreadable(f'the request has no "{history}"')
-    envelope = {name: decode(members[name]) for name in dialect.envelope if name in members}
+    envelope = {name: decode(members[name]) for name in sorted(dialect.envelope & members.keys())}
     fields = {name: found for name in dialect.fields if (found := _field(name, members, envelope)) is not None}
     endpoint = endpoint_of(exchange.url) or Endpoint(dialect.name, "", "", None)
     endpoint = endpoint._replace(model=safe_name(endpoint.model or envelope.get("model") or envelope.get("modelId")))

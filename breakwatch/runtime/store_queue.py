@@ -34,7 +34,7 @@ class StoreQueue:
     def __init__(self, settings: Settings, inbox: Inbox, listeners: Listeners, writer_id: int) -> None:
         self.waiting: deque[Call] = deque()
         self.has_warned = False
-        self.progressed_at = time.monotonic()
+        self._progressed_at: float | None = time.monotonic()  # None while it is at work on a store that is sound
         self._settings, self._inbox, self._listeners = settings, inbox, listeners
         self._presence = Presence(settings.location, writer_id)
         self._pipeline: Pipeline | None = None
@@ -50,6 +50,10 @@ class StoreQueue:
     @property
     def has_work(self) -> bool:
         return bool(self.waiting or self._gaps)
+
+    @property
+    def progressed_at(self) -> float:
+        return self._progressed_at or time.monotonic()
 
     @property
     def may_recover_soon(self) -> bool:
@@ -70,6 +74,15 @@ class StoreQueue:
 
     def step(self) -> bool:
         """One transaction's worth. True if the next should follow at once."""
+        before = self._progressed_at
+        if self._fault is None:
+            self._progressed_at = None
+        try:
+            return self._step()
+        finally:
+            self._progressed_at = time.monotonic() if self._fault is None else before
+
+    def _step(self) -> bool:
         try:
             pipeline = self._pipeline = self._pipeline or Pipeline(self._settings)
             if self._fault is not None:
@@ -103,7 +116,7 @@ class StoreQueue:
         except Exception as error:
             self._set_aside([call for call, _ in batch], error)
             return
-        self.progressed_at, self._is_durable = time.monotonic(), False
+        self._is_durable = False
         for gap in self._gaps.values():
             self._listeners.tell_gap(gap.kind, gap.requests)
         self._gaps = {}
@@ -142,8 +155,6 @@ class StoreQueue:
                 self._discard(call, "unreadable", str(error))
             except Exception as error:
                 self._give_up(call, error)
-            if self._fault is None:
-                self.progressed_at = time.monotonic()
             threads.sleep(_PAUSE_SECONDS)
         return batch
 

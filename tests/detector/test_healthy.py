@@ -130,3 +130,11 @@ def test_the_same_examples_and_questions_for_another_agent_or_model(other):
         for chat in (agent("first"), other):
             log.send(replace(chat, messages=["An example.", "positive", question]))
     assert statuses(log.verdicts()) == ["cold"] * 2 + ["hit"] * 4
+
+
+def test_long_conversations_that_share_only_a_short_reply_are_not_linked():
+    log = Log()
+    for name in "ab":
+        texts = [prose((name, number), 10)[:70] for number in range(99)]
+        log.send(Chat(messages=[*texts, "Done.", f"Thanks, {name}."]))
+    assert [each["parent"] for each in log.verdicts()] == [None, None]

@@ -113,13 +113,15 @@ def test_the_same_log_is_hashed_and_encoded_as_it_was_at_the_first_release(conte
     run("import", RELEASED / "0001-ongoing.stored.gz", "--content", content)
 
     def facts(path):
+        """But for each turn's first object, its envelope, whose members that release wrote in no fixed order."""
         with closing(sqlite3.connect(path)) as connection:
             ask = connection.execute
-            objects = {
-                (key, refs, data and inflate(data)) for key, refs, data in ask("SELECT hash, refs, data FROM objects")
-            }
-            turns = ask("SELECT fingerprint, static_hash, family, refs, record FROM turns ORDER BY id").fetchall()
-            return objects, turns, set(ask("SELECT key FROM entries")), set(ask("SELECT key FROM anchors"))
+            turns = ask("SELECT fingerprint, static_hash, family, substr(refs, 17), record FROM turns ORDER BY id")
+            content = ask(
+                "SELECT hash, refs, data FROM objects WHERE hash NOT IN (SELECT substr(refs, 1, 16) FROM turns)"
+            )
+            objects = {(key, refs, data and inflate(data)) for key, refs, data in content}
+            return objects, turns.fetchall(), set(ask("SELECT key FROM entries")), set(ask("SELECT key FROM anchors"))
 
     assert facts(db) == facts(old)
 

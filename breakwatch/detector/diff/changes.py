@@ -64,6 +64,7 @@ class Change:
     old: str | None = None  # the whole section, where its text is kept
     new: str | None = None
     label: SectionLabel | None = None
+    is_remainder: bool = False  # it stands for all that lay beyond `MAX_CHANGES`, and is not shown
     # Every section that it covers, as (position of the block, start of the section).
     old_places: list[tuple[int, int]] = field(default_factory=list)
     new_places: list[tuple[int, int]] = field(default_factory=list)
@@ -224,6 +225,7 @@ def edit(cause: str, was: PlacedSection, now: PlacedSection) -> Change:
             change.estimate_before += estimate_tokens(old.text[:head])
         change.estimate = _differing(old.text[head : len(old.text) - tail], new.text[head : len(new.text) - tail])
     if change.pattern != "edited":
+        # A clock or a shuffle can touch every line, and leaves it the same text. So it must count as a small part.
         change.estimate = min(change.estimate, _MAX_PLACEHOLDER_TOKENS, estimate // 4)
     elif cause == "history_changed" and _is_cleared(was, now):
         change.pattern = "cleared"

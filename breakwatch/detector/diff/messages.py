@@ -57,14 +57,18 @@ class MessageDiff:
         if before == after:
             return []
         if old.reply_count() > new.reply_count(0, self._parent_end):
-            return self._from(new.setup_end + shared, [self._turns_dropped(was, now, set(before), set(after))])
+            return self._with_first_difference(
+                new.setup_end + shared, [self._turns_dropped(was, now, set(before), set(after))]
+            )
         if sorted(before) == sorted(after):
             found = [self._whole("reordered", new, now[0], was[0])]
         else:
             found = list(self._edits(was, now, before, after))
-        return self._from(new.setup_end + shared, [change for change in found if change.position < self._up_to])
+        return self._with_first_difference(
+            new.setup_end + shared, [change for change in found if change.position < self._up_to]
+        )
 
-    def _from(self, first_difference: int, changes: list[Change]) -> list[Change]:
+    def _with_first_difference(self, first_difference: int, changes: list[Change]) -> list[Change]:
         """What was removed has no place in the new prompt, so the block that follows it stands in."""
         for change in changes[:1]:
             change.new_places.append((min(first_difference, self._new.end - 1), 0))
@@ -113,7 +117,7 @@ class MessageDiff:
 
     def _edits(self, was: list[int], now: list[int], before: list[bytes], after: list[bytes]) -> Iterator[Change]:
         old, new = self._old, self._new
-        budget = MAX_CHANGES
+        budget, unexamined = MAX_CHANGES, []
         later = {new.digests_of(at, at + 1) for at in range(self._parent_end, new.end)}
         later |= set(after)
         for old_indexes, new_indexes in hunks(before, after):
@@ -128,6 +132,12 @@ class MessageDiff:
                     yield self._whole("moved" if is_moved else "removed", old, at, at)
                 else:
                     yield self._whole("added", new, news.pop(0), place)
+            unexamined += olds
+        if unexamined:  # as one change, so that the sum of the changes still says how much differs
+            rest = self._whole("edited", old, unexamined[0], unexamined[0])
+            rest.estimate = sum(old.run.estimates[at] for at in unexamined)
+            rest.is_remainder = True
+            yield rest
 
     def _correspond(self, olds: list[int], news: list[int]) -> bool:
         """Whether the first of each are one block in two versions."""

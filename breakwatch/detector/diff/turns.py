@@ -13,7 +13,8 @@ def changes_between(parent: Turn, turn: Turn, up_to: int, parent_end: int, secti
     changes = [change for change in setup_changes(old, new, sections) if change.position < up_to]
     if any(field.held for field in parent.fields) and not any(field.held for field in turn.fields):
         return changes  # the parent's history was never sent, so there is nothing to compare with
-    return changes + MessageDiff(old, new, up_to, parent_end, sections).changes(strips_thinking=turn.strips_thinking)
+    in_messages = MessageDiff(old, new, up_to, parent_end, sections).changes(strips_thinking=turn.strips_thinking)
+    return changes + [change for change in in_messages if not change.is_remainder]
 
 
 def differences(earlier: Turn, turn: Turn, parent_end: int | None, sections: Sections) -> list[Change]:

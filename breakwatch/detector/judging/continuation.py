@@ -53,7 +53,7 @@ class Continuation:
         if never_cached := self._uncached_instructions() or self._unmarked_history():
             finding, tokens = never_cached
             reusable = min(self._parent.cached + tokens, self._turn.size)
-            if reusable - outcome.read >= thresholds.MIN_UNMARKED_TOKENS / 2:
+            if reusable - outcome.read >= thresholds.MIN_UNMARKED_LOSS_TOKENS:
                 others = [each for each in outcome.findings if CAUSES[each.cause].status != "uncached"]
                 return Outcome(reusable, outcome.read, [*others, finding])
         return outcome
@@ -93,7 +93,7 @@ class Continuation:
         return self._facts.nothing_lost()
 
     def _uncached_instructions(self) -> tuple[Finding, int] | None:
-        """The rule is second-hand, so only the provider's figures may show it."""
+        """Some models reportedly never cache `instructions`. That is reported only when usage confirms it."""
         old, new, parent = self._old, self._new, self._parent
         if not new.uncached or [placed.block for placed in old.uncached] != [placed.block for placed in new.uncached]:
             return None
@@ -113,32 +113,38 @@ class Continuation:
         return findings.at_position("no_marker", self._turn, new.end, case="history"), shared - parent.cached
 
     def _explain_shortfall(self) -> Outcome:
-        facts, rules, turn, target = self._facts, self._rules, self._turn, self._target
-        noise = rules.rounding
-        if not target.is_measured and (self._has_usage or self._parent.reply.usage.summed):
-            noise += round(target.tokens * thresholds.MARKER_ERROR)
-        if target.tokens - facts.read <= noise or self._follows_gap():
+        facts, turn, target = self._facts, self._turn, self._target
+        if target.tokens - facts.read <= self._noise() or self._follows_gap():
             return facts.nothing_lost()
-
         changes = changes_between(self._parent, turn, target.end, self._parent_end, facts.sections)
         all_scopes = list(scope_changes(self._parent, turn, target.end))
         scopes = [each for each in all_scopes if each.is_confirmed]
         entry = self._parents_entry()
-        expected = self._expected_read(changes, scopes, entry)
-        read = facts.read if self._has_usage else expected
-        if turn.reply.usage.summed:  # a sum over the server's passes is at least the first pass's read
-            read = min(read, turn.usage.read or 0)
-        if not rules.exact:
-            changes = self._changes_that_fit(changes, expected, read)
+        predicted_read = self._predicted_read(changes, scopes, entry)
+        read = self._read_to_judge_by(predicted_read)
+        shortfall = target.tokens - read
+
+        if not self._rules.exact:
+            changes = self._changes_that_fit(changes, predicted_read, read)
         found = [*self._in_cache_order(changes, scopes), *self._marker_faults(), *self._timing_faults(entry)]
-        is_beyond_chance = rules.exact or not read or target.tokens - read >= thresholds.BEST_EFFORT_SHORTFALL_TOKENS
+        is_beyond_chance = self._rules.exact or not read or shortfall >= thresholds.BEST_EFFORT_SHORTFALL_TOKENS
         if not found and self._has_usage and is_beyond_chance:
             found = self._unseen_causes([each.finding for each in all_scopes if not each.is_confirmed])
-        if found and target.tokens - read > noise:
+        if found and shortfall > self._noise():
             return Outcome(target.tokens, read, found)
         if not found and not self._has_usage:  # nothing says that it read less than it could
-            read = max(read, target.tokens)
+            return facts.nothing_lost(max(read, target.tokens))
         return facts.nothing_lost(read)
+
+    def _noise(self) -> int:
+        """A shortfall this small may be the provider's rounding, or an error in our estimate of the target."""
+        is_mixed = not self._target.is_measured and (self._has_usage or self._parent.reply.usage.summed)
+        return self._rules.rounding + (round(self._target.tokens * thresholds.MARKER_ERROR) if is_mixed else 0)
+
+    def _read_to_judge_by(self, predicted_read: int) -> int:
+        if self._turn.reply.usage.summed:  # the first of the server's passes cannot have read more than all of them
+            return min(predicted_read, self._turn.usage.read or 0)
+        return self._facts.read if self._has_usage else predicted_read
 
     def _follows_gap(self) -> bool:
         """A turn that was not recorded may have made the change, and paid for it."""
@@ -154,7 +160,7 @@ class Continuation:
             return entry
         return Entry(self._target.tokens, parent.time, parent.time, parent.time, self._old.breakpoints[-1].lifetime)
 
-    def _expected_read(self, changes: list[Change], scopes: list[ScopeChange], entry: Entry) -> int:
+    def _predicted_read(self, changes: list[Change], scopes: list[ScopeChange], entry: Entry) -> int:
         """A cache without breakpoints reads right up to the first change, and not only up to an entry."""
         expected, rules, old = min(self._facts.expected.tokens, self._turn.size), self._rules, self._old
         if rules.caching != "prefix" or not cache.is_live(entry, rules, self._turn.time):
@@ -163,12 +169,12 @@ class Continuation:
         intact = self._parent.tokens(min([old.estimates[in_scope_to], *(each.estimate_before for each in changes)]))
         return max(expected, intact) if intact >= rules.minimum else expected
 
-    def _changes_that_fit(self, changes: list[Change], expected: int, read: int) -> list[Change]:
+    def _changes_that_fit(self, changes: list[Change], predicted_read: int, read: int) -> list[Change]:
         """A best-effort cache loses tokens by itself, so a change is not blamed if the provider read well past it."""
-        if self._target.tokens - expected <= self._rules.rounding:
+        if self._target.tokens - predicted_read <= self._rules.rounding:
             return []
         margin = 1 + thresholds.PLACE_ERROR
-        if read <= expected * margin + thresholds.PLACE_ERROR_TOKENS:
+        if read <= predicted_read * margin + thresholds.PLACE_ERROR_TOKENS:
             return changes
         return [change for change in changes if self._parent.tokens(change.estimate_before) * margin >= read]
 

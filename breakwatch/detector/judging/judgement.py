@@ -83,7 +83,7 @@ def _judge_continuation(facts: Facts, parent: Parent) -> Outcome:
 
 
 def _verdict(turn: Turn, parent: Parent | None) -> Verdict:
-    """As it stands for a request that failed."""
+    """What is known before the cache is considered. `_with_outcome` completes it, unless the request failed."""
     return Verdict(
         turn=turn.id,
         parent=parent.turn.id if parent else None,

@@ -9,6 +9,8 @@ TEMPLATE_OPENING_TOKENS = 16
 # Repeated text that is left unmarked is reported from this size, which is the commonest minimum that a provider
 # caches. Below it, a write premium can cost more than the reads would save.
 MIN_UNMARKED_TOKENS = 1024
+# Of such text, this much must really have gone unread. A gateway's own markers may have covered the rest.
+MIN_UNMARKED_LOSS_TOKENS = 512
 
 # A best-effort cache reads this much less than it could with nothing wrong: GPT-5.5 writes entries only every 2,048
 # tokens, and Gemini's advance in steps of about 2,000.

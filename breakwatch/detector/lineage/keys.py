@@ -4,22 +4,24 @@ Every turn is filed under a few keys, and a later request works out the keys tha
 under. A key leads to one turn only, its newest, so a lookup costs the same however common an opening message is. Every
 key involves messages, because the tools and the system text are what may have changed.
 
-    key            made of                                         finds the parent when
-    messages       all its messages                                the child only added messages
-    same           those, the tools, the system text, the model    nothing else changed either
-    answered       its messages and its reply                      the child replays that reply
-    replied        its reply                                       earlier messages were edited or dropped
-    tail           its last two blocks and a short reply           the reply alone is too common to tell
-    carried        the latest reply that it replays                the child dropped the parent's own reply
-    named          the user's or the client's id for the session   nothing else is left
-    response, conversation: the provider's ids, for history that the server holds
+    key         made of                                      finds the parent when
+    messages    its messages                                 the child only added messages
+    same        its whole prompt, and its model              nothing else changed either
+    answered    its messages and its own reply               the child replays that reply
+    replied     its own reply alone                          earlier messages were edited or dropped
+    tail        its last two blocks and its own reply        that reply is too short to tell by itself
+    carried     the last earlier reply that it replays       the child left the parent's own reply out
+    named       the user's or the client's id for a session  nothing else is left
+
+`response` and `conversation` are the provider's ids, for history that the server holds. These names go into the stored
+hashes, so they cannot change.
 """
 
 from collections.abc import Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
-from breakwatch.detector.hashes import identifies_conversation, index_key, key_of, telling_fingerprints
+from breakwatch.detector.hashes import identifies_conversation, index_key, key_of, lookup_fingerprints
 from breakwatch.detector.parse.turn import Turn
 
 REPLIES_PROBED = 4  # so that a parent is still found after a few unrecorded turns
@@ -71,7 +73,7 @@ class Keys:
 
     def _fingerprints(self, start: int, end: int) -> tuple[int, ...]:
         blocks = [self._layout.placed(position).block for position in range(start, end)]
-        return telling_fingerprints([(block.kind, block.fingerprint) for block in blocks])
+        return lookup_fingerprints([(block.kind, block.fingerprint) for block in blocks])
 
     def to_file_under(self) -> list[int]:
         """The keys under which later requests will look for this turn."""

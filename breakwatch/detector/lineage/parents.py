@@ -49,25 +49,35 @@ def came_before(candidate: Turn, turn: Turn) -> bool:
 def _is_parent(candidate: Turn, turn: Turn, lead: Lead, sections: Sections) -> bool:
     if lead.match in (Match.REPLY, Match.EVERYTHING):
         return True
-    # Replies that the opening request already held are examples, which say nothing about the conversation.
-    has_only_examples = turn.layout.reply_count() <= candidate.opening_replies
-    if lead.match is Match.MESSAGES and not has_only_examples:
-        return True
-    names = {each.provenance.conversation for each in (candidate, turn)} - {None}
-    if len(names) > 1:
-        return False
     if lead.match is Match.OPENING:
         # Different agents are asked the same question. If the reply was not seen, nothing can tell them apart.
-        return not candidate.reply.fingerprints or _has_similar_setup(candidate, turn, sections)
+        is_same_agent = not candidate.reply.fingerprints or _has_similar_setup(candidate, turn, sections)
+        return is_same_agent and not _are_named_apart(candidate, turn)
+    # Replies that the opening request already held are examples, which are also put to other agents and models.
+    has_only_examples = turn.layout.reply_count() <= candidate.opening_replies
+    if lead.match is Match.MESSAGES:
+        return not has_only_examples or _is_same_agent(candidate, turn, sections)
     if has_only_examples:
-        # The same examples are also put before other questions, and to other agents and models.
-        if not _has_same_destination(candidate, turn) or not _has_similar_setup(candidate, turn, sections):
+        is_same_question = _last_digest(candidate) == _last_digest(turn)
+        if not is_same_question or not _is_same_agent(candidate, turn, sections):
             return False
-        if lead.match is Match.MESSAGES:
-            return True
-        if _last_digest(candidate) != _last_digest(turn):
-            return False
+    return _confirms_hint(candidate, turn, lead, sections)
+
+
+def _confirms_hint(candidate: Turn, turn: Turn, lead: Lead, sections: Sections) -> bool:
+    if _are_named_apart(candidate, turn):
+        return False
     return _shares_an_identifying_reply(candidate, turn) or _has_similar_messages(candidate, turn, lead, sections)
+
+
+def _are_named_apart(other: Turn, turn: Turn) -> bool:
+    return len({each.provenance.conversation for each in (other, turn)} - {None}) > 1
+
+
+def _is_same_agent(other: Turn, turn: Turn, sections: Sections) -> bool:
+    if _are_named_apart(other, turn) or not _has_same_destination(other, turn):
+        return False
+    return _has_similar_setup(other, turn, sections)
 
 
 def _last_digest(turn: Turn) -> bytes:

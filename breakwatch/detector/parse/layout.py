@@ -178,7 +178,7 @@ class Layout:
         return hashes.static_hash(digests)
 
     def latest_replies(self, most: int) -> list[tuple[int, int]]:
-        """The start and end of the latest assistant turns, newest first."""
+        """The start and end of the latest replies that the prompt replays, newest first."""
         runs: list[tuple[int, int]] = []
         start = self.end
         while len(runs) < most and (end := self.roles.rfind(Role.ASSISTANT, 0, start) + 1):
@@ -189,7 +189,7 @@ class Layout:
         return runs
 
     def reply_count(self, start: int = 0, end: int | None = None) -> int:
-        """How many assistant turns lie between two positions."""
+        """How many replies lie between two positions."""
         roles = self.roles[start:end] + Role.USER
         return sum(roles.count(Role.ASSISTANT + role) for role in (Role.USER, Role.SYSTEM, Role.TOOLS))
 

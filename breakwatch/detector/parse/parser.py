@@ -89,7 +89,7 @@ class Parser:
         ]
         reply, said = wire.read_response(exchange, request.dialect)
         if fingerprints := [(part.kind, hashes.reply_fingerprint(part)) for part in said if part.is_block]:
-            reply = replace(reply, fingerprints=hashes.telling_fingerprints(fingerprints))
+            reply = replace(reply, fingerprints=hashes.lookup_fingerprints(fingerprints))
         context = context_of(request, exchange.request_headers, keeps_text=self._keeps_text)
         turn = Turn(
             context=context,

@@ -76,7 +76,9 @@ class SectionFinder:
         def sections(item: Item) -> Outline:
             if (outline := self._outlines.get(item.key)) is None:
                 content = next((found for place in places if (found := place(item)) is not None), None)
-                outline = self._outlines[item.key] = outline_of(item, content, keeps_text=True)
+                outline = outline_of(item, content, keeps_text=True)
+                if content is not None:  # a later request may bring the text
+                    self._outlines[item.key] = outline
             return outline
 
         return sections

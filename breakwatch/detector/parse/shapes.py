@@ -37,6 +37,7 @@ _TIME = re.compile(
 _UUID = re.compile(r"(?<![0-9a-f])[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _PREFIXED_ID = re.compile(r"\b(?:(?:toolu|srvtoolu|tooluse|call|msg|req|resp|sess|rs|fc)_[\w-]{8,}|tmp\w{8}\b)")
 _TOKEN = re.compile(r"[A-Za-z0-9]{5,}")
+# A token is an id if it is hexadecimal ("3fa9c2", not "facade") or mixes letters and digits ("x7Kp2", not "utf8").
 _HEX = re.compile(r"(?=.*\d)(?=.*[a-f])[0-9a-f]+|[a-f]{7,}|\d{9,}", re.IGNORECASE)
 _MIXED = re.compile(r"[A-Za-z]\d+[A-Za-z]|\d[A-Za-z]+\d|\d[A-Za-z]{4}|^(?=.{16}).*\d")
 _BASE64 = re.compile(r"[A-Za-z0-9+/_-]{32,}={0,2}")
@@ -92,6 +93,7 @@ def _mask_token(match: re.Match[str]) -> str:
 
 def _mask_base64(match: re.Match[str]) -> str:
     text = match[0]
+    # Random base64 has capitals, and one character in 32 is a separator. A path or a snake_case name has more.
     return "\0" if text.lower() != text and sum(map(text.count, "/_-")) < len(text) / 12 else text
 
 

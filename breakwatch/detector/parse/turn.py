@@ -24,7 +24,7 @@ class Turn:
     provenance: Provenance = field(default_factory=Provenance)
     id: int = 0
     thread: int = 0  # the id of the turn that opened this line of requests
-    opening_replies: int = 0  # assistant turns that the opening request already held, such as examples
+    opening_replies: int = 0  # replies that the opening request already held, such as examples
     scale: float = 1  # tokens for each estimated token, for a request with no usage. Only a preview sets it
 
     @lazy
