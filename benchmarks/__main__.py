@@ -7,7 +7,18 @@ import platform
 import tempfile
 from pathlib import Path
 
-NAMES = ("overhead", "loop_lag", "memory", "importing", "growth", "analysis", "dashboard", "proxy", "fleet")
+NAMES = (
+    "overhead",
+    "loop_lag",
+    "memory",
+    "importing",
+    "growth",
+    "workloads",
+    "analysis",
+    "dashboard",
+    "proxy",
+    "fleet",
+)
 
 
 def main() -> None:

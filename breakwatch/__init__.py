@@ -5,7 +5,7 @@ The names below, `breakwatch.testing` and `breakwatch.prompt` are the public int
 
 from breakwatch.core.exchange import BOUNDARY
 from breakwatch.core.verdict import Finding, Verdict
-from breakwatch.runtime.api import configure, conversation, flush, install, preview, uninstall, unwrap, wrap
+from breakwatch.runtime.api import configure, conversation, flush, install, preview, tags, uninstall, unwrap, wrap
 
 __all__ = [
     "BOUNDARY",
@@ -16,6 +16,7 @@ __all__ = [
     "flush",
     "install",
     "preview",
+    "tags",
     "uninstall",
     "unwrap",
     "wrap",

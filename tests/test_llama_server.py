@@ -104,3 +104,20 @@ def test_whatif_predicts_what_moving_a_clock_saves(model, tmp_path):
     saved = uncached_tokens(False) - uncached_tokens(True)
     best = rows("whatif", "--db", tmp_path / "False.db")[0]
     assert best["saved_tokens"] == pytest.approx(saved, rel=0.1)
+
+
+def test_whatif_predicts_what_a_one_shot_job_saves_with_its_fixed_text_first(model, tmp_path):
+    def uncached_tokens(is_mended):
+        breakwatch.configure(db=(db := tmp_path / f"{is_mended}.db"))
+        with llama.serving(model) as url:
+            send = sender("openai", url)
+            for page in PAGES[4:16]:
+                texts = [page, "\n".join(PAGES[:4])][:: -1 if is_mended else 1]
+                send(Chat({"Role": "Be brief."}, {}, ["\n".join(texts)], "local", False, {"max_tokens": 1}))
+        return sum(each["tokens"]["input"] - each["tokens"]["read"] for each in recorded("--db", db))
+
+    saved = uncached_tokens(False) - uncached_tokens(True)
+    best = rows("whatif", "--db", tmp_path / "False.db")[0]
+    print(f"predicted {best['saved_tokens']}, saved {saved}")
+    assert best["saved_tokens"] == pytest.approx(saved, rel=0.1)
+    assert rows("why", "--db", tmp_path / "True.db") == []

@@ -1,15 +1,13 @@
-"""The static prefixes in use, grouped by agent, with the sections that split one agent's prefix into several."""
+"""The static prefixes in use, by workload, with the sections that split one workload's prefix into several."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from breakwatch.analysis.column import named_sections
 from breakwatch.analysis.store import Store
+from breakwatch.analysis.workloads import name_of
 from breakwatch.detector import Change, PlacedSection, Turn, setup_changes, volatile_in
 from breakwatch.storage import PrefixRow
-
-_MIN_SHARE = 0.6  # of the static text, for two prefixes to be one agent's
-_MAX_COMPARED = 5
 
 
 class Variant(NamedTuple):
@@ -17,7 +15,7 @@ class Variant(NamedTuple):
     tokens: int
     turn: Turn
     sections: dict[str, PlacedSection]
-    changes: list[Change]  # from the agent's busiest variant
+    changes: list[Change]  # from the workload's busiest variant
 
 
 class Split(NamedTuple):
@@ -34,6 +32,7 @@ class Advice(NamedTuple):
 
 @dataclass(slots=True)
 class PrefixGroup:
+    name: str  # of the workload
     variants: list[Variant] = field(default_factory=list)  # the busiest first
 
     @property
@@ -71,8 +70,8 @@ class PrefixGroup:
 
 
 def prefix_groups_of(store: Store, limit: int = 100) -> list[PrefixGroup]:
-    """The busiest first."""
-    groups: list[tuple[PrefixGroup, set[int]]] = []
+    """The busiest first. Each model has a cache of its own, so a workload that uses two has two groups."""
+    groups: dict[tuple[str, str], PrefixGroup] = {}
     for row in store.queries.prefixes(limit):
         with store.snapshot():
             if (turn := store.history.turn(row.last_turn)) is None:
@@ -82,30 +81,15 @@ def prefix_groups_of(store: Store, limit: int = 100) -> list[PrefixGroup]:
                 for name, placed in named_sections(turn.layout, store.sections).items()
                 if placed.zone == "static"
             }
-            variant = Variant(row, turn.tokens(_estimate(sections)), turn, sections, [])
-            traits = {
-                trait
-                for placed in sections.values()
-                for trait in (placed.section.trimmed, *placed.placed.block.end_hashes)
-            }
-            related = [
-                (len(traits & known), group) for group, known in groups if group.variants[0].row.model == row.model
+            if (group := groups.get((row.workload, row.model))) is None:
+                group = groups[row.workload, row.model] = PrefixGroup(name_of(store, row.workload, row.last_turn))
+            busiest = group.variants[0].turn if group.variants else turn
+            changes = [
+                each for each in setup_changes(busiest.layout, turn.layout, store.sections) if each.zone == "static"
             ]
-            for shared, group in sorted(related, key=lambda pair: -pair[0])[:_MAX_COMPARED]:
-                if shared and (changes := _changes_if_alike(store, group.variants[0], variant)) is not None:
-                    group.variants.append(variant._replace(changes=changes))
-                    break
-            else:
-                groups.append((PrefixGroup([variant]), traits))
-    return sorted((group for group, _ in groups), key=lambda group: -group.turns)
+            group.variants.append(Variant(row, turn.tokens(_estimate(sections)), turn, sections, changes))
+    return sorted(groups.values(), key=lambda group: -group.turns)
 
 
 def _estimate(sections: dict[str, PlacedSection]) -> int:
     return sum(placed.section.estimate for placed in sections.values())
-
-
-def _changes_if_alike(store: Store, first: Variant, other: Variant) -> list[Change] | None:
-    changes = setup_changes(first.turn.layout, other.turn.layout, store.sections)
-    changes = [change for change in changes if change.zone == "static"]
-    estimate = max(_estimate(first.sections), _estimate(other.sections))
-    return changes if sum(change.estimate for change in changes) <= estimate * (1 - _MIN_SHARE) else None

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from breakwatch.analysis.store import Store
+from breakwatch.analysis.workloads import name_of
 from breakwatch.core.verdict import Finding
 from breakwatch.storage import CauseKey, CauseRow, Gap, StoredTurn, Totals
 
@@ -17,6 +18,7 @@ class Cause:
     finding: Finding
     conversations: int
     since_release: str | None
+    workload_name: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +26,7 @@ class Report:
     totals: Totals
     statuses: dict[str, int]
     conversations: int
+    workloads: int
     causes: list[Cause]
     more_causes: int
     unpriced_models: list[str]
@@ -45,6 +48,7 @@ def report_of(store: Store, limit: int) -> Report:
             totals=Totals.of(parts.values()),
             statuses=statuses,
             conversations=queries.conversation_count(),
+            workloads=queries.workload_count(),
             causes=[cause for row in rows[:limit] if (cause := cause_of(store, row, releases))],
             more_causes=len(rows[limit:]),
             unpriced_models=sorted({model for (_, model), totals in parts.items() if totals.unpriced}),
@@ -55,14 +59,17 @@ def report_of(store: Store, limit: int) -> Report:
 
 def example_of(store: Store, key: CauseKey) -> tuple[StoredTurn, Finding] | None:
     for example in store.queries.turns_with(key, each_way=1):
-        return example, next(finding for finding in example.verdict.findings if CauseKey.of(finding) == key)
+        return example, next(
+            finding for finding in example.verdict.findings if CauseKey.of(finding, example.verdict) == key
+        )
     return None
 
 
 def cause_of(store: Store, row: CauseRow, releases: dict[tuple[str, ...], Totals]) -> Cause | None:
     if (found := example_of(store, row.key)) is None:
         return None
-    return Cause(row, *found, store.queries.conversations_with(row.key), _since_release(store, row.key, releases))
+    conversations, since = store.queries.conversations_with(row.key), _since_release(store, row.key, releases)
+    return Cause(row, *found, conversations, since, name_of(store, row.key.workload, row.last_turn))
 
 
 def _since_release(store: Store, key: CauseKey, releases: dict[tuple[str, ...], Totals]) -> str | None:

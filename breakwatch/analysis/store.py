@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
 
 from breakwatch.core.verdict import Finding
-from breakwatch.detector import Change, SectionFinder, Turn, differences
+from breakwatch.detector import Change, Texts, Turn, differences
 from breakwatch.providers.tables import Tables
 from breakwatch.storage import Database, Queries, Scope, StoredHistory, StoredTurn
 
@@ -14,7 +15,14 @@ class Store:
         self.database, self.tables = database, tables
         self.queries = Queries(database, scope)
         self.history = StoredHistory(database, tables.rules)
-        self.sections = SectionFinder().reading(self.history.content)
+        self.texts = Texts(self.history)
+        self.sections = self.texts.sections
+
+    def within(self, scope: Scope) -> "Store":
+        """The same store, with what it remembers, but another scope."""
+        narrowed = copy(self)
+        narrowed.queries = Queries(self.database, scope)
+        return narrowed
 
     @contextmanager
     def snapshot(self) -> Iterator[None]:

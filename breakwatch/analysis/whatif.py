@@ -1,7 +1,7 @@
 """What each remedy would have saved, what they save together, and how far the replay can be trusted."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import lru_cache
@@ -9,11 +9,19 @@ from statistics import median
 from typing import NamedTuple
 
 from breakwatch.analysis.replay import traffic
-from breakwatch.analysis.replay.remedies import Remedy, long_lifetime, mended, remedy_for, takes_markers, usual_marks
+from breakwatch.analysis.replay.remedies import (
+    Remedy,
+    long_lifetime,
+    mended,
+    remedies_for,
+    remedy_for,
+    takes_markers,
+    usual_marks,
+)
 from breakwatch.analysis.replay.simulation import Bill, Replay, replay
 from breakwatch.analysis.replay.traffic import Job, Progress, Request, Step
 from breakwatch.analysis.store import Store
-from breakwatch.core.verdict import Finding
+from breakwatch.core.verdict import Verdict
 from breakwatch.storage import CauseKey
 
 WINDOW = 20_000
@@ -110,7 +118,7 @@ class Replayer:
 
     def suggested(self) -> list[Remedy]:
         """Those that the most findings call for."""
-        wanted = Counter(remedy_for(finding) for step in self.steps for finding in step.findings)
+        wanted = Counter(remedy for step in self.steps for remedy in remedies_for(step))
         return [remedy for remedy, _ in wanted.most_common() if remedy][:_MAX_TRIED]
 
     def saving(self, remedy: Remedy) -> Saving:
@@ -141,7 +149,7 @@ def outlook_of(store: Store, remedies: Sequence[Remedy], limit: int, progress: P
 def _check_sections(steps: Sequence[Step], remedies: Sequence[Remedy]) -> None:
     """A mistyped name must not read as a remedy that saves nothing."""
     names = {"tools", "system"}.union(*(setup.by_name for setup in {step.request.setup for step in steps}))
-    names.update(remedy.argument or "" for step in steps for remedy in filter(None, map(remedy_for, step.findings)))
+    names.update(remedy.argument or "" for step in steps for remedy in remedies_for(step))
     for section in [remedy.section for remedy in remedies if steps and remedy.section]:
         if section not in names:
             like = "".join(f" Is it {name!r}?" for name in get_close_matches(section or "", names, 1, 0.4))
@@ -163,6 +171,8 @@ def _together(replayer: Replayer, savings: Sequence[Saving], *, takes_all: bool)
 def _advice(replayer: Replayer, requests: Sequence[Request]) -> Iterator[Advice]:
     request_of = dict(zip(replayer.steps, requests, strict=True))
     jobs = [job for job in replayer.baseline.bills if takes_markers(job.rules) and len(job.steps) > 1]
+    # Where the fixed text has just been put first and marked, no plan for the other markers has anything to add.
+    jobs = [job for job in jobs if not any(request_of[step].fixed for step in job.steps)]
     for job in sorted(jobs, key=lambda job: -replayer.baseline.bills[job].worth)[:_MAX_AGENTS]:
         steps, short, long = job.steps, job.rules.lifetime, long_lifetime(job.rules)
         now = replay(steps, [request_of[step] for step in steps])
@@ -185,8 +195,15 @@ def _planned(step: Step, request: Request, plan: Plan) -> Request:
     return request._replace(marks=usual_marks(step, request, plan.system, plan.tail) if plan.system else ())
 
 
-def savings_for(store: Store, findings: Iterable[Finding], progress: Progress) -> dict[CauseKey, Saving]:
-    """For the findings that have a remedy, over the newest turns."""
-    remedies = {CauseKey.of(finding): remedy for finding in findings if (remedy := remedy_for(finding))}
-    replayer = Replayer(traffic.load(store, BRIEF_WINDOW, progress) if remedies else [])
-    return {key: replayer.saving(remedy) for key, remedy in remedies.items()}
+def savings_for(store: Store, examples: Mapping[CauseKey, Verdict], progress: Progress) -> dict[CauseKey, Saving]:
+    """For the causes that have a remedy, each over its own workload's share of the newest turns."""
+    remedies = {
+        key: remedy
+        for key, verdict in examples.items()
+        for finding in verdict.findings
+        if CauseKey.of(finding, verdict) == key and (remedy := remedy_for(finding, is_opening=verdict.parent is None))
+    }
+    steps = traffic.load(store, BRIEF_WINDOW, progress) if remedies else []
+    workloads = {key.workload for key in remedies}
+    replayers = {each: Replayer([step for step in steps if step.job.workload == each]) for each in workloads}
+    return {key: replayers[key.workload].saving(remedy) for key, remedy in remedies.items()}

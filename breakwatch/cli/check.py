@@ -46,7 +46,7 @@ class _Tally:
 
 @click.command()
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
-@click.option("--ignore", multiple=True, metavar="CAUSE", help="A cause or section that is deliberate. Repeatable.")
+@click.option("--ignore", multiple=True, metavar="CAUSE", help="A deliberate cause, section or workload. Repeatable.")
 @click.option("--max-lost-tokens", type=click.IntRange(0), help="Allow this much avoidable loss, over all files.")
 @click.option("--max-lost-usd", type=click.FloatRange(0), help="The same in dollars.")
 @click.option("--max-lost-percent", type=click.FloatRange(0, 100), help="The same as a share of reusable tokens.")
@@ -89,7 +89,7 @@ def check(
             verdict, line = stored.verdict, lines[stored.id]
             found = alarms(verdict, ignored)
             tally.add(verdict, bool(found))
-            kinds = tuple((finding.cause, finding.pattern, place_of(finding)) for finding in found)
+            kinds = verdict.workload, *((finding.cause, finding.pattern, place_of(finding)) for finding in found)
             if style == "json":
                 common.print_json([{"file": name, "line": line, **verdict.as_dict()}])
             elif style == "github":

@@ -14,7 +14,7 @@ import click
 
 from breakwatch.core import settings
 from breakwatch.core.settings import Settings
-from breakwatch.core.words import visible
+from breakwatch.core.words import HOW_TO_START, visible
 from breakwatch.providers import DIALECTS
 
 if TYPE_CHECKING:
@@ -57,6 +57,7 @@ scope_options = _stacked(
     click.option("--since", type=moment, metavar="WHEN", help="Only turns from then on: 30m, 12h, 7d or a date."),
     click.option("--service", help="Only this service's turns."),
     click.option("--release", help="Only this release's turns."),
+    click.option("--workload", metavar="ID|NAME", help="Only this workload's turns. Part of its name will do."),
 )
 recording_options = _stacked(
     db_option,
@@ -80,13 +81,48 @@ def settings_with(**options: Any) -> Settings:
 def open_store(db: str | None, rules: str | None = None, **scope: Any) -> "Store":
     from breakwatch.analysis.store import Store
     from breakwatch.providers import tables
-    from breakwatch.storage import Database, Scope
+    from breakwatch.storage import Database
 
     chosen = settings_with(db=db, rules=rules)
     click.get_current_context().meta["names_store"] = db is not None
     database = Database(chosen.location, create=False)
     click.get_current_context().call_on_close(database.close)
-    return Store(database, tables.load(chosen.rules), Scope(**scope))
+    return narrowed(Store(database, tables.load(chosen.rules)), **scope)
+
+
+def narrowed(store: "Store", **scope: Any) -> "Store":
+    from breakwatch.storage import Scope
+
+    if scope.get("workload") is not None:
+        scope["workload"] = _workload_called(store, scope["workload"])
+    return store.within(Scope(**scope))
+
+
+def _workload_called(store: "Store", wanted: str) -> str:
+    from breakwatch.analysis.workloads import matching
+
+    found = matching(store, wanted)
+    if not found:
+        raise BadInput(f"no workload is called {wanted!r}. `breakwatch workloads` lists them")
+    if len(found) > 1:
+        listed = "".join(f"\n  {each.id}  {each.name}" for each in found[:10])
+        raise BadInput(f"{wanted!r} fits {len(found)} workloads. Give the id of one:{listed}")
+    return found[0].id
+
+
+def say_nothing_found(store: "Store") -> None:
+    if any(each is not None for each in store.queries.scope):
+        click.echo("No request matches.", err=True)
+    else:
+        click.echo(f"The store is empty. {HOW_TO_START}", err=True)
+
+
+def next_steps(store: "Store", steps: Iterable[str]) -> "RenderableType":
+    from rich.text import Text
+
+    is_named = click.get_current_context().meta.get("names_store")
+    where = f" (with --db {visible(store.database.name)})" if is_named else ""
+    return Text("Next: " + "  |  ".join(f"breakwatch {step}" for step in steps) + where, "dim")
 
 
 def note_damage(store: "Store") -> None:

@@ -14,6 +14,7 @@ from breakwatch.core.words import HOW_TO_START
 _COMMANDS = {
     "demo": "demo",
     "why": "reports",
+    "workloads": "workloads",
     "tui": "dashboard",
     "turns": "reports",
     "show": "reports",

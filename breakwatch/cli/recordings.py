@@ -10,13 +10,12 @@ from typing import Any
 import click
 
 from breakwatch.analysis.store import Store
-from breakwatch.cli.common import console, open_store, settings_with
+from breakwatch.cli.common import console, narrowed, open_store, settings_with
 from breakwatch.core.settings import MEMORY, Settings
 from breakwatch.core.words import visible
 from breakwatch.runtime import importer
 from breakwatch.runtime.pipeline import Pipeline
 from breakwatch.sources.files import Problem, Recording, files_in
-from breakwatch.storage import Scope
 
 _MAX_SHOWN_PROBLEMS = 100
 _QUIET_SECONDS = 0.5
@@ -61,9 +60,7 @@ class Recordings:
         if not found and problems == self.problems:
             click.echo(f"{visible(name)}: no generation request in it", err=True)
 
-    def in_memory(
-        self, settings: Settings, names: Sequence[str], scope: Scope = Scope()
-    ) -> tuple[Store, dict[int | None, int]]:
+    def in_memory(self, settings: Settings, names: Sequence[str]) -> tuple[Store, dict[int | None, int]]:
         """A store of these files alone, and the line of each turn."""
         pipeline = Pipeline(replace(settings, db=MEMORY))
         lines = {
@@ -72,14 +69,14 @@ class Recordings:
             for line, _, verdict in self.imported(pipeline, name)
             if verdict
         }
-        return Store(pipeline.database, pipeline.tables, scope), lines
+        return Store(pipeline.database, pipeline.tables), lines
 
     def store_of(self, names: Sequence[str], db: str | None, rules: str | None, scope: Mapping[str, Any]) -> Store:
         """For a command that works on recordings if it is given any, and otherwise on the store."""
         if names and db:
             raise click.UsageError("Give files or --db, not both.")
         if names:
-            return self.in_memory(settings_with(rules=rules), names, Scope(**scope))[0]
+            return narrowed(self.in_memory(settings_with(rules=rules), names)[0], **scope)
         return open_store(db, rules, **scope)
 
     def _report(self, name: str, problem: Problem) -> None:

@@ -1,24 +1,13 @@
 """The commands that read a store and report on it."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from breakwatch.cli import common
 from breakwatch.cli.common import db_option, json_option, open_store, print_json, rules_option, scope_options
-from breakwatch.core.words import HOW_TO_START, visible
-
-if TYPE_CHECKING:
-    from breakwatch.analysis.store import Store
 
 _LISTED_TURNS = 50
-
-
-def _say_nothing_found(store: "Store") -> None:
-    if any(each is not None for each in store.queries.scope):
-        click.echo("No request matches.", err=True)
-    else:
-        click.echo(f"The store is empty. {HOW_TO_START}", err=True)
 
 
 @click.command()
@@ -30,7 +19,6 @@ def _say_nothing_found(store: "Store") -> None:
 @json_option
 def why(db: str | None, limit: int | None, savings: bool, rules: str | None, as_json: bool, **scope: Any) -> None:
     """What broke the cache, ranked by what it cost."""
-    from rich.text import Text
 
     from breakwatch.analysis.report import report_of
     from breakwatch.analysis.whatif import savings_for
@@ -41,21 +29,22 @@ def why(db: str | None, limit: int | None, savings: bool, rules: str | None, as_
     store = open_store(db, rules, **scope)
     report = report_of(store, limit or (1000 if as_json else 5))
     with progress("replaying") as advance:
-        saved = savings_for(store, [cause.finding for cause in report.causes if savings], advance)
+        saved = savings_for(
+            store, {cause.row.key: cause.example.verdict for cause in report.causes if savings}, advance
+        )
     if as_json:
         print_json(
             {**cause_json(cause), **(saving_json(saved.get(cause.row.key)) if savings else {})}
             for cause in report.causes
         )
     elif not report.totals.turns:
-        _say_nothing_found(store)
+        common.say_nothing_found(store)
         for line in gaps_of(report.gaps):
             click.echo(line, err=True)
     else:
-        steps = [f"show {report.causes[0].example.id}", "whatif", "tui"] if report.causes else ["turns", "tui"]
+        steps = [f"show {report.causes[0].example.id}", "whatif", "tui"] if report.causes else ["workloads", "tui"]
         text = report_text(report, {key: saving_text(saving) for key, saving in saved.items()})
-        where = f" (with --db {visible(store.database.name)})" if db is not None else ""
-        common.show(text, Text("Next: " + "  |  ".join(f"breakwatch {step}" for step in steps) + where, "dim"))
+        common.show(text, common.next_steps(store, steps))
 
 
 @click.command()
@@ -81,7 +70,7 @@ def turns(db: str | None, conversation: str | None, limit: int | None, as_json: 
     elif conversation is not None:
         click.echo("No request matches.", err=True)
     else:
-        _say_nothing_found(store)
+        common.say_nothing_found(store)
 
 
 @click.command()
@@ -128,4 +117,4 @@ def prefixes(db: str | None, rules: str | None, as_json: bool, **scope: Any) -> 
     elif agents:
         common.show(prefixes_text(agents))
     else:
-        _say_nothing_found(store)
+        common.say_nothing_found(store)

@@ -51,6 +51,7 @@ def whatif(
     \b
     hold=SECTION  move_to_tail=SECTION  sort_tools  keep_tools  keep_history  keep_setting
     reuse_prefix  hand_off  add_marker[=SECTION]  move_marker=SECTION  lifetime[=1h]  warm
+    move_fixed_first  mark_fixed
     """
     from breakwatch.analysis.whatif import WINDOW, UnknownSection, outlook_of
     from breakwatch.cli.recordings import Recordings, progress

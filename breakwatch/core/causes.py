@@ -3,15 +3,19 @@
 A new cause is a row here, the check that finds it in `detector/judging`, and a line in docs/causes.md.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 Status = Literal["hit", "cold", "break", "miss", "uncached", "failed"]
 
+# For advice between openings: the `fixed` tokens, those `behind` what varies, and the provider's name for a `marker`.
+Values = Mapping[str, str | None]
+
 
 class Advice(NamedTuple):
-    fix: str  # "{section}" and "{varying}" are filled in
+    fix: str  # "{section}", "{varying}" and the `Values` are filled in
     remedy: str | None = None  # the name by which `whatif` replays the fix. A case without one has its cause's
 
 
@@ -22,8 +26,10 @@ class Cause:
     advice: Advice
     order: int  # a turn's findings are listed by this, so that the first is the one that costs the most
     avoidable: bool = True
+    has_own_title: bool = False  # it keeps its title unless the pattern is a value that varies
     # Other advice for particular cases, by a name that the check gives, "PATTERN: SECTION", the pattern or the section.
     cases: Mapping[str, Advice] = field(default_factory=dict)
+    between_requests: Advice | None = None  # for a request with no parent, whose loss is against its workload
 
 
 class Pattern(NamedTuple):
@@ -32,23 +38,24 @@ class Pattern(NamedTuple):
     title: str
     varying: str | None = None  # for a value that changes by itself: what advice calls it
     avoidable: bool = True
+    is_slip: bool = False  # the text was meant to be the same
 
 
 PATTERNS = {
     "timestamp": Pattern("A timestamp in {}", "the clock"),
     "identifier": Pattern("An id in {}", "the id"),
     "counter": Pattern("A changing number in {}", "the number"),
-    "reordered": Pattern("A new order in {}"),
-    "key_order": Pattern("Reordered JSON keys in {}"),
-    "whitespace": Pattern("Changed whitespace in {}"),
-    "encoding": Pattern("A changed encoding in {}"),
+    "reordered": Pattern("A new order in {}", is_slip=True),
+    "key_order": Pattern("Reordered JSON keys in {}", is_slip=True),
+    "whitespace": Pattern("Changed whitespace in {}", is_slip=True),
+    "encoding": Pattern("A changed encoding in {}", is_slip=True),
     "added": Pattern("Added: {}"),
     "removed": Pattern("Removed: {}"),
-    "moved": Pattern("Moved: {}"),
+    "moved": Pattern("Moved: {}", is_slip=True),
     "cleared": Pattern("Cleared: {}"),
     "truncated": Pattern("The oldest {} were dropped"),
     "compacted": Pattern("A summary replaced the {}", avoidable=False),
-    "edited": Pattern("An edit to {}"),
+    "edited": Pattern("Different text in {}"),
 }
 
 _NO_REMEDY = "none"
@@ -57,9 +64,6 @@ _REPLAY = "Keep past messages as the bytes first sent, and replay those."
 _SORT_TOOLS = "Sort the tools by name. A set, or servers that connect in any order, shuffles them."
 _KEEP_TOOLS = "Keep the tool list whole. Announce a mode in a message, and refuse the call when it is not allowed."
 _IN_TOOLS_OR_SYSTEM = {
-    "between conversations": Advice(
-        "Move {varying} after the cache marker, into the first user message, so that conversations share the rest."
-    ),
     "side request": Advice(
         "Send a summary or other side request with the parent's tools and system text, and append the instruction."
     ),
@@ -68,6 +72,18 @@ _IN_TOOLS_OR_SYSTEM = {
         "and send the new instructions as a message."
     ),
 }
+
+
+_MAY_CHANGE_ANSWERS = "Reordering a prompt may change its answers, so check them."
+_OUT_OF_THE_SETUP = Advice(
+    "{lie_behind}Move {varying} after all the fixed text, into the first user message{and_mark}. "
+    + _MAY_CHANGE_ANSWERS,
+    "move_fixed_first",
+)
+_SHARE_SETTING = Advice(
+    "The same {fixed} tokens are sent with another {section} each time. Give every request of this workload the same.",
+    "keep_setting",
+)
 
 
 def _pin(what: str) -> Advice:
@@ -82,12 +98,17 @@ CAUSES = {
             "Keep one model for the conversation. Give the other its task as a sub-agent, with a brief.", "hand_off"
         ),
         order=0,
+        between_requests=Advice(
+            "The same {fixed} tokens go to another model each time, and each has its own cache. Keep to one.",
+            "keep_setting",
+        ),
     ),
     "route_changed": Cause(
         "break",
         "A change of {}",
         Advice("Keep {section} the same for the whole conversation.", "keep_setting"),
         order=10,
+        between_requests=_SHARE_SETTING,
         cases={
             "prompt_cache_key": Advice("Keep one prompt_cache_key for a conversation and its forks."),
             "workspace": _pin("workspace"),
@@ -100,6 +121,10 @@ CAUSES = {
         "A change to {}",
         Advice("Freeze each tool's definition for the conversation. Announce changes in a message.", "hold"),
         order=20,
+        between_requests=Advice(
+            "{lie_behind}Give every request the same tool definitions, and say what differs in the user message.",
+            "move_fixed_first",
+        ),
         cases={
             **_IN_TOOLS_OR_SYSTEM,
             "varying": Advice(
@@ -122,6 +147,7 @@ CAUSES = {
         "A change to {}",
         Advice("Read this section once per conversation. Send later changes as a message.", "hold"),
         order=30,
+        between_requests=_OUT_OF_THE_SETUP,
         cases={
             **_IN_TOOLS_OR_SYSTEM,
             "varying": Advice(
@@ -148,6 +174,7 @@ CAUSES = {
         "A change of {}",
         Advice("Keep {section} the same for the whole conversation.", "keep_setting"),
         order=35,
+        between_requests=_SHARE_SETTING,
         cases={
             "tool_choice": Advice(
                 "Keep tool_choice the same for the whole conversation. Ask for the tool in a message instead."
@@ -195,6 +222,16 @@ CAUSES = {
             "key_order": Advice(f"{_REPLAY} A database or a JSON round trip has reordered these keys."),
         },
     ),
+    "out_of_order": Cause(
+        "break",
+        "Fixed text comes after what varies in {}",
+        Advice(
+            "{lie_behind}Put the fixed text first and {varying} last{and_mark}. " + _MAY_CHANGE_ANSWERS,
+            "move_fixed_first",
+        ),
+        order=45,
+        has_own_title=True,
+    ),
     "marker_dropped": Cause(
         "break",
         "The cache marker was dropped",
@@ -206,6 +243,11 @@ CAUSES = {
         "The cache marker comes after the text that differs",
         Advice("Add a cache marker at the end of the shared part, before the text that differs.", "add_marker"),
         order=50,
+        between_requests=Advice(
+            "The first {fixed} tokens repeat, and are cached only together with what follows them. "
+            "End a block where they end, and put the cache marker ({marker}) there.",
+            "mark_fixed",
+        ),
     ),
     "lookback_exceeded": Cause(
         "break",
@@ -219,6 +261,10 @@ CAUSES = {
         Advice("Use a longer cache lifetime if such pauses are common. It costs more to write.", "lifetime"),
         order=60,
         avoidable=False,
+        between_requests=Advice(
+            "Requests with these {fixed} fixed tokens come too far apart. Send them in batches, or use a longer "
+            "cache lifetime where the provider has one: `breakwatch whatif` says whether that pays."
+        ),
     ),
     "race": Cause(
         "break",
@@ -231,6 +277,11 @@ CAUSES = {
         "No cache marker ({})",
         Advice("Turn caching on: mark the end of the system prompt and the last message.", "add_marker"),
         order=70,
+        between_requests=Advice(
+            "{fixed} tokens repeat in every request. Put a cache marker ({marker}) where they end, "
+            "and none on the text that varies.",
+            "mark_fixed",
+        ),
         cases={
             "history": Advice("Only the system prompt is cached. Put a marker on the last message too."),
             "instructions": Advice(
@@ -240,10 +291,16 @@ CAUSES = {
     ),
     "below_minimum": Cause(
         "uncached",
-        "Too short to be cached",
+        "Too short to be cached ({})",
         Advice("Nothing to mend: the prompt is shorter than the least that this model caches."),
         order=70,
         avoidable=False,
+        cases={
+            "model": Advice(
+                "This workload was cached on {before}. It now goes to {after}, which caches nothing under {minimum} "
+                "tokens, and its fixed text has {fixed}. Go back to the old model, or accept the full price."
+            )
+        },
     ),
     "server_edit": Cause(
         "miss",
@@ -276,22 +333,37 @@ def is_avoidable(cause: str, pattern: str | None) -> bool:
     return CAUSES[cause].avoidable and (pattern is None or PATTERNS[pattern].avoidable)
 
 
-def advice_for(cause: str, pattern: str | None, section: str | None, case: str | None = None) -> Advice:
-    """The most particular advice in the cause's row."""
+def advice_for(
+    cause: str, pattern: str | None, section: str | None, case: str | None = None, between: Values | None = None
+) -> Advice:
+    """The most particular advice in the cause's row. `between` is given for a finding between two openings."""
     row, varying = CAUSES[cause], PATTERNS[pattern].varying if pattern else None
-    keys = [
-        key for key in (case, f"{pattern}: {section}", "varying" if varying else pattern, section) if key in row.cases
-    ]
-    fitting = [*(row.cases[key] for key in keys if key), row.advice]
-    fix = fitting[0].fix.format(section=section, varying=varying or "what differs between conversations")
+    keys = [key for key in (case, f"{pattern}: {section}", "varying" if varying else pattern, section) if key]
+    fitting = [*(row.cases[key] for key in keys if key in row.cases), row.advice]
+    if between is not None and row.between_requests and not case:
+        # A shuffle or a stray blank is a slip with a fix of its own. Any other difference is there by design.
+        is_slip = pattern is not None and (PATTERNS[pattern].is_slip or cause == "tools_changed")
+        fitting.insert(1 if is_slip and len(fitting) > 1 else 0, row.between_requests)
+    values = {"section": section, "varying": varying or "what varies", **_phrases(between or {})}
     remedy = next((each.remedy for each in fitting if each.remedy), None)
     has_none = remedy == _NO_REMEDY or (pattern is not None and not PATTERNS[pattern].avoidable)
-    return Advice(fix, None if has_none else remedy)
+    return Advice(fitting[0].fix.format_map(defaultdict(str, values)), None if has_none else remedy)
+
+
+def _phrases(values: Values) -> dict[str, str | None]:
+    """A provider that takes no markers is never told of them."""
+    marker, behind = values.get("marker"), values.get("behind")
+    return {
+        **values,
+        "and_mark": f", and put a cache marker ({marker}) where the fixed text ends" if marker else "",
+        "lie_behind": f"{behind} fixed tokens lie behind it. " if behind else "",
+    }
 
 
 def title_of(cause: str, pattern: str | None, section: str) -> str:
     """A name that this release does not know stands for itself."""
-    if pattern:
-        return PATTERNS.get(pattern, PATTERNS["edited"]).title.format(section)
+    known = PATTERNS.get(pattern, PATTERNS["edited"]) if pattern else None
+    if known and (known.varying or cause not in CAUSES or not CAUSES[cause].has_own_title):
+        return known.title.format(section)
     title = CAUSES[cause].title if cause in CAUSES else cause
     return title.format(section) if section else title.replace(" ({})", "").format("")

@@ -2,11 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import NamedTuple
+
+from breakwatch.core.words import safe_name
 
 BOUNDARY = "__SYSTEM_PROMPT_DYNAMIC_BOUNDARY__"
 MAX_BODY_BYTES = 64 * 2**20
 TOO_LARGE = f"the request is larger than {MAX_BODY_BYTES >> 20} MB"
+MAX_TAGS, MAX_TAG_NAME, MAX_TAG_VALUE = 16, 64, 200
 
 
 class SectionLabel(NamedTuple):
@@ -25,6 +29,19 @@ class Provenance(NamedTuple):
     release: str | None = None
     traceparent: str | None = None
     run_id: int | None = None  # which `breakwatch run` recorded it
+    tags: Mapping[str, str] = MappingProxyType({})
+    exported_workload: str | None = None  # its id in the store that it was exported from
+
+    @property
+    def workload_tag(self) -> str | None:
+        return self.tags.get("workload")
+
+
+def checked_tags(tags: Mapping[str, object]) -> dict[str, str]:
+    """Within the limits, and safe to store. If there are too many, `workload` is among those that are kept."""
+    names = sorted(tags, key=lambda name: name != "workload")[:MAX_TAGS]
+    pairs = ((safe_name(name, MAX_TAG_NAME), safe_name(str(tags[name]), MAX_TAG_VALUE)) for name in sorted(names))
+    return {name: value for name, value in pairs if name and value}
 
 
 @dataclass(slots=True, kw_only=True)

@@ -1,7 +1,7 @@
 """What breakwatch says about one request. The field names are the keys of `check --json`."""
 
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -63,6 +63,8 @@ class Verdict:
     findings: tuple[Finding, ...]
     provider_reason: str | None
     provider_agrees: bool | None
+    workload: str | None = None
+    tags: dict[str, str] = field(default_factory=dict, hash=False)
 
     def as_dict(self) -> dict[str, Any]:
         """The verdict as `turns --json` prints it."""
@@ -101,7 +103,7 @@ def public_section(finding: Finding) -> str | None:
 
 def alarms(verdict: Verdict, ignore: frozenset[str] = frozenset()) -> list[Finding]:
     """The findings that warnings, callbacks and gates fire on: avoidable, costly and not ignored."""
-    if not verdict.tokens.lost:
+    if not verdict.tokens.lost or verdict.workload in ignore or verdict.tags.get("workload") in ignore:
         return []
     return [finding for finding in verdict.findings if finding.avoidable and not _ignored(finding, ignore)]
 

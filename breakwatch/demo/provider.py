@@ -58,11 +58,11 @@ class Provider:
         }
 
     def _next_block(self, body: dict[str, Any]) -> dict[str, Any]:
-        """Reads two files for each question, then answers. A request to summarise or to draft is answered at once."""
+        """Reads two files for each question, then answers. A summary, a draft or a one-shot needs none."""
         asked = [message["content"] for message in reversed(body["messages"]) if message["role"] == "user"]
         calls = len(list(takewhile(lambda blocks: blocks[0]["type"] == "tool_result", asked)))
         is_quick = any(block.get("text", "").startswith(("Summarise", "Draft")) for block in asked[0])
-        if is_quick or calls >= _CALLS_PER_QUESTION:
+        if is_quick or not body.get("tools") or calls >= _CALLS_PER_QUESTION:
             text = f"I have read the code that matters, and note {next(self._numbers)} holds what I found and changed."
             return {"type": "text", "text": text}
         self._calls += 1

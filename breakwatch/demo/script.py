@@ -1,11 +1,12 @@
-"""The agent's day: a healthy ticket, then one ticket for each thing that breaks a cache."""
+"""The day: a one-shot job, then for the agent a healthy ticket and one for each thing that breaks a cache."""
 
 from collections.abc import Callable
 
 import breakwatch
 from breakwatch.demo import workplace as given
-from breakwatch.demo.agents import Agent
+from breakwatch.demo.agents import Agent, RebuiltAgent
 from breakwatch.demo.provider import Provider
+from breakwatch.demo.triage import sort_messages
 from breakwatch.demo.workplace import Workplace
 
 
@@ -64,6 +65,8 @@ def play(kind: Callable[..., Agent], pause: float = 0) -> None:
     workplace = Workplace()
     breakwatch.configure(service="shop-agent", release="1.4.0")
     with breakwatch.wrap(Provider(pause).client()) as client:
+        with breakwatch.tags(workload="triage"):
+            sort_messages(client, is_mended=kind is RebuiltAgent)
         for ticket in _TICKETS:
             with breakwatch.conversation(ticket.__name__.strip("_").replace("_", "-")):
                 ticket(kind(client, workplace))

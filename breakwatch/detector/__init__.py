@@ -9,6 +9,7 @@ Read it in this order:
     history     what may be asked about earlier turns
     diff/       names what changed between two prompts
     lineage/    finds the turn's parent: the earlier request that it continues
+    workloads/  for a turn with no parent: finds the requests that its template made, and their fixed text
     judging/    `judge`, in `judgement`, uses all of those to give a `Judgement`
 
 Some more terms. A *turn* is a request and its reply. The *setup* is the tools and the leading system text, and
@@ -24,19 +25,25 @@ from breakwatch.detector.diff.setup import setup_changes
 from breakwatch.detector.diff.turns import differences
 from breakwatch.detector.hashes import DIGEST_BYTES, key_of
 from breakwatch.detector.history import History
-from breakwatch.detector.judging.costs import price_of
+from breakwatch.detector.judging.costs import Bill, price_of
 from breakwatch.detector.judging.judgement import Judgement, judge
 from breakwatch.detector.memos import memo
 from breakwatch.detector.parse.context import Context
 from breakwatch.detector.parse.layout import Layout
 from breakwatch.detector.parse.parser import Parsed, Parser, label_key
-from breakwatch.detector.parse.sections import Content, Outline, Section, SectionFinder, Sections, Source, outline_of
+from breakwatch.detector.parse.pieces import Pieces, is_cut
+from breakwatch.detector.parse.sections import Content, Outline, Section, Sections, Source, outline_of
 from breakwatch.detector.parse.shapes import volatile_in
+from breakwatch.detector.parse.texts import Texts
 from breakwatch.detector.parse.tokens import estimate_tokens
 from breakwatch.detector.parse.turn import Turn
+from breakwatch.detector.workloads.membership import members_key
+from breakwatch.detector.workloads.opening import Opening, Stretch
+from breakwatch.detector.workloads.templates import in_a_row
 
 __all__ = [
     "DIGEST_BYTES",
+    "Bill",
     "Block",
     "Breakpoint",
     "Change",
@@ -48,25 +55,31 @@ __all__ = [
     "Item",
     "Judgement",
     "Layout",
+    "Opening",
     "Outline",
     "Parsed",
     "Parser",
+    "Pieces",
     "PlacedSection",
     "Prefix",
     "Run",
     "Section",
-    "SectionFinder",
     "Sections",
     "SimulatedCache",
     "Source",
+    "Stretch",
+    "Texts",
     "Turn",
     "common_ends",
     "differences",
     "estimate_tokens",
     "hunks",
+    "in_a_row",
+    "is_cut",
     "judge",
     "key_of",
     "label_key",
+    "members_key",
     "memo",
     "outline_of",
     "price_of",

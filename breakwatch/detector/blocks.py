@@ -27,7 +27,9 @@ class Block(msgspec.Struct, frozen=True, gc=False):
     name: str = ""  # of a tool
     fingerprint: int = 0  # for an assistant's block, that of the reply which it replays
     static_digest: bytes = b""  # of the text before the boundary, if the block holds the boundary
-    end_hashes: tuple[int, ...] = ()  # of the first and the last 200 characters of a system text
+    end_hashes: tuple[
+        int, ...
+    ] = ()  # of a system text's first and last 200 characters. Only the stored format needs them
     label: SectionLabel | None = None
 
 

@@ -36,6 +36,10 @@ def index_key(*parts: object) -> int:
     return key_of_text(repr(parts))
 
 
+def workload_id(*origin: object) -> str:
+    return f"w{index_key(*origin) & 0xFFFFFFFFFF:010x}"
+
+
 def digest_of(text: str) -> bytes:
     return xxh3_128_digest(utf8(text))
 

@@ -61,7 +61,7 @@ def change_of(finding: Finding, old: str | None, new: str | None, palette: Palet
             if finding.pattern != "compacted"
             else []
         )
-    if finding.pattern or (finding.cause.endswith("_changed") and old and new):
+    if finding.pattern or (finding.cause.endswith(("_changed", "_misplaced")) and old and new):
         return diff_lines(old or "", new or "", palette, context=context)
     return [Text(visible(", ".join(filter(None, [old, new]))), palette.muted)] if old or new else []
 

@@ -1,4 +1,4 @@
-"""The static prefixes, by agent."""
+"""The static prefixes, by workload."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,18 +9,23 @@ from rich.text import Text
 
 from breakwatch.analysis.prefixes import PrefixGroup, Split, Variant
 from breakwatch.core import words
+from breakwatch.core.causes import PATTERNS
 from breakwatch.core.words import counted, visible
 from breakwatch.present.finding import labelled
 from breakwatch.present.style import TERMINAL, Palette
 
 _MAX_LISTED = 6
 _MAX_ADVICE = 3
+_FOR_A_VALUE = "Send a clock or an id in the newest message. Anywhere in the system text, it spoils all that follows."
+_FOR_TEXT = "Move text that varies behind the boundary. Before it, each on/off section doubles the number of prefixes."
 
 
 def prefixes_text(agents: Sequence[PrefixGroup], palette: Palette = TERMINAL) -> Group:
     parts: list[RenderableType] = []
     for agent in agents:
-        parts += [Text(), title_of(agent, palette), Padding(agent_text(agent, palette), (0, 0, 0, 2), expand=False)]
+        name = Text.assemble((visible(agent.name), "bold"), "  ", (agent.variants[0].row.workload, palette.muted))
+        body = Group(title_of(agent, palette), agent_text(agent, palette))
+        parts += [Text(), name, Padding(body, (0, 0, 0, 2), expand=False)]
     return Group(*parts[1:])
 
 
@@ -39,7 +44,9 @@ def agent_text(agent: PrefixGroup, palette: Palette) -> Group:
         parts.append(Text(f"… and {len(agent.variants) - _MAX_LISTED} more", palette.muted))
     if splits := agent.splits:
         parts.append(labelled("Split by:", "\n".join(map(_split, splits[: 2 * _MAX_LISTED])), f"bold {palette.warn}"))
-        advice = "Move what varies behind the boundary. Before it, each on/off section doubles the number of prefixes."
+        advice = " ".join(
+            dict.fromkeys(_FOR_A_VALUE if PATTERNS[each.pattern].varying else _FOR_TEXT for each in splits)
+        )
         parts.append(labelled("Fix:", advice, f"bold {palette.accent}"))
     for each in agent.advice[:_MAX_ADVICE]:
         kind = "a date or time" if each.pattern == "timestamp" else "an id"
@@ -77,5 +84,6 @@ def prefixes_json(agents: Sequence[PrefixGroup]) -> Iterator[dict[str, Any]]:
                 "turns": row.turns,
                 "tokens": variant.tokens,
                 "latest_turn": row.last_turn,
+                "workload": row.workload,
                 **about,
             }

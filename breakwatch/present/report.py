@@ -13,10 +13,15 @@ from breakwatch.core import words
 from breakwatch.core.verdict import moment_of, rfc3339
 from breakwatch.core.words import counted, visible
 from breakwatch.present import finding as findings
+from breakwatch.present.account import account_table, doubt_of
 from breakwatch.present.style import TERMINAL, Palette
 from breakwatch.storage import CauseKey, CauseRow, Gap, Totals
 
 _MAX_DIFF_LINES = 6
+_NOT_KNOWN = (
+    "Tokens are not known if no cache figures came back, if the server holds the history, if they recur too seldom "
+    "to tell a template from chance, or if a version without workloads stored them."
+)
 _ROUTINE = {"cold": "cold start", "hit": "hit", "failed": "failed request"}
 
 
@@ -47,20 +52,30 @@ def report_text(
     report: Report, savings: Mapping[CauseKey, str], palette: Palette = TERMINAL, *, brief: bool = False
 ) -> Group:
     totals = report.totals
-    scope = (
-        f"{counted(totals.turns, 'request')} in {counted(report.conversations, 'conversation')}, {period_of(totals)}"
-    )
-    parts: list[RenderableType] = [Text(scope, palette.muted), _verdict_line(report, palette)]
+    scope = _spread(totals.turns, "request", report.conversations)
+    scope += f" from {report.workloads:,} workloads" if report.workloads > 1 else ""
+    parts: list[RenderableType] = [Text(f"{scope}, {period_of(totals)}", palette.muted), _verdict_line(report, palette)]
+    if not brief:
+        parts += [Text(), Padding(account_table(totals, palette), (0, 0, 0, 3), expand=False)]
     for number, cause in enumerate(report.causes, 1):
-        parts += [Text(), *_cause(number, cause, totals, savings.get(cause.row.key), palette, brief)]
+        parts += [Text(), *_cause(number, cause, report, savings.get(cause.row.key), palette, brief)]
     if report.more_causes:
         parts += [Text(), Text(f"… and {counted(report.more_causes, 'smaller cause')}.", palette.muted)]
     notes = list(_notes(report, brief))
     return Group(*parts, *([Text()] if notes else []), *(Text(note, palette.muted) for note in notes))
 
 
+def _spread(turns: int, noun: str, conversations: int) -> str:
+    """One-shot requests are not called conversations."""
+    if turns == conversations > 1:
+        return counted(turns, "request")
+    return f"{counted(turns, noun)} in {counted(conversations, 'conversation')}"
+
+
 def _verdict_line(report: Report, palette: Palette) -> Text:
     totals = report.totals
+    if not totals.lost and (doubt := doubt_of(totals)):
+        return Text(f"No loss was found, but {doubt}.", "bold")
     if not totals.reusable:
         return Text("Nothing was lost: no request had anything to reuse yet.", "bold")
     if not totals.lost:
@@ -77,7 +92,7 @@ def _verdict_line(report: Report, palette: Palette) -> Text:
 
 
 def _cause(
-    number: int, cause: Cause, totals: Totals, saving: str | None, palette: Palette, brief: bool
+    number: int, cause: Cause, report: Report, saving: str | None, palette: Palette, brief: bool
 ) -> Iterator[RenderableType]:
     row, finding = cause.row, cause.finding
     title = Text(
@@ -86,8 +101,10 @@ def _cause(
     yield title + Text(f"  since release {visible(cause.since_release)}" if cause.since_release else "", palette.accent)
     cost = loss_of(row) if row.leading else "hidden behind an earlier cause"
     evidence = findings.evidence_of(row.predicted < row.turns)
-    facts = [cost, f"{counted(row.turns, 'turn')} in {counted(cause.conversations, 'conversation')}", evidence]
+    facts = [cost, _spread(row.turns, "turn", cause.conversations), evidence]
     body: list[RenderableType] = [Text(" · ".join(facts + ([] if finding.avoidable else ["not avoidable"])))]
+    if report.workloads > 1:
+        body.insert(0, Text.assemble(f"In {visible(cause.workload_name)}  ", (row.key.workload, palette.muted)))
     if finding.before is not None or finding.after is not None:
         body += findings.change_of(finding, finding.before, finding.after, palette, 0)[:_MAX_DIFF_LINES]
     body.append(findings.labelled("Fix:", visible(finding.fix), f"bold {palette.accent}"))
@@ -109,6 +126,8 @@ def _notes(report: Report, brief: bool) -> Iterator[str]:
         yield "Median time to first byte: {:.2f} s on hits, {:.2f} s on breaks.".format(*report.first_byte)
     if predicted := report.totals.predicted - report.statuses.get("failed", 0):
         yield f"{counted(predicted, 'request')} came back with no cache figures, and got a predicted verdict."
+    if doubt_of(report.totals) and not brief:
+        yield _NOT_KNOWN
     if report.unpriced_models:
         names = visible(", ".join(name or "(no model named)" for name in report.unpriced_models))
         yield f"No price is known for {names}, so its tokens have no dollars. A [[price]] row in --rules sets one."
@@ -133,4 +152,6 @@ def cause_json(cause: Cause) -> dict[str, Any]:
         "last_time": last,
         "latest_turn": cause.example.id,
         "since_release": cause.since_release,
+        "workload": row.key.workload,
+        "workload_name": cause.workload_name,
     }

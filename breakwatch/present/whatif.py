@@ -28,6 +28,8 @@ _TITLES = {
     "hand_off": ("Hand the other model a brief, not the history",) * 2,
     "add_marker": ("Add a marker after {}", "Mark the shared part and the newest message"),
     "move_marker": ("Move the marker to after {}", ""),
+    "move_fixed_first": ("Send the fixed text first, and what varies after it",) * 2,
+    "mark_fixed": ("Mark the end of the fixed text",) * 2,
     "lifetime": ("Use a lifetime of {}", "Use the long lifetime"),
     "warm": ("Warm the cache before a fan-out",) * 2,
 }

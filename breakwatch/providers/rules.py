@@ -45,6 +45,11 @@ class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tru
         is_billing_line = kind == Kind.BILLING and path == "system[0]"
         return kind == Kind.DEFERRED_TOOL or (is_billing_line and self.ignores_billing_line)
 
+    def marker_name(self, dialect: str) -> str:
+        if dialect == "bedrock":
+            return "cachePoint"
+        return "prompt_cache_breakpoint" if self.caching == "breakpoints" else "cache_control"
+
     def is_never_cached(self, field: str) -> bool:
         return field == "instructions" and not self.caches_instructions
 

@@ -11,7 +11,7 @@ from breakwatch.core import plain, settings
 from breakwatch.core.exchange import Exchange
 from breakwatch.core.verdict import Verdict
 from breakwatch.providers import REQUEST_HEADERS, endpoint_of
-from breakwatch.runtime.intake import conversation_name, intake
+from breakwatch.runtime.intake import conversation_name, current_tags, intake
 from breakwatch.sources import bodies, live
 
 _Client = TypeVar("_Client")
@@ -90,6 +90,21 @@ def conversation(name: str) -> Iterator[None]:
         yield
     finally:
         conversation_name.set(previous)  # not `reset`, which raises in a generator that is closed by another task
+
+
+@contextmanager
+def tags(**values: object) -> Iterator[None]:
+    """Tags the requests made inside it, by this thread and by the tasks that it starts. Each value is kept as text.
+
+    An inner block adds to the outer one's tags, and None takes one away. `workload` names the workload.
+    """
+    previous = current_tags.get()
+    merged = {**previous, **values}
+    current_tags.set({name: str(value) for name, value in merged.items() if value is not None})
+    try:
+        yield
+    finally:
+        current_tags.set(previous)
 
 
 def flush(timeout: float = 5) -> bool:

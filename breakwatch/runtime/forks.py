@@ -9,6 +9,7 @@ each is run again in its own module object, when it is next imported.
 import importlib
 import sys
 import time
+import warnings
 from collections.abc import Sequence
 from importlib.machinery import ExtensionFileLoader, ModuleSpec
 from types import ModuleType
@@ -70,4 +71,5 @@ class _Resumer:
     def exec_module(self, module: ModuleType) -> None:
         spec: Any = module.__spec__
         spec.loader, spec.loader_state = spec.loader_state, None
-        spec.loader.exec_module(module)
+        with warnings.catch_warnings(action="ignore"):  # what it had already registered, it registers again
+            spec.loader.exec_module(module)

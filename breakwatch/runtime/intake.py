@@ -6,9 +6,10 @@ The destination is this process's `Recorder`, unless `redirected` has put anothe
 import os
 import sys
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from types import MappingProxyType
 from typing import Protocol
 
 from breakwatch.core import settings
@@ -22,6 +23,7 @@ from breakwatch.sources.live import Call
 _MAX_SECTION_LABELS = 10_000
 
 conversation_name: ContextVar[str | None] = ContextVar("breakwatch_conversation", default=None)
+current_tags: ContextVar[Mapping[str, str]] = ContextVar("breakwatch_tags", default=MappingProxyType({}))
 
 
 class Destination(Protocol):
@@ -91,7 +93,9 @@ class Intake:
 
 
 def _provenance(chosen: settings.Settings) -> Provenance:
-    return Provenance(conversation_name.get(), chosen.service, chosen.release, run_id=chosen.run_id)
+    return Provenance(
+        conversation_name.get(), chosen.service, chosen.release, run_id=chosen.run_id, tags=current_tags.get()
+    )
 
 
 def _before_fork() -> None:

@@ -70,7 +70,7 @@ class Listeners:
                 for finding in found:
                     what = ", ".join(filter(None, [finding.cause, finding.pattern, public_section(finding)]))
                     warn_once(
-                        (settings.db, verdict.conversation, finding.cause, place_of(finding)),
+                        (settings.db, verdict.workload, finding.cause, place_of(finding)),
                         "breakwatch: %s cached tokens lost (%s) in conversation %s. See `breakwatch show %s%s`.",
                         f"{verdict.tokens.lost:,}",
                         visible(what),

@@ -8,9 +8,18 @@ from breakwatch import storage
 from breakwatch.core.exchange import Exchange, Unreadable
 from breakwatch.core.settings import Settings
 from breakwatch.core.verdict import Verdict
-from breakwatch.detector import History, Judgement, Parsed, Parser, SectionFinder, Turn, judge, price_of
+from breakwatch.detector import Judgement, Parsed, Parser, Texts, Turn, judge, price_of
 from breakwatch.providers import tables
-from breakwatch.storage import LOCK_WAIT_SECONDS, Database, Gap, HistoryBefore, StoredHistory, Writer
+from breakwatch.storage import (
+    LOCK_WAIT_SECONDS,
+    Batch,
+    Corrections,
+    Database,
+    Gap,
+    HistoryBefore,
+    StoredHistory,
+    Writer,
+)
 
 MAX_BATCH = 50  # turns in a transaction, during which other writers wait
 MAX_BATCH_BYTES = 16 * 2**20
@@ -22,8 +31,8 @@ class Pipeline:
         self.tables = tables.load(settings.rules)
         self.database = Database(settings.location, create=create, patience=patience)
         self._parser = Parser(self.tables.rules, keeps_text=settings.keeps_text)
-        self._sections = SectionFinder()
         self._history = StoredHistory(self.database, self.tables.rules, self._parser.remembered)
+        self._texts = Texts(self._history)
         self._writer = Writer(self._history)
         self._unsaved_cap = settings.max_store_mb
 
@@ -66,12 +75,12 @@ class Pipeline:
                 if fingerprint in stored:
                     verdicts.append(None)
                     continue
-                judgement = self._judge(parsed.turn.but(id=batch.next_id), batch, now, parsed)
+                judgement = self._judge(batch.next_in_line(parsed.turn), batch, now, parsed)
                 batch.add(parsed, judgement, fingerprint)
                 verdicts.append(judgement.verdict)
-            for turn_id in self._writer.add(batch, now):  # their parent has arrived from another process
-                if (turn := self._history.turn(turn_id)) is not None:
-                    self._writer.replace(self._judge(turn, HistoryBefore(self._history, turn), now))
+            self._writer.add(batch, now)
+            written = batch.emptied()
+            Corrections(batch, self._writer.contents).make(lambda turn: self._judge(turn, written, now))
         self._unsaved_cap = None
         return verdicts
 
@@ -79,17 +88,18 @@ class Pipeline:
         if (parsed := self.parse(exchange)) is None:
             raise Unreadable("the request asks for no text")
         with self.database.transaction():
-            self._history.refresh()
-            judgement = self._judge(parsed.turn, self._history, time.time(), parsed)
+            batch = Batch(self._history, self._history.refresh())
+            turn = batch.next_in_line(parsed.turn)
+            judgement = self._judge(turn, batch, time.time(), parsed)
             if parent := judgement.parent:  # its usage shows how far off our estimates are for this text
-                scaled = parsed.turn.but(scale=parent.turn.size / (parent.turn.layout.estimate or 1))
-                judgement = self._judge(scaled, self._history, time.time(), parsed)
-        has_name = judgement.turn.provenance.conversation or judgement.turn.thread
+                scaled = turn.but(scale=parent.turn.size / (parent.turn.layout.estimate or 1))
+                judgement = self._judge(scaled, batch, time.time(), parsed)
+        has_name = turn.provenance.conversation or judgement.turn.thread != turn.id
         return replace(judgement.verdict, turn=None, conversation=judgement.verdict.conversation if has_name else None)
 
-    def _judge(self, turn: Turn, history: History, now: float, parsed: Parsed | None = None) -> Judgement:
-        sections = self._sections.reading(*([parsed.content] if parsed else []), history.content)
-        judgement = judge(turn, history, sections, price_of(turn, self.tables.prices, now))
+    def _judge(self, turn: Turn, batch: Batch, now: float, parsed: Parsed | None = None) -> Judgement:
+        texts = Texts(batch, parsed, like=self._texts)
+        judgement = judge(turn, HistoryBefore(batch, turn), texts, price_of(turn, self.tables.prices, now))
         if self.settings.keeps_text or not judgement.verdict.findings:
             return judgement
         without_text = tuple(replace(each, before=None, after=None) for each in judgement.verdict.findings)

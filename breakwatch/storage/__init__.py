@@ -1,6 +1,7 @@
 """Turns, their content and their totals, in SQLite or PostgreSQL through SQLAlchemy Core."""
 
 from breakwatch.storage.batch import Batch, HistoryBefore
+from breakwatch.storage.corrections import Corrections
 from breakwatch.storage.database import LOCK_WAIT_SECONDS, Database
 from breakwatch.storage.errors import NoStore, RowRefused, StoreBusy, StoreError, StoreUnreachable
 from breakwatch.storage.export import Exporter
@@ -21,6 +22,7 @@ __all__ = [
     "Batch",
     "CauseKey",
     "CauseRow",
+    "Corrections",
     "Database",
     "Exporter",
     "Gap",

@@ -1,61 +1,93 @@
-"""Turns that have been judged and not yet written. Later turns of a batch see the earlier ones through it."""
+"""Turns that have been judged and not yet written, and the history that each turn is judged against."""
 
+import math
 from collections.abc import Mapping, Sequence
 
-from breakwatch.detector import Content, Entry, Item, Judgement, Parsed, Turn
+from breakwatch.detector import Content, Entry, Item, Judgement, Parsed, Pieces, Turn
+from breakwatch.storage import indexes
 from breakwatch.storage.history import StoredHistory
-from breakwatch.storage.indexes import IndexChanges
+from breakwatch.storage.indexes import IndexChanges, Moment
+from breakwatch.storage.rows import State
 
 
 class Batch:
-    """The detector's `History`: the store's, with this batch on top. It only reads the store."""
+    """Later turns of a batch see the earlier ones through it. It only reads the store."""
 
-    def __init__(self, stored: StoredHistory, first_id: int) -> None:
+    def __init__(self, stored: StoredHistory, state: State) -> None:
+        self.stored = stored
         self.turns: list[tuple[Parsed, Judgement, int]] = []  # each with its fingerprint
         self.indexes = IndexChanges()
-        self._stored, self._first_id = stored, first_id
+        self.latest_time = state.latest_time
+        self.late: list[Judgement] = []  # those that started before a turn that was stored or judged earlier
+        self._state, self._first_id = state, state.last_turn + 1
 
-    @property
-    def next_id(self) -> int:
-        return self._first_id + len(self.turns)
+    def next_in_line(self, turn: Turn) -> Turn:
+        """With the id and the place that it gets if it is added next."""
+        filed_at = self.latest_time if turn.time is None else turn.time
+        return turn.but(id=self._first_id + len(self.turns), filed_at=filed_at)
 
     def add(self, parsed: Parsed, judgement: Judgement, fingerprint: int) -> None:
         self.turns.append((parsed, judgement, fingerprint))
-        self.indexes.add(judgement, is_new=True)
+        self.indexes.add(judgement)
+        if judgement.turn.filed_at < self.latest_time:
+            self.late.append(judgement)
+        self.latest_time = max(self.latest_time, judgement.turn.filed_at)
 
-    def filed_under(self, keys: Sequence[int]) -> Mapping[int, int]:
-        own = self.indexes.filed
-        return {**self._stored.filed_under(keys), **{key: own[key] for key in keys if key in own}}
-
-    def entries(self, keys: Sequence[int]) -> Mapping[int, Entry]:
-        own = self.indexes.entries
-        return {**self._stored.entries(keys), **{key: own[key][1] for key in keys if key in own}}
+    def emptied(self) -> "Batch":
+        """What follows this batch once it has been written."""
+        return Batch(
+            self.stored,
+            self._state._replace(last_turn=self._first_id + len(self.turns) - 1, latest_time=self.latest_time),
+        )
 
     def turn(self, turn_id: int) -> Turn | None:
-        if turn_id >= self._first_id:
-            return self.turns[turn_id - self._first_id][1].turn
-        return self._stored.turn(turn_id)
+        if 0 <= (index := turn_id - self._first_id) < len(self.turns):
+            return self.turns[index][1].turn
+        return self.stored.turn(turn_id)
 
     def content(self, item: Item) -> Content | None:
         sent = (content for parsed, _, _ in reversed(self.turns) if (content := parsed.content(item)) is not None)
-        return next(sent, None) or self._stored.content(item)
+        return next(sent, None) or self.stored.content(item)
 
-    def dropped_between(self, start: float, end: float) -> bool:
-        return self._stored.dropped_between(start, end)
+    def pieces(self, items: Sequence[Item]) -> Mapping[bytes, list[Pieces]]:
+        unsent = {key: pieces for _, judgement, _ in self.turns for key, pieces in judgement.pieces.items()}
+        return {**self.stored.pieces([item for item in items if item.key not in unsent]), **unsent}
 
 
 class HistoryBefore:
-    """For judging a stored turn again: the history without the cache entries that it and its successors wrote."""
+    """The detector's `History` for one turn: the store's and the batch's turns that started before it."""
 
-    def __init__(self, stored: StoredHistory, turn: Turn) -> None:
-        self._stored, self._time = stored, turn.time
-        self._own = {turn.layout.prefix.key(turn.layout.cached_end)} if turn.time is None else set()
-        self.filed_under, self.turn, self.content = stored.filed_under, stored.turn, stored.content
-        self.dropped_between = stored.dropped_between
+    def __init__(self, batch: Batch, turn: Turn) -> None:
+        self._batch, self._database, self._moment = batch, batch.stored.database, Moment.of(turn)
+        self.turn, self.dropped_between = batch.turn, batch.stored.dropped_between
+
+    def _unsent_before(self, key: int) -> list[Moment]:
+        return [moment for moment in self._batch.indexes.filed.get(key, ()) if moment < self._moment]
+
+    def filed_under(self, keys: Sequence[int]) -> Mapping[int, int]:
+        found = indexes.filed_under(self._database, keys, self._moment)
+        for key in self._batch.indexes.filed.keys() & keys:
+            if unsent := self._unsent_before(key):
+                found[key] = max(*unsent, found.get(key, unsent[0]))
+        return {key: found[key].turn for key in keys if key in found}
+
+    def latest_under(self, key: int, count: int) -> Sequence[int]:
+        moments = [*indexes.latest_under(self._database, key, count, self._moment), *self._unsent_before(key)]
+        return [moment.turn for moment in sorted(moments, reverse=True)[:count]]
+
+    def filed_next_under(self, keys: Sequence[int]) -> Mapping[int, int]:
+        if self._moment.at >= self._batch.latest_time:
+            return {}
+        found = indexes.filed_under(self._database, keys, self._moment, later=True)
+        for key in self._batch.indexes.filed.keys() & keys:
+            if unsent := [moment for moment in self._batch.indexes.filed[key] if moment > self._moment]:
+                found[key] = min(*unsent, found.get(key, Moment(math.inf, 0)))
+        return {key: found[key].turn for key in keys if key in found}
 
     def entries(self, keys: Sequence[int]) -> Mapping[int, Entry]:
-        return {
-            key: entry
-            for key, entry in self._stored.entries(keys).items()
-            if key not in self._own and (self._time is None or entry.written is None or entry.written < self._time)
-        }
+        found = indexes.entries(self._database, keys, self._moment)
+        for key in self._batch.indexes.entries.keys() & keys:
+            versions = [each for each in self._batch.indexes.entries[key] if each[0] < self._moment]
+            if versions := [*versions, *([found[key]] if key in found else [])]:
+                found[key] = max(versions, key=lambda version: version[0])
+        return {key: entry for key, (_, entry) in found.items()}

@@ -1,15 +1,17 @@
 """Reads and writes the objects that hold turns' content. `format` says what is in them."""
 
 import json
+import struct
 import zlib
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import msgspec
 import sqlalchemy as sa
 from cachetools import Cache
 
-from breakwatch.detector import Content, Field, Item, Parsed, Source, memo, outline_of
+from breakwatch.detector import Content, Field, Item, Parsed, Pieces, Source, is_cut, memo, outline_of
 from breakwatch.storage import format, schema
 from breakwatch.storage.database import Database
 from breakwatch.storage.engines import Engine
@@ -104,6 +106,14 @@ class ContentReader:
         value = format.restore_strings(record, [_inflate(pieces[ref].data) for ref in refs])
         return Source(record.dialect, record.field, value)
 
+    def pieces(self, items: Iterable[Item]) -> dict[bytes, list[Pieces]]:
+        """For those that have any that can be read."""
+        keys, pieces = {format.pieces_key(item.key): item.key for item in items}, {}
+        for key, found in self.fetch(keys).items():
+            with suppress(zlib.error, msgspec.DecodeError, struct.error):
+                pieces[keys[key]] = format.decode_pieces(format.inflate(found.data))
+        return pieces
+
 
 def _item_of(key: bytes, found: Object) -> Item:
     return format.item_of(key, decode(_inflate(found.data), ItemRecord))
@@ -156,10 +166,28 @@ class ContentWriter:
             if missing := set(keys) - self._stored:
                 for item in {item.key: item for item in field.items if item.key in missing}.values():
                     self._put_item(item, parsed.content(item) if parsed else None)
-            for level in levels:
-                for key in level.keys() - self._stored:
-                    self._put(key, level[key], b"")
+            self._put_nodes(levels)
         return root, FieldRecord(field.name, height, field.is_list, field.held)
+
+    def put_pieces(self, items: Iterable[Item], pieces: Mapping[bytes, list[Pieces]]) -> bytes:
+        """Gives the root of a tree over them, or nothing if no item has any. The tree only keeps them from a sweep."""
+        wanted = {
+            format.pieces_key(item.key): item.key
+            for item in items
+            if item.key in pieces and any(map(is_cut, item.blocks))
+        }
+        if not wanted:
+            return b""
+        for key in wanted.keys() - self._stored:
+            self._put(key, b"", format.encode_pieces(pieces[wanted[key]]))
+        root, _, levels = format.tree_of(list(wanted))
+        self._put_nodes(levels)
+        return root
+
+    def _put_nodes(self, levels: list[dict[bytes, bytes]]) -> None:
+        for level in levels:
+            for key in level.keys() - self._stored:
+                self._put(key, level[key], b"")
 
     def _put_item(self, item: Item, content: Content | None) -> None:
         if content is None and self.keep(item.key):  # it came with an earlier turn, unless it stands for a reply

@@ -34,6 +34,9 @@ class Engine(Protocol):
     def among(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
         """`column IN :keys`, as one statement for any number of integer keys."""
 
+    def table_of_keys(self) -> Any:
+        """`:keys` as a table with one column, `value`."""
+
     def keys(self, keys: Sequence[int]) -> Any: ...
 
     def size(self, connection: sa.Connection) -> int:

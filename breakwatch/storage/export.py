@@ -49,7 +49,7 @@ class Exporter:
             time=row.time,
             first_byte=row.first_byte,
             duration=row.duration,
-            provenance=turn.provenance,
+            provenance=turn.provenance._replace(exported_workload=turn.workload),
             labels={each.block.digest.hex(): each.block.label for each in turn.layout.setup if each.block.label},
             reply_summary=msgspec.json.encode(record.reply),
         )

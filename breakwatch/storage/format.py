@@ -12,7 +12,9 @@ Content is cut into objects that are stored once, whatever changes around them:
 """
 
 import json
+import struct
 import zlib
+from array import array
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -21,7 +23,7 @@ from xxhash import xxh3_128_digest
 
 from breakwatch.core.exchange import SectionLabel
 from breakwatch.core.words import utf8
-from breakwatch.detector import DIGEST_BYTES, Block, Context, Item, Outline, Section, Turn, key_of
+from breakwatch.detector import DIGEST_BYTES, Block, Context, Item, Outline, Pieces, Section, Turn, key_of
 from breakwatch.providers import Reply, Usage
 
 _LONG_STRING = 256
@@ -30,7 +32,7 @@ _MIN_PIECE, _MAX_PIECE = 2048, 16384
 _WHOLE_UP_TO = 8192
 _NODE_CUT = 256 // 6  # a key whose first byte is below this ends its node
 _MAX_NODE = 48
-_TEXT_SEED, _NODE_SEED, _RECORD_SEED = 1, 2, 3
+_TEXT_SEED, _NODE_SEED, _RECORD_SEED, _PIECES_SEED = 1, 2, 3, 4
 
 # Most objects are a few hundred bytes of the same keys, which alone would not compress. The commonest come last.
 # Part of the store's format: no stored object can be read without these exact bytes.
@@ -146,7 +148,7 @@ class FieldRecord(msgspec.Struct, array_like=True, gc=False):
 
 
 class TurnRecord(msgspec.Struct, array_like=True, gc=False):
-    """The turn's refs are its `EnvelopeRecord`, then the root of each field."""
+    """The turn's refs are its `EnvelopeRecord`, the root of each field, and for an opening the root of its pieces."""
 
     fields: list[FieldRecord]
     reply: ReplyRecord
@@ -192,6 +194,30 @@ def reply_record(reply: Reply) -> ReplyRecord:
 
 def reply_of(record: ReplyRecord) -> Reply:
     return Reply(**{**_members(record, ReplyRecord), "usage": Usage(**_members(record.usage, UsageRecord))})
+
+
+def pieces_key(item_key: bytes) -> bytes:
+    return xxh3_128_digest(item_key, _PIECES_SEED)
+
+
+def encode_pieces(blocks: list[Pieces]) -> bytes:
+    """For each block, its hashes as 64-bit and its lengths as 32-bit little-endian numbers."""
+    return msgspec.msgpack.encode(
+        [
+            (struct.pack(f"<{len(hashes)}Q", *hashes), struct.pack(f"<{len(lengths)}I", *lengths))
+            for hashes, lengths in blocks
+        ]
+    )
+
+
+def decode_pieces(data: bytes) -> list[Pieces]:
+    return [
+        Pieces(
+            array("Q", struct.unpack(f"<{len(hashes) // 8}Q", hashes)),
+            array("I", struct.unpack(f"<{len(lengths) // 4}I", lengths)),
+        )
+        for hashes, lengths in msgspec.msgpack.decode(data, type=list[tuple[bytes, bytes]])
+    ]
 
 
 def fingerprint_of(turn: Turn) -> int:

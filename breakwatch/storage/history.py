@@ -1,14 +1,15 @@
 """Gives stored turns back to the detector and the views, and remembers the recent ones. It only reads."""
 
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
 from breakwatch.core.exchange import Provenance
-from breakwatch.detector import Content, Entry, Field, Item, Turn, memo
+from breakwatch.detector import Content, Field, Item, Pieces, Turn, memo
 from breakwatch.providers.rules import RuleBook
-from breakwatch.storage import format, indexes, schema
+from breakwatch.storage import format, schema
 from breakwatch.storage.contents import ContentReader, Damaged, decode
 from breakwatch.storage.database import Database
 from breakwatch.storage.engines import Engine
@@ -26,7 +27,8 @@ def _state(engine: Engine) -> sa.Select[Any]:
 def _turns(engine: Engine) -> sa.Select[Any]:
     row = schema.turns.c
     provenance = row.label, row.service, row.release, row.traceparent, row.run_id
-    columns = row.id, row.refs, row.record, row.time, row.first_byte, row.thread, *provenance
+    place = row.time, row.first_byte, row.thread, row.workload, row.sibling, row.filed_at
+    columns = row.id, row.refs, row.record, *place, row.tags, *provenance
     return sa.select(*columns).where(engine.among(row.id))
 
 
@@ -35,7 +37,7 @@ def _size_of(turn: Turn) -> int:
 
 
 class StoredHistory:
-    """The detector's `History`. Use it inside a transaction, after `refresh`."""
+    """Use it inside a transaction, after `refresh`."""
 
     def __init__(
         self, database: Database, rules: RuleBook, known_item: Callable[[bytes], Item | None] = lambda key: None
@@ -56,6 +58,13 @@ class StoredHistory:
             self.forget_turns()
         return state
 
+    def note_correction(self, turn_ids: Sequence[int]) -> None:
+        """These turns have been changed, by this process. Others will forget all that they remember."""
+        self.database.connection.execute(schema.state.update().values(corrections=schema.state.c.corrections + 1))
+        self._valid_for = (*self._valid_for[:2], self._valid_for[2] + 1)
+        for each in turn_ids:
+            self._turns.pop(each, None)
+
     def forget_turns(self) -> None:
         self._turns.clear()
 
@@ -64,11 +73,8 @@ class StoredHistory:
             self._turns.pop(instead_of.id, None)
         self._turns[turn.id] = turn
 
-    def filed_under(self, keys: Sequence[int]) -> Mapping[int, int]:
-        return indexes.filed_under(self.database, keys)
-
-    def entries(self, keys: Sequence[int]) -> Mapping[int, Entry]:
-        return indexes.entries(self.database, keys)
+    def pieces(self, items: Sequence[Item]) -> Mapping[bytes, list[Pieces]]:
+        return self.contents.pieces(items)
 
     def content(self, item: Item) -> Content | None:
         try:
@@ -102,11 +108,11 @@ class StoredHistory:
         rows = {row[0]: row for row in self.database.rows(_turns, keys=self.database.engine.keys(ids))}
         refs = {each: format.split(row[1]) for each, row in rows.items()}
         records = {each: decode(row[2], TurnRecord) for each, row in rows.items()}
-        fields = {each: list(zip(records[each].fields, refs[each][1:], strict=True)) for each in rows}
+        fields = {each: list(zip(records[each].fields, refs[each][1:], strict=False)) for each in rows}
         items_of = self.contents.items_under({(root, f.height) for pairs in fields.values() for f, root in pairs})
         envelopes = self.contents.envelopes({keys[0] for keys in refs.values()})
         for each in [each for each in ids if each in rows]:
-            time, first_byte, thread, *provenance = rows[each][3:]
+            time, first_byte, thread, workload, sibling, filed_at, tags, *provenance = rows[each][3:]
             context, reply = format.context_of(envelopes[refs[each][0]].context), format.reply_of(records[each].reply)
             yield Turn(
                 context=context,
@@ -115,8 +121,11 @@ class StoredHistory:
                 rules=self._rules.resolve(context.host, context.model, reply.model),
                 time=time,
                 first_byte=first_byte,
-                provenance=Provenance(*provenance),
+                provenance=Provenance(*provenance)._replace(tags=json.loads(tags or "{}")),
                 id=each,
                 thread=thread,
+                workload=workload,
+                sibling=sibling,
+                filed_at=filed_at,
                 opening_replies=records[each].opening_replies,
             )

@@ -83,6 +83,10 @@ class Postgres:
     def among(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
         return column == sa.any_(sa.cast(sa.bindparam("keys"), sa.ARRAY(sa.BigInteger)))
 
+    def table_of_keys(self) -> Any:
+        keys = sa.func.unnest(sa.cast(sa.bindparam("keys"), sa.ARRAY(sa.BigInteger)))
+        return keys.table_valued("value").render_derived()
+
     def keys(self, keys: Sequence[int]) -> Any:
         return "{" + ",".join(map(str, keys)) + "}"
 

@@ -1,5 +1,6 @@
 """Every question that a view asks of a store. Most read the running totals, or one page of turns."""
 
+import json
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -14,6 +15,7 @@ from breakwatch.storage.database import Database
 from breakwatch.storage.rows import CauseKey, CauseRow, Gap, PrefixRow, Scope, State, StoredTurn, ThreadRow, Totals
 
 PAGE = 500
+_OPENING_SEARCH = 50_000  # turns
 _turn, _finding = schema.turns.c, schema.findings.c
 _TURN_COLUMNS = [column for column in schema.turns.c if column.name not in ("refs", "record")]
 _FINDING_COLUMNS = [_finding[field.name] for field in fields(Finding)]
@@ -29,7 +31,7 @@ class Queries:
             return connection.execute(query).all()
 
     def _labels(self, columns: Any) -> list[_Condition]:
-        wanted = {"service": self.scope.service, "release": self.scope.release}
+        wanted = {"service": self.scope.service, "release": self.scope.release, "workload": self.scope.workload}
         return [columns[name] == value for name, value in wanted.items() if value is not None]
 
     def _turn_labels(self) -> list[_Condition]:
@@ -80,15 +82,19 @@ class Queries:
         rows = self._all(self._grouped(totals.HOURS, keys, Totals._fields))
         return {tuple(row[: len(keys)]): Totals(*row[len(keys) :]) for row in rows}
 
+    def workload_count(self) -> int:
+        return int(self._all(sa.select(sa.func.count(sa.distinct(self._rows_of(totals.HOURS).c.workload))))[0][0])
+
     def causes(self, limit: int = 200) -> list[CauseRow]:
         """The costliest first."""
         query = self._grouped(totals.CAUSES, CauseKey._fields, CauseRow._fields[1:])
         order = [query.selected_columns[name].desc() for name in ("lost_usd", "lost", "turns", "last_turn")]
-        return [CauseRow(CauseKey(*row[:3]), *row[3:]) for row in self._all(query.order_by(*order).limit(limit))]
+        return [CauseRow(CauseKey(*row[:4]), *row[4:]) for row in self._all(query.order_by(*order).limit(limit))]
 
     def _with_cause(self, key: CauseKey, *columns: Any) -> sa.Select[Any]:
         is_cause = _finding.cause == key.cause, _finding.place == key.place, _finding.pattern == (key.pattern or None)
-        return sa.select(*columns).select_from(totals.CAUSES.source).where(*is_cause, *self._in_scope())
+        in_workload = _turn.workload == (key.workload or None)
+        return sa.select(*columns).select_from(totals.CAUSES.source).where(*is_cause, in_workload, *self._in_scope())
 
     def turns_with(self, key: CauseKey, around: int | None = None, each_way: int = PAGE) -> list[StoredTurn]:
         return self._around(self._with_cause(key, *_TURN_COLUMNS), _finding.turn, around, each_way)
@@ -172,11 +178,17 @@ class Queries:
             for order in (rows.turns, rows.last_turn)
             for row in self._all(query.order_by(order.desc()).limit(limit))
         }
-        merged: dict[tuple[str, str], PrefixRow] = {}
+        merged: dict[tuple[str, str, str], PrefixRow] = {}
         for row in map(PrefixRow._make, picked):
-            other = merged.get(row[:2])
-            merged[row[:2]] = row if other is None else row.plus(other)
+            other = merged.get(row[:3])
+            merged[row[:3]] = row if other is None else row.plus(other)
         return sorted(merged.values(), key=lambda row: (-row.turns, -row.last_turn))
+
+    def latest_openings(self, workload: str, count: int, up_to: int) -> list[int]:
+        """The first turns of the workload's latest conversations, the newest first. `up_to` is its latest turn."""
+        query = sa.select(_turn.thread).where(_turn.id <= up_to, _turn.id > up_to - _OPENING_SEARCH, *self._in_scope())
+        query = query.where(_turn.workload == workload, _turn.status != "failed").order_by(_turn.id.desc())
+        return list(dict.fromkeys(row[0] for row in self._all(query.limit(PAGE))))[:count]
 
     def lacks_text(self, conversation: str | None) -> bool:
         return bool(
@@ -274,5 +286,7 @@ def _stored(row: sa.Row[Any], findings: tuple[Finding, ...]) -> StoredTurn:
         findings=findings,
         provider_reason=row.provider_reason,
         provider_agrees=row.provider_agrees,
+        workload=row.workload,
+        tags=json.loads(row.tags or "{}"),
     )
     return StoredTurn(row.id, verdict, row.thread, row.at, row.sibling, row.horizon, row.first_byte, row.input_usd)

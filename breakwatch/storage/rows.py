@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from breakwatch.core.verdict import Finding, Verdict, conversation_name, place_of
+from breakwatch.core.words import headline
 
 
 class Scope(NamedTuple):
@@ -11,12 +12,14 @@ class Scope(NamedTuple):
     service: str | None = None
     release: str | None = None
     run_id: int | None = None  # only with `since`, which has the index
+    workload: str | None = None
 
 
 class State(NamedTuple):
     last_turn: int
     sweeps: int
     corrections: int
+    latest_time: float
 
 
 class StoredTurn(NamedTuple):
@@ -49,13 +52,21 @@ class Totals(NamedTuple):
     predicted: int = 0
     lost_usd: float = 0
     input_usd: float = 0
+    served: int = 0  # with `fresh`, `lost` and `unknown`, this makes up the whole input
+    fresh: int = 0
+    unknown: int = 0
+    read_usd: float = 0
+    fresh_usd: float = 0
+    unknown_usd: float = 0
+    avoidable_usd: float = 0
+    last_turn: int = 0
     first_at: float = 0
     last_at: float = 0
 
     @classmethod
     def of(cls, parts: Iterable["Totals"]) -> "Totals":
-        *sums, firsts, lasts = list(zip(*parts, strict=True)) or [(0,)] * len(cls._fields)
-        return cls._make([*map(sum, sums), min(firsts), max(lasts)])
+        *sums, last_turns, firsts, lasts = list(zip(*parts, strict=True)) or [(0,)] * len(cls._fields)
+        return cls._make([*map(sum, sums), max(last_turns), min(firsts), max(lasts)])
 
     @property
     def read_share(self) -> float | None:
@@ -67,10 +78,15 @@ class CauseKey(NamedTuple):
     cause: str
     pattern: str
     place: str
+    workload: str
 
     @classmethod
-    def of(cls, finding: Finding) -> "CauseKey":
-        return cls(finding.cause, finding.pattern or "", place_of(finding))
+    def of(cls, finding: Finding, verdict: Verdict) -> "CauseKey":
+        return cls(finding.cause, finding.pattern or "", place_of(finding), verdict.workload or "")
+
+    @property
+    def headline(self) -> str:
+        return headline(self.cause, self.pattern, self.place)
 
 
 class CauseRow(NamedTuple):
@@ -114,6 +130,7 @@ class ThreadRow(NamedTuple):
 class PrefixRow(NamedTuple):
     static_hash: str
     model: str
+    workload: str
     turns: int
     input: int
     read: int

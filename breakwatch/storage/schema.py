@@ -30,6 +30,7 @@ state = Table(
     _required("corrections", BigInteger),  # rises when a stored verdict is replaced
     _required("pruning_until", Double),  # the lease of the one process that may prune
     Column("max_mb", Double),  # the size cap, if anybody has set one
+    _required("latest_time", Double, default="0"),  # of any turn. One that has no time is filed after this
 )
 
 # Content, stored once.
@@ -86,6 +87,14 @@ turns = Table(
     _required("tools", BigInteger),  # how many it has
     _required("refs", LargeBinary),  # the objects that hold its content
     _required("record", LargeBinary),
+    _required("filed_at", Double, default="0"),  # its place in the detector's indexes
+    Column("workload", Text),
+    Column("tags", Text),  # a JSON object, if there are any
+    Column("fresh", BigInteger),  # the tokens that were new. It and the next four are null for a format-0001 turn
+    Column("unknown", BigInteger),  # those that cannot be accounted for
+    Column("read_usd", Double),
+    Column("fresh_usd", Double),
+    Column("unknown_usd", Double),
     Index("turns_by_fingerprint", "fingerprint"),
     Index("turns_by_thread", "thread", "id"),
     Index("turns_by_time", "at"),
@@ -111,20 +120,30 @@ findings = Table(
     sqlite_with_rowid=False,
 )
 
-# The newest turn under each of the keys by which a request looks for its parent.
-anchors = Table("anchors", metadata, _key("key", Id), _required("turn", BigInteger))
+# The turns under each of the keys by which a request looks for its parent or its workload. All are kept, in the order
+# in which they started, so that a turn which is stored late still sees just those that came before it.
+anchors = Table(
+    "anchors",
+    metadata,
+    _key("key", BigInteger),
+    _key("at", Double),
+    _key("turn", BigInteger),
+    sqlite_with_rowid=False,
+)
 
-# The model of the provider's cache.
+# The model of the provider's cache: each entry as each turn that used it left it.
 entries = Table(
     "entries",
     metadata,
-    _key("key", Id),
-    _required("turn", BigInteger),
+    _key("key", BigInteger),
+    _key("at", Double),
+    _key("turn", BigInteger),
     _required("tokens", BigInteger),
     Column("written", Double),
     Column("readable", Double),
     Column("used", Double),
     _required("lifetime", Double),
+    sqlite_with_rowid=False,
 )
 
 # Turns whose parent has not been stored, under the keys that it will have.
@@ -167,7 +186,16 @@ hours = Table(
     _key("release", Text),
     _key("model", Text),
     _key("status", Text),
+    _key("workload", Text),
     *_sums(),
+    _required("served", BigInteger),  # `read`, less that of turns which are wholly `unknown`
+    _required("fresh", BigInteger),
+    _required("unknown", BigInteger),
+    _required("read_usd", Double),
+    _required("fresh_usd", Double),
+    _required("unknown_usd", Double),
+    _required("avoidable_usd", Double),
+    _required("last_turn", BigInteger),
     _required("predicted", BigInteger),
     _required("lost_usd", Double),
     _required("input_usd", Double),
@@ -181,6 +209,7 @@ causes = Table(
     _key("cause", Text),
     _key("pattern", Text),
     _key("place", Text),
+    _key("workload", Text),
     _key("service", Text),
     _key("release", Text),
     _key("hour", BigInteger),
@@ -221,6 +250,7 @@ prefixes = Table(
     _key("model", Text),
     _key("service", Text),
     _key("release", Text),
+    _key("workload", Text),
     _required("turns", BigInteger),
     _required("input", BigInteger),
     _required("read", BigInteger),

@@ -124,6 +124,9 @@ class Sqlite:
     def among(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
         return column.in_(sa.select(sa.column("value")).select_from(sa.func.json_each(sa.bindparam("keys"))))
 
+    def table_of_keys(self) -> Any:
+        return sa.func.json_each(sa.bindparam("keys")).table_valued("value")
+
     def keys(self, keys: Sequence[int]) -> Any:
         return json.dumps(keys)
 

@@ -22,6 +22,8 @@ def insert_or_replace_in(table: sa.Table) -> Statement:
         insert = engine.insert(table).values(parameters(table.c.keys())).inline()
         keys = table.primary_key.columns.keys()
         others = {column.name: column for column in insert.excluded if column.name not in keys}
+        if not others:
+            return insert.on_conflict_do_nothing()
         return insert.on_conflict_do_update(index_elements=keys, set_=others)
 
     return statement

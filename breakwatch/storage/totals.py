@@ -29,8 +29,14 @@ def _text(column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
 # What one turn gives to each column. Unknown text is '', because it may be part of a primary key.
 _OF_TURN: dict[str, sa.ColumnElement[Any]] = {
     **{name: _turn[name] for name in ("hour", "thread", "status", "family", "sub_agent", "tools")},
-    **{name: _text(_turn[name]) for name in ("label", "model", "service", "release", "static_hash")},
+    **{name: _text(_turn[name]) for name in ("label", "model", "service", "release", "static_hash", "workload")},
     **{name: _number(_turn[name]) for name in ("input", "read", "reusable", "lost", "lost_usd", "input_usd")},
+    **{name: _number(_turn[name]) for name in ("fresh", "read_usd", "fresh_usd")},
+    # Format 0001 did not account for a turn's tokens, so all that it did not lose is unknown.
+    "served": sa.case((_turn.fresh.is_(None), sa.literal_column("0")), else_=_number(_turn.read)),
+    "unknown": sa.func.coalesce(_turn.unknown, _number(_turn.input - _turn.lost)),
+    "unknown_usd": sa.func.coalesce(_turn.unknown_usd, _number(_turn.input_usd - _turn.lost_usd)),
+    "avoidable_usd": sa.case((_turn.alarm, _number(_turn.lost_usd)), else_=sa.literal_column("0")),
     "turns": sa.literal_column("1"),
     "alarms": _count(_turn.alarm),
     "predicted": _count(_turn.evidence == sa.literal_column("'predicted'")),

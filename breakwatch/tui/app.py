@@ -17,7 +17,7 @@ from textual.worker import WorkerFailed, get_current_worker
 
 from breakwatch.analysis.store import Store
 from breakwatch.core import words
-from breakwatch.core.verdict import Finding
+from breakwatch.core.verdict import Verdict
 from breakwatch.present.finding import markdown_of
 from breakwatch.storage import CauseKey, NoStore, StoreError
 from breakwatch.tui.feed import Feed
@@ -233,11 +233,11 @@ class Dashboard(App[None]):
 
     def action_replay(self) -> None:
         key = self.place.cause
-        if self.scene and self.scene.place.tab == "causes" and key:
-            self._replay(key, [each for each, _, _ in self.scene.found if CauseKey.of(each) == key][:1])
+        if self.scene and self.scene.place.tab == "causes" and key and self.scene.chosen:
+            self._replay(key, self.scene.chosen.verdict)
 
     @work(thread=True)
-    def _replay(self, key: CauseKey, findings: list[Finding]) -> None:
+    def _replay(self, key: CauseKey, example: Verdict) -> None:
         from breakwatch.analysis.whatif import savings_for
         from breakwatch.present.whatif import saving_text
 
@@ -252,7 +252,9 @@ class Dashboard(App[None]):
         tell("replaying…")
         shared = self._feed.store
         try:
-            savings = savings_for(Store(shared.database, shared.tables, shared.queries.scope), findings, stop_if_closed)
+            savings = savings_for(
+                Store(shared.database, shared.tables, shared.queries.scope), {key: example}, stop_if_closed
+            )
         except StoreError as error:
             tell(words.visible(str(error)))
         else:

@@ -55,7 +55,7 @@ def turn_detail(stored: StoredTurn, found: Explained, palette: Palette, context:
 def cause_detail(
     row: CauseRow, example: StoredTurn, found: Explained, saving: str | None, palette: Palette, context: int
 ) -> Group:
-    own = [each for each in found if CauseKey.of(each[0]) == row.key][:1]
+    own = [each for each in found if CauseKey.of(each[0], example.verdict) == row.key][:1]
     cost = loss_of(row) if row.leading else "Its loss is counted under an earlier cause in the same prompt"
     return Group(
         Text(f"{cost} · {words.counted(row.turns, 'turn')}, the latest being turn {example.id}"),

@@ -11,7 +11,6 @@ from breakwatch.analysis.conversations import Conversation, conversations_of
 from breakwatch.analysis.prefixes import PrefixGroup, prefix_groups_of
 from breakwatch.analysis.report import example_of
 from breakwatch.analysis.store import Store
-from breakwatch.core.words import headline
 from breakwatch.storage import PAGE, CauseKey, CauseRow, Scope, StoredTurn, ThreadRow, Totals
 from breakwatch.tui.scene import Overview, Place, Scene
 
@@ -160,7 +159,7 @@ def parse_filter(typed: str, scope: Scope) -> tuple[Scope, str]:
 
 
 def _about(key: CauseKey) -> str:
-    return f"{' '.join(key)} {headline(key.cause, key.pattern, key.place)}"
+    return f"{' '.join(key)} {key.headline}"
 
 
 def _index(turns: Sequence[StoredTurn], wanted: int | None) -> int:

@@ -10,6 +10,7 @@ from textual.message import Message
 from textual.widgets import Sparkline, Static
 
 from breakwatch.core import words
+from breakwatch.present.account import doubt_of
 from breakwatch.present.report import gaps_of, loss_of, period_of
 from breakwatch.present.style import Palette
 from breakwatch.tui.colours import palette_of
@@ -92,6 +93,8 @@ def _health(overview: Overview, palette: Palette) -> Text:
 
 def _blame(overview: Overview, palette: Palette) -> Text:
     totals = overview.totals
+    if not totals.alarms and (doubt := doubt_of(totals)):
+        return Text(f"No avoidable loss was found, but {doubt}.", palette.muted)
     if not totals.alarms or not overview.causes:
         state = "No loss was avoidable" if totals.lost else "The cache is healthy"
         return Text(
@@ -99,7 +102,7 @@ def _blame(overview: Overview, palette: Palette) -> Text:
         )
     worst = overview.causes[0]
     cost = words.dollars(worst.lost_usd) if worst.unpriced < worst.lost else f"{words.compact(worst.lost)} tokens"
-    return Text.assemble(("Costliest: ", palette.muted), (words.headline(*worst.key), "bold"), f", {cost}")
+    return Text.assemble(("Costliest: ", palette.muted), (worst.key.headline, "bold"), f", {cost}")
 
 
 def _mode(scene: Scene, palette: Palette) -> Text:

@@ -65,7 +65,7 @@ def cause_line(row: CauseRow, width: int, palette: Palette) -> Text:
         (f"{cost:>9} ", f"bold {palette.bad}"),
         f"{words.compact(row.lost):>6} tokens ",
         (f"{words.counted(row.turns, 'turn'):>11}  ", palette.muted),
-        words.headline(*row.key),
+        row.key.headline,
     )
 
 

@@ -60,7 +60,7 @@ class Conversations(View):
         body = turn_detail(chosen, scene.found, palette, self.finding.context) if chosen else Text(_NO_MATCH)
         self.finding.show(place.turn, body)
         name = words.visible(chosen.verdict.conversation or "") if chosen else ""
-        whose = f"with: {words.headline(*place.cause)}" if place.within_cause and place.cause else name and f"of {name}"
+        whose = f"with: {place.cause.headline}" if place.within_cause and place.cause else name and f"of {name}"
         self.threads.border_title = f"Conversations {self.threads.cursor + 1}/{self.threads.count}" if chosen else ""
         self.turns.border_title = Text.assemble(f"Turns {whose}   ", (BAR_KEY, f"not bold {palette.muted}"))
         self.timeline.border_title = Text.assemble("Timeline   ", Text.assemble(legend(palette), style="not bold"))
@@ -105,7 +105,7 @@ class Causes(View):
         if row and scene.chosen:
             saving = self.savings.get(row.key)
             body = cause_detail(row, scene.chosen, scene.found, saving, palette_of(self.app), self.detail.context)
-        self.detail.border_title = Text(words.headline(*row.key) if row else "")
+        self.detail.border_title = Text(row.key.headline if row else "")
         self.detail.show(scene.place.cause, body or "")
 
     def on_picker_picked(self, event: Picker.Picked) -> None:

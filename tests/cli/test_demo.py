@@ -17,7 +17,7 @@ def test_the_demo_says_that_it_is_simulated_and_leaves_the_users_store_alone(db)
 def test_the_demo_runs_into_several_kinds_of_break(db):
     demo("--db", db)
     causes = {finding["cause"] for each in stored() for finding in each["findings"]}
-    assert causes >= {"system_changed", "tools_changed", "model_changed"}
+    assert causes >= {"system_changed", "tools_changed", "model_changed", "out_of_order"}
 
 
 def test_the_rebuilt_agent_has_no_avoidable_break(db):

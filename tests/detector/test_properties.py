@@ -1,7 +1,9 @@
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from breakwatch import BOUNDARY
+from breakwatch.detector.parse.sections import _LANDMARK, _matches
 from tests.support.chat import DIALECTS, Chat, prose
 from tests.support.log import Log
 
@@ -38,3 +40,10 @@ def test_one_edit_is_blamed_on_its_section(dialect, place, share, insert, usage)
         assert f"[{place + (dialect in ('chat', 'azure'))}]" in finding["path"].partition(".")[0]
     else:
         assert finding["section"] == f"{'tools' if texts is chat.tools else 'system'} > {place}"
+
+
+@settings(max_examples=300)
+@given(st.lists(st.sampled_from(["\n", " ", "    ", "\t", "#", "# a", "<a>", "</a>", "```", "~", "`", "x", BOUNDARY])))
+def test_the_quick_search_for_landmarks_finds_what_the_plain_one_does(words):
+    text = "".join(words)
+    assert [each.span() for each in _matches(text)] == [each.span() for each in _LANDMARK.finditer(text)]

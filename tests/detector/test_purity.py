@@ -5,9 +5,10 @@ import json
 from contextlib import closing
 
 from breakwatch.core.exchange import Exchange
-from breakwatch.detector import Parser, SectionFinder, judge
+from breakwatch.detector import Parser, Texts, judge
 from breakwatch.providers import tables
-from breakwatch.storage import Database, StoredHistory
+from breakwatch.storage import Database, Queries, StoredHistory
+from breakwatch.storage.batch import Batch, HistoryBefore
 from tests.support.log import Log, run
 
 
@@ -19,11 +20,13 @@ def test_a_turn_is_judged_in_a_read_transaction_and_left_as_it_was(store):
     exchange = Exchange(url=chat.url("responses"), dialect="openai-responses", request=json.dumps(body).encode())
     rules = tables.load().rules
     parsed = Parser(rules, keeps_text=True).parse(exchange)
-    before = copy.deepcopy(parsed.turn.fields), parsed.turn.thread
+    turn = parsed.turn.but(id=2, filed_at=2e9)
+    before = copy.deepcopy(turn.fields), turn.thread
     with closing(Database(store, create=False)) as database, database.transaction():  # PostgreSQL refuses writes in it
-        history = StoredHistory(database, rules)
-        sections = SectionFinder().reading(parsed.content, history.content)
-        first, second = (judge(parsed.turn, history, sections, None) for _ in range(2))
+        batch = Batch(StoredHistory(database, rules), Queries(database).state())
+        history = HistoryBefore(batch, turn)
+        texts = Texts(batch, parsed)
+        first, second = (judge(turn, history, texts, None) for _ in range(2))
     assert (first.verdict, first.verdict.parent) == (second.verdict, 1)
     assert any(field.held for field in first.turn.fields)
-    assert (parsed.turn.fields, parsed.turn.thread) == before
+    assert (turn.fields, turn.thread) == before

@@ -1,6 +1,7 @@
 """However traffic reaches a store, it gets the verdicts that `check` gives."""
 
 import json
+import random
 import subprocess
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import breakwatch
 from tests.support.chat import DIALECTS, Chat
 from tests.support.hosts import claude, recorded
+from tests.support.jobs import broken_grader, mended_grader, payload
 from tests.support.log import CLOCK, COMMAND, Log, blame, clock_log, rows, run, statuses, stored, tick
 from tests.support.mixed import comparable, mixed_log
 
@@ -100,3 +102,27 @@ def test_responses_that_finish_out_of_order_are_judged_as_they_started(store, pr
     assert (second["response_id"], second["parent"]) == (json.loads(provider.sent[1])["id"], first["turn"])
     run("export", tmp_path / "out.jsonl")
     assert comparable(rows("check", tmp_path / "out.jsonl")) == [first, second]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_workers_that_store_in_any_order_agree_with_check_on_their_export(store, seed, tmp_path):
+    log = mended_grader(count=5, log=broken_grader(count=5))
+    for number in range(5):
+        tick(chat := Chat().ask(payload(number)), number)
+        log.talk(1, log.send(chat))
+    chance = random.Random(seed)
+    for _, line in sorted(enumerate(log.lines), key=lambda each: each[0] + chance.uniform(0, 6)):
+        run("import", "-", stdin=json.dumps(line))
+    run("export", tmp_path / "out.jsonl")
+    live, replayed = stored(), rows("check", tmp_path / "out.jsonl")
+    for key in ("time", "status", "tokens", "findings", "workload"):
+        assert [each[key] for each in live] == [each[key] for each in replayed]
+    assert statuses(live) == statuses(log.verdicts())
+
+
+@pytest.mark.parametrize("content", ["text", "hashes"])
+def test_a_workload_is_found_across_processes(store, content):
+    log = broken_grader(count=3)
+    for line in log.lines:
+        import_elsewhere([line], "--content", content)
+    assert (statuses(stored()), len(rows("workloads"))) == (["cold", "cold", "break"], 1)

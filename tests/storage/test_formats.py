@@ -20,9 +20,11 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
 from breakwatch import migrations
-from breakwatch.storage import schema
+from breakwatch.core import settings
+from breakwatch.storage import Database, schema
 from breakwatch.storage.engines import engine_for
 from breakwatch.storage.format import inflate
+from breakwatch.storage.totals import ALL as ROLLUPS
 from tests.support.log import clock_log, rows, run, statuses, stored
 
 RELEASED = Path(__file__).parent / "released"
@@ -112,18 +114,34 @@ def test_the_same_log_is_hashed_and_encoded_as_it_was_at_the_first_release(conte
     restore(f"0001-ongoing-{content}", "", old := tmp_path / "old.db")
     run("import", RELEASED / "0001-ongoing.stored.gz", "--content", content)
 
-    def facts(path):
+    def facts(path, filed):
         """But for each turn's first object, its envelope, whose members that release wrote in no fixed order."""
         with closing(sqlite3.connect(path)) as connection:
             ask = connection.execute
-            turns = ask("SELECT fingerprint, static_hash, family, substr(refs, 17), record FROM turns ORDER BY id")
+            turns = ask("SELECT fingerprint, static_hash, family, record, substr(refs, 17) FROM turns ORDER BY id")
             content = ask(
                 "SELECT hash, refs, data FROM objects WHERE hash NOT IN (SELECT substr(refs, 1, 16) FROM turns)"
             )
             objects = {(key, refs, data and inflate(data)) for key, refs, data in content}
-            return objects, turns.fetchall(), set(ask("SELECT key FROM entries")), set(ask("SELECT key FROM anchors"))
+            anchors = ask(f"SELECT key FROM anchors JOIN turns ON id = turn WHERE {filed}")
+            return turns.fetchall(), objects, set(ask("SELECT key FROM entries")), set(anchors)
 
-    assert facts(db) == facts(old)
+    turns, objects, entries, anchors = facts(db, "parent IS NOT NULL")  # an opening has its workload's keys too
+    old_turns, old_objects, old_entries, old_anchors = facts(old, "true")
+    assert (objects >= old_objects, entries, set() < anchors <= old_anchors) == (True, old_entries, True)
+    for (*columns, refs), (*old_columns, old_refs) in zip(turns, old_turns, strict=True):
+        assert (columns, refs[: len(old_refs)]) == (old_columns, old_refs)  # an opening's pieces follow
+
+
+def test_a_released_stores_totals_are_those_of_its_turns(released):
+    with closing(Database(settings.current().location, create=False)) as database, database.transaction() as connection:
+        for rollup in ROLLUPS:
+            kept, counted = (sorted(connection.execute(each)) for each in (sa.select(rollup.table), rollup.query()))
+            assert [value for row in kept for value in row] == pytest.approx(
+                [value for row in counted for value in row]
+            )
+    assert all(each["workload"] for each in stored())
+    assert sum(each["requests"] for each in rows("workloads")) == len(stored())
 
 
 def test_the_migrations_make_the_tables_that_a_new_store_has(store):

@@ -6,16 +6,18 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from breakwatch.analysis.column import merge_orders
-from breakwatch.analysis.replay.traffic import Job, Mark, Request, Setup, Step
+from breakwatch.analysis.replay.traffic import FixedText, Job, Mark, Request, Setup, Step
 from breakwatch.core.causes import advice_for
 from breakwatch.core.verdict import Finding, place_of
 from breakwatch.detector import PlacedSection, Run, estimate_tokens
 from breakwatch.providers import Role, seconds
 from breakwatch.providers.rules import Rules
 
-_TAKE_NO_SECTION = ("add_marker", "lifetime", "warm")
+_TAKE_NO_SECTION = ("add_marker", "lifetime", "warm", "move_fixed_first", "mark_fixed")
 _REMINDER_TOKENS = 12  # what wraps a line that is moved into a message
 _MAX_MARKERS = 4
+# A request that shares this much more with its sibling has other fixed text, such as a document.
+_FIXED_SIZE_ERROR = 0.1
 
 
 class Remedy(NamedTuple):
@@ -38,9 +40,10 @@ def mended(steps: Sequence[Step], remedies: Sequence[Remedy]) -> list[Request]:
     return list(requests.values())
 
 
-def remedy_for(finding: Finding) -> Remedy | None:
+def remedy_for(finding: Finding, *, is_opening: bool) -> Remedy | None:
     """The table of causes names it. Most take the finding's section."""
-    if (name := advice_for(finding.cause, finding.pattern, finding.section).remedy) is None:
+    name = advice_for(finding.cause, finding.pattern, finding.section, between={} if is_opening else None).remedy
+    if name is None:
         return None
     if name == "hold" and finding.cause == "system_changed" and finding.pattern in ("reordered", "moved"):
         return Remedy(name, "system")  # no one section is at fault
@@ -49,9 +52,39 @@ def remedy_for(finding: Finding) -> Remedy | None:
     return Remedy(name, None if name in _TAKE_NO_SECTION else finding.section)
 
 
+def remedies_for(step: Step) -> list[Remedy]:
+    return [remedy for each in step.findings if (remedy := remedy_for(each, is_opening=step.is_opening))]
+
+
 def _calls_for(step: Step, name: str, argument: str | None) -> bool:
-    wanted = filter(None, map(remedy_for, step.findings))
-    return any(remedy.name == name and argument in (None, remedy.argument) for remedy in wanted)
+    return any(remedy.name == name and argument in (None, remedy.argument) for remedy in remedies_for(step))
+
+
+def _gather_fixed(name: str, requests: Requests, _: str | None) -> None:
+    """The fixed text of each workload that calls for it comes first, as one marked block."""
+    fixed: dict[Step, FixedText] = {}
+    for number, step in enumerate(requests):
+        earlier = step.sibling and fixed.get(step.sibling)
+        if step.is_opening and _calls_for(step, name, None):
+            is_same_text = earlier and step.reusable <= earlier.tokens * (1 + _FIXED_SIZE_ERROR)
+            fixed[step] = FixedText(earlier.identity if earlier and is_same_text else number, step.reusable)
+            for sibling in _evidence_for(step) if not is_same_text else ():
+                fixed[sibling] = fixed[step]  # it had the same text, before there was enough evidence to say so
+        elif step.is_opening and earlier:
+            fixed[step] = earlier
+    parents = {step.parent for step in requests}
+    for step, request in requests.items():
+        if text := (requests[step.parent].fixed if step.parent else fixed.get(step)):
+            is_one_shot = step.parent is None and step not in parents and takes_markers(step.rules)
+            # Nobody would read a one-shot's payload. A marker in the setup is kept for its lifetime alone.
+            marks = tuple(mark for mark in request.marks if mark.after or not is_one_shot)
+            requests[step] = request._replace(fixed=text, marks=marks)
+
+
+def _evidence_for(step: Step) -> list[Step]:
+    """The two requests before it that made its text count as fixed."""
+    earlier = [step.sibling, step.sibling and step.sibling.sibling]
+    return [each for each in earlier if each and each.job is step.job]
 
 
 def _hold(requests: Requests, section: str | None, *, across_conversations: bool = False) -> None:
@@ -152,8 +185,14 @@ def _keep_history(requests: Requests, section: str | None) -> None:
 
 def _keep_setting(requests: Requests, section: str | None) -> None:
     sent = dict(requests)
+    shared: dict[str, tuple[int, ...]] = {}
+    for step in sent:
+        if step.is_opening and _calls_for(step, "keep_setting", section):
+            shared.setdefault(step.job.workload, sent[step].scopes)
     for step, request in sent.items():
-        if step.parent and (request.scopes == sent[step.parent].scopes or _calls_for(step, "keep_setting", section)):
+        if step.is_opening and step.job.workload in shared:
+            requests[step] = request._replace(scopes=shared[step.job.workload])
+        elif step.parent and (request.scopes == sent[step.parent].scopes or _calls_for(step, "keep_setting", section)):
             requests[step] = request._replace(scopes=requests[step.parent].scopes)
 
 
@@ -231,6 +270,8 @@ REMEDIES: dict[str, Callable[[Requests, str | None], None]] = {
     "hand_off": _hand_off,
     "add_marker": _add_marker,
     "move_marker": partial(_add_marker, moves=True),
+    "move_fixed_first": partial(_gather_fixed, "move_fixed_first"),
+    "mark_fixed": partial(_gather_fixed, "mark_fixed"),
     "lifetime": _lifetime,
     "warm": _warm,
 }

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from breakwatch.analysis.replay.traffic import Job, Request, Step
-from breakwatch.detector import Breakpoint, Prefix, Run, SimulatedCache
+from breakwatch.detector import DIGEST_BYTES, Breakpoint, Prefix, Run, SimulatedCache
+from breakwatch.providers import Kind, Role
 from breakwatch.providers.prices import Price
 
 # Claude's ratios, so that remedies for a model with no known price can still be weighed against each other.
@@ -58,11 +59,14 @@ def replay(steps: Sequence[Step], requests: Sequence[Request]) -> Replay:
 def _send(step: Step, request: Request, cache: SimulatedCache) -> tuple[int, int, int, int]:
     """The prompt's size, and how much of it is read, written, and written for the long lifetime."""
     setup, rules = request.setup, step.rules
-    run = Run.joined([setup.run, request.messages])
-    start, end = len(setup.run), len(run)
+    fixed, ahead = request.fixed, 1 if request.fixed else 0
+    first = Run(fixed.identity.to_bytes(DIGEST_BYTES), Role.SYSTEM, Kind.TEXT, [0]) if fixed else Run()
+    run = Run.joined([first, setup.run, request.messages])
+    start, end = ahead + len(setup.run), len(run)
 
     def tokens_at(position: int) -> int:
-        return round((sum(run.estimates[:position]) + (request.extra if position > start else 0)) * step.scale)
+        tokens = round((sum(run.estimates[:position]) + (request.extra if position > start else 0)) * step.scale)
+        return max(tokens, fixed.tokens) if fixed else tokens  # the fixed text is taken out of the blocks that follow
 
     tools_end = 0 if rules.system_first else len(setup.tools)
     places = {"tools": tools_end, "system": start}
@@ -71,6 +75,9 @@ def _send(step: Step, request: Request, cache: SimulatedCache) -> tuple[int, int
         for mark in request.marks
     }
     breakpoints = sorted([Breakpoint(position, mark.lifetime) for position, mark in marks.items() if position])
+    if fixed:
+        lifetime = max([mark.lifetime for mark in request.marks], default=rules.lifetime)
+        breakpoints = [Breakpoint(1, lifetime), *(mark for mark in breakpoints if mark.position > start)]
     scopes = list(zip((tools_end, start, end), request.scopes, strict=True))
     readable = step.time if step.time is None or request.is_warmed else step.time + step.first_byte
     hit = cache.send(Prefix(rules, run, breakpoints, scopes), tokens_at, step.time, readable)

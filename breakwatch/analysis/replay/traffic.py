@@ -55,6 +55,11 @@ class Mark(NamedTuple):
     lifetime: float
 
 
+class FixedText(NamedTuple):
+    identity: int  # the same for requests that have the same fixed text
+    tokens: int
+
+
 class Request(NamedTuple):
     """The part of a turn that a remedy can change."""
 
@@ -64,12 +69,14 @@ class Request(NamedTuple):
     scopes: tuple[int, ...]  # for tools, system and messages
     extra: int = 0  # the estimated tokens that remedies have added to the messages
     is_warmed: bool = False
+    fixed: FixedText | None = None  # a remedy has gathered the workload's fixed text into a block ahead of all others
 
 
 @dataclass(slots=True, eq=False)
 class Job:
-    """Conversations that start from the same prompt, or nearly."""
+    """One workload's requests to one model."""
 
+    workload: str
     model: str
     static_hash: str
     rules: Rules
@@ -85,6 +92,8 @@ class Step:
     findings: tuple[Finding, ...]
     parent: "Step | None"
     sibling: "Step | None"
+    is_opening: bool
+    reusable: int
     fresh: int  # blocks of the messages that the parent had not sent
     time: float | None
     first_byte: float
@@ -117,12 +126,11 @@ def _linked(loaded: list[tuple[StoredTurn, Step]]) -> list[Step]:
     jobs: dict[tuple[object, ...], Job] = {}
     for stored, step in loaded:
         step.parent, step.sibling = steps.get(stored.verdict.parent), steps.get(stored.sibling)
-        if basis := step.parent or step.sibling:
-            step.job = basis.job
+        if step.parent:
+            step.job = step.parent.job
         else:
-            names = tuple(step.request.setup.by_name)
-            step.job = jobs.setdefault((step.job.model, names if len(names) > 1 else step.job.static_hash), step.job)
-            if stored.verdict.parent or stored.sibling:
+            step.job = jobs.setdefault((step.job.workload, step.job.model), step.job)
+            if stored.verdict.parent or (stored.sibling and not step.sibling):
                 step.reported = None  # what it read was written before the window
         step.job.steps.append(step)
         steps[stored.id] = step
@@ -152,10 +160,12 @@ class _Loader:
             request=Request(setup, messages, tuple(marks), tuple(scope for _, scope in layout.prefix.scopes)),
             rules=turn.rules,
             price=price_of(turn, self._store.tables.prices, self._now),
-            job=Job(verdict.model or "", verdict.static_hash or "", turn.rules),
+            job=Job(verdict.workload or "", verdict.model or "", verdict.static_hash or "", turn.rules),
             findings=verdict.findings,
             parent=None,
             sibling=None,
+            is_opening=verdict.parent is None,
+            reusable=verdict.tokens.reusable or 0,
             fresh=max(0, layout.end - max(start, stored.parent_end or 0)),
             time=turn.time,
             first_byte=turn.first_byte or 0,

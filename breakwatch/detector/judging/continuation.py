@@ -114,9 +114,11 @@ class Continuation:
 
     def _explain_shortfall(self) -> Outcome:
         facts, turn, target = self._facts, self._turn, self._target
-        if target.tokens - facts.read <= self._noise() or self._follows_gap():
+        if target.tokens - facts.read <= self._noise():
             return facts.nothing_lost()
-        changes = changes_between(self._parent, turn, target.end, self._parent_end, facts.sections)
+        if self._follows_gap():
+            return facts.nothing_lost()._replace(unjudged=target.tokens - facts.read)
+        changes = changes_between(self._parent, turn, target.end, self._parent_end, facts.texts.sections)
         all_scopes = list(scope_changes(self._parent, turn, target.end))
         scopes = [each for each in all_scopes if each.is_confirmed]
         entry = self._parents_entry()
@@ -134,7 +136,7 @@ class Continuation:
             return Outcome(target.tokens, read, found)
         if not found and not self._has_usage:  # nothing says that it read less than it could
             return facts.nothing_lost(max(read, target.tokens))
-        return facts.nothing_lost(read)
+        return facts.nothing_lost(read)._replace(unjudged=max(0, shortfall))
 
     def _noise(self) -> int:
         """A shortfall this small may be the provider's rounding, or an error in our estimate of the target."""

@@ -1,7 +1,22 @@
 """A turn's tokens in dollars."""
 
+from typing import NamedTuple
+
+from breakwatch.core.verdict import Tokens
 from breakwatch.detector.parse.turn import Turn
 from breakwatch.providers.prices import Price, PriceList
+
+
+class Bill(NamedTuple):
+    """Each token of a prompt was read, is new, was paid for again (`lost`), or cannot be accounted for."""
+
+    fresh: int = 0
+    unknown: int = 0  # with no cache figures, all that was not predicted to be lost
+    input_usd: float | None = None
+    lost_usd: float | None = None  # over the read price
+    read_usd: float | None = None
+    fresh_usd: float | None = None
+    unknown_usd: float | None = None
 
 
 def price_of(turn: Turn, prices: PriceList, now: float) -> Price | None:
@@ -10,14 +25,23 @@ def price_of(turn: Turn, prices: PriceList, now: float) -> Price | None:
     return prices.of(turn.rules.provider, turn.context.host, models, turn.size, now if turn.time is None else turn.time)
 
 
-def costs_of(turn: Turn, price: Price, reusable: int, lost: int) -> tuple[float, float]:
-    """What the prompt cost, and how much of that was paid for lost tokens over their read price."""
-    read = reusable - lost
+def bill_of(turn: Turn, price: Price | None, tokens: Tokens, unjudged: int) -> Bill:
+    size, lost = turn.usage.input or turn.size, tokens.lost or 0
+    read = (tokens.reusable or 0) - lost
+    rest = max(0, size - read - lost)
+    unknown = min(rest, unjudged) if tokens.read is not None else read + rest
+    if price is None:
+        return Bill(unknown=unknown, fresh=rest - unknown if tokens.read is not None else 0)
     written = turn.usage.write
     if written is None:
         written = 0 if turn.rules.caching == "prefix" else max(0, turn.cached - read)
     long_marks = [mark.position for mark in turn.layout.breakpoints if mark.lifetime > turn.rules.lifetime]
     written_long = min(written, max(0, turn.tokens_at(max(long_marks, default=0)) - read))
+    input_usd = price.bill(size, read, written, written_long)
     paid_for_lost = price.bill(lost, 0, min(lost, written), min(lost, written_long))
-    bill = price.bill(turn.usage.input or turn.size, read, written, written_long)
-    return round(bill, 9), round(max(0.0, paid_for_lost - lost * price.read), 9)
+    read_usd = 0 if tokens.read is None else read * price.read
+    fresh = 0 if tokens.read is None else rest - unknown
+    rest_usd = max(0.0, input_usd - read_usd - paid_for_lost)
+    fresh_usd = rest_usd * fresh / (fresh + unknown or 1)
+    dollars = input_usd, max(0.0, paid_for_lost - lost * price.read), read_usd, fresh_usd, rest_usd - fresh_usd
+    return Bill(fresh, unknown, *(round(each, 9) for each in dollars))

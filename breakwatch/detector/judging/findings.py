@@ -1,9 +1,11 @@
 """Makes a `Finding` of what a check has found, with the advice that the table of causes has for it."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from breakwatch.core import causes
+from breakwatch.core.causes import Values
 from breakwatch.core.verdict import Finding
 from breakwatch.core.words import storable
 from breakwatch.detector.diff.changes import Change
@@ -20,11 +22,16 @@ _DECLARED_UNCACHED = (
 )
 
 
-def of_cause(cause: str, *, case: str | None = None, **fields: Any) -> Finding:
-    """`case` picks other advice from the cause's row. `fields` are the finding's own."""
+def of_cause(cause: str, *, case: str | None = None, between_requests: Values | None = None, **fields: Any) -> Finding:
+    """`case` and `between_requests` pick other advice from the cause's row. `fields` are the finding's own."""
     pattern = fields.get("pattern")
-    fields.setdefault("fix", causes.advice_for(cause, pattern, fields.get("section"), case).fix)
+    fields.setdefault("fix", causes.advice_for(cause, pattern, fields.get("section"), case, between_requests).fix)
     return Finding(cause=cause, avoidable=causes.is_avoidable(cause, pattern), **fields)
+
+
+def advised(finding: Finding, between_requests: Values) -> Finding:
+    advice = causes.advice_for(finding.cause, finding.pattern, finding.section, None, between_requests)
+    return replace(finding, fix=advice.fix)
 
 
 def at_position(cause: str, turn: Turn, position: int, **fields: Any) -> Finding:
@@ -54,22 +61,25 @@ def _value_of(name: str, turn: Turn) -> str | None:
     return stated or (None if name in turn.context.settings else "(default)")
 
 
-def of_changes(changes: Iterable[Change], case: str | None = None) -> list[Finding]:
+def of_changes(
+    changes: Iterable[Change], case: str | None = None, between_requests: Values | None = None
+) -> list[Finding]:
     """One finding for each distinct kind of change. Thirty results cleared at once are one thing to mend."""
     found: dict[tuple[str, str, str], Finding] = {}
     for change in changes:
         key = change.cause, change.pattern, change.section.partition("[")[0]
         if key not in found and sum(cause == change.cause for cause, _, _ in found) < _MAX_PER_CAUSE:
-            found[key] = of_change(change, case)
+            found[key] = of_change(change, case, between_requests)
     return list(found.values())
 
 
-def of_change(change: Change, case: str | None = None) -> Finding:
+def of_change(change: Change, case: str | None = None, between_requests: Values | None = None) -> Finding:
     before, after = _excerpts(change)
     fields = {"fix": _DECLARED_UNCACHED.format(change.label.reason)} if change.label and change.label.reason else {}
     return of_cause(
         change.cause,
         case=case,
+        between_requests=between_requests,
         pattern=change.pattern,
         section=change.section,
         path=change.path,

@@ -8,15 +8,17 @@ from breakwatch.detector import cache
 from breakwatch.detector.cache import Entry
 from breakwatch.detector.history import History
 from breakwatch.detector.judging.continuation import Continuation
-from breakwatch.detector.judging.costs import costs_of
+from breakwatch.detector.judging.costs import Bill, bill_of
 from breakwatch.detector.judging.opening import judge_opening
 from breakwatch.detector.judging.outcome import Facts, Outcome
 from breakwatch.detector.lineage.held import with_held_history
 from breakwatch.detector.lineage.keys import Keys
 from breakwatch.detector.lineage.parents import Parent, find_parent
-from breakwatch.detector.lineage.siblings import find_sibling
-from breakwatch.detector.parse.sections import Sections
+from breakwatch.detector.parse.pieces import Pieces
+from breakwatch.detector.parse.texts import Texts
 from breakwatch.detector.parse.turn import Turn
+from breakwatch.detector.workloads.membership import Finder, Membership, cached_key, founder_key, members_key
+from breakwatch.detector.workloads.opening import Opening
 from breakwatch.providers.prices import Price
 
 
@@ -25,53 +27,80 @@ class Judgement:
     """The verdict, and what must be remembered for judging later turns."""
 
     verdict: Verdict
-    turn: Turn  # in its thread, and with any history that the server holds
-    input_usd: float | None = None
+    turn: Turn  # in its thread and workload, and with any history that the server holds
+    bill: Bill = field(default_factory=Bill)
     parent: Parent | None = None
-    sibling: Turn | None = None
     keys: Sequence[int] = ()  # to file the turn under
     missing_parent_keys: Sequence[int] = ()  # a turn that is filed under one of these later calls for a new judgement
     entries: Mapping[int, Entry] = field(default_factory=dict)  # what it added to the provider's cache, or renewed
+    pieces: Mapping[bytes, list[Pieces]] = field(default_factory=dict)  # of an opening's items, by their keys
 
 
-def judge(sent: Turn, history: History, sections: Sections, price: Price | None) -> Judgement:
+def judge(sent: Turn, history: History, texts: Texts, price: Price | None) -> Judgement:
     turn, parent = with_held_history(sent, history)
     keys = Keys(turn)
     lacks_held_history = parent is None and turn.context.continues is not None
     if parent is None and not lacks_held_history:
-        parent = find_parent(turn, keys, history, sections)
+        parent = find_parent(turn, keys, history, texts.sections)
     turn = _in_thread(turn, parent)
+    opening = finder = membership = None
+    if turn.thread == turn.id or turn.workload is None:
+        finder = Finder(opening := Opening(turn, texts), history, texts)
+        membership = finder.membership()
+        turn = turn.but(workload=membership.workload)
     if turn.reply.failed:
         return Judgement(verdict=_verdict(turn, parent), turn=turn, parent=parent)
 
     probes = turn.layout.prefix.probes()
     entries = history.entries(list(probes.values()))
-    facts = Facts(turn, cache.read(turn.rules, probes.items(), entries, turn.time), history, sections)
-    outcome, sibling = facts.nothing_lost(), None
-    if not (lacks_held_history or turn.context.named_cache or turn.rules.caching == "none"):
-        if parent is not None:
-            outcome = _judge_continuation(facts, parent)
-        elif found := find_sibling(turn, keys, history, sections):
-            outcome, sibling = judge_opening(facts, found), found.turn
+    facts = Facts(turn, cache.read(turn.rules, probes.items(), entries, turn.time), history, texts)
+    if lacks_held_history or turn.context.named_cache or turn.rules.caching == "none":
+        outcome = facts.nothing_lost()._replace(unjudged=max(0, turn.size - facts.read))
+    else:
+        outcome = _judge_continuation(facts, parent) if parent else facts.nothing_lost()
+        if opening and membership and finder and (parent is None or _only_opens_alike(turn, parent, outcome)):
+            in_workload, sibling = judge_opening(facts, opening, membership, finder)
+            if parent is None or in_workload.findings:
+                outcome, turn = in_workload, turn.but(sibling=sibling and sibling.id)
 
-    verdict, input_usd = _with_outcome(_verdict(turn, parent), turn, outcome, price)
+    verdict = _with_outcome(_verdict(turn, parent), turn, outcome)
+    bill = bill_of(turn, price, verdict.tokens, outcome.unjudged)
     skips_turns = parent is None or turn.layout.reply_count(parent.end) > 1
+    is_indexed = opening and membership and turn.thread == turn.id
     return Judgement(
-        verdict=verdict,
+        verdict=replace(verdict, lost_usd=bill.lost_usd),
         turn=turn,
-        input_usd=input_usd,
+        bill=bill,
         parent=parent,
-        sibling=sibling,
-        keys=keys.to_file_under(),
+        keys=[*keys.to_file_under(), *(_workload_keys(turn, opening, membership) if opening and membership else ())],
         missing_parent_keys=keys.of_missing_parent() if skips_turns else (),
         entries=_entries_written(facts, entries),
+        pieces=opening.item_pieces if opening and is_indexed else {},
     )
 
 
 def _in_thread(turn: Turn, parent: Parent | None) -> Turn:
     if parent is None or parent.repeats_opening:
-        return turn.but(thread=turn.id, opening_replies=turn.layout.reply_count())
-    return turn.but(thread=parent.turn.thread, opening_replies=parent.turn.opening_replies)
+        return turn.but(thread=turn.id, opening_replies=turn.layout.reply_count(), sibling=None)
+    owner = parent.turn
+    return turn.but(thread=owner.thread, opening_replies=owner.opening_replies, workload=owner.workload, sibling=None)
+
+
+def _workload_keys(turn: Turn, opening: Opening, membership: Membership) -> list[int]:
+    if turn.thread != turn.id:
+        return []
+    keys = [members_key(membership.workload), *opening.keys_to_file_under(membership.closest)]
+    if membership.is_founder:
+        keys.append(founder_key(membership.workload))
+    if turn.cached if turn.rules.caching != "prefix" else turn.measured_read:
+        keys.append(cached_key(membership.workload))
+    return keys
+
+
+def _only_opens_alike(turn: Turn, parent: Parent, outcome: Outcome) -> bool:
+    """One-shot requests that are the same up to their marker look like retries. Their workload may explain more."""
+    is_retry = parent.turn.layout.run.digests == turn.layout.run.digests
+    return parent.repeats_opening and not is_retry and not any(each.avoidable for each in outcome.findings)
 
 
 def _judge_continuation(facts: Facts, parent: Parent) -> Outcome:
@@ -103,24 +132,23 @@ def _verdict(turn: Turn, parent: Parent | None) -> Verdict:
         findings=(),
         provider_reason=turn.reply.miss_reason,
         provider_agrees=None,
+        workload=turn.workload,
+        tags=dict(turn.provenance.tags),
     )
 
 
-def _with_outcome(verdict: Verdict, turn: Turn, outcome: Outcome, price: Price | None) -> tuple[Verdict, float | None]:
-    """Also what the prompt cost."""
+def _with_outcome(verdict: Verdict, turn: Turn, outcome: Outcome) -> Verdict:
     usage, lost = turn.usage, max(0, outcome.reusable - outcome.read)
     # Figures summed over the server's passes far exceed the prompt, but `lost` is still `reusable` less `read`.
     reusable = outcome.reusable if usage.read is None else usage.read + lost
-    input_usd, lost_usd = costs_of(turn, price, reusable, lost) if price else (None, None)
     return replace(
         verdict,
         status=outcome.status,
         evidence="predicted" if usage.read is None else "reported",
         tokens=Tokens(input=usage.input, read=usage.read, write=usage.write, reusable=reusable, lost=lost),
-        lost_usd=lost_usd,
         findings=tuple(outcome.findings),
         provider_agrees=turn.reply.agrees_with({finding.cause for finding in outcome.findings}),
-    ), input_usd
+    )
 
 
 def _entries_written(facts: Facts, probed: Mapping[int, Entry]) -> dict[int, Entry]:

@@ -1,119 +1,281 @@
-"""Judges a first turn against its nearest sibling, on the prefix that conversations should share."""
+"""Judges a turn that has no parent against its workload: was text that repeats paid for again, and why?
+
+Three figures decide it. *Fixed* is all the text that repeats. *Intact* is the part of it that comes before the first
+difference from the previous request. *Reachable* is the part of that which the cache could serve: all of it where any
+prefix is matched, and otherwise up to the last marker in it.
+
+    fixed > intact          text that varies comes first     `out_of_order`, or `*_changed` in the setup
+    intact > reachable      the fixed text has no marker     `no_marker`, `marker_misplaced`
+    reachable > read        the prompt was in order          scope, time, a race, or else the provider
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
 
 from breakwatch.core.causes import PATTERNS
 from breakwatch.core.verdict import Finding
+from breakwatch.core.words import span
 from breakwatch.detector.diff.changes import Change
-from breakwatch.detector.diff.messages import shared_blocks
-from breakwatch.detector.judging import findings
+from breakwatch.detector.judging import findings, thresholds
 from breakwatch.detector.judging.outcome import Facts, Outcome
-from breakwatch.detector.judging.thresholds import MIN_OPENING_LOSS_TOKENS, MIN_UNMARKED_TOKENS, SHARED_PART_ERROR
-from breakwatch.detector.lineage.siblings import Sibling
+from breakwatch.detector.judging.scope import scope_changes
 from breakwatch.detector.parse.turn import Turn
-from breakwatch.providers import Role
+from breakwatch.detector.workloads.membership import Finder, Membership, cached_key
+from breakwatch.detector.workloads.opening import Opening
+from breakwatch.detector.workloads.templates import Template, templates_of
+from breakwatch.detector.workloads.variation import variations
 
 
-def judge_opening(facts: Facts, sibling: Sibling) -> Outcome:
-    turn, other = facts.turn, sibling.turn
-    old, new, rules = other.layout, turn.layout, turn.rules
-    if old.prefix.scopes[1][1] != new.prefix.scopes[1][1]:
-        return facts.nothing_lost()  # another workspace, cache key or setting: the two were never going to share
-    changes = [change for change in sibling.changes if change.zone == "static"]
-    end = _shared_end(facts, sibling)
-    shared = min(
-        other.tokens(_static_estimate(facts, other, end) - sum(change.estimate for change in changes)), turn.size
-    )
-    if rules.caching == "prefix":
-        return _judge_prefix(facts, other, changes, shared)
+def judge_opening(
+    facts: Facts, opening: Opening, membership: Membership, finder: Finder
+) -> tuple[Outcome, Turn | None]:
+    """Also the turn that it was compared with. Each kind of evidence is tried, and the largest alarm stands."""
+    best, sibling = facts.nothing_lost(), membership.closest.turn if membership.closest else None
+    for template in templates_of(opening, membership, finder):
+        outcome = _Comparison(facts, opening, template, membership, finder).judge()
+        if _rank(outcome) > _rank(best):
+            best = outcome
+            sibling = template.earlier[0].turn if outcome.findings else sibling
+    if not best.findings and membership.closest:
+        # It repeats text that was not read, and that no finding accounts for. It may be chance, or too little.
+        repeated = facts.turn.tokens(round(opening.size_of(membership.closest.all)))
+        if repeated - best.read > repeated * thresholds.SHARED_PART_ERROR:
+            best = best._replace(unjudged=repeated - best.read)
+    return best, sibling
 
-    marked = max((mark.position for mark in old.breakpoints if mark.position <= end), default=0)
-    changes = [change for change in changes if change.position < marked]
-    if marked and not other.cached and not turn.cached and not facts.read:
-        is_short = other.tokens_at(marked) < rules.minimum * (1 + SHARED_PART_ERROR)
-        return Outcome(shared, 0, [findings.of_cause("below_minimum")]) if is_short else facts.nothing_lost()
-    found = _findings_of(changes) if _worth_an_alarm(other, changes, marked) else []
-    unmarked = shared - other.tokens_at(marked)
-    if unmarked >= max(rules.minimum, MIN_UNMARKED_TOKENS) and not (old.inferred or new.inferred):
-        if not old.cached_end and not new.cached_end:
-            found.append(findings.of_cause("no_marker"))
-        elif (
-            old.cached_end > end
-            and new.cached_end > new.setup_end
-            and not any(marked < at <= end for at in new.markers)
+
+def _rank(outcome: Outcome) -> tuple[bool, int, int]:
+    return any(finding.avoidable for finding in outcome.findings), outcome.reusable - outcome.read, outcome.read
+
+
+class _Comparison:
+    def __init__(
+        self, facts: Facts, opening: Opening, template: Template, membership: Membership, finder: Finder
+    ) -> None:
+        self._facts, self._opening, self._template = facts, opening, template
+        self._membership, self._finder = membership, finder
+        self._turn, self._rules, self._other = facts.turn, facts.turn.rules, template.earlier[0].turn
+        self._is_pair = len(template.earlier) == 1
+        self._difference = opening.first_difference(template.earlier[0])
+        self._fixed = self._tokens(template.fixed_size(opening))
+        self._intact = self._tokens(template.fixed_size(opening, end=self._difference))
+        self._entry_end = self._last_shared_breakpoint()
+        in_entry = self._tokens(template.fixed_size(opening, end=opening.starts[self._entry_end]))
+        reachable = self._intact if self._rules.caching == "prefix" else in_entry
+        self._reachable = reachable if reachable >= self._rules.minimum or facts.read else 0
+
+    def _tokens(self, estimate: float) -> int:
+        return self._turn.tokens(round(estimate))
+
+    def _last_shared_breakpoint(self) -> int:
+        same_to = self._opening.block_at(self._difference)
+        return max((mark.position for mark in self._other.layout.breakpoints if mark.position <= same_to), default=0)
+
+    def judge(self) -> Outcome:
+        facts, read = self._facts, self._read()
+        if never_cached := self._uncached_instructions():
+            return never_cached
+        if self._is_out_of_reach():
+            return facts.nothing_lost()
+        if self._fixed < self._rules.minimum * (1 + thresholds.MARKER_ERROR) and not self._shows_caching():
+            return self._too_short()
+        found = []
+        if read <= self._reachable * (1 + thresholds.PLACE_ERROR) + thresholds.PLACE_ERROR_TOKENS or (
+            self._fixed - read > max(self._least_loss(), self._fixed * thresholds.SHARED_PART_ERROR)
         ):
-            found.append(findings.at_position("marker_misplaced", turn, new.cached_end))
-    else:
-        shared = min(shared, other.tokens_at(marked))
-    if marked and not changes and _is_pending(facts, other, marked):
-        found.append(findings.of_cause("race"))
-    return _outcome(facts, shared, facts.read, found)
+            found = self._layout_faults(read)
+        if self._has_expired():
+            # With the layout mended the entry would still be gone, and a marker would only add to the bill.
+            found = [self._expiry(), *(replace(each, avoidable=False) for each in found)]
+        elif self._reachable - read > max(self._rules.rounding, self._reachable * thresholds.SHARED_PART_ERROR):
+            found = [*self._unread_prefix(read, has_layout_fault=bool(found)), *found]
+        is_all_reusable = any(each.cause in _LAYOUT_CAUSES for each in found)
+        reusable = self._fixed if is_all_reusable else self._reachable
+        if not found or reusable - read <= self._rules.rounding or (self._is_pair and self._has_expired()):
+            return facts.nothing_lost(read)
+        return Outcome(reusable, read, found)
+
+    def _read(self) -> int:
+        """Without usage, a cache that matches any prefix is taken to read up to the first difference."""
+        if self._turn.measured_read is not None or self._rules.caching != "prefix" or self._has_expired():
+            return self._facts.read
+        in_scope = not any(each.is_confirmed for each in scope_changes(self._other, self._turn, self._other.layout.end))
+        return max(self._facts.read, self._reachable if in_scope else 0)
+
+    def _shows_caching(self) -> bool:
+        """Our count is an estimate, so near the minimum the provider's own behaviour decides."""
+        if self._rules.caching == "prefix":
+            return self._facts.read >= self._rules.minimum > 0
+        return bool(self._entry_end and (self._other.cached or self._facts.read)) and self._fixed >= self._rules.minimum
+
+    def _least_loss(self) -> int:
+        return max(self._rules.minimum, thresholds.MIN_OPENING_LOSS_TOKENS)
+
+    # Time
+
+    def _idle(self) -> float:
+        return 0 if self._turn.time is None or self._other.time is None else self._turn.time - self._other.time
+
+    def _lifetime(self) -> float:
+        marks = self._other.layout.breakpoints
+        return max((mark.lifetime for mark in marks), default=self._rules.lifetime)
+
+    def _has_expired(self) -> bool:
+        """A later turn of some conversation may have renewed the entry, and then the read shows it."""
+        lifetime = self._lifetime()
+        if self._turn.measured_read is None:
+            lifetime = max(lifetime, self._rules.max_lifetime)
+        return self._idle() > lifetime and not self._facts.read
+
+    def _is_out_of_reach(self) -> bool:
+        """No lifetime that can be bought would have spanned the gap, so this is simply a cold start."""
+        longest = max(self._lifetime(), self._rules.long_lifetime, thresholds.LONGEST_GAP_SECONDS)
+        return self._idle() > min(longest, thresholds.COLD_AFTER_SECONDS) and not self._facts.read
+
+    def _expiry(self) -> Finding:
+        before, after = f"lifetime {span(self._lifetime())}", f"idle {span(self._idle())}"
+        return self._finding("expired", before=before, after=after)
+
+    # The prompt's layout
+
+    def _layout_faults(self, read: int) -> list[Finding]:
+        """In the order in which to mend them."""
+        if self._is_new_release() or self._has_other_scope():
+            return []
+        behind, unmarked = self._fixed - self._intact, self._intact - self._reachable
+        lost = self._fixed - max(read, self._reachable)
+        layout = self._turn.layout
+        is_in_setup = self._opening.block_at(self._difference) < layout.setup_end
+        in_any_setup_prefix = is_in_setup and self._rules.caching == "prefix"
+        least = thresholds.MIN_OPENING_LOSS_TOKENS if in_any_setup_prefix else self._least_loss()
+        if self._rules.caching != "prefix" and self._reachable:
+            least = max(least, thresholds.MIN_UNMARKED_TOKENS)
+        if lost < (least if self._reachable or read else min(least, self._fixed)) or not lost:
+            return []
+        changes = variations(self._opening, self._template.earlier[0], self._difference, self._facts.texts.sections)
+        if self._is_one_edit(changes) or (not self._is_pair and self._template.has_just_moved_up(self._opening)):
+            return []
+        found = []
+        if self._is_order_at_fault(changes, behind):
+            found = findings.of_changes(changes, between_requests=self._advice_values(behind))
+        if self._rules.caching != "prefix" and not (layout.inferred or self._other.layout.inferred):
+            found += self._marker_faults(changes, unmarked, is_explained=bool(found))
+        return found
+
+    def _is_order_at_fault(self, changes: list[Change], behind: int) -> bool:
+        if not changes:
+            return False
+        if behind >= thresholds.MIN_OPENING_LOSS_TOKENS or (behind and self._rules.caching == "prefix"):
+            return True
+        # Little lies behind it, but a clock or an edit in the setup spoils the marker that follows it.
+        first, layout = changes[0], self._turn.layout
+        is_marked_after = any(at > first.position for at in layout.markers)
+        is_slip = first.estimate > 0 or first.pattern != "edited"
+        return first.zone != "history" and is_marked_after and is_slip
+
+    def _marker_faults(self, changes: list[Change], unmarked: int, *, is_explained: bool) -> list[Finding]:
+        layout, difference = self._turn.layout, self._opening.block_at(self._difference)
+        values = self._advice_values(self._fixed - self._intact)
+        if not layout.markers:
+            return [self._finding("no_marker")]
+        if is_explained or not unmarked:  # the advice for the order says to mark the fixed text too
+            return []
+        later = [at for at in layout.markers if at > difference]
+        if not later:
+            return [findings.at_position("no_marker", self._turn, max(1, difference), between_requests=values)]
+        shown = findings.of_change(changes[0]) if changes else None
+        fields = {name: getattr(shown, name) for name in ("section", "before", "after")} if shown else {}
+        return [findings.at_position("marker_misplaced", self._turn, min(later), between_requests=values, **fields)]
+
+    def _is_new_release(self) -> bool:
+        """A release that edits the template starts cold once, and that is no fault."""
+        releases = self._other.provenance.release, self._turn.provenance.release
+        return None not in releases and releases[0] != releases[1]
+
+    def _is_one_edit(self, changes: list[Change]) -> bool:
+        """The earlier requests agree well past this place in their messages, so the template has just been changed."""
+        if self._is_pair or not changes or changes[0].zone != "history" or PATTERNS[changes[0].pattern].varying:
+            return False
+        earlier = self._template.earlier
+        agreed = min(sum(newer.sizes[: newer.first_difference(older)]) for newer, older in pairwise(earlier))
+        return agreed > changes[0].estimate_before + thresholds.MIN_OPENING_LOSS_TOKENS
+
+    def _has_other_scope(self) -> bool:
+        """A pair that goes to two models, workspaces or cache keys was never going to share."""
+        old, new = self._other.layout, self._turn.layout
+        return self._is_pair and old.prefix.scopes[1][1] != new.prefix.scopes[1][1]
+
+    def _uncached_instructions(self) -> Outcome | None:
+        """Some models reportedly never cache `instructions`. That is reported only when usage confirms it."""
+        opening, read = self._opening, self._turn.measured_read
+        tokens = self._tokens(self._template.fixed_size(opening, opening.cacheable_end, len(opening.hashes)))
+        if self._is_pair or read is None or tokens < thresholds.MIN_UNMARKED_TOKENS or self._has_expired():
+            return None
+        if read >= self._fixed + tokens / 2:
+            return None
+        field = opening.blocks[-1].field.name
+        return Outcome(self._fixed + tokens, read, [findings.of_cause("no_marker", section=field, path=field)])
+
+    def _too_short(self) -> Outcome:
+        """It is a finding only if the program evidently meant the text to be cached."""
+        turn, minimum = self._turn, self._rules.minimum
+        if self._facts.read or self._fixed >= minimum * (1 + thresholds.MARKER_ERROR) or not self._fixed:
+            return self._facts.nothing_lost()
+        cached = self._finder.newest_under(cached_key(self._membership.workload))
+        if cached and cached.turn.model != turn.model and cached.turn.rules.minimum <= self._fixed:
+            values = {"before": cached.turn.model, "after": turn.model}
+            advice = {**self._advice_values(0), **values, "minimum": f"{minimum:,}"}
+            swap = findings.of_cause("below_minimum", case="model", section="model", between_requests=advice, **values)
+            return Outcome(self._fixed, 0, [swap])
+        is_marked = any(at <= self._entry_end for at in self._other.layout.markers)
+        if is_marked and not self._other.cached and not turn.cached and not self._has_expired():
+            return Outcome(self._fixed, 0, [findings.of_cause("below_minimum")])
+        return self._facts.nothing_lost()
+
+    # A prefix that was in order
+
+    def _unread_prefix(self, read: int, *, has_layout_fault: bool) -> Iterator[Finding]:
+        facts, turn, other = self._facts, self._turn, self._other
+        if scopes := list(scope_changes(other, turn, max(1, self._entry_end))):
+            for each in scopes:
+                if (each.is_confirmed or turn.measured_read is not None) and self._differs_each_time(each.finding):
+                    yield findings.advised(each.finding, self._advice_values(0))
+            return
+        if self._is_pending() and facts.is_race_with(other):
+            yield findings.of_cause("race")
+        elif not self._is_pair and not has_layout_fault and turn.measured_read is not None:
+            if turn.reply.server_edit:
+                yield findings.of_cause("server_edit", section=turn.reply.server_edit)
+            elif self._rules.exact or not read or self._reachable - read >= thresholds.BEST_EFFORT_SHORTFALL_TOKENS:
+                yield findings.of_cause("provider_miss")
+
+    def _differs_each_time(self, finding: Finding) -> bool:
+        """The first request under a new key starts cold, once. Models are compared side by side on purpose."""
+        earlier = [each.turn for each in self._template.earlier]
+        if len(earlier) < (3 if finding.cause == "model_changed" or finding.section == "host" else 2):
+            return False
+        return all(
+            any(each.finding.section == finding.section for each in scope_changes(older, newer, older.layout.end))
+            for newer, older in pairwise(earlier)
+        )
+
+    def _is_pending(self) -> bool:
+        if not self._entry_end:
+            return self._idle() < (self._other.first_byte or 0) and self._turn.time is not None
+        key = self._other.layout.prefix.key(self._entry_end)
+        entry = self._facts.history.entries([key]).get(key)
+        return entry is not None and entry.pending(self._turn.time)
+
+    # Wording
+
+    def _finding(self, cause: str, **fields: str) -> Finding:
+        return findings.of_cause(cause, between_requests=self._advice_values(self._fixed - self._intact), **fields)
+
+    def _advice_values(self, behind: int) -> dict[str, str | None]:
+        rules, dialect = self._rules, self._turn.context.dialect
+        marker = None if rules.caching == "prefix" else rules.marker_name(dialect)
+        return {"fixed": f"{self._fixed:,}", "behind": f"{behind:,}" if behind else None, "marker": marker}
 
 
-def _shared_end(facts: Facts, sibling: Sibling) -> int:
-    """The end of the static prefix, or of examples or a document that follow it in both."""
-    old = sibling.turn.layout
-    if sibling.changes:
-        return old.static_end
-    end = old.setup_end + shared_blocks(old, facts.turn.layout)
-    if _is_wasted_document(facts, sibling.turn, end):
-        return end
-    return old.roles.rfind(Role.ASSISTANT, 0, end) + 1 or old.static_end
-
-
-def _is_wasted_document(facts: Facts, other: Turn, end: int) -> bool:
-    """Whether the messages up to `end` are long, and each request paid to cache them and read nothing."""
-    old, new = other.layout, facts.turn.layout
-    is_wasted = facts.turn.rules.caching == "markers" and not facts.read and end < min(old.cached_end, new.cached_end)
-    is_long = other.tokens_at(end) - other.tokens_at(old.setup_end) >= MIN_UNMARKED_TOKENS
-    is_marked = any(old.setup_end < at <= end for at in (*old.markers, *new.markers))
-    return is_wasted and is_long and not is_marked
-
-
-def _static_estimate(facts: Facts, other: Turn, end: int) -> int:
-    old = other.layout
-    if old.boundary is None or end != old.boundary + 1:
-        return old.estimates[end]
-    placed = old.setup[old.boundary]
-    return old.estimates[end] - sum(s.estimate for s in facts.sections(placed.item)[placed.rank] if s.dynamic)
-
-
-def _worth_an_alarm(other: Turn, changes: list[Change], marked: int) -> bool:
-    """A short block of its own behind a marked system block is per-conversation by design."""
-    old = other.layout
-    first = min((change.position for change in changes), default=marked)
-    layered = [at for at in old.markers if at <= first and old.roles[at - 1] == Role.SYSTEM]
-    return not layered or other.tokens_at(marked) - other.tokens_at(max(layered)) >= MIN_UNMARKED_TOKENS
-
-
-def _judge_prefix(facts: Facts, other: Turn, changes: list[Change], shared: int) -> Outcome:
-    """Without breakpoints the loss is the shared text that comes after the first difference."""
-    rules = facts.turn.rules
-    intact = min(other.tokens(changes[0].estimate_before), shared) if changes else shared
-    if intact < rules.minimum:
-        intact = 0
-    read = max(facts.read, intact) if facts.turn.measured_read is None else facts.read
-    if shared - intact >= MIN_OPENING_LOSS_TOKENS:
-        return _outcome(facts, shared, read, _findings_of(changes))
-    is_race = not changes and _is_pending(facts, other, other.layout.setup_end)
-    return _outcome(facts, shared, read, [findings.of_cause("race")] if is_race else [])
-
-
-def _is_pending(facts: Facts, other: Turn, position: int) -> bool:
-    key = other.layout.prefix.key(position)
-    entry = facts.history.entries([key]).get(key)
-    return entry is not None and entry.pending(facts.turn.time) and facts.is_race_with(other)
-
-
-def _outcome(facts: Facts, shared: int, read: int, found: list[Finding]) -> Outcome:
-    rules = facts.turn.rules
-    if not found or shared < rules.minimum or shared - read <= max(rules.rounding, shared * SHARED_PART_ERROR):
-        return facts.nothing_lost(read)
-    return Outcome(shared, read, found)
-
-
-def _findings_of(changes: list[Change]) -> list[Finding]:
-    """Text that differs by design belongs after the marker. A shuffle or a stray blank needs its own advice."""
-    found = findings.of_changes(changes), findings.of_changes(changes, "between conversations")
-    return [
-        by_design if PATTERNS[plain.pattern or ""].varying or plain.pattern in ("edited", "added", "removed") else plain
-        for plain, by_design in zip(*found, strict=True)
-    ]
+_LAYOUT_CAUSES = ("tools_changed", "system_changed", "out_of_order", "no_marker", "marker_misplaced")

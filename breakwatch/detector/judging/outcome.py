@@ -8,7 +8,7 @@ from breakwatch.core.verdict import Finding
 from breakwatch.detector.cache import Hit
 from breakwatch.detector.history import History
 from breakwatch.detector.judging.thresholds import TEMPLATE_OPENING_TOKENS
-from breakwatch.detector.parse.sections import Sections
+from breakwatch.detector.parse.texts import Texts
 from breakwatch.detector.parse.turn import Turn
 
 
@@ -16,6 +16,7 @@ class Outcome(NamedTuple):
     reusable: int
     read: int  # measured or predicted
     findings: Sequence[Finding] = ()
+    unjudged: int = 0  # tokens of which it cannot be said whether they could have been read
 
     @property
     def status(self) -> Status:
@@ -30,7 +31,7 @@ class Facts(NamedTuple):
     turn: Turn
     expected: Hit  # what the model of the cache says that it reads
     history: History
-    sections: Sections
+    texts: Texts
 
     @property
     def read(self) -> int:

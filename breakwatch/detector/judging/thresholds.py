@@ -16,8 +16,13 @@ MIN_UNMARKED_LOSS_TOKENS = 512
 # tokens, and Gemini's advance in steps of about 2,000.
 BEST_EFFORT_SHORTFALL_TOKENS = 2048
 
-# On a best-effort cache, a smaller loss between first turns is lost in two steps of OpenAI's rounding.
+# A smaller loss between openings is within two steps of OpenAI's rounding.
 MIN_OPENING_LOSS_TOKENS = 256
+
+# Openings that are further apart than their cache's longest lifetime, or than an hour where it offers no choice, start
+# cold. So do those more than half a day apart, on a cache that states no lifetime: its server has probably restarted.
+LONGEST_GAP_SECONDS = 3600
+COLD_AFTER_SECONDS = 12 * 3600
 
 # How far off our count of tokens may be where the provider gives none. Against llama-server it is within 6% for a
 # prefix that ends at a marker. The margins grow as the place gets less certain, since tools, prose and code differ in

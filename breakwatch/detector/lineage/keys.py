@@ -79,7 +79,7 @@ class Keys:
         """The keys under which later requests will look for this turn."""
         turn, layout = self._turn, self._layout
         messages, fingerprints = self._messages(layout.end), turn.reply.fingerprints
-        keys = [index_key("messages", messages), index_key("same", messages, self._setup), *self.of_siblings()]
+        keys = [index_key("messages", messages), index_key("same", messages, self._setup)]
         keys += [index_key("replied", fingerprint) for fingerprint in fingerprints]
         if fingerprints:
             keys.append(index_key("answered", messages, fingerprints[0]))
@@ -152,11 +152,3 @@ class Keys:
         start, end = self.replies[0]
         identifying = filter(identifies_conversation, self._fingerprints(start, end))
         return [index_key("messages", self._messages(start)), *(index_key("replied", each) for each in identifying)]
-
-    def of_siblings(self) -> list[int]:
-        """Keys that a request with nearly the same tools and system text is likely to share."""
-        layout = self._layout
-        texts = [placed.block for placed in layout.setup[: layout.static_end] if placed.block.end_hashes]
-        ends = max(texts, key=lambda block: block.estimate).end_hashes if texts else ()
-        tools = [key_of(layout.digests_of(0, layout.tools_end))] if layout.tools_end else []
-        return [self._setup, *(index_key("like", self._destination, trait) for trait in (*ends, *tools, None))]

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from breakwatch.core.exchange import BOUNDARY, Exchange, Provenance, SectionLabel
+from breakwatch.core.exchange import BOUNDARY, Exchange, Provenance, SectionLabel, checked_tags
 from breakwatch.core.verdict import trace_id_of
 from breakwatch.core.words import safe_name
 from breakwatch.detector import hashes
@@ -50,15 +50,17 @@ class Parsed:
         sent = self.exchange.request_headers
         return {name: safe_name(value, _MAX_HEADER) or "" for name, value in sent.items() if name != "traceparent"}
 
-    def content(self, item: Item) -> Content | None:
-        """What may be kept of an item. None if this request did not send it."""
-        source = self._new_items.get(item.key)
-        if source is None and item.key in self._slices:
+    def source(self, item: Item) -> Source | None:
+        """None if this request did not send the item."""
+        if (source := self._new_items.get(item.key)) is None and item.key in self._slices:
             field, raw = self._slices[item.key]
             source = Source(self.turn.context.dialect, field, wire.decode(raw))
-        if source is None or self.keeps_text:
-            return source
-        return outline_of(item, source, keeps_text=False)
+        return source
+
+    def content(self, item: Item) -> Content | None:
+        """What may be kept of it."""
+        source = self.source(item)
+        return source if source is None or self.keeps_text else outline_of(item, source, keeps_text=False)
 
     @lazy
     def _slices(self) -> dict[bytes, tuple[str, wire.Slice]]:
@@ -131,6 +133,8 @@ def _provenance(exchange: Exchange) -> Provenance:
         conversation=safe_name(given.conversation),
         service=safe_name(given.service),
         release=safe_name(given.release),
+        tags=checked_tags(given.tags),
+        exported_workload=safe_name(given.exported_workload, 40),
         traceparent=traceparent if trace_id_of(traceparent) else None,
     )
 

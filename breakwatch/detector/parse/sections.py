@@ -10,15 +10,12 @@ from breakwatch.core.exchange import BOUNDARY, SectionLabel
 from breakwatch.core.words import storable
 from breakwatch.detector.blocks import Item
 from breakwatch.detector.hashes import key_of, key_of_text
-from breakwatch.detector.memos import memo
 from breakwatch.detector.parse.shapes import shapes_of
 from breakwatch.detector.parse.tokens import estimate_tokens
 from breakwatch.providers import DIALECTS, Kind, Part, Role
 
 META = -1  # the `start` of the section that holds a block's other fields, such as a call's id
 
-_MAX_REMEMBERED_TOKENS = 1_000_000
-_OUTLINE_OVERHEAD_TOKENS = 30
 _MAX_NAME = 60
 _MAX_SECTIONS = 500
 _MAX_SHAPED_RESULT = 1024  # shapes are slow to make, and a long result that changes has simply been cleared or rerun
@@ -31,6 +28,8 @@ _LANDMARK = re.compile(
     rf"|(?P<boundary>{BOUNDARY})",
     re.MULTILINE,
 )
+_LANDMARK_SIGN = re.compile(rf"#|<|`(?=``)|~(?=~~)|{BOUNDARY}")
+_MAX_INDENT = 8
 
 
 class Section(msgspec.Struct, frozen=True, gc=False):
@@ -62,30 +61,6 @@ class Source(NamedTuple):
 Outline = list[list[Section]]  # the sections of each of an item's blocks
 Content = Source | Outline  # what is kept of an item: its JSON or, in `hashes` mode, its outline without text
 Sections = Callable[[Item], Outline]
-
-
-class SectionFinder:
-    """Works outlines out when they are needed, which is only when something has changed, and remembers them."""
-
-    def __init__(self) -> None:
-        self._outlines = memo(_MAX_REMEMBERED_TOKENS, _size_of)
-
-    def reading(self, *places: Callable[[Item], Content | None]) -> Sections:
-        """Looks for an item's content in each of these in turn."""
-
-        def sections(item: Item) -> Outline:
-            if (outline := self._outlines.get(item.key)) is None:
-                content = next((found for place in places if (found := place(item)) is not None), None)
-                outline = outline_of(item, content, keeps_text=True)
-                if content is not None:  # a later request may bring the text
-                    self._outlines[item.key] = outline
-            return outline
-
-        return sections
-
-
-def _size_of(outline: Outline) -> int:
-    return _OUTLINE_OVERHEAD_TOKENS + sum(section.estimate for sections in outline for section in sections)
 
 
 def outline_of(item: Item, content: Content | None, *, keeps_text: bool) -> Outline:
@@ -147,8 +122,21 @@ def _cuts(text: str) -> Iterator[tuple[int, str, bool]]:
         yield start, name, dynamic
 
 
+def _matches(text: str) -> Iterator[re.Match[str]]:
+    """As `_LANDMARK.finditer`, which tries every place and is twenty times as slow."""
+    end = 0
+    for sign in _LANDMARK_SIGN.finditer(text):
+        if (position := sign.start()) >= end:
+            line_start = text.rfind("\n", max(0, position - _MAX_INDENT - 1), position) + 1
+            is_indented = end <= line_start >= position - _MAX_INDENT
+            match = _LANDMARK.match(text, line_start) if is_indented else None
+            if match := match or _LANDMARK.match(text, position):
+                end = match.end()
+                yield match
+
+
 def _landmarks(text: str) -> Iterator[tuple[int, str, bool]]:
-    marks = list(_LANDMARK.finditer(text))
+    marks = list(_matches(text))
     last_close = {mark["close"]: mark.start() for mark in marks if mark["close"]}
     fence, dynamic = None, False
     tags: list[str] = []

@@ -24,6 +24,9 @@ class Turn:
     provenance: Provenance = field(default_factory=Provenance)
     id: int = 0
     thread: int = 0  # the id of the turn that opened this line of requests
+    workload: str | None = None
+    sibling: int | None = None  # for an opening, the earlier one that it was compared with
+    filed_at: float = 0  # its place in the order of turns: its time, or if it has none the latest time before it
     opening_replies: int = 0  # replies that the opening request already held, such as examples
     scale: float = 1  # tokens for each estimated token, for a request with no usage. Only a preview sets it
 

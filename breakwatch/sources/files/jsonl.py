@@ -6,7 +6,7 @@ from typing import IO, Annotated, Any, Literal
 
 import msgspec
 
-from breakwatch.core.exchange import MAX_BODY_BYTES, Exchange, Provenance, SectionLabel
+from breakwatch.core.exchange import MAX_BODY_BYTES, Exchange, Provenance, SectionLabel, checked_tags
 from breakwatch.core.verdict import moment_of, rfc3339
 from breakwatch.providers import DIALECTS
 from breakwatch.sources.files.entry import (
@@ -32,6 +32,7 @@ class _Ours(msgspec.Struct, gc=False):
     conversation: str | None = None
     service: str | None = None
     release: str | None = None
+    workload: str | None = None
     labels: dict[str, SectionLabel] = {}
 
 
@@ -48,6 +49,7 @@ class _Line(msgspec.Struct, gc=False):
     response: msgspec.Raw = _ABSENT
     response_base64: str | None = None
     error: Any = None
+    tags: dict[str, str | int | float | bool] | None = None
     breakwatch: _Ours | None = None
 
 
@@ -135,7 +137,13 @@ def _exchange(line: _Line, dialect: str | None) -> Exchange | None:
     )
     set_headers(exchange, (line.request_headers or {}).items(), (line.response_headers or {}).items())
     exchange.reply_summary, exchange.labels = _body(ours.reply) or None, ours.labels
-    exchange.provenance = Provenance(ours.conversation, ours.service, ours.release)
+    exchange.provenance = Provenance(
+        ours.conversation,
+        ours.service,
+        ours.release,
+        tags=checked_tags(line.tags or {}),
+        exported_workload=ours.workload,
+    )
     return exchange
 
 
@@ -146,6 +154,7 @@ def line_of(exchange: Exchange) -> str:
         "conversation": provenance.conversation,
         "service": provenance.service,
         "release": provenance.release,
+        "workload": provenance.exported_workload,
         "labels": exchange.labels or None,
         "reply": exchange.reply_summary and json.loads(exchange.reply_summary),
     }
@@ -160,6 +169,7 @@ def line_of(exchange: Exchange) -> str:
             **exchange.request_headers,
             **({"traceparent": provenance.traceparent} if provenance.traceparent else {}),
         },
+        "tags": dict(provenance.tags) or None,
         "breakwatch": {name: value for name, value in ours.items() if value is not None},
     }
     head = json.dumps({name: value for name, value in members.items() if value is not None}, separators=(",", ":"))

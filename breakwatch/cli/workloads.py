@@ -1,0 +1,43 @@
+"""`workloads`: the jobs in a store."""
+
+from typing import Any
+
+import click
+
+from breakwatch.cli import common
+from breakwatch.cli.common import db_option, json_option, rules_option, scope_options
+
+_LISTED = 30
+
+
+@click.command()
+@click.argument("name", required=False)
+@db_option
+@scope_options
+@click.option("--limit", type=click.IntRange(1), help=f"How many. Default: {_LISTED}, or all with --json.")
+@rules_option
+@json_option
+def workloads(
+    name: str | None, db: str | None, limit: int | None, rules: str | None, as_json: bool, **scope: Any
+) -> None:
+    """The jobs that send requests, and each one's template.
+
+    NAME is a workload's id, or part of its name.
+    """
+    from rich.text import Text
+
+    from breakwatch.analysis.workloads import workloads_of
+    from breakwatch.present.workloads import workload_json, workload_text, workloads_table
+
+    store = common.open_store(db, rules, **{**scope, "workload": name or scope["workload"]})
+    found = workloads_of(store, limit or (None if as_json else _LISTED))
+    if as_json:
+        common.print_json(map(workload_json, found))
+    elif not found:
+        common.say_nothing_found(store)
+    elif store.queries.scope.workload:
+        steps = [f"{command} --workload {found[0].id}" for command in ("why", "whatif")]
+        common.show(workload_text(found[0]), Text(), common.next_steps(store, steps))
+    else:
+        more = [Text("--limit shows more.", "dim")] if not limit and len(found) == _LISTED else []
+        common.show(workloads_table(found), *more, Text(), common.next_steps(store, [f"workloads {found[0].id}"]))

@@ -1,0 +1,92 @@
+"""Which of an opening's text is *fixed*: it repeats from request to request, and could have been read from the cache.
+
+Two requests are not enough to tell, because retrieved text recurs by chance. So there are three kinds of evidence.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from breakwatch.detector.diff.messages import shared_blocks
+from breakwatch.detector.workloads.membership import Finder, Membership
+from breakwatch.detector.workloads.opening import Opening, Stretch
+from breakwatch.providers import Role
+
+# A request that is little but a document and a question is about that document. One with as much other text again,
+# such as further retrieved chunks, has it by chance.
+_DOCUMENT_SHARE = 0.8
+# Two setups that differ by less than this are one text with a value filled in, so a pair is evidence enough.
+_SAME_SETUP_SHARE = 0.9
+_MOVED_UP_RATIO = 8
+
+
+class Template(NamedTuple):
+    stretches: list[Stretch]
+    earlier: Sequence[Opening]  # the requests that have its fixed text too, the newest first
+
+    def fixed_size(self, opening: Opening, start: int = 0, end: int | None = None) -> float:
+        """The estimated tokens of the fixed text between two pieces."""
+        end = opening.cacheable_end if end is None else end
+        spans = [(max(start, each.start), min(end, each.end)) for each in self.stretches if each.is_fixed]
+        return sum(sum(opening.sizes[first:last]) for first, last in spans)
+
+    def has_just_moved_up(self, opening: Opening) -> bool:
+        """Its main fixed text has next to nothing that varies before it, and in each earlier request had much."""
+        fixed = [each for each in self.stretches if each.is_fixed]
+        if not fixed:
+            return False
+        main = max(fixed, key=lambda each: sum(opening.sizes[each.start : each.end]))
+        landmark = opening.hashes[max(range(main.start, main.end), key=opening.lengths.__getitem__)]
+
+        def varying_before(request: Opening, other: Opening) -> float:
+            end = request.hashes.index(landmark)
+            pieces = zip(request.hashes[:end], request.sizes[:end], strict=True)
+            return sum(size for each, size in pieces if each not in other.all)
+
+        now = varying_before(opening, self.earlier[0])
+        return all(now * _MOVED_UP_RATIO < varying_before(each, opening) for each in self.earlier)
+
+
+def templates_of(opening: Opening, membership: Membership, finder: Finder) -> Iterator[Template]:
+    recent, closest = membership.recent, membership.closest
+    if len(recent) >= 2:
+        yield in_a_row(opening, recent)
+    if closest is None:
+        return
+    if (before_that := finder.load(closest.turn.sibling)) and [closest, before_that] != list(recent):
+        yield from _about_one_document(opening, closest, before_that)
+    yield from _by_design(opening, closest)
+
+
+def in_a_row(opening: Opening, earlier: Sequence[Opening]) -> Template:
+    """What three or more requests in a row share."""
+    return Template(opening.stretches(opening.all.intersection(*(each.all for each in earlier))), earlier)
+
+
+def _about_one_document(opening: Opening, closest: Opening, before_that: Opening) -> Iterator[Template]:
+    """What three requests share, with others between them, if it is nearly all of the request."""
+    shared = opening.all & closest.all & before_that.all
+    layout = opening.turn.layout
+    # System text behind a marker, such as a tenant's block, has been put there because it is not shared.
+    last_marker = max((at for at in layout.markers if at <= layout.setup_end), default=layout.setup_end)
+    shared = shared.difference(opening.hashes[opening.starts[last_marker] : opening.setup_end])
+    if opening.size_of(shared) >= sum(opening.sizes) * _DOCUMENT_SHARE:
+        yield Template(opening.stretches(shared), [closest, before_that])
+
+
+def _by_design(opening: Opening, other: Opening) -> Iterator[Template]:
+    """What two requests share where a program puts the text that it means to repeat: the setup, and examples."""
+    old, new = other.turn.layout, opening.turn.layout
+    shared = opening.setup & other.setup
+    if opening.size_of(shared) < max(each.size_of(each.setup) for each in (opening, other)) * _SAME_SETUP_SHARE:
+        return
+    end = new.static_end
+    if old.digests_of(0, old.setup_end) == new.digests_of(0, new.setup_end):
+        same_to = new.setup_end + shared_blocks(old, new)
+        # So is a document in a block of its own, if the program marked what follows it and then read nothing.
+        is_document = new.setup_end < same_to < min(old.cached_end, new.cached_end) and not opening.turn.measured_read
+        if is_document and new.rules.caching == "markers":
+            end = same_to
+        else:
+            end = new.roles.rfind(Role.ASSISTANT, 0, same_to) + 1 or end
+    pieces = opening.hashes[: opening.starts[end]] + opening.hashes[opening.cacheable_end :]
+    yield Template(opening.stretches(other.all.intersection(pieces)), [other])

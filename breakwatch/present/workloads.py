@@ -1,0 +1,96 @@
+"""The list of workloads, and one workload's template."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from breakwatch.analysis.workloads import Template, Workload
+from breakwatch.core import words
+from breakwatch.core.words import counted, visible
+from breakwatch.present.account import account_json, account_table, bill_of
+from breakwatch.present.style import MARKER, TERMINAL, Palette
+from breakwatch.storage import Totals
+
+_MAX_PARTS = 24
+_EXCERPT = 90
+
+
+def workloads_table(workloads: Sequence[Workload], palette: Palette = TERMINAL) -> Table:
+    table = Table(box=None, pad_edge=False, header_style=palette.muted)
+    table.add_column("id", no_wrap=True, min_width=11, style=palette.accent)
+    table.add_column("workload", overflow="fold", ratio=1)
+    for title in ("requests", "read", "could be", "bill", "lost"):
+        table.add_column(title, justify="right", no_wrap=True)
+    for each in workloads:
+        totals = each.totals
+        loss = Text(short_loss_of(totals), palette.bad if totals.alarms else "")
+        table.add_row(each.id, Text(visible(each.name)), f"{totals.turns:,}", *shares_of(totals), bill_of(totals), loss)
+    return table
+
+
+def shares_of(totals: Totals) -> tuple[str, str]:
+    """Of the input: what was read, and what could have been."""
+    if not totals.input:
+        return "?", "?"
+    return words.percent(totals.read / totals.input), words.percent(min(1, (totals.read + totals.lost) / totals.input))
+
+
+def short_loss_of(totals: Totals) -> str:
+    if not totals.lost:
+        return ""
+    return f"{words.compact(totals.lost)} tokens" if totals.unpriced else words.dollars(totals.lost_usd)
+
+
+def workload_text(workload: Workload, palette: Palette = TERMINAL) -> Group:
+    facts = [workload.id, visible(workload.model or "unknown model"), counted(workload.totals.turns, "request")]
+    parts: list[RenderableType] = [Text(visible(workload.name), "bold"), Text(" · ".join(facts), palette.muted)]
+    if workload.template:
+        parts += [Text(), template_text(workload.template, palette)]
+    return Group(*parts, Text(), account_table(workload.totals, palette))
+
+
+def template_text(template: Template, palette: Palette) -> Group:
+    table = Table(box=None, pad_edge=False, show_header=False)
+    table.add_column(no_wrap=True)
+    table.add_column(justify="right", no_wrap=True)
+    table.add_column(no_wrap=True, style=palette.muted)
+    table.add_column(no_wrap=True, overflow="ellipsis", ratio=1)
+    table.expand, is_behind = True, False
+    for part in template.parts[:_MAX_PARTS]:
+        kind = Text("varies", palette.accent)
+        if part.is_fixed:
+            kind = Text("fixed" if template.requests > 1 else "sent", palette.warn if is_behind else palette.good)
+        is_behind |= not part.is_fixed
+        excerpt = " ".join((part.text or "").split())
+        excerpt = excerpt if len(excerpt) <= _EXCERPT else excerpt[:_EXCERPT] + "…"
+        table.add_row(kind, f"{part.tokens:,}", Text(visible(part.place)), Text(visible(excerpt)))
+        if part.is_marked:
+            table.add_row(Text(f"{MARKER} marker", palette.muted))
+    more = [Text(f"… and {counted(rest, 'more part')}")] if (rest := len(template.parts[_MAX_PARTS:])) else []
+    return Group(Text(_basis_of(template), palette.muted), table, *more)
+
+
+def _basis_of(template: Template) -> str:
+    if template.requests == 1:
+        return "Its one opening request, in tokens. What varies cannot be told from one."
+    return f"Its template in tokens, from the latest {template.requests} opening requests:"
+
+
+def workload_json(workload: Workload) -> dict[str, Any]:
+    template = workload.template
+    parts = [
+        {"place": part.place, "fixed": part.is_fixed, "tokens": part.tokens, "marked": part.is_marked}
+        for part in (template.parts if template and template.requests > 1 else ())
+    ]
+    return {
+        "workload": workload.id,
+        "name": workload.name,
+        "model": workload.model,
+        "requests": workload.totals.turns,
+        **account_json(workload.totals),
+        "latest_turn": workload.totals.last_turn,
+        "template": parts or None,
+    }

@@ -1,0 +1,59 @@
+"""A judgement as the columns of `turns` and the rows of `findings`."""
+
+from dataclasses import fields
+from typing import Any
+
+import msgspec
+
+from breakwatch.core.verdict import Finding, alarms, place_of
+from breakwatch.detector import Judgement, Parsed
+from breakwatch.storage import format, schema
+from breakwatch.storage.contents import ContentWriter
+from breakwatch.storage.format import TurnRecord
+from breakwatch.storage.statements import insert_into
+
+INSERT_FINDINGS = insert_into(schema.findings)
+
+_OF_VERDICT = "parent provider model response_id service release static_hash status evidence workload".split()
+_OF_FINDING = [field.name for field in fields(Finding)]
+
+
+def content_columns(
+    contents: ContentWriter,
+    judgement: Judgement,
+    parsed: Parsed | None,
+    envelope: bytes,
+    status: int,
+    error: str | None,
+) -> dict[str, bytes]:
+    """Has `contents` store what they refer to."""
+    turn = judgement.turn
+    trees = [contents.put_field(field, parsed) for field in turn.fields]
+    pieces = judgement.pieces and contents.put_pieces(
+        (i for field in turn.fields for i in field.items), judgement.pieces
+    )
+    record = TurnRecord(
+        [field for _, field in trees], format.reply_record(turn.reply), turn.opening_replies, status, error
+    )
+    refs = b"".join([envelope, *(root for root, _ in trees), pieces or b""])
+    return {"refs": refs, "record": msgspec.msgpack.encode(record)}
+
+
+def verdict_columns(judgement: Judgement) -> dict[str, Any]:
+    verdict = judgement.verdict
+    return {
+        **{name: getattr(verdict, name) for name in (*_OF_VERDICT, "provider_reason", "provider_agrees")},
+        **{name: getattr(verdict.tokens, name) for name in ("input", "read", "write", "reusable", "lost")},
+        **judgement.bill._asdict(),
+        "thread": judgement.turn.thread,
+        "sibling": judgement.turn.sibling,
+        "horizon": judgement.parent and judgement.parent.end,
+        "alarm": bool(alarms(verdict)),
+    }
+
+
+def finding_rows(judgement: Judgement) -> list[dict[str, Any]]:
+    return [
+        {"turn": judgement.turn.id, "rank": rank, "place": place_of(each), **{n: getattr(each, n) for n in _OF_FINDING}}
+        for rank, each in enumerate(judgement.verdict.findings)
+    ]
