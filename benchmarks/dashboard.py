@@ -88,7 +88,7 @@ def _slowest_query(db: Path) -> tuple[float, str]:
 
 async def _follow(db: Path) -> tuple[float, float]:
     """The longest wait from a response to its turn on screen, and the growth of memory over the later turns."""
-    dashboard = Dashboard(Store(Database(str(db), create=False), tables.load(None)), "")
+    dashboard = Dashboard(Store(Database(str(db), create=False), tables.load(None)), "", start=Place("conversations"))
     code = "import sys; from benchmarks.dashboard import write_on_demand; write_on_demand()"
     environment = os.environ | {"BREAKWATCH_DB": str(db), "BREAKWATCH_MAX_STORE_MB": "inf"}
     writer = subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, env=environment, bufsize=0)
@@ -119,7 +119,7 @@ def run(folder: Path) -> Iterator[Figure]:
     _fill(folder, full := folder / "full.db")
     with closing(database := Database(str(empty := folder / "empty.db"), create=True)):
         database.size()
-    paints = [(_first_paint(full, b"Timeline"), _first_paint(empty, b"breakwatch.wrap")) for _ in range(7)]
+    paints = [(_first_paint(full, b"template"), _first_paint(empty, b"breakwatch.wrap")) for _ in range(7)]
     yield Figure("first paint of an empty store", median(pair[1] for pair in paints), "{:.2f} s")
     yield Figure("first paint over that", median(pair[0] / pair[1] for pair in paints), at_most=1.5)
     took, label = apart(_slowest_query, full)

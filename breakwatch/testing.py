@@ -10,6 +10,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from breakwatch.analysis.evidence import evidence_of
+from breakwatch.analysis.source.search import Project
 from breakwatch.analysis.store import Store
 from breakwatch.core import settings
 from breakwatch.core.exchange import Exchange, Unreadable
@@ -114,9 +116,10 @@ class _Judged:
 
     def _explained(self, broken: list[Verdict]) -> str:
         store = Store(self.pipeline.database, self.pipeline.tables)
+        project = Project()
         parts = [f"{len(broken):,} of {counted(len(self.verdicts), 'request')} lost prompt cache."]
         for stored in store.queries.turns([each.turn or 0 for each in broken[:_MAX_EXPLAINED]]).values():
-            finding = plain(explanation(stored.verdict, store.findings_with_text(stored)))
+            finding = plain(explanation(stored.verdict, evidence_of(store, stored, project)))
             parts.append(f"Request {stored.id}, in {visible(stored.verdict.conversation or '')}:\n{finding}")
         if rest := broken[_MAX_EXPLAINED:]:
             parts.append(f"… and {len(rest):,} more.")

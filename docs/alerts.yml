@@ -9,3 +9,14 @@ groups:
         for: 10m
         annotations:
           summary: "{{ $labels.breakwatch_model }} loses over 10% of its reusable tokens. Run: breakwatch why --since 1h"
+      - record: breakwatch:read_share:30m
+        expr: >
+          sum by (job, breakwatch_workload) (rate(breakwatch_tokens_read_total[30m]))
+          / (sum by (job, breakwatch_workload) (rate(breakwatch_tokens_input_total[30m])) > 50)
+      - alert: PromptCacheReadShareFell
+        expr: >
+          breakwatch:read_share:30m{breakwatch_workload!="other"}
+          < 0.5 * (avg_over_time(breakwatch:read_share:30m[1d] offset 1h) > 0.3)
+        for: 15m
+        annotations:
+          summary: "{{ $labels.breakwatch_workload }} reads under half its usual share. Run: breakwatch compare 1d..1h 1h.."

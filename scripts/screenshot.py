@@ -13,10 +13,13 @@ from breakwatch.analysis.store import Store
 from breakwatch.providers import tables
 from breakwatch.storage.database import Database
 from breakwatch.tui.app import Dashboard
+from breakwatch.tui.scene import Place
 
 
 async def picture_of(db: str, size: tuple[int, int], keys: list[str]) -> str:
-    dashboard = Dashboard(Store(Database(db, create=False), tables.load(None)), "demo", following=False)
+    dashboard = Dashboard(
+        Store(Database(db, create=False), tables.load(None)), "demo", start=Place("conversations", following=False)
+    )
     async with dashboard.run_test(size=size) as pilot:
         while dashboard.scene is None:
             await pilot.pause(0.1)

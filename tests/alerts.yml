@@ -19,3 +19,30 @@ tests:
           - exp_labels: {job: agent, breakwatch_model: broken}
             exp_annotations:
               summary: "broken loses over 10% of its reusable tokens. Run: breakwatch why --since 1h"
+  - interval: 1m
+    input_series:
+      - series: breakwatch_tokens_input_total{job="app", breakwatch_workload="fell", breakwatch_release="1"}
+        values: 0+10000x180 1800000x90
+      - series: breakwatch_tokens_read_total{job="app", breakwatch_workload="fell", breakwatch_release="1"}
+        values: 0+8500x180 1530000x90
+      - series: breakwatch_tokens_input_total{job="app", breakwatch_workload="fell", breakwatch_release="2"}
+        values: _x180 0+10000x90
+      - series: breakwatch_tokens_read_total{job="app", breakwatch_workload="fell", breakwatch_release="2"}
+        values: _x180 0x90
+      - series: breakwatch_tokens_input_total{job="app", breakwatch_workload="quieter"}
+        values: 0+40000x180 7204000+4000x90
+      - series: breakwatch_tokens_read_total{job="app", breakwatch_workload="quieter"}
+        values: 0+30000x180 5403000+3000x90
+      - series: breakwatch_tokens_input_total{job="app", breakwatch_workload="seldom-read"}
+        values: 0+10000x270
+      - series: breakwatch_tokens_read_total{job="app", breakwatch_workload="seldom-read"}
+        values: 0+500x180 90000x90
+    alert_rule_test:
+      - alertname: PromptCacheReadShareFell
+        eval_time: 170m
+      - alertname: PromptCacheReadShareFell
+        eval_time: 240m
+        exp_alerts:
+          - exp_labels: {job: app, breakwatch_workload: fell}
+            exp_annotations:
+              summary: "fell reads under half its usual share. Run: breakwatch compare 1d..1h 1h.."

@@ -7,8 +7,9 @@ from datetime import datetime
 
 import pytest
 
+from tests.support.chat import Chat
 from tests.support.collector import attributes
-from tests.support.log import COMMAND, Log, clock_log, python, stored
+from tests.support.log import COMMAND, Log, clock_log, python, rows, stored
 
 PROVIDERS = """
 from opentelemetry import logs, metrics, trace
@@ -71,6 +72,21 @@ def test_turns_arrive_under_the_hosts_span(provider, collector):
         ("breakwatch.break", span.span_id) for span in turns[1:]
     ]
     assert collector.total("breakwatch.turns") == 3
+    assert rows("workloads")[0]["span"] == "ticket"
+
+
+def test_spans_say_whose_request_it_was_and_labels_stay_few(collector):
+    log = Log()
+    for number in range(60):
+        ours = {"release": f"r{number}", "origin": "app.py:3 in ask"}
+        log.talk(1, Chat().ask(f"Job {number}"), tags={"workload": f"job {number}", "tenant": "acme"}, breakwatch=ours)
+    assert imported(collector, log).returncode == 0
+    span = attributes(collector.spans("breakwatch.turn")[-1])
+    found = [span[f"breakwatch.{name}"] for name in ("workload", "origin", "tag.tenant")]
+    assert found == [stored()[-1]["workload"], "app.py:3 in ask", "acme"]
+    labels = [attributes(point) for point in collector.metrics()["breakwatch.turns"]]
+    assert [len({each[f"breakwatch.{name}"] for each in labels}) for name in ("workload", "release")] == [51, 11]
+    assert not any(word in str(labels) for word in ("acme", "job "))
 
 
 def test_a_host_without_providers_gets_none_and_sends_nothing(provider, collector):
@@ -83,13 +99,13 @@ def test_import_exports_metrics_that_add_up(collector):
     log = clock_log(6)
     assert imported(collector, log).returncode == 0
     verdicts = stored()
-    for name in ("reusable", "read", "lost"):
+    for name in ("input", "reusable", "read", "lost"):
         assert collector.total(f"breakwatch.tokens.{name}") == sum(each["tokens"][name] for each in verdicts)
     assert collector.total("breakwatch.lost_usd") == pytest.approx(sum(each["lost_usd"] for each in verdicts))
     points = collector.metrics()["breakwatch.turns"]
     assert {attributes(point)["breakwatch.status"]: point.as_int for point in points} == {"cold": 1, "break": 5}
     assert {name.removeprefix("breakwatch.") for point in points for name in attributes(point)} == {
-        *("provider", "model", "status", "cause", "avoidable")
+        *("provider", "model", "status", "cause", "avoidable", "workload")
     }
 
 

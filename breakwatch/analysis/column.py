@@ -14,6 +14,7 @@ from breakwatch.storage import StoredTurn
 State = Literal["changed", "lost", "new", "kept"]
 STATES: tuple[State, ...] = ("changed", "lost", "new", "kept")
 _SNAP_SHARE = 0.2  # how far an estimated place may be from a marker or a change and still be taken for it
+_HIDDEN_TOKENS = 700  # that a provider may add to describe the tools
 
 
 class Cell(NamedTuple):
@@ -23,6 +24,11 @@ class Cell(NamedTuple):
     tokens: int = 0
     marked: bool = False
     zone: str = "history"
+
+    @property
+    def has_moved(self) -> bool:
+        """Its place has changed, and not its text."""
+        return self.state == "changed" and self.hash == self.was
 
 
 def merged(cells: Iterable[Cell]) -> Cell | None:
@@ -139,9 +145,14 @@ class _Filler:
         layout, basis = self._layout, self._column.basis
         estimate = tokens * layout.estimate / (self._turn.size or 1)
         marks = [mark.position for each in (self._turn, basis) if each for mark in each.layout.breakpoints]
-        stops = [0, *changes, *(layout.estimates[min(position, layout.end)] for position in marks)]
+        markers = [layout.estimates[min(position, layout.end)] for position in marks]
+        stops, error = [0, *changes, *markers], _SNAP_SHARE * estimate
+        # This kind of cache reads only up to a marker that comes before every change, however far off our count is.
+        readable = [each for each in markers if each <= min(changes, default=each)]
+        if tokens and readable and layout.rules.caching != "prefix":
+            stops, error = readable, 2 * error + _HIDDEN_TOKENS
         nearest = min(stops, key=lambda stop: abs(stop - estimate))
-        return nearest if abs(nearest - estimate) <= _SNAP_SHARE * estimate else estimate
+        return nearest if abs(nearest - estimate) <= error else estimate
 
     def _changed_sections(self) -> set[str]:
         old_places = {place for change in self._changes for place in change.old_places}

@@ -4,7 +4,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from breakwatch.analysis.store import Store
+from breakwatch.analysis.workloads import name_of
+from breakwatch.detector import Opening
+from breakwatch.providers import Role
 from breakwatch.storage import ThreadRow
+
+_MAX_TITLE = 80
 
 Kind = Literal["main", "sub-agent", "side"]
 
@@ -13,6 +19,7 @@ class Conversation(NamedTuple):
     row: ThreadRow
     kind: Kind
     has_owner: bool  # it is listed under its main thread
+    title: str | None = None
 
 
 def conversations_of(threads: Sequence[ThreadRow]) -> list[Conversation]:
@@ -20,11 +27,10 @@ def conversations_of(threads: Sequence[ThreadRow]) -> list[Conversation]:
     families: dict[int, list[ThreadRow]] = defaultdict(list)
     for row in threads:
         families[row.family or -row.thread].append(row)
-    with_tools = {row.service for row in threads if row.tools}
     listed = []
     for members in families.values():
         lead = min(members, key=lambda row: (row.sub_agent, not row.tools, row.turns == 1, row.first_at))
-        kinds = [(row, _kind(row, lead, row.service in with_tools)) for row in members]
+        kinds = [(row, _kind(row, lead)) for row in members]
         has_main = any(kind == "main" for _, kind in kinds)
         listed += [
             Conversation(row, kind, has_main and kind != "main")
@@ -33,11 +39,27 @@ def conversations_of(threads: Sequence[ThreadRow]) -> list[Conversation]:
     return listed
 
 
-def _kind(row: ThreadRow, lead: ThreadRow, among_agents: bool) -> Kind:
+def _kind(row: ThreadRow, lead: ThreadRow) -> Kind:
     if row.sub_agent:
         return "sub-agent"
-    if not row.tools and row.turns == 1 and not row.reusable and (row is not lead or (among_agents and not row.label)):
+    if not row.tools and row.turns == 1 and not row.reusable and row is not lead:
         return "side"
     # A thread that starts once the lead has ended, or on its prefix, is the same agent after a summary or a reset.
     is_within = row is not lead and row.static_hash != lead.static_hash and row.first_at <= lead.last_at
     return ("sub-agent" if row.tools else "side") if is_within else "main"
+
+
+def title_of(store: Store, thread: int) -> str | None:
+    """The first words that the user sent and its workload's template did not; with no text, the workload's name."""
+    turn, sibling = store.with_basis(stored) if (stored := store.queries.turn(thread)) else (None, None)
+    if turn is None:
+        return None
+    opening, fixed = Opening(turn, store.texts), Opening(sibling, store.texts).all if sibling else frozenset()
+    for position in range(turn.layout.setup_end, turn.layout.end):
+        placed = opening.blocks[position]
+        text = "".join(each.text or "" for each in store.sections(placed.item)[placed.rank] if not each.is_meta)
+        pieces = range(opening.starts[position], opening.starts[position + 1])
+        own = next((index for index in pieces if opening.hashes[index] not in fixed), None)
+        if placed.block.role == Role.USER and own is not None and text and not text.startswith("<system-reminder"):
+            return " ".join(text[opening.offset_of(own) :][:_MAX_TITLE].split())
+    return name_of(store, turn.workload or "", thread)

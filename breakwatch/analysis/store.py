@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
 
-from breakwatch.core.verdict import Finding
 from breakwatch.detector import Change, Texts, Turn, differences
 from breakwatch.providers.tables import Tables
 from breakwatch.storage import Database, Queries, Scope, StoredHistory, StoredTurn
@@ -45,12 +44,3 @@ class Store:
             turn, basis = self.with_basis(stored)
             changes = differences(basis, turn, stored.parent_end, self.sections) if turn and basis else []
         return [change for change in changes if change.cause in causes]
-
-    def findings_with_text(self, stored: StoredTurn) -> list[tuple[Finding, str | None, str | None]]:
-        """Each finding with the whole of its old and new text, or failing that its excerpts."""
-        changes = self.changes_of(stored)
-        texts = {(c.cause, c.pattern, c.section): (c.old, c.new) for c in reversed(changes) if c.old is not None}
-        return [
-            (each, *texts.get((each.cause, each.pattern or "", each.section or ""), (each.before, each.after)))
-            for each in stored.verdict.findings
-        ]

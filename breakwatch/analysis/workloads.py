@@ -1,13 +1,15 @@
 """The workloads in a store: their names, their totals and their templates."""
 
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from breakwatch.analysis.store import Store
+from breakwatch.core.exchange import Provenance
 from breakwatch.core.words import counted
-from breakwatch.detector import Opening, Stretch, in_a_row, is_cut
+from breakwatch.detector import Opening, Section, Stretch, in_a_row, is_cut
 from breakwatch.providers import Role
 from breakwatch.storage import Totals
 
@@ -15,8 +17,9 @@ _OPENINGS = 4  # that a template is drawn from
 _MAX_TEXT = 400
 _MAX_NAME = 60
 _MIN_NAME = 16  # a shorter line is a heading or a tag
-_GENERIC_TOKENS = 16  # "You are a helpful assistant." names nothing
+_GENERIC_TOKENS = 16  # so little system text is not the instructions
 _NAMED_TOOLS = 2
+_NAMES_NOTHING = re.compile(r"^[#<]|helpful (AI )?assistant")
 
 
 class Part(NamedTuple):
@@ -34,8 +37,21 @@ class Part(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class Template:
     opening: Opening  # the latest
-    parts: list[Part]
+    sections: list[list[Section]]  # of each of its blocks
     requests: int  # that it was drawn from. With one, nothing is known to vary
+    parts: list[Part] = field(default_factory=list)
+
+    def text_of(self, start: int, end: int) -> str | None:
+        """Of pieces that lie in one block, or the names of tools. None if no text was kept."""
+        opening, position = self.opening, self.opening.block_at(start)
+        block = opening.blocks[position].block
+        if block.role == Role.TOOLS:
+            return ", ".join(each.block.name for each in opening.blocks[position : opening.block_at(end - 1) + 1])
+        texts = [each.text for each in self.sections[position] if not each.is_meta]
+        if not texts or None in texts:
+            return None
+        text, offset = "".join(filter(None, texts)), opening.offset_of(start)
+        return text[offset : offset + sum(opening.lengths[start:end])] if is_cut(block) else text
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +61,11 @@ class Workload:
     totals: Totals
     model: str | None
     template: Template | None  # None if its content is damaged
+
+    @property
+    def provenance(self) -> Provenance:
+        """Of its latest opening."""
+        return self.template.opening.turn.provenance if self.template else Provenance()
 
 
 def workloads_of(store: Store, limit: int | None = None) -> list[Workload]:
@@ -82,34 +103,21 @@ def template_of(store: Store, workload: str, up_to: int) -> Template | None:
         if not (openings := [Opening(turn, store.texts) for turn in turns if turn]):
             return None
         latest, *earlier = openings
-        stretches = in_a_row(latest, earlier).stretches
-        return Template(latest, [part for each in stretches for part in _parts(store, latest, each)], len(openings))
+        template = Template(latest, [store.sections(each.item)[each.rank] for each in latest.blocks], len(openings))
+        template.parts.extend(part for each in in_a_row(latest, earlier).stretches for part in _parts(template, each))
+        return template
 
 
-def _parts(store: Store, opening: Opening, stretch: Stretch) -> Iterator[Part]:
+def _parts(template: Template, stretch: Stretch) -> Iterator[Part]:
     """Cut where a block ends, except between two tools."""
-    layout = opening.turn.layout
-    inner = [at for position, at in enumerate(opening.starts) if position >= layout.tools_end]
-    for start, end in pairwise(sorted({*stretch[:2], *(at for at in inner if stretch.start < at < stretch.end)})):
+    opening, layout = template.opening, template.opening.turn.layout
+    inner = [at for at in opening.starts[layout.tools_end :] if stretch.start < at < stretch.end]
+    for start, end in pairwise(sorted({stretch.start, *inner, stretch.end})):
         first, last = opening.block_at(start), opening.block_at(end - 1)
-        placed = opening.blocks[first]
-        place, text = placed.path or "", text_between(store, opening, start, end)
-        if placed.block.role == Role.TOOLS:
-            place, text = "tools", ", ".join(each.block.name for each in opening.blocks[first : last + 1])
+        place = "tools" if first < layout.tools_end else opening.blocks[first].path or ""
         is_marked = end == opening.starts[last + 1] and last + 1 in layout.markers
-        tokens = opening.turn.tokens(round(sum(opening.sizes[start:end])))
+        tokens, text = opening.turn.tokens(round(sum(opening.sizes[start:end]))), template.text_of(start, end)
         yield Part(place, stretch.is_fixed, tokens, text and text[:_MAX_TEXT], is_marked, start, end)
-
-
-def text_between(store: Store, opening: Opening, start: int, end: int) -> str | None:
-    """Of pieces that lie in one block."""
-    placed = opening.blocks[opening.block_at(start)]
-    sections = [each for each in store.sections(placed.item)[placed.rank] if not each.is_meta]
-    if not sections or any(each.text is None for each in sections):
-        return None
-    text = "".join(each.text or "" for each in sections)
-    offset = opening.offset_of(start)
-    return text[offset : offset + sum(opening.lengths[start:end])] if is_cut(placed.block) else text
 
 
 def _name_of(template: Template) -> str:
@@ -117,6 +125,9 @@ def _name_of(template: Template) -> str:
     turn = template.opening.turn
     if name := turn.provenance.workload_tag or _first_sentence(template):
         return name
+    if origin := turn.provenance.origin:
+        place, _, function = origin.rpartition(" in ")
+        return f"{function} in {place.rpartition(':')[0]}"
     if tools := sorted(template.opening.tool_names):
         more = f" and {len(tools) - _NAMED_TOOLS} more" if len(tools) > _NAMED_TOOLS else ""
         return f"agent with {', '.join(tools[:_NAMED_TOOLS])}{more}"
@@ -134,11 +145,11 @@ def _first_sentence(template: Template) -> str | None:
         is_instructions = parts[0].start < opening.setup_end and tokens > _GENERIC_TOKENS
         return is_instructions, -parts[0].start if is_instructions else tokens
 
-    for part in sorted(max(blocks, key=rank, default=[]), key=lambda part: part.tokens <= _GENERIC_TOKENS):
+    for part in max(blocks, key=rank, default=[]):
         text, start = part.text or "", 0
         for length in opening.lengths[part.start : part.end]:
             sentence, start = " ".join(text[start : start + length].split()), start + length
-            if len(sentence) >= _MIN_NAME and not sentence.startswith(("#", "<")):
+            if len(sentence) >= _MIN_NAME and not _NAMES_NOTHING.search(sentence):
                 return sentence.rstrip(".:") if len(sentence) <= _MAX_NAME else _shortened(sentence)
     return None
 

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import click
 
@@ -57,6 +58,7 @@ class _Tally:
     default="text",
     help="github prints annotations.",
 )
+@common.source_option
 @dialect_option
 @rules_option
 @json_option
@@ -67,6 +69,7 @@ def check(
     max_lost_usd: float | None,
     max_lost_percent: float | None,
     style: str,
+    source: Path | None,
     dialect: str | None,
     rules: str | None,
     as_json: bool,
@@ -75,16 +78,18 @@ def check(
 
     Each FILE is judged on its own. The exit status is 1 for avoidable loss, and 2 for bad input.
     """
+    from breakwatch.analysis.evidence import Evidence, evidence_of
+    from breakwatch.analysis.source.search import Project
     from breakwatch.cli.recordings import Recordings
     from breakwatch.present.finding import cost_of, explanation
     from breakwatch.sources.files import files_in
 
     settings, style = common.settings_with(rules=rules), "json" if as_json else style
     ignored = settings.ignore | common.settings_with(ignore=",".join(ignore)).ignore
-    recordings, tally = Recordings(dialect), _Tally()
+    recordings, tally, project = Recordings(dialect), _Tally(), Project(source)
     for name in files_in(files):
         store, lines = recordings.in_memory(settings, [name])
-        told: set[tuple[object, ...]] = set()
+        told: dict[tuple[object, ...], list[Evidence]] = {}
         for stored in store.queries.every_turn(as_judged=True):
             verdict, line = stored.verdict, lines[stored.id]
             found = alarms(verdict, ignored)
@@ -92,21 +97,17 @@ def check(
             kinds = verdict.workload, *((finding.cause, finding.pattern, place_of(finding)) for finding in found)
             if style == "json":
                 common.print_json([{"file": name, "line": line, **verdict.as_dict()}])
-            elif style == "github":
-                for finding in found:
-                    click.echo(_annotation(name, line, verdict, finding))
             elif found:
+                if is_new := kinds not in told:
+                    told[kinds] = [each for each in evidence_of(store, stored, project) if each.finding in found]
+                if style == "github":
+                    for finding, evidence in zip(found, told[kinds], strict=True):
+                        click.echo(_annotation(name, line, verdict, finding, evidence.written_at))
+                    continue
                 cost = cost_of(verdict.tokens.lost or 0, verdict.lost_usd)
                 click.echo(f"{visible(name)}:{line}: {verdict.status}: {_headline(found[0])} ({cost})")
-                if kinds not in told:
-                    told.add(kinds)
-                    common.show(
-                        explanation(
-                            verdict,
-                            [each for each in store.findings_with_text(stored) if each[0] in found],
-                            nested=True,
-                        )
-                    )
+                if is_new:
+                    common.show(explanation(verdict, told[kinds], nested=True))
         store.database.close()
     excesses = list(tally.excesses(max_lost_tokens, max_lost_usd, max_lost_percent))
     if style != "json":
@@ -130,11 +131,13 @@ def _headline(finding: Finding) -> str:
     return words.headline(finding.cause, finding.pattern, finding.section)
 
 
-def _annotation(name: str, line: int, verdict: Verdict, finding: Finding) -> str:
+def _annotation(name: str, line: int, verdict: Verdict, finding: Finding, written_at: tuple[str, int] | None) -> str:
     """A workflow command. Its escapes keep a section's or a file's name from ending it and starting another."""
     title = words.headline(finding.cause, finding.pattern, public_section(finding))
-    message = f"{finding.cause}: {title}. {verdict.tokens.lost:,} tokens lost. {visible(finding.fix)}".replace(
-        "%", "%25"
-    )
+    message = f"{finding.cause}: {title}. {verdict.tokens.lost:,} tokens lost. {visible(finding.fix)}"
+    if written_at:
+        message += f" Seen in {visible(name)}:{line}."
+        name, line = written_at
+    message = message.replace("%", "%25")
     file, title = (text.replace("%", "%25").replace(":", "%3A").replace(",", "%2C") for text in (visible(name), title))
     return f"::error file={file},line={line},title={title}::{message}"

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from datetime import datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -45,6 +46,12 @@ def moment(value: str) -> float:
         ) from None
 
 
+def _tags(context: click.Context, option: object, given: tuple[str, ...]) -> tuple[tuple[str, str], ...] | None:
+    if bad := [each for each in given if not all(each.partition("="))]:
+        raise click.BadParameter(f"{bad[0]!r} is not NAME=VALUE.")
+    return tuple(each.partition("=")[::2] for each in given) or None
+
+
 def _stacked(*options: Callable[[_Command], _Command]) -> Callable[[_Command], _Command]:
     return lambda command: functools.reduce(lambda inner, option: option(inner), reversed(options), command)
 
@@ -52,12 +59,20 @@ def _stacked(*options: Callable[[_Command], _Command]) -> Callable[[_Command], _
 db_option = click.option("--db", metavar="PATH|URL", help="The store. Default: $BREAKWATCH_DB, or your data folder.")
 rules_option = click.option("--rules", metavar="FILE", help="A TOML file of cache rules and prices.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
+source_option = click.option(
+    "--source",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Where to look for the line that wrote the text. Default: this folder, if it is a project's.",
+)
 dialect_option = click.option("--dialect", type=click.Choice(DIALECTS), help="The format of lines that have no URL.")
 scope_options = _stacked(
     click.option("--since", type=moment, metavar="WHEN", help="Only turns from then on: 30m, 12h, 7d or a date."),
     click.option("--service", help="Only this service's turns."),
     click.option("--release", help="Only this release's turns."),
     click.option("--workload", metavar="ID|NAME", help="Only this workload's turns. Part of its name will do."),
+    click.option("--conversation", help="Only this conversation's turns."),
+    click.option("--tag", "tags", multiple=True, metavar="NAME=VALUE", callback=_tags, help="Only turns so tagged."),
 )
 recording_options = _stacked(
     db_option,

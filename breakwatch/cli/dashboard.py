@@ -1,6 +1,7 @@
 """`tui`."""
 
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -15,9 +16,12 @@ if TYPE_CHECKING:
 @click.argument("files", nargs=-1, metavar="[FILE]...")
 @common.db_option
 @common.scope_options
+@common.source_option
 @common.dialect_option
 @common.rules_option
-def tui(files: tuple[str, ...], db: str | None, dialect: str | None, rules: str | None, **scope: Any) -> None:
+def tui(
+    files: tuple[str, ...], db: str | None, source: Path | None, dialect: str | None, rules: str | None, **scope: Any
+) -> None:
     """The live dashboard, on the store or on recordings."""
     from breakwatch.cli.recordings import Recordings
     from breakwatch.storage import NoStore, StoreBusy
@@ -33,7 +37,9 @@ def tui(files: tuple[str, ...], db: str | None, dialect: str | None, rules: str 
         if not sys.stdout.isatty():  # the dashboard itself says so, and waits
             raise
     require_terminal()
-    run_dashboard(store, ", ".join(files) or store.database.name, recordings.problems, following=not files)
+    run_dashboard(
+        store, ", ".join(files) or store.database.name, recordings.problems, following=not files, folder=source
+    )
     recordings.exit_if_bad()
 
 
@@ -42,10 +48,14 @@ def require_terminal() -> None:
         raise common.BadInput("the dashboard needs a terminal. `breakwatch why` prints a report")
 
 
-def run_dashboard(store: "Store", source: str, bad_lines: int = 0, *, following: bool = True) -> None:
+def run_dashboard(
+    store: "Store", source: str, bad_lines: int = 0, *, following: bool = True, folder: Path | None = None
+) -> None:
+    from breakwatch.analysis.source.search import Project
     from breakwatch.tui.app import CRASHED, Dashboard
+    from breakwatch.tui.scene import Place
 
-    dashboard = Dashboard(store, source, bad_lines, following=following)
+    dashboard = Dashboard(store, source, bad_lines, start=Place(following=following), project=Project(folder))
     dashboard.run()
     if dashboard.return_code:
         click.echo(dashboard.crash_report or f"{CRASHED}.", err=True)

@@ -67,17 +67,16 @@ def import_files(files: tuple[str, ...], dialect: str | None, as_json: bool, **o
 @click.argument("file", default="-")
 @db_option
 @scope_options
-@click.option("--conversation", help="Only this conversation's turns.")
-def export(file: str, db: str | None, conversation: str | None, **scope: Any) -> None:
+def export(file: str, db: str | None, **scope: Any) -> None:
     """Write the store as an exchange log, to FILE or standard output."""
     from breakwatch.sources.files import line_of
     from breakwatch.storage import Exporter
 
     store = common.open_store(db, **scope)
-    if store.queries.lacks_text(conversation):
+    if store.queries.lacks_text():
         raise common.BadInput("these turns were recorded in `hashes` mode, so there is no text to export")
     exporter = Exporter(store.history)
-    exchanges = (exporter.exchange_of(each.id) for each in store.queries.every_turn(conversation, as_judged=True))
+    exchanges = (exporter.exchange_of(each.id) for each in store.queries.every_turn(as_judged=True))
     lines = (line_of(exchange) + "\n" for exchange in exchanges if exchange)
     if file == "-":
         sys.stdout.writelines(lines)

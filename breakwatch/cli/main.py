@@ -15,6 +15,7 @@ _COMMANDS = {
     "demo": "demo",
     "why": "reports",
     "workloads": "workloads",
+    "compare": "compare",
     "tui": "dashboard",
     "turns": "reports",
     "show": "reports",

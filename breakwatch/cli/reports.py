@@ -1,5 +1,6 @@
 """The commands that read a store and report on it."""
 
+from pathlib import Path
 from typing import Any
 
 import click
@@ -15,19 +16,29 @@ _LISTED_TURNS = 50
 @scope_options
 @click.option("--limit", type=click.IntRange(1), help="How many causes. Default: 5, or all with --json.")
 @click.option("--savings", is_flag=True, help="Replay recent traffic to show what each fix would save.")
+@common.source_option
 @rules_option
 @json_option
-def why(db: str | None, limit: int | None, savings: bool, rules: str | None, as_json: bool, **scope: Any) -> None:
+def why(
+    db: str | None,
+    limit: int | None,
+    savings: bool,
+    source: Path | None,
+    rules: str | None,
+    as_json: bool,
+    **scope: Any,
+) -> None:
     """What broke the cache, ranked by what it cost."""
 
     from breakwatch.analysis.report import report_of
+    from breakwatch.analysis.source.search import Project
     from breakwatch.analysis.whatif import savings_for
     from breakwatch.cli.recordings import progress
     from breakwatch.present.report import cause_json, gaps_of, report_text
     from breakwatch.present.whatif import saving_json, saving_text
 
     store = open_store(db, rules, **scope)
-    report = report_of(store, limit or (1000 if as_json else 5))
+    report = report_of(store, limit or (1000 if as_json else 5), Project(source))
     with progress("replaying") as advance:
         saved = savings_for(
             store, {cause.row.key: cause.example.verdict for cause in report.causes if savings}, advance
@@ -50,25 +61,22 @@ def why(db: str | None, limit: int | None, savings: bool, rules: str | None, as_
 @click.command()
 @db_option
 @scope_options
-@click.option("--conversation", help="Only this conversation's turns.")
 @click.option(
     "--limit", type=click.IntRange(1, 10_000), help=f"The latest so many. Default: {_LISTED_TURNS}, or all with --json."
 )
 @json_option
-def turns(db: str | None, conversation: str | None, limit: int | None, as_json: bool, **scope: Any) -> None:
+def turns(db: str | None, limit: int | None, as_json: bool, **scope: Any) -> None:
     """The stored verdicts, oldest first."""
     from breakwatch.present.turn import turns_table
 
     store = open_store(db, **scope)
     if as_json:
-        found = store.queries.latest(limit, conversation) if limit else store.queries.every_turn(conversation)
+        found = store.queries.latest(limit) if limit else store.queries.every_turn()
         print_json(stored.verdict.as_dict() for stored in found)
-    elif latest := store.queries.latest(limit or _LISTED_TURNS, conversation):
+    elif latest := store.queries.latest(limit or _LISTED_TURNS):
         common.show(turns_table([stored.verdict for stored in latest], common.console().width))
         if not limit and len(latest) == _LISTED_TURNS:
             click.echo(f"These are the latest {_LISTED_TURNS}. --limit shows more.", err=True)
-    elif conversation is not None:
-        click.echo("No request matches.", err=True)
     else:
         common.say_nothing_found(store)
 
@@ -77,13 +85,16 @@ def turns(db: str | None, conversation: str | None, limit: int | None, as_json: 
 @click.argument("turn", type=int)
 @db_option
 @click.option("--all", "open_all", is_flag=True, help="List every tool and message.")
+@common.source_option
 @rules_option
 @json_option
-def show(turn: int, db: str | None, open_all: bool, rules: str | None, as_json: bool) -> None:
+def show(turn: int, db: str | None, open_all: bool, source: Path | None, rules: str | None, as_json: bool) -> None:
     """One turn: its section hashes against its parent's, and the diff."""
     from rich.text import Text
 
     from breakwatch.analysis.column import column_of
+    from breakwatch.analysis.evidence import evidence_of
+    from breakwatch.analysis.source.search import Project
     from breakwatch.present.finding import explanation
     from breakwatch.present.turn import sections_json, sections_table, title_of
 
@@ -91,7 +102,7 @@ def show(turn: int, db: str | None, open_all: bool, rules: str | None, as_json: 
     with store.snapshot():
         if (stored := store.queries.turn(turn)) is None:
             raise common.BadInput(f"{store.database.name} has no turn {turn}. `breakwatch turns` lists them")
-        column, found = column_of(store, stored), store.findings_with_text(stored)
+        column, found = column_of(store, stored), evidence_of(store, stored, Project(source))
     if as_json:
         print_json([{**stored.verdict.as_dict(), "sections": sections_json(column)}])
     else:

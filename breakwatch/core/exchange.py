@@ -29,6 +29,8 @@ class Provenance(NamedTuple):
     release: str | None = None
     traceparent: str | None = None
     run_id: int | None = None  # which `breakwatch run` recorded it
+    origin: str | None = None  # the user's own line that made the call
+    span: str | None = None  # the name of the span that enclosed it
     tags: Mapping[str, str] = MappingProxyType({})
     exported_workload: str | None = None  # its id in the store that it was exported from
 

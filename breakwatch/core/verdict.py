@@ -64,6 +64,7 @@ class Verdict:
     provider_reason: str | None
     provider_agrees: bool | None
     workload: str | None = None
+    origin: str | None = None
     tags: dict[str, str] = field(default_factory=dict, hash=False)
 
     def as_dict(self) -> dict[str, Any]:

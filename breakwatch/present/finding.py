@@ -8,13 +8,15 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from breakwatch.analysis.evidence import Evidence
+from breakwatch.analysis.source.search import Line
 from breakwatch.core import words
 from breakwatch.core.verdict import Finding, Verdict, alarms
 from breakwatch.core.words import visible
 from breakwatch.present.diff import diff_lines
 from breakwatch.present.style import STATUS_GLYPHS, TERMINAL, Palette
 
-Explained = Sequence[tuple[Finding, str | None, str | None]]
+Explained = Sequence[Evidence]
 
 _QUIET = {
     "hit": "It read what there was to read.",
@@ -66,6 +68,13 @@ def change_of(finding: Finding, old: str | None, new: str | None, palette: Palet
     return [Text(visible(", ".join(filter(None, [old, new]))), palette.muted)] if old or new else []
 
 
+def code_of(written_at: Line | None, origin: str | None, palette: Palette, span: str | None = None) -> list[Text]:
+    """The places in the user's code, as far as they are known."""
+    places = {"Written at": written_at, "Called from": origin, "In the span": span}
+    known = [Text.assemble(f"{label} ", (visible(str(at)), palette.accent)) for label, at in places.items() if at]
+    return [Text(" · ").join(known)] if known else []
+
+
 def place_of(finding: Finding) -> str:
     where = finding.path and finding.path + ("" if finding.offset is None else f", character {finding.offset:,}")
     zone = (
@@ -100,20 +109,16 @@ def explanation(
     parts: list[RenderableType] = [] if nested else [Text(summary_of(verdict))]
     if said := provider_says(verdict):
         parts.append(Text(said, palette.warn if verdict.provider_agrees is False else palette.muted))
-    for number, (finding, old, new) in enumerate(found, 1):
+    for number, (finding, old, new, written_at) in enumerate(found, 1):
         title = Text(
             (f"{number}. " if len(found) > 1 else "") + headline(finding),
             f"bold {palette.bad if finding.avoidable else palette.warn}",
         )
-        body = [Text(place_of(finding), palette.muted), *change_of(finding, old, new, palette, context)]
-        parts += [
-            *([title] if number > 1 or not nested else []),
-            Padding(
-                Group(*body, labelled("Fix:", visible(finding.fix), f"bold {palette.accent}")),
-                (0, 0, 0, 2),
-                expand=False,
-            ),
-        ]
+        body: list[RenderableType] = [Text(place_of(finding), palette.muted)]
+        body += change_of(finding, old, new, palette, context)
+        body.append(labelled("Fix:", visible(finding.fix), f"bold {palette.accent}"))
+        body += code_of(written_at, verdict.origin if number == len(found) else None, palette)
+        parts += [*([title] if number > 1 or not nested else []), Padding(Group(*body), (0, 0, 0, 2), expand=False)]
     return Group(*parts)
 
 
@@ -121,8 +126,10 @@ def markdown_of(verdict: Verdict, found: Explained) -> str:
     """For a bug report. Other people's text stays inside code spans and fences."""
     facts = f"Turn {verdict.turn} of {_code(verdict.conversation or '')}, {_code(verdict.model or 'unknown model')}"
     lines = [f"### Prompt cache: {verdict.status}", "", f"{facts}. {summary_of(verdict)}"]
-    for finding, old, new in found:
+    for finding, old, new, written_at in found:
         lines += ["", *_markdown_finding(finding, old, new)]
+        lines += ["", f"Written at {_code(str(written_at))}"] if written_at else []
+    lines += ["", f"Called from {_code(verdict.origin)}"] if verdict.origin else []
     return "\n".join(lines) + "\n"
 
 

@@ -2,22 +2,25 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
+from itertools import groupby, islice
 from typing import Any
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
+from breakwatch.analysis.evidence import Evidence
 from breakwatch.analysis.report import Cause, Report
+from breakwatch.analysis.standing import Standing
 from breakwatch.core import words
 from breakwatch.core.verdict import moment_of, rfc3339
 from breakwatch.core.words import counted, visible
 from breakwatch.present import finding as findings
 from breakwatch.present.account import account_table, doubt_of
 from breakwatch.present.style import TERMINAL, Palette
-from breakwatch.storage import CauseKey, CauseRow, Gap, Totals
+from breakwatch.storage import CauseKey, CauseRow, Gap, StoredTurn, Totals
 
-_MAX_DIFF_LINES = 6
+_MAX_LINES_A_SIDE = 3
 _NOT_KNOWN = (
     "Tokens are not known if no cache figures came back, if the server holds the history, if they recur too seldom "
     "to tell a template from chance, or if a version without workloads stored them."
@@ -60,7 +63,7 @@ def report_text(
     for number, cause in enumerate(report.causes, 1):
         parts += [Text(), *_cause(number, cause, report, savings.get(cause.row.key), palette, brief)]
     if report.more_causes:
-        parts += [Text(), Text(f"… and {counted(report.more_causes, 'smaller cause')}.", palette.muted)]
+        parts += [Text(), Text(f"… and {counted(report.more_causes, 'more cause')}.", palette.muted)]
     notes = list(_notes(report, brief))
     return Group(*parts, *([Text()] if notes else []), *(Text(note, palette.muted) for note in notes))
 
@@ -85,10 +88,34 @@ def _verdict_line(report: Report, palette: Palette) -> Text:
     if totals.unpriced < totals.lost:
         line += f", {'at least' if totals.unpriced else 'about'} {words.dollars(totals.lost_usd)}"
         line += f" of a {words.dollars(totals.input_usd)} input bill" if not totals.unpriced else ""
-    return Text(
-        f"{line}.{'' if totals.alarms else ' None of it was avoidable.'}",
-        f"bold {palette.bad if totals.alarms else ''}",
-    )
+    if not totals.alarms:
+        return Text(f"{line}. None of it was avoidable.", "bold")
+    if report.is_mended:
+        return Text.assemble(f"{line}. ", ("Every avoidable cause is gone now.", palette.good), style="bold")
+    return Text(f"{line}.", f"bold {palette.bad}")
+
+
+def standing_text(standing: Standing, palette: Palette) -> Text:
+    text = Text.assemble((f"  new in {visible(standing.new_in)}" if standing.new_in else "", palette.accent))
+    if not standing.is_live:
+        since = visible(standing.gone_since or f"{datetime.fromtimestamp(standing.row.last_at):%Y-%m-%d %H:%M}")
+        text.append(f"{',' if standing.new_in else ' '} gone since {since}", palette.good)
+    return text
+
+
+def remedy_of(
+    evidence: Evidence, example: StoredTurn, palette: Palette, width: int | None = None
+) -> Iterator[RenderableType]:
+    """What changed, where it was written, and the fix. With a `width`, each side of the change gets one line of it."""
+    finding = evidence.finding
+    if finding.before is not None or finding.after is not None:
+        lines = findings.change_of(finding, finding.before, finding.after, palette, 0)
+        for _, side in islice(groupby(lines, key=lambda line: line.plain[:1]), 2 if width else 4):
+            for line in list(side)[: 1 if width else _MAX_LINES_A_SIDE]:
+                line.truncate(width or line.cell_len, overflow="ellipsis")
+                yield line
+    yield from findings.code_of(evidence.written_at, example.verdict.origin, palette, example.span)
+    yield findings.labelled("Fix:", visible(finding.fix), f"bold {palette.accent}")
 
 
 def _cause(
@@ -98,16 +125,18 @@ def _cause(
     title = Text(
         f"{number}. {findings.headline(finding)}", f"bold {palette.bad if finding.avoidable else palette.warn}"
     )
-    yield title + Text(f"  since release {visible(cause.since_release)}" if cause.since_release else "", palette.accent)
+    title.style = title.style if cause.standing.is_live else "bold"
+    yield Text.assemble(title, standing_text(cause.standing, palette))
     cost = loss_of(row) if row.leading else "hidden behind an earlier cause"
+    if daily := cause.standing.daily_usd:
+        cost += f", about {words.dollars(daily)} a day"
     evidence = findings.evidence_of(row.predicted < row.turns)
     facts = [cost, _spread(row.turns, "turn", cause.conversations), evidence]
     body: list[RenderableType] = [Text(" · ".join(facts + ([] if finding.avoidable else ["not avoidable"])))]
     if report.workloads > 1:
         body.insert(0, Text.assemble(f"In {visible(cause.workload_name)}  ", (row.key.workload, palette.muted)))
-    if finding.before is not None or finding.after is not None:
-        body += findings.change_of(finding, finding.before, finding.after, palette, 0)[:_MAX_DIFF_LINES]
-    body.append(findings.labelled("Fix:", visible(finding.fix), f"bold {palette.accent}"))
+    if cause.standing.is_live:
+        body += remedy_of(cause.evidence, cause.example, palette)
     if saving:
         body.append(findings.labelled("Replay:", saving, f"bold {palette.good}"))
     if not brief:
@@ -151,7 +180,12 @@ def cause_json(cause: Cause) -> dict[str, Any]:
         "first_time": first,
         "last_time": last,
         "latest_turn": cause.example.id,
-        "since_release": cause.since_release,
+        "since_release": cause.standing.new_in,
+        "gone_since": cause.standing.gone_since,
+        "live": cause.standing.is_live,
+        "daily_usd": cause.standing.daily_usd and round(cause.standing.daily_usd, 9),
+        "origin": cause.example.verdict.origin,
+        "written_at": cause.evidence.written_at and str(cause.evidence.written_at),
         "workload": row.key.workload,
         "workload_name": cause.workload_name,
     }

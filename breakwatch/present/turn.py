@@ -101,6 +101,11 @@ def title_of(stored: StoredTurn, palette: Palette = TERMINAL) -> Text:
     figures = {"input": tokens.input, "read": tokens.read, "written": tokens.write}
     if known := ", ".join(f"{count:,} {name}" for name, count in figures.items() if count is not None):
         title.append(f"\nTokens: {known}", palette.muted)
+    about = [f"{name}={value}" for name, value in verdict.tags.items()]
+    about += [f"in the span {stored.span}"] if stored.span else []
+    about += [f"called from {verdict.origin}"] if verdict.origin and not verdict.findings else []
+    if about:
+        title.append("\n" + visible(" · ".join(about)), palette.muted)
     return title
 
 
@@ -137,7 +142,8 @@ def sections_table(column: Column, *, open_all: bool, palette: Palette = TERMINA
             table.add_row(Text("── boundary ──", palette.accent))
         elif cell is not None:
             style = palette.of_state(cell.state)
-            state = Text(f"{GLYPHS[cell.state]} {cell.state if cell.hash else 'removed':7}", style)
+            word = "moved" if cell.has_moved else cell.state if cell.hash else "removed"
+            state = Text(f"{GLYPHS[cell.state]} {word:7}", style)
             state.append((f" {MARKER} marker" if cell.marked else ""), palette.accent)
             hashes = (
                 Text(short_hash(cell.was) or "", palette.muted),

@@ -11,8 +11,9 @@ from breakwatch.analysis.workloads import Template, Workload
 from breakwatch.core import words
 from breakwatch.core.words import counted, visible
 from breakwatch.present.account import account_json, account_table, bill_of
+from breakwatch.present.finding import code_of
 from breakwatch.present.style import MARKER, TERMINAL, Palette
-from breakwatch.storage import Totals
+from breakwatch.storage import CauseRow, Totals
 
 _MAX_PARTS = 24
 _EXCERPT = 90
@@ -27,7 +28,10 @@ def workloads_table(workloads: Sequence[Workload], palette: Palette = TERMINAL) 
     for each in workloads:
         totals = each.totals
         loss = Text(short_loss_of(totals), palette.bad if totals.alarms else "")
-        table.add_row(each.id, Text(visible(each.name)), f"{totals.turns:,}", *shares_of(totals), bill_of(totals), loss)
+        name = Text(visible(each.name))
+        if origin := each.provenance.origin:
+            name.append(f"\n{visible(origin)}", palette.muted)
+        table.add_row(each.id, name, f"{totals.turns:,}", *shares_of(totals), bill_of(totals), loss)
     return table
 
 
@@ -38,7 +42,7 @@ def shares_of(totals: Totals) -> tuple[str, str]:
     return words.percent(totals.read / totals.input), words.percent(min(1, (totals.read + totals.lost) / totals.input))
 
 
-def short_loss_of(totals: Totals) -> str:
+def short_loss_of(totals: Totals | CauseRow) -> str:
     if not totals.lost:
         return ""
     return f"{words.compact(totals.lost)} tokens" if totals.unpriced else words.dollars(totals.lost_usd)
@@ -47,6 +51,7 @@ def short_loss_of(totals: Totals) -> str:
 def workload_text(workload: Workload, palette: Palette = TERMINAL) -> Group:
     facts = [workload.id, visible(workload.model or "unknown model"), counted(workload.totals.turns, "request")]
     parts: list[RenderableType] = [Text(visible(workload.name), "bold"), Text(" · ".join(facts), palette.muted)]
+    parts += code_of(None, workload.provenance.origin, palette, workload.provenance.span)
     if workload.template:
         parts += [Text(), template_text(workload.template, palette)]
     return Group(*parts, Text(), account_table(workload.totals, palette))
@@ -64,13 +69,16 @@ def template_text(template: Template, palette: Palette) -> Group:
         if part.is_fixed:
             kind = Text("fixed" if template.requests > 1 else "sent", palette.warn if is_behind else palette.good)
         is_behind |= not part.is_fixed
-        excerpt = " ".join((part.text or "").split())
-        excerpt = excerpt if len(excerpt) <= _EXCERPT else excerpt[:_EXCERPT] + "…"
-        table.add_row(kind, f"{part.tokens:,}", Text(visible(part.place)), Text(visible(excerpt)))
+        table.add_row(kind, f"{part.tokens:,}", Text(visible(part.place)), Text(excerpt_of(part.text or "")))
         if part.is_marked:
             table.add_row(Text(f"{MARKER} marker", palette.muted))
     more = [Text(f"… and {counted(rest, 'more part')}")] if (rest := len(template.parts[_MAX_PARTS:])) else []
     return Group(Text(_basis_of(template), palette.muted), table, *more)
+
+
+def excerpt_of(text: str) -> str:
+    line = " ".join(text[: 4 * _EXCERPT].split())
+    return visible(line if len(line) <= _EXCERPT else line[:_EXCERPT] + "…")
 
 
 def _basis_of(template: Template) -> str:
@@ -88,6 +96,8 @@ def workload_json(workload: Workload) -> dict[str, Any]:
     return {
         "workload": workload.id,
         "name": workload.name,
+        "origin": workload.provenance.origin,
+        "span": workload.provenance.span,
         "model": workload.model,
         "requests": workload.totals.turns,
         **account_json(workload.totals),

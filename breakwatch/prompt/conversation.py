@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from breakwatch.core.exchange import SectionLabel
 from breakwatch.detector import estimate_tokens, label_key
-from breakwatch.prompt import resolving
+from breakwatch.prompt import resolving, saving
 from breakwatch.prompt.history import History, reminder
 from breakwatch.prompt.markers import marking_for
 from breakwatch.prompt.sections import Content, Prompt
@@ -40,6 +40,9 @@ class Conversation:
         send_scope: bool = False,
     ) -> None:
         candidates = {"override": override, "coordinator": coordinator, "agent": agent, "custom": custom}
+        betas = betas if callable(betas) or isinstance(betas, str) else sorted(betas)
+        self._options: dict[str, Any] = {**candidates, "append": append, "betas": betas, "model": model, "api": api}
+        self._options |= {"markers": markers, "long_lived": long_lived, "send_scope": send_scope}
         self._prompt, self._model, self._api, self._state = prompt, model, api, state
         self._marking = marking_for(api, model, markers, long_lived, send_scope)
         self._system = System(prompt, candidates, append, betas)
@@ -132,6 +135,38 @@ class Conversation:
         if prompt is None:
             other.set_mode(self.mode)  # a read-only agent must not write by way of another
         return other
+
+    def save(self) -> dict[str, Any]:
+        """As plain JSON, for `restore`. It holds the conversation's text, and no function and no `state`."""
+        code = [name for name, value in self._options.items() if callable(value) or isinstance(value, Prompt)]
+        saved = saving.Saved(
+            version=1,
+            options={name: value for name, value in self._options.items() if name not in code},
+            code=code,
+            system=self._system.saved(),
+            messages=saving.as_text(self._history.messages),
+            built=self._history.built,
+            tails=self._history.tails,
+            pending=self._pending,
+            updates=self._updates,
+            mode=self.mode,
+            late_tools=saving.as_text([tool._definition() for tool in self._toolbox.late.values()]),
+        )
+        return saving.as_json(saved)
+
+    @classmethod
+    def restore(cls, prompt: Prompt, saved: Mapping[str, Any], /, **options: Any) -> "Conversation":
+        """Goes on where `save` left off, in any process. `options` are arguments that are not data, such as `state`."""
+        old = saving.checked(saved)
+        conversation = cls(prompt, **{**old.options, **saving.held_for_code(old, options), **options})
+        if old.system:
+            conversation._system.restore(old.system)
+        history, toolbox = conversation._history, conversation._toolbox
+        history.messages, history.built, history.tails = saving.from_text(old.messages), old.built, old.tails
+        conversation._pending, conversation._updates = old.pending, old.updates
+        toolbox.switch(old.mode)
+        toolbox.late = {name: Tool(name, *rest) for name, *rest in saving.from_text(old.late_tools)}
+        return conversation
 
     def _assemble(self, built: list[Built], instruction: str | None = None) -> dict[str, Any]:
         api, history = self._marking.api, self._history

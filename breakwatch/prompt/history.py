@@ -20,8 +20,8 @@ class History:
     def __init__(self, api: wire.Anthropic) -> None:
         self.messages: list[Json] = []
         self._api = api
-        self._built = 0  # messages that have been in a request
-        self._tails: list[Position] = []  # where the last two requests that differed had their last marker
+        self.built = 0  # messages that have been in a request
+        self.tails: list[Position] = []  # where the last two requests that differed had their last marker
 
     def add(self, given: Any) -> None:
         """Text becomes a block at once, so that a marker can come and go with no other change."""
@@ -41,7 +41,7 @@ class History:
 
     def open_with(self, texts: Sequence[str]) -> None:
         """Puts `texts` at the start of the first user message, unless a request has been built."""
-        if texts and not self._built:
+        if texts and not self.built:
             blocks = [self._api.text(text) for text in texts]
             if self._is_from_user(self.messages[0]):
                 self.messages[0]["content"][:0] = blocks
@@ -51,7 +51,7 @@ class History:
     def append_text(self, messages: list[Json], texts: Sequence[str]) -> None:
         """To the newest of `messages` where that keeps the cache, and otherwise as one more."""
         blocks = [self._api.text(text) for text in texts]
-        if self._is_from_user(messages[-1]) and (self._api.extends_messages or len(messages) > self._built):
+        if self._is_from_user(messages[-1]) and (self._api.extends_messages or len(messages) > self.built):
             messages[-1]["content"] += blocks
         elif blocks:
             messages.append({"role": "user", "content": blocks})
@@ -61,14 +61,14 @@ class History:
 
     def snapshot(self) -> tuple[list[Json], list[Place], int]:
         """A copy to send; in it, the tail and the previous tail; and how many blocks lie between the two."""
-        self._built = len(self.messages)
-        if (tail := self._last_markable()) and tail not in self._tails:
-            self._tails = [tail, *self._tails[:1]]
+        self.built = len(self.messages)
+        if (tail := self._last_markable()) and tail not in self.tails:
+            self.tails = [tail, *self.tails[:1]]
         messages = plain.copy_of(self.messages)
-        places = [(self._blocks(messages[message]), block) for message, block in self._tails]
+        places = [(self._blocks(messages[message]), block) for message, block in self.tails]
         if len(places) < 2:
             return messages, places, 0
-        (last, last_block), (previous, previous_block) = self._tails
+        (last, last_block), (previous, previous_block) = self.tails
         return messages, places, sum(map(_size, messages[previous:last])) + last_block - previous_block
 
     def _blocks(self, message: Json) -> list[Json]:

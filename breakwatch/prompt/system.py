@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from breakwatch.prompt.resolving import Steps
+from breakwatch.prompt.saving import SavedSystem
 from breakwatch.prompt.sections import ZONES, Content, Prompt, Section
 
 Betas = Iterable[str] | Callable[..., Iterable[str]]
@@ -21,6 +22,7 @@ class _Settled:
     sections: list[Section]
     texts: dict[Section, str | None]
     betas: list[str]
+    winner: str | None = None  # the candidate that replaced the default
 
 
 class System:
@@ -36,6 +38,26 @@ class System:
     def afresh(self) -> "System":
         return System(self._default, self._candidates, self._append, self._betas)
 
+    def saved(self) -> SavedSystem | None:
+        if (settled := self._settled) is None:
+            return None
+        texts = {_key(section): text for section, text in settled.texts.items()}
+        is_prompt = isinstance(self._candidates.get(settled.winner or ""), Prompt)
+        return SavedSystem(settled.winner, is_prompt, texts, settled.betas)
+
+    def restore(self, saved: SavedSystem) -> None:
+        """A section that the prompt has gained since is computed at the next build."""
+        winner, source, sections = saved.winner, self._default, self._default._sections
+        if winner and saved.is_prompt:
+            if not isinstance(candidate := self._candidates[winner], Prompt):
+                raise ValueError(f"this conversation was made with a Prompt as `{winner}`: give it to restore() again")
+            source, sections = candidate, candidate._sections
+        elif winner:
+            sections = [Section(winner, saved.texts[f"project {winner}"], "project")]
+        sections = self._completed(sections)
+        texts = {section: saved.texts[_key(section)] for section in sections if _key(section) in saved.texts}
+        self._settled = _Settled(source, sections, texts, saved.betas, winner)
+
     @property
     def betas(self) -> list[str]:
         return self._settled.betas if self._settled else []
@@ -46,14 +68,12 @@ class System:
         if self._settled is None:
             return None
         texts = self._settled.texts
-        return [Built(section, text) for section in self._settled.sections if (text := texts[section])]
+        return [Built(section, text) for section in self._settled.sections if (text := texts.get(section))]
 
     def build(self) -> Steps[None]:
         if (settled := self._settled) is None:
-            source, sections = yield from self._choose()
-            settled, stale = _Settled(source, sections, {}, []), sections
-        else:
-            stale = [section for section in settled.sections if section.zone in ("shared", "uncached")]
+            settled = yield from self._choose()
+        stale = [each for each in settled.sections if each.zone in ("shared", "uncached") or each not in settled.texts]
         betas, *values = yield [settled.betas if settled.texts else self._betas, *(each.content for each in stale)]
         texts = {section: _text(section.name, value) for section, value in zip(stale, values, strict=True)}
         for section in [section for section in stale if section.zone == "shared"]:
@@ -62,19 +82,23 @@ class System:
             settled.texts.update(texts)
             settled.betas, self._settled = _names(betas), settled
 
-    def _choose(self) -> Steps[tuple[Prompt, list[Section]]]:
-        source, sections = self._default, self._default._sections
+    def _choose(self) -> Steps[_Settled]:
         for name, candidate in self._candidates.items():
             if isinstance(candidate, Prompt):
-                source, sections = candidate, candidate._sections
-                break
+                return _Settled(candidate, self._completed(candidate._sections), {}, [], name)
             if text := _text(name, (yield [candidate])[0]):
-                sections = [Section(name, text, "project")]
-                break
+                return _Settled(self._default, self._completed([Section(name, text, "project")]), {}, [], name)
+        return _Settled(self._default, self._completed(self._default._sections), {}, [])
+
+    def _completed(self, sections: list[Section]) -> list[Section]:
         # Project context is about the work, not the agent, so it stays whichever prompt wins.
         kept = [each for each in self._default._sections if each.zone == "context" and each not in sections]
         sections = [*sections, Section("append", self._append, "conversation"), *kept]
-        return source, sorted(sections, key=lambda section: ZONES.index(section.zone))
+        return sorted(sections, key=lambda section: ZONES.index(section.zone))
+
+
+def _key(section: Section) -> str:
+    return f"{section.zone} {section.name}"
 
 
 def _text(name: str, value: object) -> str | None:

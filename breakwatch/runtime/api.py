@@ -11,6 +11,7 @@ from breakwatch.core import plain, settings
 from breakwatch.core.exchange import Exchange
 from breakwatch.core.verdict import Verdict
 from breakwatch.providers import REQUEST_HEADERS, endpoint_of
+from breakwatch.runtime import span_names
 from breakwatch.runtime.intake import conversation_name, current_tags, intake
 from breakwatch.sources import bodies, live
 
@@ -27,6 +28,7 @@ def wrap(client: _Client) -> _Client:
     Gives back the same object. Raises TypeError if it is not a client that can be watched.
     """
     live.wrap(client, intake.take)
+    span_names.watch_sdk()
     return client
 
 
@@ -41,6 +43,7 @@ def install() -> None:
     global _installation
     with _lock:
         _installation = _installation or live.Installation(intake.take)
+    span_names.watch_sdk()
 
 
 def uninstall() -> None:

@@ -4,7 +4,6 @@ The destination is this process's `Recorder`, unless `redirected` has put anothe
 """
 
 import os
-import sys
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -16,7 +15,8 @@ from breakwatch.core import settings
 from breakwatch.core.exchange import Exchange, Provenance, SectionLabel
 from breakwatch.core.guard import guarded, warn_once
 from breakwatch.core.verdict import Verdict
-from breakwatch.runtime import forks
+from breakwatch.runtime import forks, span_names
+from breakwatch.runtime.origin import origin_of_call
 from breakwatch.runtime.recorder import Recorder
 from breakwatch.sources.live import Call
 
@@ -51,9 +51,8 @@ class Intake:
         except ValueError as error:
             warn_once(str(error), "breakwatch is not recording: %s.", error)
             return False
-        call.provenance, call.labels = _provenance(call.settings), self._section_labels
-        if trace := sys.modules.get("opentelemetry.trace"):
-            call.span = getattr(trace, "get_current_span", lambda: None)()  # absent while it is being imported
+        call.span, call.labels = span_names.current_span(), self._section_labels
+        call.provenance = _provenance(call.settings, span_names.hosts_name_for(call.span))
         return self.destination.take(call)
 
     def preview(self, exchange: Exchange) -> Verdict:
@@ -92,10 +91,9 @@ class Intake:
             forks.resume_unfinished_imports()
 
 
-def _provenance(chosen: settings.Settings) -> Provenance:
-    return Provenance(
-        conversation_name.get(), chosen.service, chosen.release, run_id=chosen.run_id, tags=current_tags.get()
-    )
+def _provenance(chosen: settings.Settings, span: str | None = None) -> Provenance:
+    labels = conversation_name.get(), chosen.service, chosen.release
+    return Provenance(*labels, run_id=chosen.run_id, origin=origin_of_call(), span=span, tags=current_tags.get())
 
 
 def _before_fork() -> None:

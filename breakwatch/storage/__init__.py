@@ -10,7 +10,7 @@ from breakwatch.storage.history import StoredHistory
 from breakwatch.storage.presence import Presence, interruptions
 from breakwatch.storage.queries import PAGE, Queries
 from breakwatch.storage.retention import DEFAULT_CAP_MB, Pruning, cap_of, set_cap
-from breakwatch.storage.rows import CauseKey, CauseRow, Gap, PrefixRow, Scope, StoredTurn, ThreadRow, Totals
+from breakwatch.storage.rows import CauseKey, CauseRow, Gap, Point, PrefixRow, Scope, StoredTurn, ThreadRow, Totals
 from breakwatch.storage.schema import REVISION
 from breakwatch.storage.writer import Writer
 
@@ -28,6 +28,7 @@ __all__ = [
     "Gap",
     "HistoryBefore",
     "NoStore",
+    "Point",
     "PrefixRow",
     "Presence",
     "Pruning",

@@ -26,7 +26,7 @@ def _state(engine: Engine) -> sa.Select[Any]:
 
 def _turns(engine: Engine) -> sa.Select[Any]:
     row = schema.turns.c
-    provenance = row.label, row.service, row.release, row.traceparent, row.run_id
+    provenance = row.label, row.service, row.release, row.traceparent, row.run_id, row.origin, row.span
     place = row.time, row.first_byte, row.thread, row.workload, row.sibling, row.filed_at
     columns = row.id, row.refs, row.record, *place, row.tags, *provenance
     return sa.select(*columns).where(engine.among(row.id))

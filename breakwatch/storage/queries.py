@@ -1,7 +1,6 @@
 """Every question that a view asks of a store. Most read the running totals, or one page of turns."""
 
 import json
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import fields
@@ -11,70 +10,24 @@ import sqlalchemy as sa
 
 from breakwatch.core.verdict import Finding, Tokens, Verdict, conversation_name, moment_of, trace_id_of
 from breakwatch.storage import presence, schema, totals
-from breakwatch.storage.database import Database
-from breakwatch.storage.rows import CauseKey, CauseRow, Gap, PrefixRow, Scope, State, StoredTurn, ThreadRow, Totals
+from breakwatch.storage.rows import CauseKey, CauseRow, Gap, Point, PrefixRow, State, StoredTurn, ThreadRow, Totals
+from breakwatch.storage.scoping import Condition, Scoped
 
 PAGE = 500
-_OPENING_SEARCH = 50_000  # turns
+_SEARCHED_TURNS = 50_000  # a workload has no index, so a search for its turns goes no further back
+_MAX_POINTS = 2000
 _turn, _finding = schema.turns.c, schema.findings.c
 _TURN_COLUMNS = [column for column in schema.turns.c if column.name not in ("refs", "record")]
 _FINDING_COLUMNS = [_finding[field.name] for field in fields(Finding)]
-_Condition = sa.ColumnElement[bool]
+# A conversation can change these, and is shown as it is now.
+_latest = schema.turns.alias("latest")
+_OF_LATEST = {name: sa.func.coalesce(_latest.c[name], "") for name in ("model", "service", "release", "workload")}
+_THREAD_ROWS = sa.select(*({**schema.threads.c, **_OF_LATEST}[name] for name in ThreadRow._fields)).select_from(
+    schema.threads.outerjoin(_latest, _latest.c.id == schema.threads.c.last_turn)
+)
 
 
-class Queries:
-    def __init__(self, database: Database, scope: Scope = Scope()) -> None:
-        self.database, self.scope = database, scope
-
-    def _all(self, query: sa.Select[Any]) -> Sequence[Any]:
-        with self.database.transaction() as connection:
-            return connection.execute(query).all()
-
-    def _labels(self, columns: Any) -> list[_Condition]:
-        wanted = {"service": self.scope.service, "release": self.scope.release, "workload": self.scope.workload}
-        return [columns[name] == value for name, value in wanted.items() if value is not None]
-
-    def _turn_labels(self) -> list[_Condition]:
-        return [*self._labels(_turn), *([] if self.scope.run_id is None else [_turn.run_id == self.scope.run_id])]
-
-    def _in_scope(self) -> list[_Condition]:
-        return [*self._turn_labels(), *([] if self.scope.since is None else [_turn.at >= self.scope.since])]
-
-    def _while_labelled(self, start: Any, end: Any) -> list[_Condition]:
-        """Labels have no index. Without these bounds, a search for an old release would read every later turn."""
-        hours = schema.hours.c
-        if not (labels := self._labels(hours)):
-            return []
-        first, last = (
-            sa.select(totals.combined(name, hours[name])).where(*labels).scalar_subquery()
-            for name in ("first_at", "last_at")
-        )
-        return [end >= first, start <= last]
-
-    def _newest(self, query: sa.Select[Any], limit: int) -> sa.Select[Any]:
-        in_scope = query.where(*self._in_scope(), *self._while_labelled(_turn.at, _turn.at))
-        return in_scope.order_by(_turn.at.desc(), _turn.id.desc()).limit(limit)
-
-    def _rows_of(self, rollup: totals.Rollup) -> sa.Subquery:
-        """The rollup's rows within the scope. An hour that the scope only touches is counted from its turns."""
-        table, since = rollup.table, self.scope.since
-        stored = sa.select(table).where(*self._labels(table.c))
-        if since is None:
-            return stored.subquery()
-        if "hour" not in table.c or self.scope.run_id is not None:
-            return rollup.query(*self._in_scope()).subquery()
-        whole = math.ceil(since / 3600)
-        return (
-            stored.where(table.c.hour >= whole)
-            .union_all(rollup.query(*self._in_scope(), _turn.at < whole * 3600))
-            .subquery()
-        )
-
-    def _grouped(self, rollup: totals.Rollup, keys: Sequence[str], values: Sequence[str]) -> sa.Select[Any]:
-        rows = self._rows_of(rollup).c
-        sums = [totals.combined(name, rows[name]).label(name) for name in values]
-        return sa.select(*(rows[key] for key in keys), *sums).group_by(*(rows[key] for key in keys))
-
+class Queries(Scoped):
     def state(self) -> State:
         return State(*self._all(sa.select(*(schema.state.c[name] for name in State._fields)))[0])
 
@@ -108,13 +61,31 @@ class Queries:
     def conversations_with(self, key: CauseKey) -> int:
         return int(self._all(self._with_cause(key, _distinct_conversations(_turn.label, _turn.thread)))[0][0])
 
-    def first_seen(self, key: CauseKey) -> list[tuple[str, str, float]]:
-        """When the cause first struck each service and release."""
-        query = self._grouped(totals.CAUSES, (*CauseKey._fields, "service", "release"), ["first_at"])
-        is_cause = [query.selected_columns[name] == value for name, value in key._asdict().items()]
-        return [(row.service, row.release, row.first_at) for row in self._all(query.where(*is_cause))]
+    def causes_by_release(self) -> dict[CauseKey, dict[tuple[str, ...], int]]:
+        """How many turns each cause struck in each service and release."""
+        found: dict[CauseKey, dict[tuple[str, ...], int]] = defaultdict(dict)
+        query = self._grouped(totals.CAUSES, (*CauseKey._fields, "service", "release"), ["turns"])
+        for *key, service, release, turns in self._all(query):
+            found[CauseKey(*key)][service, release] = turns
+        return found
 
-    def _threads_in_scope(self) -> list[_Condition]:
+    def reusing_turns(self, workload: str, start: float, end: float, limit: int) -> int:
+        """How many of the workload's turns between two times had something to reuse, up to a limit."""
+        latest = sa.select(_turn.workload, _turn.reusable).where(_turn.at > start, _turn.at <= end, *self._in_scope())
+        rows = latest.order_by(_turn.at.desc()).limit(_SEARCHED_TURNS).subquery().c
+        return len(self._all(sa.select(rows.reusable).where(rows.workload == workload, rows.reusable > 0).limit(limit)))
+
+    def points(self, workload: str, of: Totals) -> list[Point]:
+        """The workload's turns that have cache figures, in the order of time; or its hours, if it has many."""
+        if of.turns > _MAX_POINTS or of.last_turn > _SEARCHED_TURNS:
+            hours = self._grouped(totals.HOURS, ("hour", "workload", "release"), ("first_at", "input", "read"))
+            rows = self._all(hours.where(hours.selected_columns.workload == workload))
+            return sorted(Point(row.first_at, row.release, row.input, row.read) for row in rows)
+        query = sa.select(_turn.at, sa.func.coalesce(_turn.release, ""), _turn.input, _turn.read)
+        is_own = _turn.id <= of.last_turn, _turn.workload == workload, _turn.read.is_not(None), _turn.input > 0
+        return sorted(map(Point._make, self._all(query.where(*is_own, *self._in_scope()))))
+
+    def _threads_in_scope(self) -> list[Condition]:
         threads, since = schema.threads.c, self.scope.since
         wanted = [] if since is None else [threads.last_at >= since]
         wanted += self._while_labelled(threads.first_at, threads.last_at)
@@ -130,10 +101,10 @@ class Queries:
     def threads(self, text: str = "", limit: int = PAGE) -> list[ThreadRow]:
         """The most recently active first. `text` must be in the name, model, service, release or a finding."""
         threads = schema.threads.c
-        query = sa.select(*(threads[name] for name in ThreadRow._fields)).where(*self._threads_in_scope())
+        query = _THREAD_ROWS.where(*self._threads_in_scope())
         if text:
             name = sa.case((threads.label == "", "c" + sa.cast(threads.thread, sa.Text)), else_=threads.label)
-            about = name + " " + threads.model + " " + threads.service + " " + threads.release
+            about = name + " " + _OF_LATEST["model"] + " " + _OF_LATEST["service"] + " " + _OF_LATEST["release"]
             query = query.where(about.icontains(text, autoescape=True) | threads.thread.in_(self._threads_with(text)))
         return [ThreadRow(*row) for row in self._all(query.order_by(threads.last_turn.desc()).limit(limit))]
 
@@ -146,7 +117,7 @@ class Queries:
     def thread(self, thread: int) -> list[ThreadRow]:
         """Empty if it has been pruned."""
         threads = schema.threads.c
-        query = sa.select(*(threads[name] for name in ThreadRow._fields)).where(threads.thread == thread)
+        query = _THREAD_ROWS.where(threads.thread == thread)
         return [ThreadRow(*row) for row in self._all(query)]
 
     def turns_of(self, thread: int, around: int | None = None, each_way: int = PAGE) -> list[StoredTurn]:
@@ -186,14 +157,12 @@ class Queries:
 
     def latest_openings(self, workload: str, count: int, up_to: int) -> list[int]:
         """The first turns of the workload's latest conversations, the newest first. `up_to` is its latest turn."""
-        query = sa.select(_turn.thread).where(_turn.id <= up_to, _turn.id > up_to - _OPENING_SEARCH, *self._in_scope())
+        query = sa.select(_turn.thread).where(_turn.id <= up_to, _turn.id > up_to - _SEARCHED_TURNS, *self._in_scope())
         query = query.where(_turn.workload == workload, _turn.status != "failed").order_by(_turn.id.desc())
         return list(dict.fromkeys(row[0] for row in self._all(query.limit(PAGE))))[:count]
 
-    def lacks_text(self, conversation: str | None) -> bool:
-        return bool(
-            self._all(sa.select(_turn.id).where(~_turn.has_text, *self._in_scope(), *_named(conversation)).limit(1))
-        )
+    def lacks_text(self) -> bool:
+        return bool(self._all(sa.select(_turn.id).where(~_turn.has_text, *self._in_scope()).limit(1)))
 
     def latest_content(self) -> str | None:
         latest = self._all(sa.select(_turn.has_text).order_by(_turn.id.desc()).limit(1))
@@ -222,14 +191,14 @@ class Queries:
         """Oldest first."""
         return [row[0] for row in reversed(self._all(self._newest(sa.select(_turn.id), limit)))]
 
-    def latest(self, limit: int, conversation: str | None = None) -> list[StoredTurn]:
+    def latest(self, limit: int) -> list[StoredTurn]:
         """Oldest first."""
-        return self._turns(self._newest(sa.select(*_TURN_COLUMNS).where(*_named(conversation)), limit))[::-1]
+        return self._turns(self._newest(sa.select(*_TURN_COLUMNS), limit))[::-1]
 
-    def every_turn(self, conversation: str | None = None, *, as_judged: bool = False) -> Iterator[StoredTurn]:
+    def every_turn(self, *, as_judged: bool = False) -> Iterator[StoredTurn]:
         """Oldest first. Each page is a transaction of its own, so a slow reader holds nothing up."""
         order = [_turn.id] if as_judged else [_turn.at, _turn.id]
-        query = sa.select(*_TURN_COLUMNS).where(*self._in_scope(), *_named(conversation)).order_by(*order).limit(PAGE)
+        query = sa.select(*_TURN_COLUMNS).where(*self._in_scope()).order_by(*order).limit(PAGE)
         page = self._turns(query)
         while page:
             yield from page
@@ -258,14 +227,6 @@ def _distinct_conversations(label: Any, thread: Any) -> sa.ColumnElement[int]:
     return sa.func.count(sa.distinct(label)) + sa.func.count(sa.distinct(sa.case((label.is_(None), thread))))
 
 
-def _named(conversation: str | None) -> list[_Condition]:
-    if conversation is None:
-        return []
-    number = conversation.removeprefix("c")
-    is_thread = conversation.startswith("c") and number.isdecimal() and len(number) < 19
-    return [(_turn.label == conversation) | (_turn.thread == int(number) if is_thread else sa.false())]
-
-
 def _stored(row: sa.Row[Any], findings: tuple[Finding, ...]) -> StoredTurn:
     verdict = Verdict(
         turn=row.id,
@@ -287,6 +248,8 @@ def _stored(row: sa.Row[Any], findings: tuple[Finding, ...]) -> StoredTurn:
         provider_reason=row.provider_reason,
         provider_agrees=row.provider_agrees,
         workload=row.workload,
+        origin=row.origin,
         tags=json.loads(row.tags or "{}"),
     )
-    return StoredTurn(row.id, verdict, row.thread, row.at, row.sibling, row.horizon, row.first_byte, row.input_usd)
+    details = row.thread, row.at, row.sibling, row.horizon, row.first_byte, row.input_usd, row.span
+    return StoredTurn(row.id, verdict, *details)

@@ -13,6 +13,9 @@ class Scope(NamedTuple):
     release: str | None = None
     run_id: int | None = None  # only with `since`, which has the index
     workload: str | None = None
+    until: float | None = None
+    conversation: str | None = None
+    tags: tuple[tuple[str, str], ...] | None = None
 
 
 class State(NamedTuple):
@@ -31,6 +34,16 @@ class StoredTurn(NamedTuple):
     parent_end: int | None  # where its parent's prompt ends in it
     first_byte: float | None
     input_usd: float | None
+    span: str | None
+
+
+class Point(NamedTuple):
+    """Of a workload's traffic: one turn, or one hour of one release."""
+
+    at: float
+    release: str
+    input: int
+    read: int
 
 
 class Gap(NamedTuple):
@@ -121,6 +134,7 @@ class ThreadRow(NamedTuple):
     family: int
     sub_agent: int
     tools: int
+    workload: str
 
     @property
     def name(self) -> str:

@@ -89,6 +89,8 @@ turns = Table(
     _required("record", LargeBinary),
     _required("filed_at", Double, default="0"),  # its place in the detector's indexes
     Column("workload", Text),
+    Column("origin", Text),
+    Column("span", Text),
     Column("tags", Text),  # a JSON object, if there are any
     Column("fresh", BigInteger),  # the tokens that were new. It and the next four are null for a format-0001 turn
     Column("unknown", BigInteger),  # those that cannot be accounted for

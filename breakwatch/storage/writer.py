@@ -88,6 +88,8 @@ class Writer:
             "filed_at": turn.filed_at,
             "tags": json.dumps(turn.provenance.tags) if turn.provenance.tags else None,
             "label": turn.provenance.conversation,
+            "origin": turn.provenance.origin,
+            "span": turn.provenance.span,
             "run_id": turn.provenance.run_id,
             "traceparent": turn.provenance.traceparent,
             "has_text": parsed.keeps_text,

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from breakwatch.telemetry.signals import Signals
 
 _SDKS = ("opentelemetry.sdk.metrics", "opentelemetry.sdk.logs")
-_PROVIDER_SDK_SCOPE = "com.anthropic.sdk"
+PROVIDER_SDK_SCOPE = "com.anthropic.sdk"
 
 _wanted: set[str] = set()
 _exporters: "Exporters | None" = None
@@ -57,7 +57,7 @@ def traceparent_of(span: Any) -> str | None:
     if span is None:
         return None
     context = span.get_span_context()
-    if getattr(getattr(span, "instrumentation_scope", None), "name", "").startswith(_PROVIDER_SDK_SCOPE):
+    if getattr(getattr(span, "instrumentation_scope", None), "name", "").startswith(PROVIDER_SDK_SCOPE):
         context = span.parent or context
     return f"00-{context.trace_id:032x}-{context.span_id:016x}-{context.trace_flags:02x}" if context.is_valid else None
 

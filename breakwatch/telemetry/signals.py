@@ -4,9 +4,11 @@ from opentelemetry import logs, metrics, trace
 from opentelemetry.context import Context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from breakwatch.telemetry.events import Event, event_of
+from breakwatch.telemetry.events import Attributes, Event, event_of
 
 _SCOPE = "breakwatch"
+# Each value makes new series, so a process names only so many of them.
+_BOUNDED_LABELS = {"breakwatch.workload": 50, "breakwatch.release": 10}
 
 
 class Signals:
@@ -22,11 +24,13 @@ class Signals:
         self._logger = logs.get_logger(_SCOPE, logger_provider=loggers)
         counter = metrics.get_meter(_SCOPE, meter_provider=meters).create_counter
         self._turns = counter("breakwatch.turns", "{turn}", "Requests judged")
+        self._input = counter("breakwatch.tokens.input", "{token}", "Input tokens of requests that have cache figures")
         self._reusable = counter("breakwatch.tokens.reusable", "{token}", "Tokens that the cache could have served")
         self._read = counter("breakwatch.tokens.read", "{token}", "Reusable tokens that the cache served")
         self._lost = counter("breakwatch.tokens.lost", "{token}", "Reusable tokens that were paid for again")
         self._usd = counter("breakwatch.lost_usd", "{USD}", "What lost tokens cost over their read price")
         self._dropped = counter("breakwatch.requests.dropped", "{request}", "Requests that got no verdict")
+        self._label_values: dict[str, set[object]] = {name: set() for name in _BOUNDED_LABELS}
 
     def emit(self, event: Event) -> None:
         # A new context: whatever is current on this thread has nothing to do with the request.
@@ -55,14 +59,25 @@ class Signals:
         self._count(event)
 
     def _count(self, event: Event) -> None:
-        tokens, labels = event.verdict.tokens, event.labels
+        tokens, labels = event.verdict.tokens, {**event.labels, **self._bounded_labels(event)}
         self._turns.add(1, labels)
+        if tokens.input is not None and tokens.read is not None:
+            self._input.add(tokens.input, labels)
         if tokens.reusable is not None and tokens.lost is not None:
             self._reusable.add(tokens.reusable, labels)
             self._read.add(tokens.reusable - tokens.lost, labels)
             self._lost.add(tokens.lost, labels)
         if event.verdict.lost_usd is not None:
             self._usd.add(event.verdict.lost_usd, labels)
+
+    def _bounded_labels(self, event: Event) -> Attributes:
+        labels: Attributes = {}
+        for name, seen in self._label_values.items():
+            if (value := event.attributes.get(name)) is not None:
+                if len(seen) < _BOUNDED_LABELS[name]:
+                    seen.add(value)
+                labels[name] = value if value in seen else "other"
+        return labels
 
     def emit_gap(self, kind: str, requests: int) -> None:
         self._dropped.add(requests, {"breakwatch.reason": kind})

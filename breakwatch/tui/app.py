@@ -15,17 +15,19 @@ from textual.binding import Binding, BindingType
 from textual.widgets import Footer, Input, Static
 from textual.worker import WorkerFailed, get_current_worker
 
+from breakwatch.analysis.source.search import Project
 from breakwatch.analysis.store import Store
 from breakwatch.core import words
 from breakwatch.core.verdict import Verdict
 from breakwatch.present.finding import markdown_of
 from breakwatch.storage import CauseKey, NoStore, StoreError
+from breakwatch.tui.detail import Detail
 from breakwatch.tui.feed import Feed
 from breakwatch.tui.header import Header, TabTitle
 from breakwatch.tui.help import Help
-from breakwatch.tui.scene import Place, Scene, Tab
+from breakwatch.tui.scene import TABS, Place, Scene, Tab
 from breakwatch.tui.timeline import columns_for
-from breakwatch.tui.views import Causes, Conversations, Moved, Prefixes, View
+from breakwatch.tui.views import Causes, Conversations, Moved, Prefixes, View, Workloads
 
 POLL_SECONDS = 0.15
 CRASHED = "breakwatch: the dashboard stopped on a fault of its own"
@@ -51,26 +53,33 @@ class Dashboard(App[None]):
         Binding("escape", "step_back", show=False),
         Binding("left,h", "step(-1)", show=False),
         Binding("right,l", "step(1)", show=False),
-        Binding("1", "tab('conversations')", show=False),
-        Binding("2", "tab('causes')", show=False),
-        Binding("3", "tab('prefixes')", show=False),
+        *(Binding(str(number), f"tab('{tab}')", show=False) for number, tab in enumerate(TABS, 1)),
         Binding("z", "zoom", show=False),
         Binding("w", "replay", show=False),
         Binding("t", "toggle_dark", show=False),
     ]
 
-    def __init__(self, store: Store, source: str, bad_lines: int = 0, *, following: bool = True) -> None:
+    def __init__(
+        self,
+        store: Store,
+        source: str,
+        bad_lines: int = 0,
+        *,
+        start: Place | None = None,
+        project: Project | None = None,
+    ) -> None:
         super().__init__()
         # Textual's crash report prints local variables and messages, which hold prompts. `crash_report` replaces it.
         self.error_console = Console(quiet=True)
         self.crash_report: str | None = None
-        self.place = Place(following=following)
+        self.place = start or Place()
         self.scene: Scene | None = None
-        self._feed, self._source, self._wake = Feed(store), words.visible(source), asyncio.Event()
+        self._feed, self._source, self._wake = Feed(store, project), words.visible(source), asyncio.Event()
         self._header, self._notice = Header(bad_lines), Static(id="notice")
-        self._filter = Input(placeholder="any words, service:NAME, release:NAME", compact=True)
+        self._filter = Input(placeholder="any words, service:NAME, release:NAME, tag:NAME=VALUE", compact=True)
         self._conversations, self._causes = Conversations(), Causes()
         self._views: dict[Tab, View] = {
+            "workloads": Workloads(),
             "conversations": self._conversations,
             "causes": self._causes,
             "prefixes": Prefixes(),
@@ -105,15 +114,15 @@ class Dashboard(App[None]):
                 shape = None
             else:
                 if place is self.place and (scene is not self.scene or shape != self._shape()):
-                    if scene.ran_out and scene is not self.scene:
-                        self.notify("No more breaks that way.", timeout=2)
+                    if scene.notice and scene is not self.scene:
+                        self.notify(scene.notice, timeout=2)
                     self.place, self.scene, shape = scene.place, scene, self._shape()
                     self._draw()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._wake.wait(), POLL_SECONDS)
 
     def _shape(self) -> tuple[int, ...]:
-        return self.size.width, self._conversations.finding.context, self._causes.detail.context
+        return self.size.width, self.size.height, *(pane.context for pane in self.query(Detail))
 
     def _draw(self) -> None:
         if (scene := self.scene) is None or not self.is_running:  # a read may finish while the widgets are going
@@ -177,7 +186,7 @@ class Dashboard(App[None]):
         return action != "filter" or self.focused is not self._filter
 
     def action_tab(self, tab: Tab) -> None:
-        self.go(tab=tab, within_cause=False)
+        self.go(tab=tab, within_cause=None)
 
     def action_jump(self, by: int) -> None:
         self.go(tab="conversations", following=False, jump=self.place.jump + by)
@@ -204,7 +213,7 @@ class Dashboard(App[None]):
 
     def on_input_changed(self, event: Input.Changed) -> None:
         if event.value != self.place.filter:
-            self.go(filter=event.value, thread=None, turn=None, within_cause=False)
+            self.go(filter=event.value, thread=None, turn=None, within_cause=None)
 
     def on_input_submitted(self) -> None:
         self._filter.display = False
@@ -220,7 +229,7 @@ class Dashboard(App[None]):
             if enlarged is self._conversations.finding:
                 self._conversations.turns.focus()
         elif self.place.within_cause:
-            self.action_tab("causes")
+            self.action_tab(self.place.within_cause)
         elif view.display and self.focused is not view.children[0]:
             self._focus_first(view)
         else:

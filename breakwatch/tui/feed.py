@@ -1,27 +1,37 @@
 """Reads scenes from a store. It knows nothing of the screen, and runs off the UI thread."""
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 from breakwatch.analysis.column import Column, column_of
-from breakwatch.analysis.conversations import Conversation, conversations_of
+from breakwatch.analysis.conversations import Conversation, conversations_of, title_of
+from breakwatch.analysis.evidence import evidence_of
 from breakwatch.analysis.prefixes import PrefixGroup, prefix_groups_of
 from breakwatch.analysis.report import example_of
+from breakwatch.analysis.source.search import Project
+from breakwatch.analysis.standing import Standing, ranked_causes
 from breakwatch.analysis.store import Store
-from breakwatch.storage import PAGE, CauseKey, CauseRow, Scope, StoredTurn, ThreadRow, Totals
-from breakwatch.tui.scene import Overview, Place, Scene
+from breakwatch.analysis.workloads import name_of, workload_of
+from breakwatch.storage import PAGE, CauseKey, Scope, StoredTurn, ThreadRow, Totals
+from breakwatch.tui.scene import TABS, ListedWorkload, Overview, Place, Scene, Story
 
 T = TypeVar("T")
 MAX_COLUMNS = 100
 _REACH = 100  # turns read on each side of the chosen one
 _SPARKLINE_TURNS = 200
+_MAX_CAUSES = 200
+_MAX_WORKLOADS = 100
+_TITLED_ROWS = 60  # on each side of the chosen one
 
 
 class Feed:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, project: Project | None = None) -> None:
+        self._project = project
+        self._names: dict[str, tuple[int, str]] = {}  # of workloads, each with how many turns it had then
         self.store, self._outer_scope = store, store.queries.scope
         self._version: Hashable = None
         self._era: Hashable = None  # within one, what was read about a turn stays true
@@ -32,13 +42,14 @@ class Feed:
         self._seen: int | None = None
         self._last: Scene | None = None
         self._column = lru_cache(2 * MAX_COLUMNS)(lambda stored: column_of(self.store, stored))
-        self._found = lru_cache(16)(lambda stored: self.store.findings_with_text(stored))
+        self._found = lru_cache(16)(lambda stored: evidence_of(self.store, stored, project))
+        self._title = lru_cache(4 * PAGE)(lambda thread: title_of(self.store, thread))
 
     def read(self, place: Place) -> Scene:
         """The very same scene as last time, if neither the store nor the place has changed."""
         scope, text = parse_filter(place.filter, self._outer_scope)
         if scope != self.store.queries.scope:
-            self.store = Store(self.store.database, self.store.tables, scope)
+            self.store = self.store.within(scope)
         queries = self.store.queries
         with self.store.snapshot():
             state, gaps = queries.state(), queries.gaps()
@@ -47,7 +58,8 @@ class Feed:
             if self._last and version == self._version and place == self._last.place:
                 return self._last
             if era != self._era:
-                self._listed, self._seen = {}, None
+                self._listed, self._names, self._seen = {}, {}, None
+                self._title.cache_clear()
             if (era, state.corrections) != (self._era, self._corrections):
                 self._column.cache_clear()
                 self._found.cache_clear()
@@ -56,7 +68,7 @@ class Feed:
             if place.following or self._seen is None:
                 self._seen = overview.totals.turns
             scene = Scene(place, overview, overview.totals.turns - self._seen)
-            fill = {"conversations": self._conversations, "causes": self._causes, "prefixes": self._prefixes}
+            fill = dict(zip(TABS, (self._workloads, self._conversations, self._causes, self._prefixes), strict=True))
             scene = fill[place.tab](scene, text) if overview.totals.turns else scene
             self._last = replace(scene, found=self._found(scene.chosen)) if scene.chosen else scene
             return self._last
@@ -72,10 +84,51 @@ class Feed:
     def _overview(self) -> Overview:
         queries = self.store.queries
         totals = Totals.of(queries.totals_by("status").values())
-        return Overview(totals, queries.causes(), queries.gaps(), queries.recent_losses(_SPARKLINE_TURNS))
+        return Overview(
+            totals, ranked_causes(self.store, _MAX_CAUSES), queries.gaps(), queries.recent_losses(_SPARKLINE_TURNS)
+        )
+
+    def _workloads(self, scene: Scene, text: str) -> Scene:
+        listed = [
+            each for each in self._ask("workloads", self._list_workloads) if text.lower() in _about_workload(each)
+        ]
+        chosen = next((each for each in listed if each.id == scene.place.workload), listed[0] if listed else None)
+        story = self._ask("story", lambda _: self._story(chosen), chosen.id) if chosen else None
+        return replace(scene, workloads=listed, story=story)
+
+    def _list_workloads(self) -> list[ListedWorkload]:
+        causes = defaultdict(list)
+        for each in self._ask("overview", self._overview).causes:
+            causes[each.row.key.workload].append(each)
+        every = self.store.queries.totals_by("workload").items()
+        listed = [ListedWorkload(workload, "", totals, causes[workload]) for (workload,), totals in every]
+        listed.sort(key=lambda each: (*each.live_loss, each.totals.input_usd, each.totals.input), reverse=True)
+        return [each._replace(name=self._name(each)) for each in listed[:_MAX_WORKLOADS]]
+
+    def _name(self, listed: ListedWorkload) -> str:
+        """It is worked out again as the workload grows, because its first requests do not show what is fixed."""
+        turns, name = self._names.get(listed.id, (0, ""))
+        if listed.totals.turns >= 2 * turns:
+            name = name_of(self.store, listed.id, listed.totals.last_turn)
+            self._names[listed.id] = listed.totals.turns, name
+        return name
+
+    def _story(self, listed: ListedWorkload) -> Story:
+        store, causes = self.store, sorted(listed.causes, key=lambda each: not (each.is_live and each.is_avoidable))
+        example = example_of(store, causes[0].row.key, self._project) if causes else None
+        points = store.queries.points(listed.id, listed.totals)
+        return Story(workload_of(store, listed.id, listed.totals), points, causes, example)
+
+    def _titled(self, listed: list[Conversation], chosen: int) -> list[Conversation]:
+        """Only those that can be on the screen, since a title takes the conversation's content to find."""
+        at = next(index for index, each in enumerate(listed) if each.row.thread == chosen)
+        return [
+            each._replace(title=self._title(each.row.thread)) if abs(index - at) < _TITLED_ROWS else each
+            for index, each in enumerate(listed)
+        ]
 
     def _conversations(self, scene: Scene, text: str) -> Scene:
-        place, ran_out = self._after_jumps(scene.place)
+        place, notice = self._after_jumps(scene.place)
         listed = self._list(place, text)
         queries = self.store.queries
         if place.within_cause and place.cause:
@@ -92,20 +145,23 @@ class Feed:
         return replace(
             scene,
             place=replace(place, thread=chosen.thread, turn=chosen.id),
-            conversations=listed,
+            conversations=self._titled(listed, chosen.thread),
             turns=turns,
             columns=self._columns(beside, chosen, place.columns),
             chosen=chosen,
-            ran_out=ran_out,
+            notice=notice,
         )
 
-    def _after_jumps(self, place: Place) -> tuple[Place, bool]:
-        steps, place = place.jump, replace(place, jump=0)
+    def _after_jumps(self, place: Place) -> tuple[Place, str]:
+        steps, place, notice = place.jump, replace(place, jump=0), ""
+        next_alarm = partial(self.store.queries.next_alarm, forward=steps > 0)
         for _ in range(abs(steps)):
-            if (alarm := self.store.queries.next_alarm(place.turn or 0, forward=steps > 0)) is None:
-                return place, True
-            place = replace(place, thread=alarm.thread, turn=alarm.id, within_cause=False)
-        return place, False
+            if (alarm := next_alarm(place.turn or 0)) is None:
+                if (alarm := next_alarm(0 if steps > 0 else self.store.queries.state().last_turn + 1)) is None:
+                    return place, "There is no break."
+                notice = f"Back at the {'first' if steps > 0 else 'last'} break."
+            place = replace(place, thread=alarm.thread, turn=alarm.id, within_cause=None)
+        return place, notice
 
     def _list(self, place: Place, text: str) -> list[Conversation]:
         """While the user browses, the rows keep their order, and new ones come in on top."""
@@ -117,10 +173,10 @@ class Feed:
         self._listed, self._listed_for = fresh, text
         return conversations_of(list(fresh.values()))
 
-    def _with_thread(self, place: Place, listed: Sequence[Conversation], causes: Sequence[CauseRow]) -> Place:
+    def _with_thread(self, place: Place, listed: Sequence[Conversation], causes: Sequence[Standing]) -> Place:
         if place.thread and not place.following and self.store.queries.thread(place.thread):
             return place
-        if not place.following and causes and (worst := self.store.queries.turn(causes[0].last_turn)):
+        if not place.following and causes and (worst := self.store.queries.turn(causes[0].row.last_turn)):
             return replace(place, thread=worst.thread, turn=worst.id)
         newest = max(listed, key=lambda each: (each.kind != "side", each.row.last_turn), default=None)
         return replace(place, thread=newest.row.thread if newest else None, turn=None)
@@ -130,10 +186,10 @@ class Feed:
         return [self._column(stored) for stored in turns[start : start + room]]
 
     def _causes(self, scene: Scene, text: str) -> Scene:
-        rows = [row for row in scene.overview.causes if text.lower() in _about(row.key).lower()]
-        keys = [row.key for row in rows]
+        rows = [each for each in scene.overview.causes if text.lower() in _about(each.row.key).lower()]
+        keys = [each.row.key for each in rows]
         key = scene.place.cause if scene.place.cause in keys else next(iter(keys), None)
-        example = self._ask("example", partial(example_of, self.store), key) if key else None
+        example = self._ask("example", partial(example_of, self.store), key, None) if key else None
         return replace(scene, place=replace(scene.place, cause=key), causes=rows, chosen=example and example[0])
 
     def _prefixes(self, scene: Scene, text: str) -> Scene:
@@ -145,7 +201,7 @@ class Feed:
 
 
 def parse_filter(typed: str, scope: Scope) -> tuple[Scope, str]:
-    """`service:` and `release:` narrow every figure. The other words narrow the lists."""
+    """`service:`, `release:` and `tag:` narrow every figure. The other words narrow the lists."""
     words = []
     for word in typed.split():
         name, _, value = word.partition(":")
@@ -153,9 +209,15 @@ def parse_filter(typed: str, scope: Scope) -> tuple[Scope, str]:
             scope = scope._replace(service=value)
         elif name == "release" and value:
             scope = scope._replace(release=value)
+        elif name == "tag" and all(value.partition("=")):
+            scope = scope._replace(tags=(*(scope.tags or ()), value.partition("=")[::2]))
         else:
             words.append(word)
     return scope, " ".join(words)
+
+
+def _about_workload(listed: ListedWorkload) -> str:
+    return " ".join([listed.id, listed.name, *(_about(each.row.key) for each in listed.causes)]).lower()
 
 
 def _about(key: CauseKey) -> str:

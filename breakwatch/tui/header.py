@@ -9,6 +9,7 @@ from textual.containers import HorizontalGroup, VerticalGroup
 from textual.message import Message
 from textual.widgets import Sparkline, Static
 
+from breakwatch.analysis.report import is_mended
 from breakwatch.core import words
 from breakwatch.present.account import doubt_of
 from breakwatch.present.report import gaps_of, loss_of, period_of
@@ -83,7 +84,8 @@ def _short(period: str) -> str:
 def _health(overview: Overview, palette: Palette) -> Text:
     totals = overview.totals
     if totals.read_share is None:
-        return Text(f"○ {words.counted(totals.turns, 'request')}, nothing to reuse yet", "bold")
+        state = "no reuse was seen" if doubt_of(totals) else "nothing to reuse yet"
+        return Text(f"○ {words.counted(totals.turns, 'request')}, {state}", "bold")
     glyph, colour = ("✗", palette.bad) if totals.alarms else ("✓", palette.good)
     line = Text.assemble((f"{glyph} {words.percent(totals.read_share)}", f"bold {colour}"), " of reusable tokens read")
     if totals.lost:
@@ -100,7 +102,9 @@ def _blame(overview: Overview, palette: Palette) -> Text:
         return Text(
             (f"{state}, over {words.counted(totals.turns, 'request')}." if totals.reusable else ""), palette.muted
         )
-    worst = overview.causes[0]
+    if is_mended(overview.causes):
+        return Text("Every avoidable cause is gone now.", palette.good)
+    worst = overview.causes[0].row
     cost = words.dollars(worst.lost_usd) if worst.unpriced < worst.lost else f"{words.compact(worst.lost)} tokens"
     return Text.assemble(("Costliest: ", palette.muted), (worst.key.headline, "bold"), f", {cost}")
 

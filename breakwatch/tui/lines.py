@@ -1,15 +1,21 @@
 """One line for each thing in a list, fitted to the width that there is."""
 
+from rich.cells import cell_len
 from rich.text import Text
 
 from breakwatch.analysis.conversations import Conversation
 from breakwatch.analysis.prefixes import PrefixGroup
+from breakwatch.analysis.standing import Standing
 from breakwatch.core import words
 from breakwatch.core.words import visible
 from breakwatch.present import prefixes, turn
+from breakwatch.present.account import bill_of, doubt_of
 from breakwatch.present.finding import status_of
+from breakwatch.present.report import standing_text
 from breakwatch.present.style import STATUS_GLYPHS, Palette
+from breakwatch.present.workloads import shares_of, short_loss_of
 from breakwatch.storage import CauseRow, StoredTurn, ThreadRow
+from breakwatch.tui.scene import ListedWorkload
 
 _ROOMY_CONVERSATION = 44
 _ROOMY_TURN = 90
@@ -31,12 +37,12 @@ def _price(row: ThreadRow | CauseRow) -> str:
 def conversation_line(conversation: Conversation, width: int, palette: Palette) -> Text:
     row, kind = conversation.row, conversation.kind
     status = "break" if row.alarms else "hit" if row.reusable else "cold"
-    own_name = f"c{row.thread}" if conversation.has_owner else row.name
+    own_name = (None if conversation.has_owner else row.label) or conversation.title or f"c{row.thread}"
     role = ("└ " if conversation.has_owner else "") + (f"{kind} " if kind != "main" else "")
     name = Text.assemble((role, palette.muted), visible(own_name))
     figures = Text(f" {_price(row):>7}", palette.of_status("break", is_alarm=bool(row.alarms)))
     if width >= _ROOMY_CONVERSATION:
-        name.truncate(max(name.cell_len, (width - 20) // 2), pad=True)
+        name = fitted(name, max((width - 20) // 2, width - 24 - cell_len(row.model)))
         name.append(f" {visible(row.model)}", palette.muted)
         figures = Text.assemble((f" {words.counted(row.turns, 'turn'):>9}", palette.muted), figures)
     glyph = Text(f"{STATUS_GLYPHS[status]} ", palette.of_status(status))
@@ -59,13 +65,30 @@ def turn_line(stored: StoredTurn, width: int, palette: Palette) -> Text:
     return Text(" ").join(part for part in parts if part is not None)
 
 
-def cause_line(row: CauseRow, width: int, palette: Palette) -> Text:
+def workload_line(listed: ListedWorkload, width: int, palette: Palette) -> Text:
+    totals, is_broken = listed.totals, any(listed.live_loss)
+    status = "break" if is_broken else "hit" if totals.reusable and not doubt_of(totals) else "cold"
+    figures = Text.assemble(
+        (f" {words.counted(totals.turns, 'request'):>15}", palette.muted),
+        f" {shares_of(totals)[0]:>4} read {bill_of(totals):>8}",
+        (
+            f" {f'{short_loss_of(totals)} lost' if totals.lost else '':>12} ",
+            palette.bad if is_broken else palette.muted,
+        ),
+    )
+    glyph = Text(f"{STATUS_GLYPHS[status]} ", palette.of_status(status))
+    return Text.assemble(glyph, fitted(visible(listed.name), width - figures.cell_len - 2), figures)
+
+
+def cause_line(standing: Standing, width: int, palette: Palette) -> Text:
+    row = standing.row
     cost = words.dollars(row.lost_usd) if row.unpriced < row.lost else "no price" if row.lost else ""
     return Text.assemble(
-        (f"{cost:>9} ", f"bold {palette.bad}"),
+        (f"{cost:>9} ", f"bold {palette.bad}" if standing.is_live else palette.muted),
         f"{words.compact(row.lost):>6} tokens ",
         (f"{words.counted(row.turns, 'turn'):>11}  ", palette.muted),
         row.key.headline,
+        standing_text(standing, palette),
     )
 
 

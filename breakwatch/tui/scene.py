@@ -2,16 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from breakwatch.analysis.column import Column
 from breakwatch.analysis.conversations import Conversation
+from breakwatch.analysis.evidence import Evidence
 from breakwatch.analysis.prefixes import PrefixGroup
+from breakwatch.analysis.standing import Standing
+from breakwatch.analysis.workloads import Workload
 from breakwatch.present.finding import Explained
-from breakwatch.storage import CauseKey, CauseRow, Gap, StoredTurn, Totals
+from breakwatch.storage import CauseKey, Gap, Point, StoredTurn, Totals
 
-Tab = Literal["conversations", "causes", "prefixes"]
-TABS: tuple[Tab, ...] = ("conversations", "causes", "prefixes")
+Tab = Literal["workloads", "conversations", "causes", "prefixes"]
+TABS: tuple[Tab, ...] = ("workloads", "conversations", "causes", "prefixes")
 OLDEST = 0  # as a turn: no id is lower
 
 
@@ -19,13 +22,14 @@ OLDEST = 0  # as a turn: no id is lower
 class Place:
     """What is None is the feed's to choose."""
 
-    tab: Tab = "conversations"
+    tab: Tab = "workloads"
     following: bool = True
     filter: str = ""
+    workload: str | None = None
     thread: int | None = None
     turn: int | None = None
     cause: CauseKey | None = None
-    within_cause: bool = False  # the turns listed are the cause's, not the conversation's
+    within_cause: Tab | None = None  # if the turns listed are the cause's: the tab from which it was opened
     jump: int = 0  # breaks to move by, which only the store can find
     columns: int = 24  # how many turns the timeline has room for
 
@@ -33,9 +37,31 @@ class Place:
 @dataclass(frozen=True, slots=True)
 class Overview:
     totals: Totals
-    causes: Sequence[CauseRow]
+    causes: Sequence[Standing]  # those that are live first
     gaps: Sequence[Gap]
     losses: Sequence[int]
+
+
+class ListedWorkload(NamedTuple):
+    id: str
+    name: str
+    totals: Totals
+    causes: Sequence[Standing]
+
+    @property
+    def live_loss(self) -> tuple[float, int]:
+        """From avoidable causes that are still at work."""
+        rows = [each.row for each in self.causes if each.is_live and each.is_avoidable]
+        return sum(row.lost_usd for row in rows), sum(row.lost for row in rows)
+
+
+class Story(NamedTuple):
+    """Of the chosen workload."""
+
+    workload: Workload
+    points: Sequence[Point]
+    causes: Sequence[Standing]
+    example: tuple[StoredTurn, Evidence] | None  # of the first cause
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,8 +72,10 @@ class Scene:
     conversations: Sequence[Conversation] = ()
     turns: Sequence[StoredTurn] = ()
     columns: Sequence[Column] = ()
-    causes: Sequence[CauseRow] = ()
+    causes: Sequence[Standing] = ()
+    workloads: Sequence[ListedWorkload] = ()
+    story: Story | None = None
     agents: Sequence[PrefixGroup] = ()
     chosen: StoredTurn | None = None
     found: Explained = ()
-    ran_out: bool = False  # there was no further break to jump to
+    notice: str = ""

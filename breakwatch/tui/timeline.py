@@ -155,6 +155,7 @@ class Timeline(CursorPane):
         chosen = self._chosen and row.cell(self._chosen)
         if chosen and row.kind != "event" and _margin(self.size.width):
             was = f"{short_hash(chosen.was) or 'none'}→" if chosen.state == "changed" else ""
+            was = "moved " if chosen.has_moved else was
             figures = f"\t {words.compact(chosen.tokens):>6}  {was}{short_hash(chosen.hash) or 'none'}"
             line.append(figures, palette.bad if was else palette.muted)
         return line

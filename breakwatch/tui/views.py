@@ -1,4 +1,4 @@
-"""The three tabs. Each draws a scene, and turns what the user does into a change of place."""
+"""The tabs. Each draws a scene, and turns what the user does into a change of place."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -17,11 +17,13 @@ from breakwatch.storage import CauseKey
 from breakwatch.tui import lines
 from breakwatch.tui.colours import palette_of
 from breakwatch.tui.cursor import Picker
-from breakwatch.tui.detail import Detail, cause_detail, turn_detail
+from breakwatch.tui.detail import Detail, cause_detail, turn_detail, workload_detail
 from breakwatch.tui.scene import OLDEST, Scene
 from breakwatch.tui.timeline import Timeline, legend
 
 _NO_MATCH = "Nothing matches. Esc clears the filter."
+_TALL = 36  # lines
+_DETAIL_MARGINS = 3  # its padding and its scroll bar
 
 
 @dataclass
@@ -39,6 +41,38 @@ class View(Container):
     def enlarge(self, pane: Detail) -> None:
         pane.focus()
         self.screen.maximize(pane, container=False)
+
+
+class Workloads(View):
+    def __init__(self) -> None:
+        super().__init__(id="workloads")
+        self.jobs = Picker("jobs", lambda each: each.id, lines.workload_line)
+        self.jobs.if_empty = _NO_MATCH
+        self.detail = Detail("workload")
+
+    def compose(self) -> ComposeResult:
+        yield from (self.jobs, self.detail)
+
+    def show(self, scene: Scene) -> None:
+        story, jobs, detail = scene.story, self.jobs, self.detail
+        jobs.show(scene.workloads, story and story.workload.id)
+        jobs.styles.height = 1 + max(1, min(jobs.count, self.app.size.height // 5))
+        jobs.border_title = f"Workloads {jobs.cursor + 1}/{jobs.count}, costliest loss first" if story else ""
+        facts = [story.workload.name, story.workload.id, story.workload.model] if story else []
+        detail.border_title = Text(words.visible(" · ".join(filter(None, facts))))
+        width, is_short = self.app.size.width - _DETAIL_MARGINS, self.app.size.height < _TALL
+        body = workload_detail(story, width, palette_of(self.app), is_short=is_short) if story else ""
+        detail.show(story and story.workload.id, body)
+
+    def on_picker_picked(self, event: Picker.Picked) -> None:
+        self.move(workload=event.item.id)
+
+    def on_picker_opened(self) -> None:
+        if (listed := self.jobs.current) and listed.causes:
+            cause = listed.causes[0].row.key
+            self.move(tab="conversations", cause=cause, within_cause="workloads", following=False, turn=None)
+        else:
+            self.enlarge(self.detail)
 
 
 class Conversations(View):
@@ -68,7 +102,7 @@ class Conversations(View):
 
     @on(Picker.Picked, "#threads")
     def _pick_thread(self, event: Picker.Picked) -> None:
-        self.move(following=False, within_cause=False, thread=event.item.row.thread, turn=None)
+        self.move(following=False, within_cause=None, thread=event.item.row.thread, turn=None)
 
     @on(Picker.Picked, "#turns")
     def _pick_turn(self, event: Picker.Picked) -> None:
@@ -76,7 +110,7 @@ class Conversations(View):
         self.move(following=False, thread=event.item.thread, turn=turn)
 
     def on_timeline_touched(self, event: Timeline.Touched) -> None:
-        self.move(following=False, **({"turn": event.turn.id, "within_cause": False} if event.turn else {}))
+        self.move(following=False, **({"turn": event.turn.id, "within_cause": None} if event.turn else {}))
 
     def on_picker_opened(self, event: Picker.Opened) -> None:
         self.move(following=False)
@@ -90,7 +124,7 @@ class Conversations(View):
 class Causes(View):
     def __init__(self) -> None:
         super().__init__(id="causes")
-        self.ranking = Picker("ranking", lambda row: row.key, lines.cause_line)
+        self.ranking = Picker("ranking", lambda each: each.row.key, lines.cause_line)
         self.ranking.border_title = "Causes, costliest first"
         self.detail = Detail("cause")
         self.savings: dict[CauseKey, str] = {}
@@ -101,25 +135,25 @@ class Causes(View):
     def show(self, scene: Scene) -> None:
         self.ranking.if_empty = _NO_MATCH if scene.overview.causes else "Nothing has broken the cache."
         self.ranking.show(scene.causes, scene.place.cause)
-        row, body = self.ranking.current, None
-        if row and scene.chosen:
-            saving = self.savings.get(row.key)
-            body = cause_detail(row, scene.chosen, scene.found, saving, palette_of(self.app), self.detail.context)
-        self.detail.border_title = Text(row.key.headline if row else "")
+        standing, body = self.ranking.current, None
+        if standing and scene.chosen:
+            saving = self.savings.get(standing.row.key)
+            body = cause_detail(standing, scene.chosen, scene.found, saving, palette_of(self.app), self.detail.context)
+        self.detail.border_title = Text(standing.row.key.headline if standing else "")
         self.detail.show(scene.place.cause, body or "")
 
     def on_picker_picked(self, event: Picker.Picked) -> None:
-        self.move(cause=event.item.key)
+        self.move(cause=event.item.row.key)
 
     def on_picker_opened(self) -> None:
-        self.move(tab="conversations", within_cause=True, following=False, turn=None)
+        self.move(tab="conversations", within_cause="causes", following=False, turn=None)
 
 
 class Prefixes(View):
     def __init__(self) -> None:
         super().__init__(id="prefixes")
         self.agents = Picker("agents", _key_of, lines.agent_line)
-        self.agents.border_title = "Static prefixes, by agent"
+        self.agents.border_title = "Static prefixes, by workload"
         self.detail = Detail("agent")
         self.detail.border_title = "Its prefixes, and what splits them"
 

@@ -47,3 +47,9 @@ def test_quiet_while_healthy_and_right_about_a_clock(provider, framework, model)
     verdicts = stored()
     assert (statuses(verdicts), blame(verdicts[-1])) == (["cold", "hit", "hit", "break"], [CLOCK])
     assert figures(verdicts) == billed(provider)
+    calls = {
+        f"{os.path.relpath(program)}:{n}"
+        for n, line in enumerate(program.read_text().splitlines(), 1)
+        if "Question" in line or "completion(" in line
+    }
+    assert {(each["origin"] or "").partition(" in ")[0] for each in verdicts} <= calls

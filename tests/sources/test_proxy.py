@@ -156,3 +156,11 @@ def test_header_bytes_pass_as_they_are_and_none_is_added():
             assert connection.recv(65536).endswith(b"\r\nX-Name: \xff\xfe \xc3\xa9\r\n\r\n")
             connection.sendall(head + b"{}")
             assert answer.read(len(head) + 2) == head + b"{}"
+
+
+def test_tags_come_from_baggage_which_passes_unchanged(provider):
+    baggage = "user=7, breakwatch.tenant = acme%20ltd;private,breakwatch.workload=grader"
+    with proxying(provider.url) as proxy:
+        claude(proxy).messages.create(**BODY, extra_headers={"baggage": baggage})
+    assert dict(provider.received[0].headers)["baggage"] == baggage
+    assert (stored()[0]["tags"], stored()[0]["origin"]) == ({"tenant": "acme ltd", "workload": "grader"}, None)

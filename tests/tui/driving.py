@@ -11,6 +11,7 @@ from breakwatch.analysis.store import Store
 from breakwatch.providers import tables
 from breakwatch.storage.database import Database
 from breakwatch.tui.app import Dashboard
+from breakwatch.tui.scene import Place
 
 
 def in_loop(test):
@@ -54,9 +55,9 @@ class User:
 
 
 @asynccontextmanager
-async def dashboard(size=(120, 40), **options):
+async def dashboard(size=(120, 40), tab="conversations", following=True, **options):
     database = Database(os.environ["BREAKWATCH_DB"], create=False)
-    app = Dashboard(Store(database, tables.load(None)), "the store", **options)
+    app = Dashboard(Store(database, tables.load(None)), "the store", start=Place(tab, following), **options)
     try:
         async with app.run_test(size=size, notifications=True) as pilot:
             user = User(pilot)

@@ -49,28 +49,28 @@ async def test_jumping_between_breaks():
         await user.press("N")
         await user.is_on_turn(7)
         await user.press("n", "n", "n")
-        await user.is_on_turn(13)
-        await user.sees("No more breaks")
+        await user.is_on_turn(3)
+        await user.sees("Back at the first break")
 
 
 @in_loop
 async def test_a_cause_opens_its_turns():
     async with dashboard() as user:
-        await user.press("2")
+        await user.press("3")
         await user.sees("Causes, costliest first", "3 turns, the latest being turn 7", "Move the clock")
         await user.press("enter")
         await user.sees("Turns with: A timestamp in system > Environment")
         assert [each.id for each in user.app.scene.turns] == [3, 5, 7]
         await user.press("escape", "j")
         await user.waits_until(lambda: "Move the clock" not in user.pane("cause"))
-        await user.press("1")
+        await user.press("2")
         await user.sees("Timeline")
 
 
 @in_loop
 async def test_a_cause_is_replayed_on_demand():
     async with dashboard() as user:
-        await user.press("2")
+        await user.press("3")
         await user.sees("press w")
         await user.press("w")
         await user.sees("Replay:", "saves", pane="cause")
@@ -79,7 +79,7 @@ async def test_a_cause_is_replayed_on_demand():
 @in_loop
 async def test_the_prefixes_tab_names_what_splits_them():
     async with dashboard() as user:
-        await user.press("3")
+        await user.press("4")
         await user.sees("4 prefixes")
         while "4 prefixes" not in next(line for line in user.pane("agents").splitlines() if "▸" in line):
             await user.press("j")

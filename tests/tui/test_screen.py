@@ -78,7 +78,7 @@ async def test_the_diff_scrolls_to_the_change_and_shows_blanks():
         await user.waits_until(lambda: "Timeline" not in user.screen and "\\u200b" in user.screen)
 
 
-@pytest.mark.parametrize("tab", "123")
+@pytest.mark.parametrize("tab", "1234")
 @in_loop
 async def test_prompt_text_is_shown_as_text(tab):
     name = "[/INST][b]\x1b[31m\u202e日本語"
@@ -120,7 +120,7 @@ async def test_sub_agents_and_side_requests_are_told_apart():
 async def test_a_missing_store_explains_how_to_start_and_is_picked_up_later(db):
     async with dashboard() as user:
         await user.sees("nothing has been recorded", "breakwatch.wrap(")
-        await user.press(*"jnNc2w3z1", "enter", "escape")
+        await user.press(*"jnNc1z3w4z2", "enter", "escape")
         assert not db.exists()
         run("import", "-", stdin=clock_log().text())
         await user.is_on_turn(4)
@@ -159,7 +159,7 @@ async def test_a_crash_report_holds_no_prompt(monkeypatch, capfd):
     with pytest.raises(Exception, match="KeyError"):
         async with dashboard() as user:
             monkeypatch.setattr(views, "cause_detail", crash)
-            await user.pilot.press("2")
+            await user.pilot.press("3")
             await user.waits_until(lambda: user.app.return_code)
     report = "".join(capfd.readouterr()) + user.app.crash_report
     assert "(KeyError)" in report

@@ -133,6 +133,7 @@ def _verdict(turn: Turn, parent: Parent | None) -> Verdict:
         provider_reason=turn.reply.miss_reason,
         provider_agrees=None,
         workload=turn.workload,
+        origin=turn.provenance.origin,
         tags=dict(turn.provenance.tags),
     )
 

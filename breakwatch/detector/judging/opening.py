@@ -37,12 +37,17 @@ def judge_opening(
         if _rank(outcome) > _rank(best):
             best = outcome
             sibling = template.earlier[0].turn if outcome.findings else sibling
-    if not best.findings and membership.closest:
+    if not best.findings and membership.closest and _could_have_shared(membership.closest.turn, facts.turn):
         # It repeats text that was not read, and that no finding accounts for. It may be chance, or too little.
         repeated = facts.turn.tokens(round(opening.size_of(membership.closest.all)))
         if repeated - best.read > repeated * thresholds.SHARED_PART_ERROR:
             best = best._replace(unjudged=repeated - best.read)
     return best, sibling
+
+
+def _could_have_shared(earlier: Turn, turn: Turn) -> bool:
+    idle = 0 if turn.time is None or earlier.time is None else turn.time - earlier.time
+    return earlier.model == turn.model and idle <= thresholds.LONGEST_GAP_SECONDS
 
 
 def _rank(outcome: Outcome) -> tuple[bool, int, int]:

@@ -133,6 +133,8 @@ def _provenance(exchange: Exchange) -> Provenance:
         conversation=safe_name(given.conversation),
         service=safe_name(given.service),
         release=safe_name(given.release),
+        origin=safe_name(given.origin, 400),
+        span=safe_name(given.span),
         tags=checked_tags(given.tags),
         exported_workload=safe_name(given.exported_workload, 40),
         traceparent=traceparent if trace_id_of(traceparent) else None,

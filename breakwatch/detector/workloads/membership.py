@@ -69,8 +69,10 @@ class Finder:
             recent = self._recent(workload)
             own = (each for each in (*candidates, *recent) if each.turn.workload == workload)
             return Membership(workload, recent, next(own, None), is_founder=not recent)
+        likest: dict[str, Opening] = {}
         for candidate in candidates:
-            workload = candidate.turn.workload or ""
+            likest.setdefault(candidate.turn.workload or "", candidate)
+        for workload, candidate in likest.items():
             recent = self._recent(workload) or [candidate]
             if self._belongs(candidate, recent):
                 return Membership(workload, recent, candidate)

@@ -56,7 +56,7 @@ def _add_turn_columns() -> None:
     op.add_column("state", sa.Column("latest_time", sa.Double(), nullable=False, server_default="0"))
     op.execute("UPDATE state SET latest_time = (SELECT coalesce(max(time), 0) FROM turns)")
     op.add_column("turns", sa.Column("filed_at", sa.Double(), nullable=False, server_default="0"))
-    for name in ("workload", "tags"):
+    for name in ("workload", "origin", "span", "tags"):
         op.add_column("turns", sa.Column(name, sa.Text()))
     for name in ("fresh", "unknown"):
         op.add_column("turns", sa.Column(name, sa.BigInteger()))

@@ -33,6 +33,8 @@ class _Ours(msgspec.Struct, gc=False):
     service: str | None = None
     release: str | None = None
     workload: str | None = None
+    origin: str | None = None
+    span: str | None = None
     labels: dict[str, SectionLabel] = {}
 
 
@@ -141,6 +143,8 @@ def _exchange(line: _Line, dialect: str | None) -> Exchange | None:
         ours.conversation,
         ours.service,
         ours.release,
+        origin=ours.origin,
+        span=ours.span,
         tags=checked_tags(line.tags or {}),
         exported_workload=ours.workload,
     )
@@ -155,6 +159,8 @@ def line_of(exchange: Exchange) -> str:
         "service": provenance.service,
         "release": provenance.release,
         "workload": provenance.exported_workload,
+        "origin": provenance.origin,
+        "span": provenance.span,
         "labels": exchange.labels or None,
         "reply": exchange.reply_summary and json.loads(exchange.reply_summary),
     }

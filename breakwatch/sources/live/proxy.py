@@ -8,6 +8,7 @@ import urllib.request
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import NamedTuple
+from urllib.parse import unquote
 
 import aiohttp
 from aiohttp import http_writer, web
@@ -21,6 +22,7 @@ from breakwatch.sources.live.call import Call, Take, generation_endpoint
 DRAIN_SECONDS = 25  # inside the 30 that Kubernetes allows by default
 _CONNECT_SECONDS = 30
 _IDLE_SECONDS = 4  # shorter than a server's, or a request could go out on a connection that it is closing
+_TAG_PREFIX = "breakwatch."
 _MAX_HEADER_BYTES = 65536
 _LINE_END = re.compile("[\r\n]")
 _OWN_HEADERS = frozenset(
@@ -91,6 +93,13 @@ def _head_as_received(status_line: str, headers: CIMultiDict[str]) -> bytes:
     return "\r\n".join([*lines, "", ""]).encode("utf-8", "surrogateescape")
 
 
+def _tags_of(request: web.BaseRequest) -> dict[str, str]:
+    """From the W3C `baggage` entries named `breakwatch.NAME`. The header itself is relayed as it came."""
+    entries = [entry for header in request.headers.getall("baggage", ()) for entry in header.split(",")]
+    pairs = (entry.partition(";")[0].partition("=") for entry in entries if entry.lstrip().startswith(_TAG_PREFIX))
+    return {unquote(name.strip().removeprefix(_TAG_PREFIX)): unquote(value.strip()) for name, _, value in pairs}
+
+
 class _RelayedResponse(web.StreamResponse):
     """Without the headers that aiohttp would make up."""
 
@@ -124,6 +133,7 @@ class _Relay:
             with guarded:
                 offered = Call(endpoint, request.raw_headers, start)
                 call = offered if self._take(offered) else None
+                offered.provenance = offered.provenance._replace(origin=None, tags=_tags_of(request))
         try:
             return await self._relay(request, upstream, url, body, call)
         except BaseException as error:

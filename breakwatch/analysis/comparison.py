@@ -1,0 +1,154 @@
+"""Two releases or spans of time, by workload.
+
+A bill also moves with the number of requests and their size. So a workload is judged by what it lost for each token
+that it could have reused, which neither of those changes.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Literal, NamedTuple
+
+from breakwatch.analysis.evidence import Evidence
+from breakwatch.analysis.report import example_of
+from breakwatch.analysis.source.search import Project
+from breakwatch.analysis.store import Store
+from breakwatch.analysis.workloads import Template, Workload, workload_of
+from breakwatch.core.causes import is_avoidable
+from breakwatch.storage import CauseKey, CauseRow, StoredTurn, Totals
+
+_MAX_CAUSES = 10_000
+_MAX_SHOWN_CAUSES = 8  # of one workload
+_TELLING_SHARE = 0.05  # of the reusable tokens
+
+Outcome = Literal["worse", "better", "same", "new", "gone", "unknown"]
+
+
+class CauseChange(NamedTuple):
+    before: int  # turns that it struck
+    after: int
+    example: StoredTurn
+    evidence: Evidence
+
+    @property
+    def change(self) -> str:
+        return "stayed" if self.before and self.after else "came" if self.after else "went"
+
+
+class Passage(NamedTuple):
+    tokens: int
+    text: str | None
+
+
+class TemplateChange(NamedTuple):
+    added: list[Passage]  # fixed text
+    removed: list[Passage]
+    behind: list[int]  # fixed tokens that come after text that varies, before and after
+    markers: list[int]
+
+
+@dataclass(frozen=True, slots=True)
+class Side:
+    workload: Workload
+    causes: dict[CauseKey, CauseRow]
+
+    @property
+    def totals(self) -> Totals:
+        return self.workload.totals
+
+    def own_losses(self) -> list[CauseRow]:
+        """Those that a program's own change can bring. Idle time and a provider's misses come with the traffic."""
+        return [
+            row
+            for key, row in self.causes.items()
+            if is_avoidable(key.cause, key.pattern or None) or (key.cause, key.place) == ("below_minimum", "model")
+        ]
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    before: Side | None
+    after: Side | None
+    causes: list[CauseChange]
+
+    @property
+    def workload(self) -> Workload:
+        return next(side.workload for side in (self.after, self.before) if side)
+
+    def _extra(self, measure: Literal["lost", "lost_usd"]) -> float:
+        old, new = self.before, self.after
+        was, now = (sum(getattr(row, measure) for row in side.own_losses()) if side else 0 for side in (old, new))
+        rate = was / old.totals.reusable if old and old.totals.reusable else 0
+        return now - rate * new.totals.reusable if new else 0
+
+    @property
+    def extra_tokens(self) -> float:
+        """What the later traffic lost, less what it would have lost at the earlier rate."""
+        return self._extra("lost")
+
+    @property
+    def extra_usd(self) -> float | None:
+        is_unpriced = any(side.totals.unpriced for side in (self.before, self.after) if side)
+        return None if is_unpriced else self._extra("lost_usd")
+
+    @property
+    def outcome(self) -> Outcome:
+        if self.before is None or self.after is None:
+            return "new" if self.after else "gone"
+        if not self.after.totals.reusable:
+            return "unknown" if self.before.totals.reusable else "same"
+        share = self.extra_tokens / self.after.totals.reusable
+        return "same" if abs(share) < _TELLING_SHARE else "worse" if share > 0 else "better"
+
+    @property
+    def template(self) -> TemplateChange | None:
+        """None unless both sides had enough requests to show one."""
+        old, new = (side.workload.template if side else None for side in (self.before, self.after))
+        if old is None or new is None or min(old.requests, new.requests) < 2:
+            return None
+        markers = [len(each.opening.turn.layout.markers) for each in (old, new)]
+        return TemplateChange([*_only_in(new, old)], [*_only_in(old, new)], [_behind(old), _behind(new)], markers)
+
+
+def compare(before: Store, after: Store, project: Project | None) -> list[Comparison]:
+    """The worst first. The two are one store, in two scopes."""
+    with before.snapshot():
+        old, new = _sides(before), _sides(after)
+        found = []
+        for workload in {**new, **old}:
+            sides = old.get(workload), new.get(workload)
+            found.append(Comparison(*sides, list(_cause_changes((before, after), sides, project))))
+    return sorted(found, key=lambda each: (-round(each.extra_usd or 0, 6), -each.extra_tokens, each.workload.id))
+
+
+def _sides(store: Store) -> dict[str, Side]:
+    sides = {
+        workload: Side(workload_of(store, workload, totals), {})
+        for (workload,), totals in store.queries.totals_by("workload").items()
+    }
+    for row in store.queries.causes(_MAX_CAUSES):
+        sides[row.key.workload].causes[row.key] = row
+    return sides
+
+
+def _cause_changes(
+    stores: tuple[Store, Store], sides: tuple[Side | None, Side | None], project: Project | None
+) -> Iterator[CauseChange]:
+    old, new = (side.causes if side else {} for side in sides)
+    for key in list({**new, **old})[:_MAX_SHOWN_CAUSES]:
+        if example := example_of(stores[key in new], key, project if key in new else None):
+            yield CauseChange(old[key].turns if key in old else 0, new[key].turns if key in new else 0, *example)
+
+
+def _behind(template: Template) -> int:
+    start = next((at for at, part in enumerate(template.parts) if not part.is_fixed), len(template.parts))
+    return sum(part.tokens for part in template.parts[start:] if part.is_fixed)
+
+
+def _only_in(template: Template, other: Template) -> Iterator[Passage]:
+    opening = template.opening
+    for part in (part for part in template.parts if part.is_fixed):
+        for is_shared, run in groupby(range(part.start, part.end), lambda at: opening.hashes[at] in other.opening.all):
+            pieces = list(run)
+            if not is_shared and (tokens := opening.turn.tokens(round(sum(opening.sizes[at] for at in pieces)))):
+                yield Passage(tokens, template.text_of(pieces[0], pieces[-1] + 1))

@@ -1,0 +1,75 @@
+"""Reads a project's own source and template files, within limits."""
+
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+_MAX_SECONDS = 1.0
+_MAX_FILE_BYTES = 512 * 1024
+_MAX_BYTES = 32 * 2**20
+_PROJECT_SIGNS = ".git pyproject.toml setup.py requirements.txt package.json go.mod Cargo.toml Gemfile pom.xml".split()
+_ENVIRONMENT_SIGNS = {"pyvenv.cfg", "conda-meta"}
+_SKIPPED_FOLDERS = {"node_modules", "site-packages", "__pycache__", "vendor", "build", "dist", "cassettes"}
+_CODE = "py js jsx mjs cjs ts tsx go rb java kt rs cs php swift scala ex exs"
+_TEMPLATES = "md txt prompt prompty baml j2 jinja jinja2 tmpl tpl hbs mustache liquid xml yaml yml toml json"
+_SUFFIXES = tuple(f".{each}" for each in f"{_CODE} {_TEMPLATES}".split())
+_RECORDING = re.compile(r'^interactions:|"(?:request|entries|messages)"\s*:', re.MULTILINE)
+
+_Ignores = list[tuple[Path, GitIgnoreSpec]]
+
+
+def is_project(folder: Path) -> bool:
+    return any((folder / name).exists() for name in _PROJECT_SIGNS)
+
+
+def read_all(root: Path) -> tuple[dict[Path, str], bool]:
+    """The texts, and whether the limits let all be read."""
+    texts: dict[Path, str] = {}
+    size, deadline = 0, time.monotonic() + _MAX_SECONDS
+    for path in _paths_in(root):
+        if size > _MAX_BYTES or time.monotonic() > deadline:
+            return texts, False
+        if path.name.endswith(_SUFFIXES) and (text := _text_of(path)) is not None:
+            texts[path] = text
+            size += len(text)
+    return texts, True
+
+
+def _text_of(path: Path) -> str | None:
+    """None for a recording, a link, or a file that is large or cannot be read."""
+    with suppress(OSError):
+        if path.is_file() and not path.is_symlink() and path.stat().st_size <= _MAX_FILE_BYTES:
+            text = path.read_text(encoding="utf-8-sig", errors="replace")
+            return None if path.suffix in (".json", ".yaml", ".yml") and _RECORDING.search(text) else text
+    return None
+
+
+def _paths_in(root: Path) -> Iterator[Path]:
+    """Folders too, so that the caller can stop in a tree that has few files."""
+    ignores_in: dict[Path, _Ignores] = {}
+    for name, folders, files in os.walk(root):
+        folder = Path(name)
+        ignores = ignores_in[folder] = ignores_in.get(folder.parent, []) + _ignores_of(folder)
+        if folder != root and _ENVIRONMENT_SIGNS.intersection(folders + files):
+            folders.clear()
+            continue
+        visible = (each for each in folders if not each.startswith(".") and each not in _SKIPPED_FOLDERS)
+        folders[:] = sorted(each for each in visible if not _is_ignored(folder / each, "/", ignores))
+        yield folder
+        yield from (folder / each for each in sorted(files) if not _is_ignored(folder / each, "", ignores))
+
+
+def _ignores_of(folder: Path) -> _Ignores:
+    with suppress(ValueError):  # a pattern that git would not take either
+        if text := _text_of(folder / ".gitignore"):
+            return [(folder, GitIgnoreSpec.from_lines(text.splitlines()))]
+    return []
+
+
+def _is_ignored(path: Path, ending: str, ignores: _Ignores) -> bool:
+    return any(spec.match_file(path.relative_to(folder).as_posix() + ending) for folder, spec in ignores)

@@ -1,0 +1,89 @@
+"""A `Scope` as SQL: which turns it holds, and which running totals can stand in for them."""
+
+import json
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from breakwatch.storage import schema, totals
+from breakwatch.storage.database import Database
+from breakwatch.storage.rows import Scope
+
+Condition = sa.ColumnElement[bool]
+_turn = schema.turns.c
+
+
+class Scoped:
+    def __init__(self, database: Database, scope: Scope = Scope()) -> None:
+        self.database, self.scope = database, scope
+
+    def _all(self, query: sa.Select[Any]) -> Sequence[Any]:
+        with self.database.transaction() as connection:
+            return connection.execute(query).all()
+
+    def _labels(self, columns: Any) -> list[Condition]:
+        wanted = {"service": self.scope.service, "release": self.scope.release, "workload": self.scope.workload}
+        return [columns[name] == value for name, value in wanted.items() if value is not None]
+
+    def _without_totals(self) -> list[Condition]:
+        """What no running total is kept by, so that the turns themselves must be read."""
+        scope = self.scope
+        wanted = [*_named(scope.conversation), *(_has_tag(*tag) for tag in scope.tags or ())]
+        wanted += [] if scope.run_id is None else [_turn.run_id == scope.run_id]
+        return wanted + ([] if scope.until is None else [_turn.at < scope.until])
+
+    def _turn_labels(self) -> list[Condition]:
+        return [*self._labels(_turn), *self._without_totals()]
+
+    def _in_scope(self) -> list[Condition]:
+        return [*self._turn_labels(), *([] if self.scope.since is None else [_turn.at >= self.scope.since])]
+
+    def _while_labelled(self, start: Any, end: Any) -> list[Condition]:
+        """Labels have no index. Without these bounds, a search for an old release would read every later turn."""
+        hours = schema.hours.c
+        if not (labels := self._labels(hours)):
+            return []
+        first, last = (
+            sa.select(totals.combined(name, hours[name])).where(*labels).scalar_subquery()
+            for name in ("first_at", "last_at")
+        )
+        return [end >= first, start <= last]
+
+    def _newest(self, query: sa.Select[Any], limit: int) -> sa.Select[Any]:
+        in_scope = query.where(*self._in_scope(), *self._while_labelled(_turn.at, _turn.at))
+        return in_scope.order_by(_turn.at.desc(), _turn.id.desc()).limit(limit)
+
+    def _rows_of(self, rollup: totals.Rollup) -> sa.Subquery:
+        """The rollup's rows within the scope. An hour that the scope only touches is counted from its turns."""
+        table, since = rollup.table, self.scope.since
+        stored = sa.select(table).where(*self._labels(table.c))
+        if self._without_totals() or (since is not None and "hour" not in table.c):
+            return rollup.query(*self._in_scope()).subquery()
+        if since is None:
+            return stored.subquery()
+        whole = math.ceil(since / 3600)
+        return (
+            stored.where(table.c.hour >= whole)
+            .union_all(rollup.query(*self._in_scope(), _turn.at < whole * 3600))
+            .subquery()
+        )
+
+    def _grouped(self, rollup: totals.Rollup, keys: Sequence[str], values: Sequence[str]) -> sa.Select[Any]:
+        rows = self._rows_of(rollup).c
+        sums = [totals.combined(name, rows[name]).label(name) for name in values]
+        return sa.select(*(rows[key] for key in keys), *sums).group_by(*(rows[key] for key in keys))
+
+
+def _named(conversation: str | None) -> list[Condition]:
+    if conversation is None:
+        return []
+    number = conversation.removeprefix("c")
+    is_thread = conversation.startswith("c") and number.isdecimal() and len(number) < 19
+    return [(_turn.label == conversation) | (_turn.thread == int(number) if is_thread else sa.false())]
+
+
+def _has_tag(name: str, value: str) -> Condition:
+    """LIKE would ignore case on SQLite, and the two engines name their other searches differently."""
+    return sa.func.replace(_turn.tags, json.dumps({name: value})[1:-1], "") != _turn.tags

@@ -1,0 +1,41 @@
+"""The view that the dashboard opens on."""
+
+import pytest
+
+from tests.support.log import Log, run
+from tests.support.service_log import service_log
+from tests.tui.driving import dashboard, in_loop
+
+
+@pytest.fixture
+def service():
+    run("import", "-", stdin=service_log().text())
+
+
+@in_loop
+async def test_a_small_screen_opens_on_the_cause_the_code_and_the_whole_fix(service):
+    async with dashboard((80, 24), tab="workloads") as user:
+        await user.sees("Workloads 1/6", "Grade the essay", "▲1.9.0", "▲1.10.0", "▲1.11.0", "new in 1.10.0")
+        await user.sees("Called from app/jobs.py:7 in run", "Fix:", "check them.")
+
+
+@in_loop
+async def test_a_workload_opens_its_turns_and_escape_comes_back(service):
+    async with dashboard(tab="workloads") as user:
+        await user.sees("varies", "fixed", "◆ marker", "paid again")
+        await user.press("enter")
+        await user.sees("Turns with: Fixed text comes after", "Essay 1", "Where is order")
+        assert "side" not in user.pane("threads")
+        await user.press("escape", "slash", *"timestamp")
+        await user.sees("Workloads 1/1", "gone since 1.11.0")
+
+
+@in_loop
+async def test_a_conversation_shows_its_latest_model():
+    log = Log()
+    chat = log.talk(2)
+    chat.model = "claude-opus-4-1"
+    log.talk(1, chat)
+    run("import", "-", stdin=log.text())
+    async with dashboard((240, 40)) as user:
+        await user.sees("claude-opus-4-1", pane="threads")
