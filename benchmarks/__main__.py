@@ -9,6 +9,7 @@ from pathlib import Path
 
 NAMES = (
     "overhead",
+    "origin",
     "loop_lag",
     "memory",
     "importing",
