@@ -121,3 +121,17 @@ def test_whatif_predicts_what_a_one_shot_job_saves_with_its_fixed_text_first(mod
     print(f"predicted {best['saved_tokens']}, saved {saved}")
     assert best["saved_tokens"] == pytest.approx(saved, rel=0.1)
     assert rows("why", "--db", tmp_path / "True.db") == []
+
+
+@pytest.mark.parametrize(("prefix", "expected"), [("", []), ("Answer: ", ["history_changed"])])
+def test_an_answer_that_is_replayed_differently_is_lost(server, prefix, expected):
+    client = breakwatch.wrap(openai.OpenAI(base_url=f"{server}/v1", api_key="dummy"))
+    # The model has no opinions, so the bias picks its one word.
+    options = {"model": "local", "max_tokens": 600, "extra_body": {"logit_bias": [[" the", 100]]}}
+    messages = [{"role": "user", "content": PAGES[0]}]
+    answer = client.chat.completions.create(messages=messages, **options).choices[0].message.content
+    messages += [{"role": "assistant", "content": prefix + answer}, {"role": "user", "content": "Go on."}]
+    client.chat.completions.create(messages=messages, **options)
+    verdict = recorded()[1]
+    assert [each["cause"] for each in verdict["findings"]] == expected
+    assert verdict["tokens"]["lost"] == pytest.approx(600 * len(expected), abs=30)

@@ -76,6 +76,11 @@ class Fidelity(NamedTuple):
     replayed: int
     reported: int
     turns: int
+    apart: int  # the turns' differences, summed without their signs
+
+    @property
+    def absolute_error(self) -> float | None:
+        return self.apart / self.reported if self.reported else self.error
 
     @property
     def error(self) -> float | None:
@@ -114,7 +119,8 @@ class Replayer:
     def fidelity(self) -> Fidelity:
         pairs = [(read, step.reported) for step, read in zip(self.steps, self.baseline.reads, strict=True)]
         held = [(read, reported) for read, reported in pairs if reported is not None]
-        return Fidelity(sum(read for read, _ in held), sum(reported for _, reported in held), len(held))
+        apart = sum(abs(read - reported) for read, reported in held)
+        return Fidelity(sum(read for read, _ in held), sum(reported for _, reported in held), len(held), apart)
 
     def suggested(self) -> list[Remedy]:
         """Those that the most findings call for."""

@@ -4,45 +4,110 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from breakwatch.cli import common
 from breakwatch.cli.common import dialect_option, json_option, rules_option
 from breakwatch.core import words
-from breakwatch.core.verdict import Finding, Verdict, alarms, place_of, public_section
+from breakwatch.core.causes import CAUSES
+from breakwatch.core.verdict import Finding, Verdict, alarms, is_ignored, place_of, public_section
 from breakwatch.core.words import counted, visible
+
+if TYPE_CHECKING:
+    from breakwatch.analysis.evidence import Evidence
+    from breakwatch.analysis.source.search import Project
+    from breakwatch.analysis.store import Store
+
+_NO_FIGURES = "{:,} had usage with no cache figures, and got a prediction. A gateway may drop markers or figures.\n"
 
 
 @dataclass
-class _Tally:
-    """Of avoidable loss only."""
-
+class _Loss:
     turns: int = 0
-    breaks: int = 0
-    reusable: int = 0
-    lost: int = 0
+    tokens: int = 0
     usd: float = 0
-    unpriced: int = 0
+    unpriced: int = 0  # turns
 
-    def add(self, verdict: Verdict, is_alarm: bool) -> None:
+    def add(self, verdict: Verdict) -> None:
         self.turns += 1
-        self.reusable += verdict.tokens.reusable or 0
-        if is_alarm:
-            self.breaks += 1
-            self.lost += verdict.tokens.lost or 0
-            self.usd += verdict.lost_usd or 0
-            self.unpriced += 1 if verdict.lost_usd is None else 0
+        self.tokens += verdict.tokens.lost or 0
+        self.usd += verdict.lost_usd or 0
+        self.unpriced += 1 if verdict.lost_usd is None else 0
 
-    def excesses(self, tokens: int | None, usd: float | None, percent: float | None) -> Iterator[str]:
-        if tokens is None and usd is None and percent is None and self.breaks:
+    def __str__(self) -> str:
+        from breakwatch.present.finding import cost_of
+
+        cost = cost_of(self.tokens, None if self.unpriced == self.turns else self.usd, is_partial=self.unpriced > 0)
+        return f"{self.turns:,} ({cost})"
+
+    def excesses(self, reusable: int, tokens: int | None, usd: float | None, percent: float | None) -> Iterator[str]:
+        if tokens is None and usd is None and percent is None and self.turns:
             yield "no loss is allowed"
-        if tokens is not None and self.lost > tokens:
+        if tokens is not None and self.tokens > tokens:
             yield f"more than {counted(tokens, 'token')}"
         if usd is not None and (self.usd > usd or self.unpriced):
             yield f"more than {words.dollars(usd)}" if self.usd > usd else "some of it has no known price"
-        if percent is not None and self.lost * 100 > percent * self.reusable:
+        if percent is not None and self.tokens * 100 > percent * reusable:
             yield f"more than {percent:g}% of the reusable tokens"
+
+
+class _Gate:
+    """Prints each loss, and keeps the sums."""
+
+    def __init__(self, ignored: frozenset[str], style: str, project: "Project") -> None:
+        self._ignored, self._style, self._project = ignored, style, project
+        self.turns = self.predicted = self.reusable = 0
+        self.avoidable, self.unavoidable = _Loss(), _Loss()
+        self.used = set(CAUSES)  # names for `ignore` that stand for something
+
+    def look_at(self, name: str, store: "Store", lines: dict[int | None, int]) -> None:
+        from breakwatch.analysis.evidence import evidence_of
+        from breakwatch.present.finding import cost_of, explanation
+
+        told: dict[tuple[object, ...], list[Evidence]] = {}
+        for stored in store.queries.every_turn(as_judged=True):
+            verdict, line = stored.verdict, lines[stored.id]
+            found = self._count(verdict)
+            if self._style == "json":
+                common.print_json([{"file": name, "line": line, **verdict.as_dict()}])
+            elif found:
+                kinds = verdict.workload, *((each.cause, each.pattern, place_of(each)) for each in found)
+                if is_new := kinds not in told:
+                    told[kinds] = [each for each in evidence_of(store, stored, self._project) if each.finding in found]
+                if self._style == "github":
+                    for finding, evidence in zip(found, told[kinds], strict=False):
+                        click.echo(_annotation(name, line, verdict, finding, evidence.written_at))
+                    continue
+                cost = cost_of(verdict.tokens.lost or 0, verdict.lost_usd)
+                click.echo(f"{visible(name)}:{line}: {verdict.status}: {_headline(found[0])} ({cost})")
+                if is_new:
+                    common.show(explanation(verdict, told[kinds], nested=True))
+
+    def _count(self, verdict: Verdict) -> list[Finding]:
+        """Gives the findings to show."""
+        self.turns += 1
+        self.predicted += verdict.evidence == "predicted" and verdict.tokens.input is not None
+        self.reusable += verdict.tokens.reusable or 0
+        self.used.update(filter(None, (verdict.workload, verdict.tags.get("workload"))))
+        for finding in verdict.findings:
+            self.used.update(name for name in self._ignored if is_ignored(finding, frozenset({name})))
+        if found := alarms(verdict, self._ignored):
+            self.avoidable.add(verdict)
+        elif verdict.tokens.lost and not alarms(verdict) and not is_ignored(verdict.findings[0], self._ignored):
+            self.unavoidable.add(verdict)
+            return list(verdict.findings[:1]) if self._style == "text" else []
+        return found
+
+    def summary(self, excesses: list[str]) -> str:
+        outcome = f"avoidable loss in {self.avoidable}" if self.avoidable.turns else "no avoidable loss"
+        if self.unavoidable.turns:
+            outcome += f", and other loss in {self.unavoidable}, which does not fail this check"
+        limit = f" FAILED: {' and '.join(excesses)}." if excesses else ""
+        limit = limit or (" That is within the limits." if self.avoidable.turns else "")
+        doubt = _NO_FIGURES.format(self.predicted) if self.predicted else ""
+        return f"{doubt}{counted(self.turns, 'request')} checked: {outcome}.{limit}"
 
 
 @click.command()
@@ -78,52 +143,26 @@ def check(
 
     Each FILE is judged on its own. The exit status is 1 for avoidable loss, and 2 for bad input.
     """
-    from breakwatch.analysis.evidence import Evidence, evidence_of
     from breakwatch.analysis.source.search import Project
     from breakwatch.cli.recordings import Recordings
-    from breakwatch.present.finding import cost_of, explanation
     from breakwatch.sources.files import files_in
 
     settings, style = common.settings_with(rules=rules), "json" if as_json else style
-    ignored = settings.ignore | common.settings_with(ignore=",".join(ignore)).ignore
-    recordings, tally, project = Recordings(dialect), _Tally(), Project(source)
+    ignored = settings.ignore.union(*(common.settings_with(ignore=name).ignore for name in ignore))
+    recordings, gate = Recordings(dialect), _Gate(ignored, style, Project(source))
     for name in files_in(files):
         store, lines = recordings.in_memory(settings, [name])
-        told: dict[tuple[object, ...], list[Evidence]] = {}
-        for stored in store.queries.every_turn(as_judged=True):
-            verdict, line = stored.verdict, lines[stored.id]
-            found = alarms(verdict, ignored)
-            tally.add(verdict, bool(found))
-            kinds = verdict.workload, *((finding.cause, finding.pattern, place_of(finding)) for finding in found)
-            if style == "json":
-                common.print_json([{"file": name, "line": line, **verdict.as_dict()}])
-            elif found:
-                if is_new := kinds not in told:
-                    told[kinds] = [each for each in evidence_of(store, stored, project) if each.finding in found]
-                if style == "github":
-                    for finding, evidence in zip(found, told[kinds], strict=True):
-                        click.echo(_annotation(name, line, verdict, finding, evidence.written_at))
-                    continue
-                cost = cost_of(verdict.tokens.lost or 0, verdict.lost_usd)
-                click.echo(f"{visible(name)}:{line}: {verdict.status}: {_headline(found[0])} ({cost})")
-                if is_new:
-                    common.show(explanation(verdict, told[kinds], nested=True))
+        gate.look_at(name, store, lines)
         store.database.close()
-    excesses = list(tally.excesses(max_lost_tokens, max_lost_usd, max_lost_percent))
-    if style != "json":
-        loss = cost_of(tally.lost, None if tally.unpriced == tally.breaks else tally.usd, is_partial=tally.unpriced > 0)
-        outcome = f"avoidable loss in {tally.breaks:,} ({loss})" if tally.breaks else "no avoidable loss"
-        limit = (
-            f" FAILED: {' and '.join(excesses)}."
-            if excesses
-            else (" That is within the limits." if tally.breaks else "")
-        )
-        click.echo(
-            f"{counted(tally.turns, 'request')} checked: {outcome}.{limit}"
-            if tally.turns
-            else "No request was checked."
-        )
+    excesses = list(gate.avoidable.excesses(gate.reusable, max_lost_tokens, max_lost_usd, max_lost_percent))
+    if style != "json" and gate.turns:
+        click.echo(gate.summary(excesses))
+    for name in ignore:
+        if gate.used.isdisjoint(common.settings_with(ignore=name).ignore):
+            click.echo(f"breakwatch: --ignore {name!r} matched no cause, section or workload.", err=True)
     recordings.exit_if_bad()
+    if not gate.turns:
+        raise common.BadInput("no request was checked, so this proves nothing")
     sys.exit(1 if excesses else 0)
 
 

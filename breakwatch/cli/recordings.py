@@ -83,7 +83,7 @@ class Recordings:
         self.problems += 1
         if self.problems <= _MAX_SHOWN_PROBLEMS:
             place = "" if problem.line is None else f":{problem.line}"
-            print(visible(f"{name}{place}: {problem.cause}"), file=sys.stderr)
+            print(visible(f"{name}{place}: {problem.cause}"), file=sys.stderr, flush=True)
 
     def exit_if_bad(self) -> None:
         if self.problems > _MAX_SHOWN_PROBLEMS:

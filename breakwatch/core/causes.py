@@ -3,7 +3,6 @@
 A new cause is a row here, the check that finds it in `detector/judging`, and a line in docs/causes.md.
 """
 
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -58,7 +57,7 @@ PATTERNS = {
     "edited": Pattern("Different text in {}"),
 }
 
-_NO_REMEDY = "none"
+NO_REMEDY = "none"
 _TO_NEWEST = "into the newest user message, and leave it there on later turns"
 _REPLAY = "Keep past messages as the bytes first sent, and replay those."
 _SORT_TOOLS = "Sort the tools by name. A set, or servers that connect in any order, shuffles them."
@@ -111,6 +110,7 @@ CAUSES = {
         between_requests=_SHARE_SETTING,
         cases={
             "prompt_cache_key": Advice("Keep one prompt_cache_key for a conversation and its forks."),
+            "routing key": Advice("This provider picks its server by {section}. Keep it the same, in forks too."),
             "workspace": _pin("workspace"),
             "host": _pin("host or region"),
             "upstream": Advice("Pin the gateway to one upstream provider: caches are not shared between them."),
@@ -133,6 +133,10 @@ CAUSES = {
             ),
             "added": Advice(
                 "Send every tool on every turn. Defer rare ones behind a search tool, and make a mode a message.",
+                "keep_tools",
+            ),
+            "deferred": Advice(
+                "A deferred function's name and description are still in the prompt. Defer it inside a namespace.",
                 "keep_tools",
             ),
             "removed": Advice(_KEEP_TOOLS, "keep_tools"),
@@ -186,6 +190,9 @@ CAUSES = {
             "image": Advice(
                 "The first image, or removing the last one, restarts the cached history. Send it early, and keep it."
             ),
+            "screenshot": Advice(
+                "The first screenshot restarts the cached history, once. Keep at least one in the history after that."
+            ),
             "output format": Advice(
                 "Keep one output format, or ask for structure through a tool that is always there."
             ),
@@ -203,6 +210,16 @@ CAUSES = {
             "varying": Advice(
                 f"Leave {{varying}} in past messages as it was first sent. Put the new value {_TO_NEWEST}."
             ),
+            "another agent": Advice("Hand the other agent the history as it was sent, and append to it."),
+            "answer": Advice(
+                "This server keeps its own answer in the cache. Replay it byte for byte as it was generated: "
+                "do not parse, sort or tidy it.",
+                NO_REMEDY,
+            ),
+            "reasoning": Advice(
+                "This server keeps its own answer in the cache, reasoning included. Send that back too.",
+                NO_REMEDY,
+            ),
             "cleared": Advice(
                 "Clear old results in batches, seldom: each clearing pays again for everything after it."
             ),
@@ -216,9 +233,10 @@ CAUSES = {
                 "Leave this block in the message that first carried it, and add a new one to the newest message."
             ),
             "removed": Advice(
-                "Leave what was sent where it was. Put a passing note after the last cache marker instead."
+                "Leave what was sent where it was. Put a passing note last, after all that is to be cached."
             ),
-            "added": Advice("Add new content to the newest message, never to an earlier one."),
+            "removed: messages > thinking": Advice("This model keeps earlier reasoning. Send it back as it came."),
+            "added": Advice("Append new content where it was produced, never ahead of what has been sent."),
             "key_order": Advice(f"{_REPLAY} A database or a JSON round trip has reordered these keys."),
         },
     ),
@@ -231,6 +249,7 @@ CAUSES = {
         ),
         order=45,
         has_own_title=True,
+        cases={"file": Advice("It is the same file under another name each time. Derive the name from its content.")},
     ),
     "marker_dropped": Cause(
         "break",
@@ -254,6 +273,7 @@ CAUSES = {
         "Too many blocks since the last cache entry",
         Advice("Keep a marker where the previous request had its last one, or add one every 15 blocks.", "add_marker"),
         order=50,
+        cases={"explicit": Advice("Explicit mode does not look back. Keep the previous request's breakpoint too.")},
     ),
     "expired": Cause(
         "break",
@@ -285,7 +305,7 @@ CAUSES = {
         cases={
             "history": Advice("Only the system prompt is cached. Put a marker on the last message too."),
             "instructions": Advice(
-                "This model does not cache `instructions`. Send the text as a leading developer message.", _NO_REMEDY
+                "This model does not cache `instructions`. Send the text as a leading developer message.", NO_REMEDY
             ),
         },
     ),
@@ -309,9 +329,13 @@ CAUSES = {
         order=80,
         avoidable=False,
         cases={
+            "shrunk": Advice(
+                "The request grew and the server counted less, so it or a gateway cut the prompt. "
+                "Check its context limit and its truncation setting."
+            ),
             "thinking": Advice(
                 "This model drops earlier thinking at each new user turn. A model that keeps it also keeps the cache."
-            )
+            ),
         },
     ),
     "provider_miss": Cause(
@@ -321,9 +345,19 @@ CAUSES = {
         order=90,
         avoidable=False,
         cases={
+            "answer": Advice(
+                "The server evaluated its own previous answer again, though it has read such answers before. "
+                "Its template or tokenizer may render the text otherwise than it was generated."
+            ),
+            "last marker ignored": Advice(
+                "The last block is marked, but the cache ends well before it. Check that no gateway drops that marker."
+            ),
+            "marker on an image": Advice(
+                "The marked tool result holds an image, and is not cached. Send the image after it, and mark that."
+            ),
             "markers ignored": Advice(
                 "The request has markers, but nothing is written. Check that no gateway strips them."
-            )
+            ),
         },
     ),
 }
@@ -331,33 +365,6 @@ CAUSES = {
 
 def is_avoidable(cause: str, pattern: str | None) -> bool:
     return CAUSES[cause].avoidable and (pattern is None or PATTERNS[pattern].avoidable)
-
-
-def advice_for(
-    cause: str, pattern: str | None, section: str | None, case: str | None = None, between: Values | None = None
-) -> Advice:
-    """The most particular advice in the cause's row. `between` is given for a finding between two openings."""
-    row, varying = CAUSES[cause], PATTERNS[pattern].varying if pattern else None
-    keys = [key for key in (case, f"{pattern}: {section}", "varying" if varying else pattern, section) if key]
-    fitting = [*(row.cases[key] for key in keys if key in row.cases), row.advice]
-    if between is not None and row.between_requests and not case:
-        # A shuffle or a stray blank is a slip with a fix of its own. Any other difference is there by design.
-        is_slip = pattern is not None and (PATTERNS[pattern].is_slip or cause == "tools_changed")
-        fitting.insert(1 if is_slip and len(fitting) > 1 else 0, row.between_requests)
-    values = {"section": section, "varying": varying or "what varies", **_phrases(between or {})}
-    remedy = next((each.remedy for each in fitting if each.remedy), None)
-    has_none = remedy == _NO_REMEDY or (pattern is not None and not PATTERNS[pattern].avoidable)
-    return Advice(fitting[0].fix.format_map(defaultdict(str, values)), None if has_none else remedy)
-
-
-def _phrases(values: Values) -> dict[str, str | None]:
-    """A provider that takes no markers is never told of them."""
-    marker, behind = values.get("marker"), values.get("behind")
-    return {
-        **values,
-        "and_mark": f", and put a cache marker ({marker}) where the fixed text ends" if marker else "",
-        "lie_behind": f"{behind} fixed tokens lie behind it. " if behind else "",
-    }
 
 
 def title_of(cause: str, pattern: str | None, section: str) -> str:

@@ -64,6 +64,7 @@ class Exchange:
     provenance: Provenance = field(default_factory=Provenance)
     labels: Mapping[str, SectionLabel] = field(default_factory=dict)  # by the block's digest, in hex
     reply_summary: bytes | None = None  # what `export` writes in place of `response`
+    exported_others: Mapping[str, int] | None = None  # and in place of the members that the store does not keep
 
 
 class Unreadable(ValueError):

@@ -75,7 +75,13 @@ def _callback(value: Any) -> Any:
 
 
 def _names(value: Any) -> frozenset[str]:
-    names = value.split(",") if isinstance(value, str) else list(value) if isinstance(value, Iterable) else [value]
+    names = (
+        {value, *value.split(",")}
+        if isinstance(value, str)
+        else list(value)
+        if isinstance(value, Iterable)
+        else [value]
+    )
     if not all(isinstance(name, str) for name in names):
         raise ValueError("must be a list of causes and sections")
     return frozenset(name.strip() for name in names) - {""}

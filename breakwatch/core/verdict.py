@@ -28,6 +28,7 @@ class Finding:
     after: str | None = None
     avoidable: bool = True
     fix: str = ""
+    side_effect: bool = False  # of an earlier finding, such as a change of model
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -106,10 +107,11 @@ def alarms(verdict: Verdict, ignore: frozenset[str] = frozenset()) -> list[Findi
     """The findings that warnings, callbacks and gates fire on: avoidable, costly and not ignored."""
     if not verdict.tokens.lost or verdict.workload in ignore or verdict.tags.get("workload") in ignore:
         return []
-    return [finding for finding in verdict.findings if finding.avoidable and not _ignored(finding, ignore)]
+    own = [finding for finding in verdict.findings if finding.avoidable and not finding.side_effect]
+    return [finding for finding in own if not is_ignored(finding, ignore)]
 
 
-def _ignored(finding: Finding, ignore: frozenset[str]) -> bool:
+def is_ignored(finding: Finding, ignore: frozenset[str]) -> bool:
     """A name ignores a cause, or a section by any run of its parts: "system > Clock", "system" or "Clock"."""
     section = f" > {finding.section} > "
     return any(name == finding.cause or f" > {name} > " in section for name in ignore)

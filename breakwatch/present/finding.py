@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
@@ -18,6 +19,7 @@ from breakwatch.present.style import STATUS_GLYPHS, TERMINAL, Palette
 
 Explained = Sequence[Evidence]
 
+_MAX_SIDE_EFFECTS = 3
 _QUIET = {
     "hit": "It read what there was to read.",
     "cold": "There was nothing to reuse yet.",
@@ -43,8 +45,12 @@ def cost_of(lost: int, usd: float | None, *, is_partial: bool = False) -> str:
     )
 
 
-def evidence_of(is_reported: bool) -> str:
-    return "confirmed by usage" if is_reported else "predicted: no cache figures came back"
+def evidence_of(is_reported: bool, verdict: Verdict) -> str:
+    """Usage gives what was read. What a first turn could have read is our own estimate."""
+    if not is_reported:
+        return "predicted: no cache figures came back"
+    is_estimate = verdict.parent is None or verdict.status == "uncached"
+    return "estimated against the reported read" if is_estimate else "confirmed by usage"
 
 
 def labelled(label: str, text: str, style: str) -> Table:
@@ -57,15 +63,22 @@ def labelled(label: str, text: str, style: str) -> Table:
 
 
 def change_of(finding: Finding, old: str | None, new: str | None, palette: Palette, context: int = 1) -> list[Text]:
+    section = finding.section or ""
+    # A summary is all new, reasoning is often sealed, and a reply's text is never kept.
+    if finding.pattern == "compacted" or section.startswith("the previous") or section == "messages > thinking":
+        return []
     if finding.pattern and (old is None or new is None):
-        return (
-            [Text("The text was not kept, so there is no diff.", palette.muted)]
-            if finding.pattern != "compacted"
-            else []
-        )
+        return [Text("The text was not kept, so there is no diff.", palette.muted)]
     if finding.pattern or (finding.cause.endswith(("_changed", "_misplaced")) and old and new):
         return diff_lines(old or "", new or "", palette, context=context)
     return [Text(visible(", ".join(filter(None, [old, new]))), palette.muted)] if old or new else []
+
+
+def side_effects_of(finding: Finding, verdict: Verdict, palette: Palette) -> list[Text]:
+    later = verdict.findings[verdict.findings.index(finding) + 1 :] if finding in verdict.findings else ()
+    titles = list(dict.fromkeys(headline(each) for each in takewhile(lambda each: each.side_effect, later)))
+    more = f"; and {len(titles) - _MAX_SIDE_EFFECTS} more" if len(titles) > _MAX_SIDE_EFFECTS else ""
+    return [Text(f"With it: {'; '.join(titles[:_MAX_SIDE_EFFECTS])}{more}", palette.muted)] if titles else []
 
 
 def code_of(written_at: Line | None, origin: str | None, palette: Palette, span: str | None = None) -> list[Text]:
@@ -88,11 +101,13 @@ def place_of(finding: Finding) -> str:
 
 def summary_of(verdict: Verdict) -> str:
     tokens = verdict.tokens
+    if tokens.lost is None and verdict.status != "failed":
+        return "It continues history that was not recorded, so what it lost is not known."
     if not tokens.lost:
         return _QUIET.get(verdict.status, "Nothing was lost.")
     price = "price unknown" if verdict.lost_usd is None else words.dollars(verdict.lost_usd)
     lost = f"Lost {tokens.lost:,} of {words.counted(tokens.reusable or 0, 'reusable token')}, {price}"
-    return f"{lost} ({evidence_of(verdict.evidence == 'reported')})."
+    return f"{lost} ({evidence_of(verdict.evidence == 'reported', verdict)})."
 
 
 def provider_says(verdict: Verdict) -> str | None:
@@ -109,6 +124,7 @@ def explanation(
     parts: list[RenderableType] = [] if nested else [Text(summary_of(verdict))]
     if said := provider_says(verdict):
         parts.append(Text(said, palette.warn if verdict.provider_agrees is False else palette.muted))
+    found = [each for each in found if not each.finding.side_effect]
     for number, (finding, old, new, written_at) in enumerate(found, 1):
         title = Text(
             (f"{number}. " if len(found) > 1 else "") + headline(finding),
@@ -116,6 +132,7 @@ def explanation(
         )
         body: list[RenderableType] = [Text(place_of(finding), palette.muted)]
         body += change_of(finding, old, new, palette, context)
+        body += side_effects_of(finding, verdict, palette)
         body.append(labelled("Fix:", visible(finding.fix), f"bold {palette.accent}"))
         body += code_of(written_at, verdict.origin if number == len(found) else None, palette)
         parts += [*([title] if number > 1 or not nested else []), Padding(Group(*body), (0, 0, 0, 2), expand=False)]
@@ -126,7 +143,7 @@ def markdown_of(verdict: Verdict, found: Explained) -> str:
     """For a bug report. Other people's text stays inside code spans and fences."""
     facts = f"Turn {verdict.turn} of {_code(verdict.conversation or '')}, {_code(verdict.model or 'unknown model')}"
     lines = [f"### Prompt cache: {verdict.status}", "", f"{facts}. {summary_of(verdict)}"]
-    for finding, old, new, written_at in found:
+    for finding, old, new, written_at in (each for each in found if not each.finding.side_effect):
         lines += ["", *_markdown_finding(finding, old, new)]
         lines += ["", f"Written at {_code(str(written_at))}"] if written_at else []
     lines += ["", f"Called from {_code(verdict.origin)}"] if verdict.origin else []

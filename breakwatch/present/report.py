@@ -114,6 +114,7 @@ def remedy_of(
             for line in list(side)[: 1 if width else _MAX_LINES_A_SIDE]:
                 line.truncate(width or line.cell_len, overflow="ellipsis")
                 yield line
+    yield from findings.side_effects_of(finding, example.verdict, palette)
     yield from findings.code_of(evidence.written_at, example.verdict.origin, palette, example.span)
     yield findings.labelled("Fix:", visible(finding.fix), f"bold {palette.accent}")
 
@@ -130,7 +131,7 @@ def _cause(
     cost = loss_of(row) if row.leading else "hidden behind an earlier cause"
     if daily := cause.standing.daily_usd:
         cost += f", about {words.dollars(daily)} a day"
-    evidence = findings.evidence_of(row.predicted < row.turns)
+    evidence = findings.evidence_of(row.predicted < row.turns, cause.example.verdict)
     facts = [cost, _spread(row.turns, "turn", cause.conversations), evidence]
     body: list[RenderableType] = [Text(" · ".join(facts + ([] if finding.avoidable else ["not avoidable"])))]
     if report.workloads > 1:

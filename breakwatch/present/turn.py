@@ -43,7 +43,7 @@ def lost_of(verdict: Verdict) -> str:
 
 
 def reason_of(verdict: Verdict) -> str:
-    others = len(verdict.findings) - 1
+    others = sum(not each.side_effect for each in verdict.findings) - 1
     return headline(verdict.findings[0]) + (f" (+{others})" if others > 0 else "") if verdict.findings else ""
 
 

@@ -103,13 +103,15 @@ def _fidelity(turns: int, fidelity: Fidelity, palette: Palette) -> Iterator[Text
     if not fidelity.turns:
         yield Text(f"{opening} No reported figure can be held against the replay, so it is unchecked.", palette.muted)
         return
-    apart = "" if fidelity.error is None else f" ({fidelity.error:+.1%})"
+    apart = (
+        "" if fidelity.error is None else f" ({fidelity.error:+.1%}; turn by turn, {fidelity.absolute_error:.1%} off)"
+    )
     yield Text(
         f"{opening} With no remedy it reads {fidelity.replayed:,} tokens "
         f"where the provider reported {fidelity.reported:,}{apart}.",
         palette.muted,
     )
-    if fidelity.error is None or abs(fidelity.error) > _LOOSE_FIT:
+    if fidelity.absolute_error is None or fidelity.absolute_error > _LOOSE_FIT:
         yield Text("That is a loose fit, so take these savings as rough.", palette.warn)
 
 
@@ -170,6 +172,7 @@ def outlook_json(outlook: Outlook) -> list[dict[str, Any]]:
     whole = {
         "turns": outlook.turns,
         "replay_error": outlook.fidelity.error and round(outlook.fidelity.error, 6),
+        "replay_absolute_error": outlook.fidelity.absolute_error and round(outlook.fidelity.absolute_error, 6),
         "together_saved_tokens": together["saved_tokens"],
         "together_saved_usd": together["saved_usd"],
     }

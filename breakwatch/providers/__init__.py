@@ -6,16 +6,27 @@ The names here need the standard library only, because the hooks use them inside
 
 from breakwatch.providers.dialects import DIALECTS
 from breakwatch.providers.dialects.base import MARKER_KEYS, MEDIA_TOKENS, Dialect, Options, seconds
-from breakwatch.providers.endpoints import REQUEST_HEADERS, RESPONSE_HEADERS, Endpoint, endpoint_of, session_of
-from breakwatch.providers.parts import Kind, Part, Role
-from breakwatch.providers.reply import Reply, Usage
+from breakwatch.providers.endpoints import (
+    REQUEST_HEADERS,
+    RESPONSE_HEADERS,
+    ROUTING_HEADERS,
+    Endpoint,
+    endpoint_of,
+    session_of,
+)
+from breakwatch.providers.parts import MEDIA_PREFIX, Kind, Part, Role
+from breakwatch.providers.reply import REASONING_CONTEXT, THINKING_OFF, Reply, Said, Usage
 
 __all__ = [
     "DIALECTS",
     "MARKER_KEYS",
+    "MEDIA_PREFIX",
     "MEDIA_TOKENS",
+    "REASONING_CONTEXT",
     "REQUEST_HEADERS",
     "RESPONSE_HEADERS",
+    "ROUTING_HEADERS",
+    "THINKING_OFF",
     "Dialect",
     "Endpoint",
     "Kind",
@@ -23,6 +34,7 @@ __all__ = [
     "Part",
     "Reply",
     "Role",
+    "Said",
     "Usage",
     "endpoint_of",
     "seconds",

@@ -8,12 +8,13 @@ from urllib.parse import unquote, urlsplit
 
 from breakwatch.providers.dialects import DIALECTS
 
+ROUTING_HEADERS = frozenset({"session-id", "session_id", "x-grok-conv-id", "x-session-affinity", "x-session-id"})
 # The only headers that are ever read, so credentials cannot reach the store by any later mistake.
 REQUEST_HEADERS = frozenset(
     {
+        *ROUTING_HEADERS,
         "anthropic-beta",
         "content-encoding",
-        "session-id",
         "thread-id",
         "traceparent",
         "x-claude-code-agent-id",

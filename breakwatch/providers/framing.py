@@ -15,6 +15,7 @@ from typing import Any
 import msgspec
 
 _EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
+_JSON_START = re.compile(rb"\s*+[{\[]")  # gateways pad a slow reply with blank lines
 _PRELUDE = struct.Struct(">III")  # total length, header length, CRC of those two
 _EVENT_TYPE = b"\x0b:event-type\x07"  # name length, name, and the type code of a string
 
@@ -23,7 +24,7 @@ def events_of(body: bytes) -> tuple[list[dict[str, Any]], bool]:
     """The JSON objects in `body`, and whether it was a stream."""
     if body[:1] == b"\0":
         return _objects(list(_eventstream(body))), True
-    if body[:64].lstrip()[:1] in (b"{", b"["):
+    if _JSON_START.match(body):
         value = _decode(body)
         return _objects(value if isinstance(value, list) else [value]), isinstance(value, list)
     return _objects(list(_server_sent(body))), bool(body)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Final
 
+MEDIA_PREFIX = "breakwatch-digest:"  # with a hash, it stands for the bytes of an image or a file
+
 
 class Role:
     """One letter each, so that a prompt's roles are a string and are searched at C speed. The letters are stored."""

@@ -2,6 +2,11 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
+
+# Names among a turn's `others`.
+REASONING_CONTEXT = "reasoning.context"
+THINKING_OFF = "thinking"
 
 # The providers' own miss reasons, and the causes of ours that say the same.
 _SAME_REASON = {
@@ -30,6 +35,14 @@ class Usage:
     summed: bool = False  # the server ran several passes and reported only their sum
 
 
+class Said(NamedTuple):
+    """One block of an answer."""
+
+    kind: str
+    key: int
+    shapes: tuple[int, ...]
+
+
 @dataclass(frozen=True, slots=True)
 class Reply:
     """It holds no generated text."""
@@ -43,6 +56,11 @@ class Reply:
     server_edit: str | None = None  # what the server says it cleared or dropped
     miss_reason: str | None = None  # the provider's own diagnosis
     route: Mapping[str, str] = field(default_factory=dict)  # parts of the cache's scope that only a response reveals
+    said: tuple[Said, ...] = ()  # kept only for a server that may hold its answer in the cache
+    # These are needed only while parsing, and are not stored with the reply.
+    others: Mapping[str, str | None] = field(default_factory=dict)  # see `Context.others`
+    holds_answer: bool = False  # it is from llama.cpp
+    is_unreadable: bool = False
 
     def agrees_with(self, causes: Collection[str]) -> bool | None:
         """Whether the provider's own diagnosis matches ours. None if it gave none that can be compared."""

@@ -1,5 +1,6 @@
 """How each provider's cache behaves, chosen by model and host. The rows are in `rules.toml`."""
 
+import re
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -8,10 +9,13 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from breakwatch.providers.parts import Kind
+from breakwatch.providers.reply import Usage
 
 LEVELS = ("tools", "system", "messages")  # the parts of a prompt, in cache order
 ROUTE_SETTINGS = frozenset({"host", "workspace", "upstream", "prompt_cache_key", "inference_geo"})  # choose a cache
 RESPONSE_SETTINGS = frozenset({"workspace", "upstream", "service_tier"})  # known only if the response says
+# Gateways write claude-4.5-haiku for claude-haiku-4.5.
+_VERSION_FIRST = re.compile(r"claude-([4-9](?:[.-]\d)?)-([a-z]+)", re.IGNORECASE)
 
 Level = Literal["tools", "system", "messages", "none"]
 Count = Annotated[int, msgspec.Meta(ge=0)]
@@ -36,6 +40,11 @@ class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tru
     ignores_billing_line: bool = False
     caches_instructions: bool = True
     system_first: bool = False
+    shows_deferred_tools: bool = False
+    thinks_by_default: bool = False
+    lag: Count = 0
+    routing_key: str | None = None
+    miss_advice: str | None = None
     default_effort: str | None = None
     breaks: dict[str, Level] = {}
     may_break: dict[str, Level] = {}
@@ -43,12 +52,19 @@ class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tru
     def is_outside_prompt(self, kind: str, path: str | None) -> bool:
         """Whether the provider leaves this tool or system block out of what the model is shown."""
         is_billing_line = kind == Kind.BILLING and path == "system[0]"
-        return kind == Kind.DEFERRED_TOOL or (is_billing_line and self.ignores_billing_line)
+        is_deferred = kind == Kind.DEFERRED_TOOL and not self.shows_deferred_tools
+        return is_deferred or (is_billing_line and self.ignores_billing_line)
 
     def marker_name(self, dialect: str) -> str:
         if dialect == "bedrock":
             return "cachePoint"
         return "prompt_cache_breakpoint" if self.caching == "breakpoints" else "cache_control"
+
+    def as_shown_by(self, usage: Usage) -> "Rules":
+        """A model that reads or writes a cache has one, whatever the table knows."""
+        if self.caching != "none" or not (usage.read or usage.write):
+            return self
+        return msgspec.structs.replace(self, caching="prefix" if usage.write is None else "markers")
 
     def is_never_cached(self, field: str) -> bool:
         return field == "instructions" and not self.caches_instructions
@@ -86,9 +102,10 @@ class RuleBook:
         # it was asked for.
         names_itself = served and (served.endswith(".gguf") or self._knows(served))
         model = (served if names_itself else requested) or ""
+        spellings = {model, _VERSION_FIRST.sub(r"claude-\2-\1", model)}
         fields: dict[str, Any] = {}
         for row in self._rows:
-            if matches(row.models, model) and matches(row.hosts, host):
+            if any(matches(row.models, each) for each in spellings) and matches(row.hosts, host):
                 for name, value in row.fields.items():
                     fields[name] = {**fields.get(name, {}), **value} if isinstance(value, dict) else value
         return msgspec.convert(fields, Rules)

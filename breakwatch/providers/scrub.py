@@ -9,11 +9,11 @@ from xxhash import xxh3_128_hexdigest
 
 from breakwatch.core.exchange import Unreadable
 from breakwatch.core.words import utf8
+from breakwatch.providers.parts import MEDIA_PREFIX
 
 MAX_DEPTH = 128
 TOO_DEEP = f"the request is nested more than {MAX_DEPTH} levels deep"
 
-_DIGEST = "breakwatch-digest:"
 _REDACTED = "[redacted]"
 _MEDIA_MEMBERS = frozenset({"data", "bytes", "file_data", "result"})
 _MEDIA_SIGNS = ("media_type", "mimeType", "mime_type", "format")
@@ -34,7 +34,7 @@ def scrub(value: Any, depth: int = 1) -> Any:
             if not isinstance(member, str):
                 scrub(member, depth + 1)
             elif _is_media(value, key, member):
-                value[key] = _DIGEST + xxh3_128_hexdigest(utf8(member))
+                value[key] = MEDIA_PREFIX + xxh3_128_hexdigest(utf8(member))
     return value
 
 
@@ -51,7 +51,7 @@ def _redact_server(server: dict[str, Any]) -> None:
 def _is_media(owner: dict[str, Any], key: str, text: str) -> bool:
     if text.startswith("data:"):
         return ";base64," in text[:128] and key not in ("text", "content", "output")
-    if key not in _MEDIA_MEMBERS or text.startswith(_DIGEST) or owner.get("type") == "text":
+    if key not in _MEDIA_MEMBERS or text.startswith(MEDIA_PREFIX) or owner.get("type") == "text":
         return False
     if key == "result":
         return owner.get("type") == "image_generation_call"

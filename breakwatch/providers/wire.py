@@ -5,9 +5,10 @@ hash a slice, and decode only those that it has not seen.
 """
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -25,6 +26,9 @@ from breakwatch.providers.scrub import TOO_DEEP, scrub
 Slice = msgspec.Raw | bytes
 
 _NOTHING = msgspec.Raw(), msgspec.Raw(b"null")
+_MAX_MEMBERS = 64
+_CREDENTIAL = re.compile(r"api.?key|secret|password|authorization|credential|_token$", re.IGNORECASE)
+_further_members: dict[str, frozenset[str]] = {}  # by dialect
 _split_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
@@ -62,7 +66,11 @@ def split_request(exchange: Exchange) -> RawRequest | None:
     fields = {name: found for name in dialect.fields if (found := _field(name, members, envelope)) is not None}
     endpoint = endpoint_of(exchange.url) or Endpoint(dialect.name, "", "", None)
     endpoint = endpoint._replace(model=safe_name(endpoint.model or envelope.get("model") or envelope.get("modelId")))
-    return RawRequest(dialect, endpoint, fields, envelope, dialect.options(envelope, exchange.request_headers))
+    options = dialect.options(envelope, exchange.request_headers)
+    further = members.keys() - dialect.envelope - {name.partition(".")[0] for name in dialect.fields}
+    names = [name for name in sorted(further) if not _CREDENTIAL.search(name)][:_MAX_MEMBERS]
+    options.others |= {safe_name(name, _MAX_MEMBERS) or "": decode(members[name]) for name in names}
+    return RawRequest(dialect, endpoint, fields, envelope, options)
 
 
 def join_request(envelope: Json, fields: Mapping[str, Any]) -> bytes:
@@ -86,19 +94,33 @@ def decode(raw: Slice) -> Any:
         raise Unreadable(f"the request is not valid JSON ({type(error).__name__})") from None
 
 
-@cache
-def _body_decoder(name: str) -> msgspec.json.Decoder[Any]:
+@lru_cache(maxsize=64)
+def _body_decoder(name: str, further: frozenset[str]) -> msgspec.json.Decoder[Any]:
     dialect = DIALECTS[name]
     *others, history = [field.partition(".")[0] for field in dialect.fields]
-    members: list[Any] = [(member, msgspec.Raw, msgspec.Raw()) for member in {*others, *dialect.envelope}]
+    names = {f"_{number}": each for number, each in enumerate({*others, *dialect.envelope, *further} - {history})}
+    members: list[Any] = [(each, msgspec.Raw, msgspec.Raw()) for each in names]
     members.append((history, list[msgspec.Raw] | str | None, None))
-    return msgspec.json.Decoder(msgspec.defstruct("Body", members, gc=False))
+    return msgspec.json.Decoder(msgspec.defstruct("Body", members, rename=names, forbid_unknown_fields=True, gc=False))
+
+
+def _decode_members(body: bytes, dialect: Dialect) -> dict[str, Any]:
+    """In one pass, once the names of the members that this process's clients send are known."""
+    known = _further_members.get(dialect.name, frozenset())
+    try:
+        decoded = _body_decoder(dialect.name, known).decode(body)
+    except msgspec.ValidationError:
+        members = msgspec.json.decode(body, type=dict[str, msgspec.Raw])
+        if len(names := known.union(filter(str.isidentifier, members))) <= _MAX_MEMBERS:
+            _further_members[dialect.name] = names
+        return members
+    return dict(zip(decoded.__struct_encode_fields__, msgspec.structs.astuple(decoded), strict=True))
 
 
 def _members(body: bytes, dialect: Dialect) -> dict[str, Any]:
-    """The members that the dialect reads, undecoded. The history, which is most of the body, is already cut up."""
+    """Undecoded. The history, which is most of the body, may already be cut up."""
     try:
-        members = msgspec.structs.asdict(_body_decoder(dialect.name).decode(body))
+        members = _decode_members(body, dialect)
     except (msgspec.DecodeError, UnicodeDecodeError):
         # msgspec refuses lone surrogates and NaN, which JavaScript and Python clients do send.
         whole = decode(body)
@@ -148,7 +170,9 @@ def read_response(exchange: Exchange, dialect: Dialect) -> tuple[Reply, Iterable
     reply, parts = dialect.reply(body)
     named = {name: safe_name(exchange.response_headers.get(header)) for header, name in ROUTE_HEADERS.items()}
     route = {**reply.route, **{name: value for name, value in named.items() if value}}
-    return replace(reply, streamed=streamed, route=route), parts
+    return replace(
+        reply, streamed=streamed, route=route, is_unreadable=bool(exchange.response.strip()) and not events
+    ), parts
 
 
 def _from_summary(summary: bytes) -> Reply:

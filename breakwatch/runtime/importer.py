@@ -5,10 +5,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from cachetools import FIFOCache
+
 from breakwatch import storage
 from breakwatch.core.exchange import Unreadable
 from breakwatch.core.verdict import Verdict
-from breakwatch.detector import Parsed
+from breakwatch.detector import Parsed, response_identity
 from breakwatch.runtime.pipeline import MAX_BATCH, MAX_BATCH_BYTES, Pipeline
 from breakwatch.sources.files import Logged, Problem
 
@@ -32,7 +34,7 @@ def ingest(
     fingerprints: list[int] = []
     size, repeats = 0, Counter[int]()
     for line, parsed in _parsed(pipeline, entries, on_problem):
-        # Equal lines in one file are separate requests, and the same ones when the file is imported again.
+        # Equal lines with no response id are separate requests, and the same ones when the file is imported again.
         repeats[fingerprint := storage.fingerprint_of(parsed.turn)] += 1
         repeat = repeats[fingerprint]
         fingerprints.append(fingerprint if repeat == 1 else storage.repeat_fingerprint(fingerprint, repeat))
@@ -48,17 +50,24 @@ def ingest(
 def _parsed(
     pipeline: Pipeline, entries: Iterable[Logged | Problem], on_problem: Callable[[Problem], None]
 ) -> Iterator[tuple[int, Parsed]]:
-    settings = pipeline.settings
+    settings, responses = pipeline.settings, FIFOCache[int | None, bool](_WINDOW_LINES)
     for line, exchange in _in_start_order(entries, on_problem):
         given = exchange.provenance
         exchange.provenance = given._replace(
             service=given.service or settings.service, release=given.release or settings.release
         )
         try:
-            if parsed := pipeline.parse(exchange):
-                yield line, parsed
+            parsed = pipeline.parse(exchange)
         except Unreadable as error:
             on_problem(Problem(line, str(error)))
+            continue
+        if parsed is None or (response := response_identity(parsed.turn)) in responses:
+            continue
+        if response is not None:
+            responses[response] = True
+        if parsed.turn.reply.is_unreadable:
+            on_problem(Problem(line, "the response is neither JSON nor a stream of it, so the verdict is a prediction"))
+        yield line, parsed
 
 
 def _in_start_order(entries: Iterable[Logged | Problem], on_problem: Callable[[Problem], None]) -> Iterator[Logged]:

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -12,7 +11,11 @@ from typing import Any
 
 _MAX_FRAMES = 200
 _MAX_WAITERS = 8
-_FOLDERS = Path(__file__).parents[1], Path(os.__file__).parent, sysconfig.get_path("scripts")
+_FOLDERS = (
+    Path(__file__).parents[1],
+    Path(os.__file__).parent,
+    Path(sys.prefix, "Scripts" if os.name == "nt" else "bin"),
+)
 _NOT_THE_USERS = tuple(f"{folder}{os.sep}" for folder in _FOLDERS)
 _EVENT_LOOP = f"asyncio{os.sep}events.py"
 

@@ -24,7 +24,7 @@ from xxhash import xxh3_128_digest
 from breakwatch.core.exchange import SectionLabel
 from breakwatch.core.words import utf8
 from breakwatch.detector import DIGEST_BYTES, Block, Context, Item, Outline, Pieces, Section, Turn, key_of
-from breakwatch.providers import Reply, Usage
+from breakwatch.providers import Reply, Said, Usage
 
 _LONG_STRING = 256
 _STAND_IN = "\0"
@@ -108,6 +108,7 @@ class ContextRecord(msgspec.Struct, omit_defaults=True, gc=False):
     named_cache: bool = False
     session: int = 0
     agent: int = 0
+    others: dict[str, int] | None = None
 
 
 class UsageRecord(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -130,6 +131,7 @@ class ReplyRecord(msgspec.Struct, omit_defaults=True, gc=False, rename={"fingerp
     server_edit: str | None = None
     miss_reason: str | None = None
     route: dict[str, str] = {}
+    said: tuple[Said, ...] = ()
 
 
 class EnvelopeRecord(msgspec.Struct, array_like=True, gc=False):
@@ -222,9 +224,10 @@ def decode_pieces(data: bytes) -> list[Pieces]:
 
 def fingerprint_of(turn: Turn) -> int:
     """The same for the same exchange, however it was written down."""
-    context, layout = msgspec.structs.replace(context_record(turn.context), shown={}), turn.layout
+    context, layout = msgspec.structs.replace(context_record(turn.context), shown={}, others=None), turn.layout
+    reply = msgspec.structs.replace(reply_record(turn.reply), said=())  # as format 0001 had them
     time = turn.time and round(turn.time, 3)
-    facts = context, reply_record(turn.reply), time, turn.provenance.conversation, sorted(layout.markers.items())
+    facts = context, reply, time, turn.provenance.conversation, sorted(layout.markers.items())
     return key_of(layout.run.digests, key_of(msgspec.msgpack.encode(facts)))
 
 

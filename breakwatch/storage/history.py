@@ -27,7 +27,7 @@ def _state(engine: Engine) -> sa.Select[Any]:
 def _turns(engine: Engine) -> sa.Select[Any]:
     row = schema.turns.c
     provenance = row.label, row.service, row.release, row.traceparent, row.run_id, row.origin, row.span
-    place = row.time, row.first_byte, row.thread, row.workload, row.sibling, row.filed_at
+    place = row.time, row.first_byte, row.thread, row.workload, row.parent, row.sibling, row.filed_at
     columns = row.id, row.refs, row.record, *place, row.tags, *provenance
     return sa.select(*columns).where(engine.among(row.id))
 
@@ -112,19 +112,20 @@ class StoredHistory:
         items_of = self.contents.items_under({(root, f.height) for pairs in fields.values() for f, root in pairs})
         envelopes = self.contents.envelopes({keys[0] for keys in refs.values()})
         for each in [each for each in ids if each in rows]:
-            time, first_byte, thread, workload, sibling, filed_at, tags, *provenance = rows[each][3:]
+            time, first_byte, thread, workload, parent, sibling, filed_at, tags, *provenance = rows[each][3:]
             context, reply = format.context_of(envelopes[refs[each][0]].context), format.reply_of(records[each].reply)
             yield Turn(
                 context=context,
                 fields=[Field(f.name, items_of(root, f.height), f.is_list, f.held) for f, root in fields[each]],
                 reply=reply,
-                rules=self._rules.resolve(context.host, context.model, reply.model),
+                rules=self._rules.resolve(context.host, context.model, reply.model).as_shown_by(reply.usage),
                 time=time,
                 first_byte=first_byte,
                 provenance=Provenance(*provenance)._replace(tags=json.loads(tags or "{}")),
                 id=each,
                 thread=thread,
                 workload=workload,
+                parent=parent,
                 sibling=sibling,
                 filed_at=filed_at,
                 opening_replies=records[each].opening_replies,

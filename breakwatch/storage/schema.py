@@ -2,7 +2,20 @@
 
 from typing import Any
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, String, Table, Text
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    String,
+    Table,
+    Text,
+    false,
+)
 
 REVISION = "0002"
 
@@ -118,6 +131,7 @@ findings = Table(
     Column("after", Text),
     Column("offset", BigInteger),
     _required("avoidable", Boolean),
+    Column("side_effect", Boolean, nullable=False, server_default=false()),
     Index("findings_by_cause", "cause", "place", "turn"),
     sqlite_with_rowid=False,
 )

@@ -100,7 +100,9 @@ class Rollup:
 
 
 HOURS = Rollup(schema.hours, schema.turns, _OF_TURN)
-CAUSES = Rollup(schema.causes, schema.turns.join(schema.findings, _finding.turn == _turn.id), _OF_FINDING)
+CAUSES = Rollup(
+    schema.causes, schema.turns.join(schema.findings, (_finding.turn == _turn.id) & ~_finding.side_effect), _OF_FINDING
+)
 THREADS = Rollup(schema.threads, schema.turns, _OF_TURN)
 PREFIXES = Rollup(schema.prefixes, schema.turns, _OF_TURN)
 ALL = (HOURS, CAUSES, THREADS, PREFIXES)

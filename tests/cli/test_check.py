@@ -1,6 +1,7 @@
 import pytest
 
-from tests.support.log import Log, clock_log, run
+from tests.support.log import Log, clock_log, rows, run
+from tests.support.reads import with_reads
 
 
 @pytest.fixture
@@ -59,4 +60,31 @@ def test_each_file_is_judged_alone(tmp_path):
 
 
 def test_nothing_checked_is_not_called_healthy(tmp_path):
-    assert run("check", tmp_path / "missing.jsonl", status=2).stdout == "No request was checked.\n"
+    assert run("check", tmp_path / "missing.jsonl", status=2).stdout == ""
+
+
+def test_misses_are_shown_with_their_cost_and_do_not_fail_it(tmp_path):
+    text = run("check", with_reads([0, 0, 0]).save(tmp_path / "log.jsonl")).stdout
+    assert "log.jsonl:3: miss: The provider missed (9,000 tokens, $" in text
+    assert "other loss in 2 (15,000 tokens" in text
+
+
+def test_files_with_no_request_do_not_pass(tmp_path):
+    (tmp_path / "empty.jsonl").write_text("\n")
+    assert "proves nothing" in run("check", tmp_path / "empty.jsonl", status=2).stderr
+    run("check", tmp_path / "empty.jsonl", with_reads([0]).save(tmp_path / "log.jsonl"))
+
+
+def test_ignore_takes_a_name_with_a_comma_and_says_when_one_matches_nothing(tmp_path):
+    log = Log()
+    log.talk(2, change=lambda chat, turn: chat.sections.update({"Date, time": f"It is 09:0{turn}:00."}))
+    path = log.save(tmp_path / "log.jsonl")
+    assert not run("check", path, "--ignore", "Date, time", "--ignore", "race,expired").stderr
+    assert "'Dtae' matched no" in run("check", path, "--ignore", "Dtae", status=1).stderr
+
+
+def test_the_replays_errors_do_not_cancel_out(tmp_path):
+    [row, *_] = rows(
+        "whatif", with_reads([0, 3000, 12000], "anthropic").save(tmp_path / "log.jsonl"), "--remedy", "sort_tools"
+    )
+    assert (abs(row["replay_error"]) < 0.1, row["replay_absolute_error"] > 0.3) == (True, True)

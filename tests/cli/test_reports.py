@@ -38,7 +38,7 @@ def test_why_says_which_release_brought_a_cause():
     log.lines.clear()
     log.talk(2, chat, tick)
     load(log, "--service", "api", "--release", "v2")
-    assert "since release v2" in run("why").stdout
+    assert "new in v2" in run("why").stdout
     assert rows("why", "--release", "v1") == rows("why", "--service", "other") == []
 
 

@@ -126,7 +126,7 @@ def test_the_same_log_is_hashed_and_encoded_as_it_was_at_the_first_release(conte
             anchors = ask(f"SELECT key FROM anchors JOIN turns ON id = turn WHERE {filed}")
             return turns.fetchall(), objects, set(ask("SELECT key FROM entries")), set(anchors)
 
-    turns, objects, entries, anchors = facts(db, "parent IS NOT NULL")  # an opening has its workload's keys too
+    turns, objects, entries, anchors = facts(db, "parent IS NOT NULL AND family = 0")  # others have more keys now
     old_turns, old_objects, old_entries, old_anchors = facts(old, "true")
     assert (objects >= old_objects, entries, set() < anchors <= old_anchors) == (True, old_entries, True)
     for (*columns, refs), (*old_columns, old_refs) in zip(turns, old_turns, strict=True):

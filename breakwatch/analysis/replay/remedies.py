@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from breakwatch.analysis.column import merge_orders
 from breakwatch.analysis.replay.traffic import FixedText, Job, Mark, Request, Setup, Step
-from breakwatch.core.causes import advice_for
+from breakwatch.core.advice import advice_for
 from breakwatch.core.verdict import Finding, place_of
 from breakwatch.detector import PlacedSection, Run, estimate_tokens
 from breakwatch.providers import Role, seconds

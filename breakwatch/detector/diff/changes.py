@@ -17,6 +17,7 @@ from breakwatch.providers import Kind, Role
 
 MAX_CHANGES = 16  # examined in each of tools, system and history; more would say nothing new
 _MAX_PLACEHOLDER_TOKENS = 60  # a clock, an id, or a note such as "[cleared]" is a line at most
+_JOIN_TOKENS = 3  # the blanks where two sections meet
 _MAX_ALIGNED = 20_000  # past this the alignment's table would be too large, so the rest counts as replaced
 _KIND_NAMES = {
     Kind.CALL: "tool call",
@@ -135,6 +136,10 @@ def section_changes(
             changes[-1].old_places += [each.place for each in olds]
             changes[-1].new_places += [each.place for each in news]
             continue
+        if _only_join(olds, news):
+            olds, news = olds[1:-1], []
+        elif _only_join(news, olds):
+            olds, news = [], news[1:-1]
         follows = before[old_indexes.start] if old_indexes.start < len(before) else None
         position, estimate_before = (follows.position, follows.estimate_before) if follows else (end, end_estimate)
         # Text added to the end of a block changes that block.
@@ -148,6 +153,16 @@ def section_changes(
             elif new:
                 changes.append(whole(cause, "added", new, position, estimate_before))
     return sorted(changes, key=lambda change: change.estimate_before)
+
+
+def _only_join(apart: list[PlacedSection], together: list[PlacedSection]) -> bool:
+    """A tagged block that comes or goes also splits or joins the text around it, which has not changed."""
+    if len(apart) < 3 or len(together) != 1 or not apart[0].name == apart[-1].name == together[0].name:
+        return False
+    head, tail, both = apart[0].section, apart[-1].section, together[0].section
+    if None in (head.text, tail.text, both.text):
+        return abs(head.estimate + tail.estimate - both.estimate) <= _JOIN_TOKENS
+    return f"{head.text} {tail.text}".split() == f"{both.text}".split()
 
 
 def _reordering(

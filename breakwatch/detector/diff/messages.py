@@ -32,6 +32,16 @@ def shared_blocks(old: Layout, new: Layout) -> int:
     return low
 
 
+def inserted_into_setup(old: Layout, new: Layout, sections: Sections) -> Change | None:
+    """A block that was put ahead of system text, which now counts among the messages and would look removed."""
+    at = new.setup_end
+    if not at < min(old.setup_end, new.end) or old.digests_of(0, at) != new.digests_of(0, at):
+        return None
+    if old.digests_of(at, old.setup_end) not in new.digests_of(at, new.end):
+        return None
+    return whole(_CAUSE, "added", sections_at(new, at, sections)[0], at, old.estimates[at])
+
+
 class MessageDiff:
     """Compares the parent's messages with the child's up to `parent_end`, where the parent's reply begins.
 

@@ -8,8 +8,10 @@
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
+from breakwatch.core.advice import MARK_UNCHANGED
 from breakwatch.core.causes import CAUSES
 from breakwatch.core.verdict import Finding
 from breakwatch.core.words import span
@@ -19,6 +21,8 @@ from breakwatch.detector.diff.changes import Change
 from breakwatch.detector.diff.messages import shared_blocks
 from breakwatch.detector.diff.turns import changes_between
 from breakwatch.detector.judging import findings, thresholds
+from breakwatch.detector.judging.events import with_side_effects
+from breakwatch.detector.judging.misses import explain_miss
 from breakwatch.detector.judging.outcome import Facts, Outcome
 from breakwatch.detector.judging.scope import ScopeChange, scope_changes
 from breakwatch.detector.lineage.parents import Parent
@@ -30,6 +34,7 @@ _SETTING_ORDER = {
     "system": CAUSES["system_changed"].order + 1,
     "messages": CAUSES["setting_changed"].order,
 }
+_OTHER_REQUESTS = ("another agent", "side request")
 
 
 class Target(NamedTuple):
@@ -50,11 +55,12 @@ class Continuation:
 
     def judge(self) -> Outcome:
         outcome = self._explain_shortfall() if self._target.tokens else self._explain_empty_cache()
-        if never_cached := self._uncached_instructions() or self._unmarked_history():
+        if never_cached := self._uncached_instructions() or self._unmarked_history() or self._ignored_marker():
             finding, tokens = never_cached
             reusable = min(self._parent.cached + tokens, self._turn.size)
             if reusable - outcome.read >= thresholds.MIN_UNMARKED_LOSS_TOKENS:
                 others = [each for each in outcome.findings if CAUSES[each.cause].status != "uncached"]
+                others = [each for each in others if each.cause != finding.cause]
                 return Outcome(reusable, outcome.read, [*others, finding])
         return outcome
 
@@ -87,7 +93,9 @@ class Continuation:
         if size < self._rules.minimum * (1 + thresholds.PLACE_ERROR if size_is_estimated else 1):
             return Outcome(size, 0, [findings.of_cause("below_minimum")])
         if not new.cached_end:
-            return Outcome(size, 0, [findings.of_cause("no_marker")])
+            finding = findings.of_cause("no_marker")
+            fix = f"{finding.fix} The marker is {self._rules.marker_name(turn.context.dialect)}."
+            return Outcome(size, 0, [replace(finding, fix=fix)])
         if old.cached_end and self._has_usage:
             return Outcome(size, 0, [findings.of_cause("provider_miss", case="markers ignored")])
         return self._facts.nothing_lost()
@@ -112,6 +120,18 @@ class Continuation:
             return None
         return findings.at_position("no_marker", self._turn, new.end, case="history"), shared - parent.cached
 
+    def _ignored_marker(self) -> tuple[Finding, int] | None:
+        """Both requests end with a marker, and the figures show that neither was cached up to it."""
+        for turn in (self._parent, self._turn):
+            is_marked = turn.rules.caching == "markers" and turn.layout.end in turn.layout.markers
+            if not (
+                is_marked and turn.cached_is_measured and 0 < turn.cached <= turn.size - thresholds.MIN_UNMARKED_TOKENS
+            ):
+                return None
+        case = "marker on an image" if self._new.kinds.endswith(Kind.RESULT_WITH_IMAGE) else "last marker ignored"
+        finding = findings.at_position("provider_miss", self._turn, self._new.end, case=case)
+        return finding, self._parent.tokens_at(self._old.setup_end + self._shared) - self._parent.cached
+
     def _explain_shortfall(self) -> Outcome:
         facts, turn, target = self._facts, self._turn, self._target
         if target.tokens - facts.read <= self._noise():
@@ -126,17 +146,38 @@ class Continuation:
         read = self._read_to_judge_by(predicted_read)
         shortfall = target.tokens - read
 
+        changes = [change for change in changes if not self._is_unread_billing_line(change, read)]
         if not self._rules.exact:
             changes = self._changes_that_fit(changes, predicted_read, read)
-        found = [*self._in_cache_order(changes, scopes), *self._marker_faults(), *self._timing_faults(entry)]
-        is_beyond_chance = self._rules.exact or not read or shortfall >= thresholds.BEST_EFFORT_SHORTFALL_TOKENS
+        found = [*self._in_cache_order(changes, scopes, read), *self._marker_faults(), *self._timing_faults(entry)]
+        found = self._expiry_first(
+            with_side_effects(found, is_other_request=self._case_of(changes) in _OTHER_REQUESTS), entry
+        )
+        is_beyond_chance = self._rules.exact or not read or shortfall >= thresholds.least_miss(self._rules)
         if not found and self._has_usage and is_beyond_chance:
-            found = self._unseen_causes([each.finding for each in all_scopes if not each.is_confirmed])
+            found = self._unseen_causes([each.finding for each in all_scopes if self._may_explain(each, read)])
         if found and shortfall > self._noise():
             return Outcome(target.tokens, read, found)
         if not found and not self._has_usage:  # nothing says that it read less than it could
             return facts.nothing_lost(max(read, target.tokens))
         return facts.nothing_lost(read)._replace(unjudged=max(0, shortfall))
+
+    def _is_unread_billing_line(self, change: Change, read: int) -> bool:
+        """A gateway may pass the request on to where this line is no part of the prompt. The read then shows it."""
+        is_billing_line = self._old.kinds[change.position :].startswith(Kind.BILLING)
+        return is_billing_line and read >= self._parent.tokens_at(self._old.setup_end) * (1 - thresholds.PLACE_ERROR)
+
+    def _may_explain(self, scope: ScopeChange, read: int) -> bool:
+        """Where the read lags by itself, a new route has lost nothing unless the read fell."""
+        has_held = not self._rules.exact and 0 < (self._parent.measured_read or 0) <= read
+        return not scope.is_confirmed and not has_held
+
+    def _expiry_first(self, found: list[Finding], entry: Entry) -> list[Finding]:
+        """If the entry was gone anyway, mending anything else would have saved nothing."""
+        is_certain = self._rules.exact or entry.idle(self._turn.time) > self._rules.max_lifetime
+        if not is_certain or not found or found[-1].cause != "expired":
+            return found
+        return [found[-1], *(replace(each, avoidable=False) for each in found[:-1])]
 
     def _noise(self) -> int:
         """A shortfall this small may be the provider's rounding, or an error in our estimate of the target."""
@@ -180,24 +221,45 @@ class Continuation:
             return changes
         return [change for change in changes if self._parent.tokens(change.estimate_before) * margin >= read]
 
-    def _in_cache_order(self, changes: list[Change], scopes: list[ScopeChange]) -> list[Finding]:
+    def _in_cache_order(self, changes: list[Change], scopes: list[ScopeChange], read: int) -> list[Finding]:
         ordered = [
             (_SETTING_ORDER[level] if finding.cause == "setting_changed" else CAUSES[finding.cause].order, finding)
             for finding, level, _ in scopes
         ]
-        ordered += [(CAUSES[each.cause].order, each) for each in findings.of_changes(changes, self._case_of(changes))]
+        of_text = findings.of_changes(changes, self._case_of(changes))
+        if of_text and not scopes and (advice := self._marker_before(changes[0], read)):
+            of_text[0] = replace(of_text[0], fix=f"{of_text[0].fix} {advice}")
+        ordered += [(CAUSES[each.cause].order, each) for each in of_text]
         return [finding for _, finding in sorted(ordered, key=lambda pair: pair[0])]
+
+    def _marker_before(self, change: Change, read: int) -> str | None:
+        """Advice for system blocks that did not change, and were lost only because no marker ends them."""
+        new, at = self._new, change.position
+        if (
+            change.cause != "system_changed"
+            or self._rules.caching == "prefix"
+            or not new.tools_end < at < new.setup_end
+        ):
+            return None
+        tokens = self._turn.tokens_at(at)
+        if at in new.markers or tokens < self._rules.minimum or tokens - read < thresholds.MIN_UNMARKED_LOSS_TOKENS:
+            return None
+        marker = self._rules.marker_name(self._turn.context.dialect)
+        return MARK_UNCHANGED.format(tokens=tokens, marker=marker, path=new.placed(at - 1).path)
 
     def _case_of(self, changes: list[Change]) -> str | None:
         """When the whole setup was swapped, the advice for one changed section would mislead."""
         old = self._old
-        if old.tools_end > 0 and self._new.tools_end == 0:
-            return "side request"
         system = sum(placed.block.estimate for placed in old.setup if placed.block.role == Role.SYSTEM)
         replaced = sum(
             c.estimate for c in changes if c.cause == "system_changed" and c.pattern in ("edited", "removed")
         )
-        return "another agent" if replaced > system * thresholds.REPLACED_SHARE else None
+        if replaced > system * thresholds.REPLACED_SHARE:
+            return "another agent"
+        if old.tools_end > 0 and self._new.tools_end == 0:
+            return "side request"
+        deferred = [each.kinds.count(Kind.DEFERRED_TOOL) for each in (old, self._new)]
+        return "deferred" if deferred[1] - deferred[0] == self._new.tools_end - old.tools_end != 0 else None
 
     def _marker_faults(self) -> Iterator[Finding]:
         old, new, end = self._old, self._new, self._target.end
@@ -213,8 +275,9 @@ class Continuation:
     def _lookback_exceeded(self) -> Finding:
         end = self._target.end
         nearest = min(mark.position for mark in self._new.breakpoints if mark.position >= end)
+        case = "explicit" if self._turn.context.explicit_only else None
         after = f"{nearest - end} blocks since the last entry"
-        return findings.at_position("lookback_exceeded", self._turn, nearest, after=after)
+        return findings.at_position("lookback_exceeded", self._turn, nearest, after=after, case=case)
 
     def _timing_faults(self, entry: Entry) -> Iterator[Finding]:
         now, idle = self._turn.time, entry.idle(self._turn.time)
@@ -229,17 +292,27 @@ class Continuation:
         old, new, end = self._old, self._new, self._target.end
         if edit := self._turn.reply.server_edit:
             return [findings.of_cause("server_edit", section=edit)]
-        if (summary := new.kinds.find(Kind.COMPACTION, self._parent_end)) >= 0:
+        growth = self._parent.tokens(new.estimate - old.estimate)
+        has_shrunk = self._turn.size < self._parent.size + growth / 2
+        if has_shrunk and (summary := new.kinds.find(Kind.COMPACTION, self._parent_end)) >= 0:
             return [findings.at_position("history_changed", self._turn, summary + 1, pattern="compacted")]
         user_spoke_again = new.last_user_text >= self._parent_end
         thinking = old.kinds.find(Kind.THINKING, old.last_user_text, end)
-        if self._turn.strips_thinking and user_spoke_again and thinking >= 0:
+        if user_spoke_again and thinking >= 0 and (self._turn.strips_thinking or self._read_stops_before(thinking)):
             return [findings.at_position("server_edit", self._parent, thinking + 1, section="thinking")]
         if unconfirmed_settings:
             return unconfirmed_settings
+        was, now = self._parent.size, self._turn.size
+        if growth > 0 and self._parent.measured_read is not None and now < was * (1 - thresholds.MARKER_ERROR):
+            return [findings.of_cause("server_edit", case="shrunk", before=f"{was:,} tokens", after=f"then {now:,}")]
         if self._may_exceed_lookback():
             return [self._lookback_exceeded()]
-        return [findings.of_cause("provider_miss")]
+        return [explain_miss(self._turn, self._parent, self._facts.history)]
+
+    def _read_stops_before(self, position: int) -> bool:
+        """On a server whose chat template we do not know, that suggests where it rewrote the prompt."""
+        limit = self._parent.tokens_at(position) * (1 + thresholds.PLACE_ERROR)
+        return self._rules.provider == "self-hosted" and 0 < self._facts.read <= limit
 
     def _may_exceed_lookback(self) -> bool:
         """The model of the cache counts a run of tool blocks as one, and thinking as none. The provider may not."""

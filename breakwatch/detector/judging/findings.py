@@ -5,13 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from breakwatch.core import causes
+from breakwatch.core.advice import advice_for
 from breakwatch.core.causes import Values
 from breakwatch.core.verdict import Finding
 from breakwatch.core.words import storable
 from breakwatch.detector.diff.changes import Change
 from breakwatch.detector.diff.patterns import common_ends
 from breakwatch.detector.parse.turn import Turn
-from breakwatch.providers import Role
+from breakwatch.providers import THINKING_OFF, Kind, Role
 from breakwatch.providers.rules import ROUTE_SETTINGS
 
 _MAX_PER_CAUSE = 6
@@ -25,12 +26,12 @@ _DECLARED_UNCACHED = (
 def of_cause(cause: str, *, case: str | None = None, between_requests: Values | None = None, **fields: Any) -> Finding:
     """`case` and `between_requests` pick other advice from the cause's row. `fields` are the finding's own."""
     pattern = fields.get("pattern")
-    fields.setdefault("fix", causes.advice_for(cause, pattern, fields.get("section"), case, between_requests).fix)
+    fields.setdefault("fix", advice_for(cause, pattern, fields.get("section"), case, between_requests).fix)
     return Finding(cause=cause, avoidable=causes.is_avoidable(cause, pattern), **fields)
 
 
 def advised(finding: Finding, between_requests: Values) -> Finding:
-    advice = causes.advice_for(finding.cause, finding.pattern, finding.section, None, between_requests)
+    advice = advice_for(finding.cause, finding.pattern, finding.section, None, between_requests)
     return replace(finding, fix=advice.fix)
 
 
@@ -49,7 +50,8 @@ def at_position(cause: str, turn: Turn, position: int, **fields: Any) -> Finding
 
 def of_setting(name: str, earlier: Turn, turn: Turn) -> Finding:
     cause = "route_changed" if name in ROUTE_SETTINGS else "setting_changed"
-    return of_cause(cause, section=name, before=_value_of(name, earlier), after=_value_of(name, turn))
+    case = "screenshot" if name == "image" and Kind.RESULT_WITH_IMAGE in turn.layout.kinds else None
+    return of_cause(cause, case=case, section=name, before=_value_of(name, earlier), after=_value_of(name, turn))
 
 
 def _value_of(name: str, turn: Turn) -> str | None:
@@ -57,6 +59,8 @@ def _value_of(name: str, turn: Turn) -> str | None:
         return turn.context.host
     if name == "image":
         return "images" if name in turn.layout.settings else "no images"
+    if name == "thinking" and turn.context.has(THINKING_OFF, "disabled"):
+        return "disabled"
     stated = turn.reply.route.get(name) or turn.context.shown.get(name)
     return stated or (None if name in turn.context.settings else "(default)")
 

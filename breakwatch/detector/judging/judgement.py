@@ -3,16 +3,21 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+import msgspec
+
 from breakwatch.core.verdict import Tokens, Verdict, conversation_name, moment_of, trace_id_of
 from breakwatch.detector import cache
 from breakwatch.detector.cache import Entry
 from breakwatch.detector.history import History
+from breakwatch.detector.judging.answers import lost_answer
 from breakwatch.detector.judging.continuation import Continuation
 from breakwatch.detector.judging.costs import Bill, bill_of
+from breakwatch.detector.judging.events import after_summary
+from breakwatch.detector.judging.misses import ancestors
 from breakwatch.detector.judging.opening import judge_opening
 from breakwatch.detector.judging.outcome import Facts, Outcome
 from breakwatch.detector.lineage.held import with_held_history
-from breakwatch.detector.lineage.keys import Keys
+from breakwatch.detector.lineage.keys import Keys, response_identity
 from breakwatch.detector.lineage.parents import Parent, find_parent
 from breakwatch.detector.parse.pieces import Pieces
 from breakwatch.detector.parse.texts import Texts
@@ -43,6 +48,8 @@ def judge(sent: Turn, history: History, texts: Texts, price: Price | None) -> Ju
     if parent is None and not lacks_held_history:
         parent = find_parent(turn, keys, history, texts.sections)
     turn = _in_thread(turn, parent)
+    if parent and _leaves_out_its_read(turn, parent.turn, history):
+        turn = turn.but(rules=msgspec.structs.replace(turn.rules, absent_is_zero=True))
     opening = finder = membership = None
     if turn.thread == turn.id or turn.workload is None:
         finder = Finder(opening := Opening(turn, texts), history, texts)
@@ -65,6 +72,11 @@ def judge(sent: Turn, history: History, texts: Texts, price: Price | None) -> Ju
 
     verdict = _with_outcome(_verdict(turn, parent), turn, outcome)
     bill = bill_of(turn, price, verdict.tokens, outcome.unjudged)
+    if lacks_held_history:
+        verdict, bill = (
+            replace(verdict, tokens=replace(verdict.tokens, reusable=None, lost=None)),
+            bill._replace(lost_usd=None),
+        )
     skips_turns = parent is None or turn.layout.reply_count(parent.end) > 1
     is_indexed = opening and membership and turn.thread == turn.id
     return Judgement(
@@ -80,10 +92,24 @@ def judge(sent: Turn, history: History, texts: Texts, price: Price | None) -> Ju
 
 
 def _in_thread(turn: Turn, parent: Parent | None) -> Turn:
-    if parent is None or parent.repeats_opening:
+    turn = turn.but(parent=parent.turn.id if parent else None)
+    is_new_agent = parent is not None and turn.context.agent not in (0, parent.turn.context.agent)
+    if parent is None or parent.repeats_opening or is_new_agent:
         return turn.but(thread=turn.id, opening_replies=turn.layout.reply_count(), sibling=None)
     owner = parent.turn
     return turn.but(thread=owner.thread, opening_replies=owner.opening_replies, workload=owner.workload, sibling=None)
+
+
+def _leaves_out_its_read(turn: Turn, parent: Turn, history: History) -> bool:
+    """Some servers give the figure only on a hit."""
+    if turn.usage.read is not None or turn.usage.input is None:
+        return False
+    route = turn.context.host, turn.model, turn.reply.streamed, turn.reply.route
+    earlier = [each for each in ancestors(parent, history) if each.reply.usage.read is not None]
+    is_same_route = [
+        route == (each.context.host, each.model, each.reply.streamed, each.reply.route) for each in earlier
+    ]
+    return any(is_same_route) and all(each.reply.usage.read for each in earlier)
 
 
 def _workload_keys(turn: Turn, opening: Opening, membership: Membership) -> list[int]:
@@ -104,7 +130,13 @@ def _only_opens_alike(turn: Turn, parent: Parent, outcome: Outcome) -> bool:
 
 
 def _judge_continuation(facts: Facts, parent: Parent) -> Outcome:
+    if parent.is_summarised:
+        return after_summary(facts, parent.turn)
+    if (key := response_identity(facts.turn)) and key == response_identity(parent.turn):
+        return facts.nothing_lost()  # one request that was recorded twice
     outcome = Continuation(facts, parent).judge()
+    if not outcome.findings:
+        return lost_answer(facts, parent) or outcome
     # A new conversation that happens to open like an old one had no reason to come in time, or by the same route.
     if parent.repeats_opening and any(finding.cause in ("expired", "route_changed") for finding in outcome.findings):
         return facts.nothing_lost()

@@ -18,6 +18,7 @@ from breakwatch.core.verdict import Finding
 from breakwatch.core.words import span
 from breakwatch.detector.diff.changes import Change
 from breakwatch.detector.judging import findings, thresholds
+from breakwatch.detector.judging.misses import provider_miss
 from breakwatch.detector.judging.outcome import Facts, Outcome
 from breakwatch.detector.judging.scope import scope_changes
 from breakwatch.detector.parse.turn import Turn
@@ -25,6 +26,7 @@ from breakwatch.detector.workloads.membership import Finder, Membership, cached_
 from breakwatch.detector.workloads.opening import Opening
 from breakwatch.detector.workloads.templates import Template, templates_of
 from breakwatch.detector.workloads.variation import variations
+from breakwatch.providers import Kind
 
 
 def judge_opening(
@@ -163,10 +165,16 @@ class _Comparison:
             return []
         found = []
         if self._is_order_at_fault(changes, behind):
-            found = findings.of_changes(changes, between_requests=self._advice_values(behind))
+            case = "file" if self._is_renamed_file() else None
+            found = findings.of_changes(changes, case, self._advice_values(behind))
         if self._rules.caching != "prefix" and not (layout.inferred or self._other.layout.inferred):
             found += self._marker_faults(changes, unmarked, is_explained=bool(found))
         return found
+
+    def _is_renamed_file(self) -> bool:
+        opening, position = self._opening, self._opening.block_at(self._difference)
+        content = opening.hashes[opening.starts[position + 1] - 1]
+        return opening.blocks[position].block.kind == Kind.FILE and content in self._template.earlier[0].all
 
     def _is_order_at_fault(self, changes: list[Change], behind: int) -> bool:
         if not changes:
@@ -183,7 +191,7 @@ class _Comparison:
         layout, difference = self._turn.layout, self._opening.block_at(self._difference)
         values = self._advice_values(self._fixed - self._intact)
         if not layout.markers:
-            return [self._finding("no_marker")]
+            return [replace(self._finding("no_marker"), side_effect=is_explained)]
         if is_explained or not unmarked:  # the advice for the order says to mark the fixed text too
             return []
         later = [at for at in layout.markers if at > difference]
@@ -252,8 +260,8 @@ class _Comparison:
         elif not self._is_pair and not has_layout_fault and turn.measured_read is not None:
             if turn.reply.server_edit:
                 yield findings.of_cause("server_edit", section=turn.reply.server_edit)
-            elif self._rules.exact or not read or self._reachable - read >= thresholds.BEST_EFFORT_SHORTFALL_TOKENS:
-                yield findings.of_cause("provider_miss")
+            elif self._rules.exact or not read or self._reachable - read >= thresholds.least_miss(self._rules):
+                yield provider_miss(turn)
 
     def _differs_each_time(self, finding: Finding) -> bool:
         """The first request under a new key starts cold, once. Models are compared side by side on purpose."""

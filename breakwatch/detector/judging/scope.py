@@ -30,6 +30,8 @@ def scope_changes(earlier: Turn, turn: Turn, cached_end: int) -> Iterator[ScopeC
         values = earlier.layout.settings.get(name), turn.layout.settings.get(name)
         if values[0] == values[1] or level not in LEVELS or earlier.layout.start_of(level) >= cached_end:
             continue
+        if name == "thinking" and earlier.context.others is None and turn.rules.thinks_by_default:
+            continue  # format 0001 did not tell "disabled" from the default
         if name in RESPONSE_SETTINGS and None in values:  # one response did not say
             continue
         yield ScopeChange(findings.of_setting(name, earlier, turn), level, _is_confirmed(turn, name, None in values))

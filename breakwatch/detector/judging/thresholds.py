@@ -3,6 +3,8 @@
 Those that decide what a difference is called are in `diff`, and those that decide who is compared, in `lineage`.
 """
 
+from breakwatch.providers.rules import Rules
+
 # Any two prompts share the opening of the chat template. llama-server reports it as a read of 3 to 16 tokens.
 TEMPLATE_OPENING_TOKENS = 16
 
@@ -37,3 +39,14 @@ REPLACED_SHARE = 0.8
 
 # How many blocks behind a fork to search for an entry. A turn of parallel tool calls adds up to about 26.
 FORK_SEARCH_BLOCKS = 64
+
+# Less of a previous answer than this is evaluated again whenever a template closes a turn in its own way.
+MIN_ANSWER_LOSS_TOKENS = 256
+
+# How many turns back to look for how a server has behaved.
+ANCESTORS = 8
+
+
+def least_miss(rules: Rules) -> int:
+    """The smallest partial loss on a best-effort cache that is called a miss."""
+    return max(BEST_EFFORT_SHORTFALL_TOKENS, rules.lag + 1)

@@ -25,6 +25,7 @@ from breakwatch.detector.hashes import identifies_conversation, index_key, key_o
 from breakwatch.detector.parse.turn import Turn
 
 REPLIES_PROBED = 4  # so that a parent is still found after a few unrecorded turns
+_MIN_RESPONSE_ID = 16
 _ADDED_BLOCKS_PROBED = 4  # Claude Code adds an instruction or a reminder to the last message, and sends it again
 
 
@@ -35,6 +36,7 @@ class Match(Enum):
     EVERYTHING = auto()  # its messages, tools, system text and model
     MESSAGES = auto()  # its messages, with a reply among them
     OPENING = auto()  # its opening messages, which unrelated conversations can share
+    SESSION = auto()  # the id that the client or the user gave the conversation
     HINT = auto()  # something that may be chance
 
 
@@ -48,6 +50,14 @@ class Lead(NamedTuple):
 
 def response_key(response_id: str) -> int:
     return index_key("response", response_id)
+
+
+def response_identity(turn: Turn) -> int | None:
+    """The same for two records of one request. A mock's constant id does not count, so all the rest must agree too."""
+    reply = turn.reply
+    if len(reply.id or "") < _MIN_RESPONSE_ID:
+        return None
+    return index_key(reply.id, reply.usage.input, reply.usage.read, reply.fingerprints, key_of(turn.layout.run.digests))
 
 
 def conversation_key(conversation_id: str) -> int:
@@ -91,6 +101,8 @@ class Keys:
             keys.append(index_key("same", self._messages(layout.cached_end), self._setup))
         if self._session:
             keys += [index_key("named", self._session, messages), index_key("named", self._session)]
+            if self.replies:  # a title request shares the session, and must not hide the conversation
+                keys.append(index_key("under way", self._session))
         if turn.reply.id:
             keys.append(response_key(turn.reply.id))
         if turn.context.conversation:
@@ -116,6 +128,9 @@ class Keys:
             next_start = start
         if self._session and self.replies:
             yield Lead(index_key("named", self._session), self.replies[0][0], Match.HINT)
+        if self._session:
+            parent_end = self.replies[0][0] if self.replies else layout.end
+            yield Lead(index_key("under way", self._session), parent_end, Match.SESSION)
 
     def _leads_by_reply(self, start: int, fingerprints: tuple[int, ...]) -> Iterator[Lead]:
         """To the request whose reply this one replays from position `start`."""

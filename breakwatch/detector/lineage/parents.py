@@ -14,12 +14,14 @@ from breakwatch.detector.parse.turn import Turn
 # How much two requests must share where only a hint links them. A faulty conversation changes a line or a result, and
 # keeps nearly all the rest. Unrelated ones share next to nothing, so the figure only has to lie between.
 _MIN_SHARE = 0.5
+_MIN_INSTRUCTION_TOKENS = 256
 
 
 class Parent(NamedTuple):
     turn: Turn
     end: int  # the position in the child at which the parent's prompt ends
     repeats_opening: bool = False  # the child is the same first request again: another conversation, on the same cache
+    is_summarised: bool = False  # the child has a summary in place of all its replies
 
 
 def find_parent(turn: Turn, keys: Keys, history: History, sections: Sections) -> Parent | None:
@@ -30,8 +32,9 @@ def find_parent(turn: Turn, keys: Keys, history: History, sections: Sections) ->
         for lead in among:
             candidate = history.turn(filed[lead.key]) if lead.key in filed else None
             if candidate and came_before(candidate, turn) and _is_parent(candidate, turn, lead, sections):
-                was_answered = bool(candidate.reply.fingerprints)
-                yield Parent(candidate, lead.parent_end, repeats_opening=was_answered and not keys.replies)
+                is_summarised = lead.match is Match.SESSION and not keys.replies
+                repeats_opening = bool(candidate.reply.fingerprints) and not keys.replies and not is_summarised
+                yield Parent(candidate, lead.parent_end, repeats_opening, is_summarised)
 
     parent = next(parents(leads), None)
     if parent is None or _has_same_setup(parent.turn, turn):
@@ -49,6 +52,8 @@ def came_before(candidate: Turn, turn: Turn) -> bool:
 def _is_parent(candidate: Turn, turn: Turn, lead: Lead, sections: Sections) -> bool:
     if lead.match in (Match.REPLY, Match.EVERYTHING):
         return True
+    if lead.match is Match.SESSION:
+        return _is_reshaped(candidate, turn) if turn.layout.reply_count() else _is_summarised(candidate, turn)
     if lead.match is Match.OPENING:
         # Different agents are asked the same question. If the reply was not seen, nothing can tell them apart.
         is_same_agent = not candidate.reply.fingerprints or _has_similar_setup(candidate, turn, sections)
@@ -62,6 +67,29 @@ def _is_parent(candidate: Turn, turn: Turn, lead: Lead, sections: Sections) -> b
         if not is_same_question or not _is_same_agent(candidate, turn, sections):
             return False
     return _confirms_hint(candidate, turn, lead, sections)
+
+
+def _is_reshaped(candidate: Turn, turn: Turn) -> bool:
+    """A client rewrites its history for another model, and keeps the ids of its tool calls."""
+    if candidate.layout.reply_count() <= candidate.opening_replies:
+        return False
+    old, new = (
+        {block.fingerprint for item in each.layout.messages for block in item.blocks} for each in (candidate, turn)
+    )
+    return any(map(identifies_conversation, old & new))
+
+
+def _is_summarised(candidate: Turn, turn: Turn) -> bool:
+    """Under a client's own session id, the same agent starts again with some of its old messages and some new text."""
+    old, new = candidate.layout, turn.layout
+    if not turn.context.session or not new.tools_end:
+        return False
+    old_setup = {placed.block.digest for placed in old.setup}
+    system = [placed.block for placed in new.setup[new.tools_end :]]
+    is_same_agent = any(block.digest in old_setup and block.estimate >= _MIN_INSTRUCTION_TOKENS for block in system)
+    earlier = {block.digest for item in old.messages for block in item.blocks}
+    kept = [block.digest in earlier for item in new.messages for block in item.blocks]
+    return is_same_agent and any(kept) and not all(kept)
 
 
 def _confirms_hint(candidate: Turn, turn: Turn, lead: Lead, sections: Sections) -> bool:

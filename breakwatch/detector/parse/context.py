@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from breakwatch.core.exchange import Exchange
 from breakwatch.core.words import safe_name, storable
 from breakwatch.detector.hashes import key_of_text, setting_hash
-from breakwatch.providers import session_of
+from breakwatch.providers import ROUTING_HEADERS, Reply, session_of
 from breakwatch.providers.wire import RawRequest
 
 _MAX_SHOWN = 120
@@ -32,11 +33,19 @@ class Context:
     named_cache: bool = False  # reads come from a cache that the user manages
     session: int = 0  # hash of the session id that the client sent
     agent: int = 0  # hash of a sub-agent's id
+    # Hashes of all else that may explain a miss: other members, routing headers, the tier. None in format 0001.
+    others: Mapping[str, int] | None = None
+
+    def has(self, name: str, value: str) -> bool:
+        return (self.others or {}).get(name) == setting_hash(name, value)
 
 
-def context_of(request: RawRequest, headers: Mapping[str, str], *, keeps_text: bool) -> Context:
+def context_of(request: RawRequest, exchange: Exchange, reply: Reply, *, keeps_text: bool) -> Context:
     options, endpoint = request.options, request.endpoint
     settings = {name: value for name, value in options.settings.items() if value is not None}
+    headers, stated = exchange.request_headers, {name: value for name, value in reply.others.items() if value}
+    others = {**options.others, **stated, **{name: headers[name] for name in sorted(ROUTING_HEADERS & headers.keys())}}
+    hashed = {name: setting_hash(name, value) for name, value in others.items() if value or value in (0, False)}
     session, agent = (key_of_text(each) if each else 0 for each in session_of(headers))
     return Context(
         dialect=request.dialect.name,
@@ -55,6 +64,7 @@ def context_of(request: RawRequest, headers: Mapping[str, str], *, keeps_text: b
         named_cache=options.named_cache,
         session=session,
         agent=agent,
+        others=hashed if exchange.exported_others is None else exchange.exported_others,
     )
 
 

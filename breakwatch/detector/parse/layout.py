@@ -4,13 +4,15 @@ from bisect import bisect_left, bisect_right
 from itertools import accumulate
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from breakwatch.detector import hashes
 from breakwatch.detector.blocks import Block, Field, Item, Run
 from breakwatch.detector.cache import Breakpoint, Prefix
 from breakwatch.detector.hashes import DIGEST_BYTES, setting_hash
 from breakwatch.detector.lazy import lazy
 from breakwatch.detector.parse.context import Context
-from breakwatch.providers import Kind, Reply, Role
+from breakwatch.providers import THINKING_OFF, Kind, Reply, Role
 from breakwatch.providers.rules import LEVELS, Rules
 
 # Where a marker is inferred from usage, it is placed this much early, so that it errs towards expecting less.
@@ -124,6 +126,8 @@ class Layout:
             settings["image"] = 1
         if settings.get("effort") == setting_hash("effort", self.rules.default_effort):
             del settings["effort"]
+        if self.rules.thinks_by_default and "thinking" not in settings and not context.has(THINKING_OFF, "disabled"):
+            settings["thinking"] = setting_hash("thinking", {"type": "adaptive"})
         return settings
 
     @lazy
@@ -133,7 +137,8 @@ class Layout:
             names = [name for name, lost_from in self.rules.breaks.items() if lost_from == level]
             levels.append([(name, self.settings[name]) for name in names if name in self.settings])
             scopes.append((end, hashes.scope_key(self._context.host, self._context.model, levels)))
-        return Prefix(self.rules, self.run, self.breakpoints, scopes)
+        rules = replace(self.rules, lookback=0) if self._context.explicit_only else self.rules
+        return Prefix(rules, self.run, self.breakpoints, scopes)
 
     def start_of(self, level: str) -> int:
         return {"tools": 0, "system": self.tools_end, "messages": self.setup_end}[level]

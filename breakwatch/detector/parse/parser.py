@@ -19,14 +19,17 @@ from breakwatch.detector.lazy import lazy
 from breakwatch.detector.memos import memo
 from breakwatch.detector.parse.context import context_of
 from breakwatch.detector.parse.sections import Content, Source, outline_of
+from breakwatch.detector.parse.shapes import shapes_of
 from breakwatch.detector.parse.tokens import estimate_tokens
 from breakwatch.detector.parse.turn import Turn
-from breakwatch.providers import Kind, Part, Role, wire
+from breakwatch.providers import Kind, Part, Role, Said, wire
 from breakwatch.providers.rules import RuleBook
 
 _MAX_REMEMBERED_BLOCKS = 40_000
 _BLOCK_TOKENS = 3  # the role and separators that a provider adds to each block
 _MAX_HEADER = 1000
+_MAX_SAID = 16
+_MAX_SHAPED_ANSWER = 32_000  # characters
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,14 +93,18 @@ class Parser:
             for name, raw in request.fields.items()
         ]
         reply, said = wire.read_response(exchange, request.dialect)
-        if fingerprints := [(part.kind, hashes.reply_fingerprint(part)) for part in said if part.is_block]:
+        context = context_of(request, exchange, reply, keeps_text=self._keeps_text)
+        rules = self._rules.resolve(context.host, context.model, reply.model).as_shown_by(reply.usage)
+        if blocks := [part for part in said if part.is_block]:
+            fingerprints = [(part.kind, hashes.reply_fingerprint(part)) for part in blocks]
             reply = replace(reply, fingerprints=hashes.lookup_fingerprints(fingerprints))
-        context = context_of(request, exchange.request_headers, keeps_text=self._keeps_text)
+            if reply.holds_answer and rules.caching == "prefix":
+                reply = replace(reply, said=tuple(map(_said, blocks[:_MAX_SAID])))
         turn = Turn(
             context=context,
             fields=fields,
             reply=reply,
-            rules=self._rules.resolve(context.host, context.model, reply.model),
+            rules=rules,
             time=exchange.time,
             first_byte=exchange.first_byte,
             provenance=_provenance(exchange),
@@ -120,6 +127,11 @@ class Parser:
                 new_items[item.key] = source
                 items.append(item)
         return items
+
+
+def _said(part: Part) -> Said:
+    shapes = shapes_of(part.text) if len(part.text) <= _MAX_SHAPED_ANSWER else ()
+    return Said(part.kind, hashes.key_of(hashes.block_digest(part)), shapes)
 
 
 def _block_count(item: Item) -> int:

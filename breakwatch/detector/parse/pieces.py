@@ -14,7 +14,7 @@ from xxhash import xxh3_64_intdigest
 
 from breakwatch.core.words import utf8
 from breakwatch.detector.blocks import Block
-from breakwatch.providers import Kind, Part
+from breakwatch.providers import MEDIA_PREFIX, Kind, Part
 
 _LONG_PIECE = 400  # characters: few sentences are longer
 _MIN_CUT_PIECE = 32
@@ -24,6 +24,7 @@ _MAX_PIECES = 4000  # for one block. A larger one gets longer pieces, so that a 
 _SENTENCE_ENDS = ((". ", ".\n"), ("? ", "?\n"), ("! ", "!\n"), ("。", "\n"), ("।", "\n"))
 _SCRAMBLES = [bytes(xxh3_64_intdigest(bytes([place, byte])) & 0xFF for byte in range(256)) for place in range(4)]
 _IS_CUT = bytes(byte < 256 / _ROLLING_CUT for byte in range(256))
+_MEDIA = re.compile(MEDIA_PREFIX + "[0-9a-f]{32}")
 _UP_TO_CUT = re.compile(rb"(?s).{%d,}?\x01|.+" % _MIN_CUT_PIECE)
 
 
@@ -35,8 +36,8 @@ class Pieces(NamedTuple):
 
 
 def is_cut(block: Block) -> bool:
-    """Any other block, such as a tool or an image, is one piece."""
-    return block.kind in (Kind.TEXT, Kind.RESULT)
+    """Any other block, such as a tool, is one piece."""
+    return block.kind in (Kind.TEXT, Kind.RESULT, Kind.FILE)
 
 
 def one_piece(block: Block) -> Pieces:
@@ -45,6 +46,8 @@ def one_piece(block: Block) -> Pieces:
 
 def pieces_of(part: Part) -> Pieces:
     text = part.text
+    if part.kind == Kind.FILE:
+        return _of_file(text)
     if not text.isascii():
         text = utf8(text).decode(errors="ignore").ljust(len(text))  # a lone surrogate cannot be hashed
     for end, replacement in _SENTENCE_ENDS:
@@ -55,6 +58,13 @@ def pieces_of(part: Part) -> Pieces:
     hashes = array("Q", map(xxh3_64_intdigest, map(str.encode, map(str.strip, texts))))
     lengths = array("I", map(len, texts))
     return Pieces(hashes, lengths) if len(texts) <= _MAX_PIECES else _coarser(hashes, lengths)
+
+
+def _of_file(text: str) -> Pieces:
+    """All that describes it, and then its bytes, so that one file is known under another name."""
+    content = " ".join(_MEDIA.findall(text)) or text
+    hashes = [xxh3_64_intdigest(utf8(each)) for each in (_MEDIA.sub("", text), content)]
+    return Pieces(array("Q", hashes), array("I", [len(text), _LONG_PIECE]))
 
 
 def _cut_long(line: str) -> Iterator[str]:

@@ -9,7 +9,7 @@ from breakwatch.detector.hashes import key_of_text
 from breakwatch.detector.lazy import lazy
 from breakwatch.detector.parse.context import Context
 from breakwatch.detector.parse.layout import Layout
-from breakwatch.providers import Reply, Usage
+from breakwatch.providers import REASONING_CONTEXT, Reply, Usage
 from breakwatch.providers.rules import Rules
 
 
@@ -25,6 +25,7 @@ class Turn:
     id: int = 0
     thread: int = 0  # the id of the turn that opened this line of requests
     workload: str | None = None
+    parent: int | None = None
     sibling: int | None = None  # for an opening, the earlier one that it was compared with
     filed_at: float = 0  # its place in the order of turns: its time, or if it has none the latest time before it
     opening_replies: int = 0  # replies that the opening request already held, such as examples
@@ -54,7 +55,9 @@ class Turn:
     @property
     def strips_thinking(self) -> bool:
         """Whether the server drops earlier thinking when the user speaks again."""
-        return self.rules.strips_thinking and not self.context.keeps_thinking
+        if self.context.keeps_thinking or self.context.has(REASONING_CONTEXT, "all_turns"):
+            return False
+        return self.rules.strips_thinking or self.context.has(REASONING_CONTEXT, "current_turn")
 
     @property
     def usage(self) -> Usage:

@@ -15,7 +15,7 @@ from breakwatch.detector.parse.layout import PlacedBlock
 from breakwatch.detector.parse.pieces import Pieces, one_piece
 from breakwatch.detector.parse.texts import Texts
 from breakwatch.detector.parse.turn import Turn
-from breakwatch.providers import Role
+from breakwatch.providers import Kind, Role
 
 _MAX_CUT_BLOCKS = 200  # of the messages. A turn whose parent was never seen can bring thousands
 _MIN_KEY_CHARACTERS = 16  # "---" and "Input:" are in many templates
@@ -50,7 +50,10 @@ class Opening:
             tokens_per_character = placed.block.estimate / sum(pieces.lengths)
             self.hashes += pieces.hashes
             self.lengths += pieces.lengths
-            self.sizes += [length * tokens_per_character for length in pieces.lengths]
+            if placed.block.kind == Kind.FILE:  # its tokens are in its bytes
+                self.sizes += [*[0] * (len(pieces.lengths) - 1), placed.block.estimate]
+            else:
+                self.sizes += [length * tokens_per_character for length in pieces.lengths]
             self.starts.append(len(self.hashes))
         self.setup_end = self.starts[layout.setup_end]
         self.cacheable_end = self.starts[layout.end]  # what follows is never cached

@@ -58,6 +58,7 @@ def _add_turn_columns() -> None:
     op.add_column("turns", sa.Column("filed_at", sa.Double(), nullable=False, server_default="0"))
     for name in ("workload", "origin", "span", "tags"):
         op.add_column("turns", sa.Column(name, sa.Text()))
+    op.add_column("findings", sa.Column("side_effect", sa.Boolean(), nullable=False, server_default=sa.false()))
     for name in ("fresh", "unknown"):
         op.add_column("turns", sa.Column(name, sa.BigInteger()))
     for name in ("read_usd", "fresh_usd", "unknown_usd"):

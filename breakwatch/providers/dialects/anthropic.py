@@ -7,7 +7,7 @@ from breakwatch.core.words import safe_name
 from breakwatch.providers.dialects import base
 from breakwatch.providers.dialects.base import Json, count, obj, seq, string, unless
 from breakwatch.providers.parts import Kind, Part, Role
-from breakwatch.providers.reply import Reply, Usage
+from breakwatch.providers.reply import THINKING_OFF, Reply, Usage
 
 _OPAQUE_KINDS = {"image": Kind.IMAGE, "document": Kind.FILE, "compaction": Kind.COMPACTION}
 
@@ -54,6 +54,11 @@ def thinking_setting(value: Any) -> Any:
     return {key: thinking[key] for key in ("type", "budget_tokens") if key in thinking}
 
 
+def thinking_off(value: Any) -> dict[str, Any]:
+    """As a setting, "disabled" is the same as none. On a model that thinks by default they differ."""
+    return {THINKING_OFF: "disabled"} if obj(value).get("type") == "disabled" else {}
+
+
 def _options(body: Json, headers: Mapping[str, str]) -> base.Options:
     choice, output, thread = obj(body.get("tool_choice")), obj(body.get("output_config")), obj(body.get("thread"))
     edits = [obj(edit) for edit in seq(obj(body.get("context_management")).get("edits"))]
@@ -72,6 +77,7 @@ def _options(body: Json, headers: Mapping[str, str]) -> base.Options:
             "inference_geo": unless(body.get("inference_geo"), "global"),
             "anthropic-beta": ",".join(sorted({beta.strip() for beta in betas} - {""})) or None,
         },
+        others=thinking_off(body.get("thinking")),
         automatic_marker=base.marker_of(body),
         continues=continues,
         inherits_setup=continues is not None,
@@ -135,6 +141,7 @@ def _reply(body: Json) -> tuple[Reply, Iterable[Part]]:
         model=safe_name(body.get("model")),
         server_edit=_server_edit(body),
         miss_reason=safe_name(obj(obj(body.get("diagnostics")).get("cache_miss_reason")).get("type")),
+        others={name: safe_name(obj(body.get("usage")).get(name)) for name in ("service_tier", "inference_geo")},
     )
     return reply, base.content_parts(body.get("content"), Role.ASSISTANT, _block)
 

@@ -27,6 +27,7 @@ class Options:
     """What a request says outside its prompt."""
 
     settings: dict[str, Any] = field(default_factory=dict)  # None where the provider's default applies
+    others: dict[str, Any] = field(default_factory=dict)  # that are not known to bear on the cache
     automatic_marker: float | None = None  # the lifetime of a marker that the provider places itself
     explicit_only: bool = False  # the request turned the provider's own marker off
     lifetime: float = 0  # for markers that state none

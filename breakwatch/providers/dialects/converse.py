@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from breakwatch.providers.dialects import base
-from breakwatch.providers.dialects.anthropic import thinking_setting
+from breakwatch.providers.dialects.anthropic import thinking_off, thinking_setting
 from breakwatch.providers.dialects.base import Json, count, obj, seq, string, unless
 from breakwatch.providers.parts import Kind, Part, Role
 from breakwatch.providers.reply import Reply, Usage
@@ -76,7 +76,8 @@ def _options(body: Json, headers: Mapping[str, str]) -> base.Options:
             "effort": obj(extra.get("output_config")).get("effort") or output.get("effort"),
             "output format": output.get("textFormat"),
             "anthropic-beta": ",".join(sorted(map(string, seq(extra.get("anthropic_beta"))))) or None,
-        }
+        },
+        others=thinking_off(extra.get("thinking")),
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from breakwatch.core.words import safe_name
 from breakwatch.providers.dialects import base, openai_shared
-from breakwatch.providers.dialects.anthropic import thinking_setting
+from breakwatch.providers.dialects.anthropic import thinking_off, thinking_setting
 from breakwatch.providers.dialects.base import Json, obj, seq
 from breakwatch.providers.parts import Part
 from breakwatch.providers.reply import Reply
@@ -43,6 +43,7 @@ def _options(body: Json, headers: Mapping[str, str]) -> base.Options:
         output_format=body.get("response_format"),
     )
     options.settings["thinking"] = thinking_setting(body.get("thinking"))
+    options.others |= thinking_off(body.get("thinking"))
     return options
 
 
@@ -74,6 +75,7 @@ def _reply(body: Json) -> tuple[Reply, Iterable[Part]]:
         id=safe_name(body.get("id")),
         model=safe_name(body.get("model")),
         route=openai_shared.route(body),
+        holds_answer="cache_n" in obj(body.get("timings")),
     )
     return reply, _message({**message, "role": "assistant"})
 

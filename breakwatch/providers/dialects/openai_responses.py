@@ -7,7 +7,7 @@ from breakwatch.core.words import safe_name
 from breakwatch.providers.dialects import base, openai_shared
 from breakwatch.providers.dialects.base import Json, obj, seq, string
 from breakwatch.providers.parts import Kind, Part, Role
-from breakwatch.providers.reply import Reply
+from breakwatch.providers.reply import REASONING_CONTEXT, Reply
 
 _NOT_PROMPT = ("id", "status")  # clients mint new item ids for the same content
 _CLIENT_CALLS = ("function_call", "custom_tool_call", "computer_call", "local_shell_call", "apply_patch_call")
@@ -80,17 +80,25 @@ def _fold(events: list[Json]) -> Json:
     return {**response, "output": response.get("output") or output}
 
 
+def _is_run_by_server(item: Json, kinds: list[str]) -> bool:
+    kind = string(item.get("type"))
+    if kind == "shell_call":  # the server answers one that it runs itself
+        return "shell_call_output" in kinds
+    return kind.endswith("_call") and kind not in _CLIENT_CALLS and item.get("execution") != "client"
+
+
 def _reply(body: Json) -> tuple[Reply, Iterable[Part]]:
     output = [obj(item) for item in seq(body.get("output"))]
     kinds = [string(item.get("type")) for item in output]
     diagnostics = obj(body.get("prompt_cache_diagnostics"))
     reply = Reply(
-        usage=openai_shared.usage(body, summed=any(k.endswith("_call") and k not in _CLIENT_CALLS for k in kinds)),
+        usage=openai_shared.usage(body, summed=any(_is_run_by_server(item, kinds) for item in output)),
         id=safe_name(body.get("id")),
         model=safe_name(body.get("model")),
         server_edit="compaction" if "compaction" in kinds else None,
         miss_reason=safe_name(diagnostics.get("reason") or diagnostics.get("type")),
         route=openai_shared.route(body),
+        others={REASONING_CONTEXT: safe_name(obj(body.get("reasoning")).get("context"))},
     )
     return reply, [part for item in output for part in _item(item) if part.role == Role.ASSISTANT]
 

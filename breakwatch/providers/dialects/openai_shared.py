@@ -7,7 +7,7 @@ from breakwatch.core.words import safe_name
 from breakwatch.providers.dialects import base
 from breakwatch.providers.dialects.base import Json, count, obj, string, unless
 from breakwatch.providers.parts import Kind, Part
-from breakwatch.providers.reply import Usage
+from breakwatch.providers.reply import REASONING_CONTEXT, Usage
 
 ENVELOPE = frozenset(
     "model stream cache_control tool_choice parallel_tool_calls reasoning prompt_cache_key prompt_cache_options "
@@ -36,8 +36,16 @@ def tool(value: Any) -> Iterable[Part]:
     definition = {**outer, string(outer.get("type")): None, **inner} if inner else dict(outer)
     if definition.get("type") == "function":
         del definition["type"]
-    name = definition.get("name") or definition.get("server_label") or outer.get("type")
-    return [base.tool_part(definition, name, base.marker_of(definition))]
+    if definition.get("defer_loading"):  # at most its name and description are in the prompt
+        definition = {key: definition[key] for key in ("name", "description", "defer_loading") if key in definition}
+    elif definition.get("type") == "namespace" and isinstance(definition.get("tools"), list):
+        definition["tools"] = [each for each in definition["tools"] if not obj(each).get("defer_loading")]
+    name = definition.get("name") or outer.get("server_label") or outer.get("type")
+    return [
+        base.tool_part(
+            definition, name, base.marker_of(outer) if base.marker_of(inner) is None else base.marker_of(inner)
+        )
+    ]
 
 
 def options(body: Json, *, effort: Any, verbosity: Any, output_format: Any) -> base.Options:
@@ -52,6 +60,12 @@ def options(body: Json, *, effort: Any, verbosity: Any, output_format: Any) -> b
             "reasoning mode": unless(obj(body.get("reasoning")).get("mode"), "standard"),
             "verbosity": unless(verbosity, "medium"),
             "output format": unless(output_format, {"type": "text"}),
+        },
+        others={
+            "prompt_cache_options": cache,
+            "prompt_cache_retention": body.get("prompt_cache_retention"),
+            "truncation": body.get("truncation"),
+            REASONING_CONTEXT: obj(body.get("reasoning")).get("context"),
         },
         automatic_marker=base.marker_of(body),
         explicit_only=cache.get("mode") == "explicit",
@@ -75,11 +89,13 @@ def usage(body: Json, *, summed: bool = False) -> Usage:
             stated.get("prompt_cache_hit_tokens"),
             stated.get("cache_read_input_tokens"),
             stated.get("cached_tokens"),
+            stated.get("num_cached_tokens"),
             timings.get("cache_n"),
         ),
         write=count(
             details.get("cache_write_tokens"),
             details.get("cache_creation_tokens"),
+            details.get("cache_creation_input_tokens"),
             stated.get("cache_creation_input_tokens"),
             details.get("created_cache_tokens"),
         ),

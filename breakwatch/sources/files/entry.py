@@ -15,6 +15,7 @@ from breakwatch.sources.bodies import allowed
 _NOT_GENERATION = re.compile(r"count.?tokens|input_tokens|/batches|/embeddings|/models/?$", re.IGNORECASE)
 _ZONE_NAME = re.compile(r"\s*(?:UTC|GMT|Z)$")
 _YEAR_FIRST = re.compile(r"^(\d{4})[/.](\d\d)[/.](\d\d)")
+_COMPACT = re.compile(r"(20\d{6})(\d{6})")  # as milliseconds this would be the year 2600 or so
 _LATEST = 32503680000  # the year 3000
 _MILLISECONDS_FROM = 1e11  # as seconds this would be the year 5138
 
@@ -74,6 +75,8 @@ def seconds_of(moment: str | float | None, name: str) -> float | None:
     if moment is None or moment == "":
         return None
     try:
+        if compact := _COMPACT.fullmatch(f"{moment:.0f}" if isinstance(moment, float) else str(moment).strip()):
+            moment = f"{compact[1]}T{compact[2]}"
         if isinstance(moment, str) and not re.fullmatch(r"\s*\d{9,}(\.\d+)?\s*", moment):
             parsed = _parse_time(moment.strip())
             seconds = (parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).timestamp()

@@ -22,6 +22,7 @@ from breakwatch.sources.files.entry import (
 MAX_LINE = 3 * MAX_BODY_BYTES
 _ABSENT = msgspec.Raw(b"null")
 _Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e7)]
+_Hash = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 
 class _Ours(msgspec.Struct, gc=False):
@@ -36,6 +37,7 @@ class _Ours(msgspec.Struct, gc=False):
     origin: str | None = None
     span: str | None = None
     labels: dict[str, SectionLabel] = {}
+    others: dict[Annotated[str, msgspec.Meta(max_length=200)], _Hash] | None = None
 
 
 class _Line(msgspec.Struct, gc=False):
@@ -139,6 +141,7 @@ def _exchange(line: _Line, dialect: str | None) -> Exchange | None:
     )
     set_headers(exchange, (line.request_headers or {}).items(), (line.response_headers or {}).items())
     exchange.reply_summary, exchange.labels = _body(ours.reply) or None, ours.labels
+    exchange.exported_others = ours.others
     exchange.provenance = Provenance(
         ours.conversation,
         ours.service,
@@ -161,6 +164,7 @@ def line_of(exchange: Exchange) -> str:
         "workload": provenance.exported_workload,
         "origin": provenance.origin,
         "span": provenance.span,
+        "others": exchange.exported_others or None,
         "labels": exchange.labels or None,
         "reply": exchange.reply_summary and json.loads(exchange.reply_summary),
     }

@@ -1,0 +1,42 @@
+"""Picks a finding's fix from the table of causes, and fills it in."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from breakwatch.core.causes import CAUSES, NO_REMEDY, PATTERNS, Advice, Values
+
+MARK_UNCHANGED = "The {tokens:,} tokens before it did not change: put a marker ({marker}) on {path} to keep them."
+
+
+def miss_advice(leads: Sequence[str], remedies: Sequence[str]) -> str:
+    if not leads and not remedies:
+        return CAUSES["provider_miss"].advice.fix
+    differs = f" It differs from the last request in {' and in '.join(leads)}: try keeping that the same." * bool(leads)
+    return " ".join([f"The prompt's text was intact, and the provider did not read it.{differs}", *remedies])
+
+
+def advice_for(
+    cause: str, pattern: str | None, section: str | None, case: str | None = None, between: Values | None = None
+) -> Advice:
+    """The most particular advice in the cause's row. `between` is given for a finding between two openings."""
+    row, varying = CAUSES[cause], PATTERNS[pattern].varying if pattern else None
+    keys = [key for key in (case, f"{pattern}: {section}", "varying" if varying else pattern, section) if key]
+    fitting = [*(row.cases[key] for key in keys if key in row.cases), row.advice]
+    if between is not None and row.between_requests and not case:
+        # A shuffle or a stray blank is a slip with a fix of its own. Any other difference is there by design.
+        is_slip = pattern is not None and (PATTERNS[pattern].is_slip or cause == "tools_changed")
+        fitting.insert(1 if is_slip and len(fitting) > 1 else 0, row.between_requests)
+    values = {"section": section, "varying": varying or "what varies", **_phrases(between or {})}
+    remedy = next((each.remedy for each in fitting if each.remedy), None)
+    has_none = remedy == NO_REMEDY or (pattern is not None and not PATTERNS[pattern].avoidable)
+    return Advice(fitting[0].fix.format_map(defaultdict(str, values)), None if has_none else remedy)
+
+
+def _phrases(values: Values) -> dict[str, str | None]:
+    """A provider that takes no markers is never told of them."""
+    marker, behind = values.get("marker"), values.get("behind")
+    return {
+        **values,
+        "and_mark": f", and put a cache marker ({marker}) where the fixed text ends" if marker else "",
+        "lie_behind": f"{behind} fixed tokens lie behind it. " if behind else "",
+    }
