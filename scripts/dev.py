@@ -37,7 +37,7 @@ TASKS = {
     ),
     "benchmark": Task("run the benchmarks", ".venv-benchmarks", "[proxy,postgres]", ("benchmarks",), "-m benchmarks"),
     "test-frameworks": Task(
-        "test pydantic-ai, LangChain and openai-agents",
+        "test pydantic-ai, LangChain, openai-agents and aiobotocore",
         ".venv-frameworks",
         "",
         ("frameworks",),

@@ -135,6 +135,8 @@ def _cause_changes(
     stores: tuple[Store, Store], sides: tuple[Side | None, Side | None], project: Project | None
 ) -> Iterator[CauseChange]:
     old, new = (side.causes if side else {} for side in sides)
+    if sides[1] and not sides[1].totals.reusable:  # it had no chance to show a cause, so none has gone
+        return
     for key in list({**new, **old})[:_MAX_SHOWN_CAUSES]:
         if example := example_of(stores[key in new], key, project if key in new else None):
             yield CauseChange(old[key].turns if key in old else 0, new[key].turns if key in new else 0, *example)

@@ -1,8 +1,9 @@
 """Why the bill is what it is: the totals, and the causes ranked by money."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median
+from typing import NamedTuple
 
 from breakwatch.analysis.evidence import Evidence, evidence_of
 from breakwatch.analysis.source.search import Project
@@ -10,6 +11,7 @@ from breakwatch.analysis.standing import Standing, ranked_causes
 from breakwatch.analysis.store import Store
 from breakwatch.analysis.workloads import name_of
 from breakwatch.core.verdict import Finding
+from breakwatch.providers.prices import nearest_listed
 from breakwatch.storage import CauseKey, CauseRow, Gap, StoredTurn, Totals
 
 _MIN_TIMED_TURNS = 2
@@ -32,6 +34,12 @@ class Cause:
         return self.evidence.finding
 
 
+class Unpriced(NamedTuple):
+    model: str
+    relative: str | None = None  # the nearest that has a price
+    lost_usd: float = 0  # at that price
+
+
 @dataclass(frozen=True, slots=True)
 class Report:
     totals: Totals
@@ -41,7 +49,7 @@ class Report:
     causes: list[Cause]
     more_causes: int
     is_mended: bool
-    unpriced_models: list[str]
+    unpriced_models: list[Unpriced]
     gaps: list[Gap]
     first_byte: tuple[float, float] | None  # medians for hits and for breaks
 
@@ -63,10 +71,19 @@ def report_of(store: Store, limit: int, project: Project | None = None) -> Repor
             causes=[cause for each in ranked[:limit] if (cause := cause_of(store, each, project))],
             more_causes=len(ranked[limit:]),
             is_mended=is_mended(ranked),
-            unpriced_models=sorted({model for (_, model), totals in parts.items() if totals.unpriced}),
+            unpriced_models=list(_unpriced(store, parts)),
             gaps=queries.gaps(),
             first_byte=(median(timings[0]), median(timings[1])) if min(map(len, timings)) >= _MIN_TIMED_TURNS else None,
         )
+
+
+def _unpriced(store: Store, by_status_and_model: dict[tuple[str, ...], Totals]) -> Iterator[Unpriced]:
+    for model in sorted({model for (_, model), totals in by_status_and_model.items() if totals.unpriced}):
+        totals = Totals.of(each for key, each in by_status_and_model.items() if key[1] == model)
+        provider = store.tables.rules.resolve("", model).provider
+        relative = nearest_listed(provider, model)
+        price = relative and store.tables.prices.of(provider, "", [relative], 0, totals.last_at)
+        yield Unpriced(model, relative, totals.unpriced * (price.write - price.read)) if price else Unpriced(model)
 
 
 def is_mended(ranked: Sequence[Standing]) -> bool:

@@ -58,7 +58,7 @@ class _Gate:
 
     def __init__(self, ignored: frozenset[str], style: str, project: "Project") -> None:
         self._ignored, self._style, self._project = ignored, style, project
-        self.turns = self.predicted = self.reusable = 0
+        self.turns = self.failed = self.predicted = self.reusable = 0
         self.avoidable, self.unavoidable = _Loss(), _Loss()
         self.used = set(CAUSES)  # names for `ignore` that stand for something
 
@@ -88,6 +88,7 @@ class _Gate:
     def _count(self, verdict: Verdict) -> list[Finding]:
         """Gives the findings to show."""
         self.turns += 1
+        self.failed += verdict.status == "failed"
         self.predicted += verdict.evidence == "predicted" and verdict.tokens.input is not None
         self.reusable += verdict.tokens.reusable or 0
         self.used.update(filter(None, (verdict.workload, verdict.tags.get("workload"))))
@@ -145,12 +146,11 @@ def check(
     """
     from breakwatch.analysis.source.search import Project
     from breakwatch.cli.recordings import Recordings
-    from breakwatch.sources.files import files_in
 
     settings, style = common.settings_with(rules=rules), "json" if as_json else style
     ignored = settings.ignore.union(*(common.settings_with(ignore=name).ignore for name in ignore))
     recordings, gate = Recordings(dialect), _Gate(ignored, style, Project(source))
-    for name in files_in(files):
+    for name in recordings.files_in(files):
         store, lines = recordings.in_memory(settings, [name])
         gate.look_at(name, store, lines)
         store.database.close()
@@ -161,8 +161,10 @@ def check(
         if gate.used.isdisjoint(common.settings_with(ignore=name).ignore):
             click.echo(f"breakwatch: --ignore {name!r} matched no cause, section or workload.", err=True)
     recordings.exit_if_bad()
-    if not gate.turns:
-        raise common.BadInput("no request was checked, so this proves nothing")
+    if gate.turns == gate.failed:
+        raise common.BadInput(
+            f"{'every request had failed' if gate.turns else 'no request was checked'}, so this proves nothing"
+        )
     sys.exit(1 if excesses else 0)
 
 

@@ -15,7 +15,7 @@ import click
 
 from breakwatch.core import settings
 from breakwatch.core.settings import Settings
-from breakwatch.core.words import HOW_TO_START, visible
+from breakwatch.core.words import HOW_TO_START, storable, visible
 from breakwatch.providers import DIALECTS
 
 if TYPE_CHECKING:
@@ -108,6 +108,7 @@ def open_store(db: str | None, rules: str | None = None, **scope: Any) -> "Store
 def narrowed(store: "Store", **scope: Any) -> "Store":
     from breakwatch.storage import Scope
 
+    scope |= {name: storable(value) for name, value in scope.items() if isinstance(value, str)}
     if scope.get("workload") is not None:
         scope["workload"] = _workload_called(store, scope["workload"])
     return store.within(Scope(**scope))

@@ -29,7 +29,6 @@ def import_files(files: tuple[str, ...], dialect: str | None, as_json: bool, **o
     """
     from breakwatch.cli.recordings import Recordings
     from breakwatch.runtime.pipeline import Pipeline
-    from breakwatch.sources.files import files_in
     from breakwatch.storage import cap_of
 
     settings = common.settings_with(**options)
@@ -37,7 +36,7 @@ def import_files(files: tuple[str, ...], dialect: str | None, as_json: bool, **o
     click.get_current_context().call_on_close(pipeline.database.close)
     telemetry.use_environment()
     signals = telemetry.destination()
-    for name in files_in(files):
+    for name in recordings.files_in(files):
         added = known = breaks = 0
         for _, parsed, verdict in recordings.imported(pipeline, name):
             if verdict is None:

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
@@ -15,7 +15,7 @@ from breakwatch.core.settings import MEMORY, Settings
 from breakwatch.core.words import visible
 from breakwatch.runtime import importer
 from breakwatch.runtime.pipeline import Pipeline
-from breakwatch.sources.files import Problem, Recording, files_in
+from breakwatch.sources.files import RESULTS_START, Logged, Problem, Recording, Results, files_in, head_of
 
 _MAX_SHOWN_PROBLEMS = 100
 _QUIET_SECONDS = 0.5
@@ -48,24 +48,44 @@ def progress(title: str) -> Iterator[Callable[[int, int | None], None]]:
 class Recordings:
     def __init__(self, dialect: str | None) -> None:
         self._dialect = dialect
+        self._results = Results()
         self.problems = 0
 
     def imported(self, pipeline: Pipeline, name: str) -> Iterator[importer.Imported]:
         recording, found, problems = Recording(name, self._dialect), False, self.problems
         with progress(name) as advance:
-            for each in importer.ingest(pipeline, recording, lambda problem: self._report(name, problem)):
+            for each in importer.ingest(
+                pipeline, self._with_results(recording), lambda problem: self._report(name, problem)
+            ):
                 advance(recording.position, recording.size)
                 found = True
                 yield each
         if not found and problems == self.problems:
             click.echo(f"{visible(name)}: no generation request in it", err=True)
 
+    def files_in(self, names: Iterable[str]) -> list[str]:
+        """Without a batch's results, which are kept for its requests."""
+        found = list(files_in(names))
+        results = [name for name in found if RESULTS_START.match(head_of(name))]
+        if len(results) == len(found):
+            return found
+        for name in results:
+            for problem in self._results.load(name):
+                self._report(name, problem)
+        return [name for name in found if name not in results]
+
+    def _with_results(self, recording: Recording) -> Iterator[Logged | Problem]:
+        for entry in recording:
+            if isinstance(entry, Logged):
+                self._results.join(entry.exchange)
+            yield entry
+
     def in_memory(self, settings: Settings, names: Sequence[str]) -> tuple[Store, dict[int | None, int]]:
         """A store of these files alone, and the line of each turn."""
         pipeline = Pipeline(replace(settings, db=MEMORY))
         lines = {
             verdict.turn: line
-            for name in files_in(names)
+            for name in self.files_in(names)
             for line, _, verdict in self.imported(pipeline, name)
             if verdict
         }

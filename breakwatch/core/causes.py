@@ -298,7 +298,7 @@ CAUSES = {
         Advice("Turn caching on: mark the end of the system prompt and the last message.", "add_marker"),
         order=70,
         between_requests=Advice(
-            "{fixed} tokens repeat in every request. Put a cache marker ({marker}) where they end, "
+            "{fixed} tokens repeat between requests. Put a cache marker ({marker}) where they end, "
             "and none on the text that varies.",
             "mark_fixed",
         ),

@@ -159,8 +159,11 @@ def _notes(report: Report, brief: bool) -> Iterator[str]:
     if doubt_of(report.totals) and not brief:
         yield _NOT_KNOWN
     if report.unpriced_models:
-        names = visible(", ".join(name or "(no model named)" for name in report.unpriced_models))
+        names = visible(", ".join(each.model or "(no model named)" for each in report.unpriced_models))
         yield f"No price is known for {names}, so its tokens have no dollars. A [[price]] row in --rules sets one."
+    for model, relative, usd in report.unpriced_models:
+        if relative:
+            yield f"A guess: priced like {relative}, the loss on {visible(model)} would be about {words.dollars(usd)}."
     yield from (f"{line}." for line in gaps_of(report.gaps))
 
 

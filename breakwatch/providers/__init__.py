@@ -13,6 +13,7 @@ from breakwatch.providers.endpoints import (
     Endpoint,
     endpoint_of,
     session_of,
+    unread_api,
 )
 from breakwatch.providers.parts import MEDIA_PREFIX, Kind, Part, Role
 from breakwatch.providers.reply import REASONING_CONTEXT, THINKING_OFF, Reply, Said, Usage
@@ -39,4 +40,5 @@ __all__ = [
     "endpoint_of",
     "seconds",
     "session_of",
+    "unread_api",
 ]

@@ -23,6 +23,11 @@ REQUEST_HEADERS = frozenset(
 )
 ROUTE_HEADERS = {"anthropic-workspace-id": "workspace"}  # of a response, with the part of the route that each names
 RESPONSE_HEADERS = frozenset({*ROUTE_HEADERS, "content-encoding"})
+_UNREAD_APIS = {
+    "Cohere's own API": r"^https?://api\.cohere\.(?:com|ai)/v\d/(?:chat|generate)$",
+    "Ollama's own API": r"(?::11434|//ollama\.com)/api/(?:chat|generate)$",
+    "The legacy Completions API": r"/v1/completions$",
+}
 
 
 class Endpoint(NamedTuple):
@@ -47,6 +52,12 @@ def endpoint_of(url: str) -> Endpoint | None:
             model = match.groupdict().get("model")
             return Endpoint(dialect, f"{parts.scheme}://{host}{match[0]}", host, model and unquote(model))
     return None
+
+
+def unread_api(url: str) -> str | None:
+    """Why a request that generates text gets no verdict, for the APIs that are known and have no dialect."""
+    name = next((name for name, pattern in _UNREAD_APIS.items() if re.search(pattern, url)), None)
+    return name and f"{name} is not one that breakwatch reads"
 
 
 def session_of(headers: Mapping[str, str]) -> tuple[str | None, str | None]:

@@ -1,5 +1,6 @@
 """What prompt tokens cost: the user's own prices first, then the list that ships with genai-prices, offline."""
 
+import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -10,6 +11,7 @@ import msgspec
 from breakwatch.providers.rules import bare_host, matches
 
 Dollars = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
+Terms = tuple[tuple[str, str], ...]  # such as the tier, by the list's own names
 
 _LISTED_AS = {
     "aws.bedrock": "aws",
@@ -20,7 +22,6 @@ _LISTED_AS = {
     "mistral_ai": "mistral",
     "x_ai": "x-ai",
 }
-_UNPRICED = ("self-hosted", "other")
 _LONG_WRITE = 2  # times the short write price. OpenAI's 12-hour writes cost this, and the list has no unit for them
 _MILLION = 1e6
 
@@ -56,13 +57,16 @@ class PriceList:
         self._rows = rows
         self._own = lru_cache(maxsize=256)(self._find_own)
 
-    def of(self, provider: str, host: str, models: Sequence[str], size: int, time: float) -> Price | None:
+    def of(
+        self, provider: str, host: str, models: Sequence[str], size: int, time: float, terms: Terms = ()
+    ) -> Price | None:
         """Of the first of `models` that has one, for a prompt of `size` tokens."""
         for model in models:
             if price := self._own(host, model):
                 return price
-        for model in models if provider not in _UNPRICED else ():
-            if listed := _listed(provider, model, int(time // 3600)):
+        seller = f"https://{host}/" if provider == "other" else _LISTED_AS.get(provider, provider)
+        for model in models if provider != "self-hosted" else ():
+            if listed := _listed(seller, model, int(time // 3600), terms):
                 return _price(*(_at_size(rate, size) for rate in listed))
         return None
 
@@ -90,21 +94,41 @@ def _at_size(rate: Any, size: int) -> float | None:
 
 
 @lru_cache(maxsize=1024)
-def _listed(provider: str, model: str, hour: int) -> tuple[Any, ...] | None:
-    """Cached by the hour, because list prices depend on the date and some on the time of day."""
+def _listed(seller: str, model: str, hour: int, terms: Terms = ()) -> tuple[Any, ...] | None:
+    """`seller` is the list's name for a provider, or a URL. Some prices depend on the date and the time of day."""
     import genai_prices  # takes a third of a second, which commands that price nothing are spared
 
     try:
+        where: Any = {"provider_api_url" if "://" in seller else "provider_id": seller}
         listed = genai_prices.calc_price(
             genai_prices.Usage(input_tokens=1),
             model,
-            provider_id=_LISTED_AS.get(provider, provider),
+            price_context=dict(terms),
             genai_request_timestamp=datetime.fromtimestamp(hour * 3600, UTC),
+            **where,
         ).model_price
     except LookupError:
         return None
     names = "input_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok"
     return tuple(getattr(listed, name, None) for name in names)
+
+
+def nearest_listed(provider: str, model: str) -> str | None:
+    """The newest model of the same family that is no newer than `model`."""
+    from genai_prices.data import providers
+
+    def family_and_version(name: str) -> tuple[list[str], list[int]]:
+        name = name.rpartition("/")[2].lower()
+        return re.findall("[a-z]+", name), [int(each) for each in re.findall(r"\d+", name) if len(each) < 3][:2]
+
+    family, version = family_and_version(model)
+    listed = [
+        each.id for seller in providers if seller.id == _LISTED_AS.get(provider, provider) for each in seller.models
+    ]
+    older = [
+        (found[1], name) for name in listed if (found := family_and_version(name))[0] == family and found[1] <= version
+    ]
+    return max(older)[1] if older else None
 
 
 def warm_up() -> None:

@@ -39,10 +39,11 @@ class Queries(Scoped):
         return int(self._all(sa.select(sa.func.count(sa.distinct(self._rows_of(totals.HOURS).c.workload))))[0][0])
 
     def causes(self, limit: int = 200) -> list[CauseRow]:
-        """The costliest first."""
+        """The costliest first: in tokens, if some have no price."""
         query = self._grouped(totals.CAUSES, CauseKey._fields, CauseRow._fields[1:])
         order = [query.selected_columns[name].desc() for name in ("lost_usd", "lost", "turns", "last_turn")]
-        return [CauseRow(CauseKey(*row[:4]), *row[4:]) for row in self._all(query.order_by(*order).limit(limit))]
+        rows = [CauseRow(CauseKey(*row[:4]), *row[4:]) for row in self._all(query.order_by(*order).limit(limit))]
+        return sorted(rows, key=lambda row: -row.lost) if any(row.unpriced for row in rows) else rows
 
     def _with_cause(self, key: CauseKey, *columns: Any) -> sa.Select[Any]:
         is_cause = _finding.cause == key.cause, _finding.place == key.place, _finding.pattern == (key.pattern or None)

@@ -88,3 +88,9 @@ def test_the_replays_errors_do_not_cancel_out(tmp_path):
         "whatif", with_reads([0, 3000, 12000], "anthropic").save(tmp_path / "log.jsonl"), "--remedy", "sort_tools"
     )
     assert (abs(row["replay_error"]) < 0.1, row["replay_absolute_error"] > 0.3) == (True, True)
+
+
+def test_requests_that_all_failed_do_not_pass():
+    log = Log()
+    log.talk(2, status=500)
+    assert "every request had failed" in run("check", "-", stdin=log.text(), status=2).stderr

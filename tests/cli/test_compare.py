@@ -95,3 +95,10 @@ def test_a_daily_rate_needs_a_day(count, has_rate):
     record(log)
     cause = rows("why")[0]
     assert cause["daily_usd"] == (pytest.approx(cause["lost_usd"] / (count - 1) * 24, rel=0.05) if has_rate else None)
+
+
+def test_a_release_whose_requests_all_failed_has_mended_nothing():
+    record(broken_grader(log=broken_grader(**of("1")), **of("2", status=500)))
+    [row] = rows("compare", "1", "2")
+    assert (row["outcome"], row["findings"]) == ("unknown", [])
+    assert "No request matches" in run("why", "--release", "\udcff").stderr

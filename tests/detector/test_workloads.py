@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from tests.support.chat import DIALECTS, MARK, Chat, prose
+from tests.support.chat import CLAUDE, DIALECTS, MARK, Chat, prose
 from tests.support.jobs import RUBRIC, add, broken_grader, job, mended_grader, payload, read_by_provider, request_of
 from tests.support.log import Log, blame, statuses, tick
 
@@ -130,3 +130,46 @@ def test_a_tag_decides_the_workload():
         log.send(chat, body=body, tags={"workload": f"job {number % 2}"})
     first, second, third, fourth = workloads(log.verdicts())
     assert first == third != second == fourth
+
+
+def in_system(log, system, question, *, is_marked=True, **line):
+    block = {"type": "text", "text": system, **({"cache_control": MARK} if is_marked else {})}
+    body = {"model": CLAUDE, "system": [block], "messages": [{"role": "user", "content": question}]}
+    log.send(Chat(), body=body, **line)
+
+
+def test_a_call_site_that_forgot_its_marker():
+    log = Log()
+    for number in range(6):
+        in_system(log, RUBRIC, payload(number), is_marked=number % 2 == 0)
+    assert (statuses(log.verdicts())[2:], causes(log.verdicts())) == (["hit", "uncached"] * 2, {"no_marker"})
+
+
+@pytest.mark.parametrize(("drawn", "pool"), [(4, 10), (3, 6), (2, 4)])
+def test_chunks_from_a_small_pool_are_not_fixed_text(drawn, pool):
+    log, chance = Log(), random.Random(pool)
+    for number in range(60):
+        chunks = [prose(("chunk", each), 800) for each in chance.sample(range(pool), drawn)]
+        in_system(log, RUBRIC, "\n\n".join([*chunks, payload(number, 20)]))
+    assert causes(log.verdicts()) == set()
+
+
+def test_instructions_behind_chunks_from_a_small_pool_are_found_after_a_longer_run():
+    verdicts = job(
+        lambda n: [*random.Random(n).sample([prose(each) for each in range(8)], 3), payload(n, 20), RUBRIC], "chat", 24
+    ).verdicts()
+    assert causes(verdicts[16:]) == {"out_of_order"}
+
+
+def test_one_edit_of_the_system_text_is_no_fault():
+    log = Log()
+    for number in range(8):
+        in_system(log, RUBRIC.replace("Grade", "Mark") if number > 3 else RUBRIC, payload(number))
+    assert statuses(log.verdicts()) == ["cold", "hit", "hit", "hit"] * 2
+
+
+def test_requests_that_start_at_the_same_moment_race():
+    log = Log()
+    for number in range(4):
+        in_system(log, RUBRIC, payload(number), after=0, first_byte=None, usage=(2480, 0, 2170))
+    assert causes(log.verdicts()) == {"race"}

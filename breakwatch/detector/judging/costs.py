@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from breakwatch.core.verdict import Tokens
+from breakwatch.detector.hashes import setting_hash
 from breakwatch.detector.parse.turn import Turn
 from breakwatch.providers.prices import Price, PriceList
 
@@ -21,8 +22,19 @@ class Bill(NamedTuple):
 
 def price_of(turn: Turn, prices: PriceList, now: float) -> Price | None:
     """By the model that answered, failing that the one asked for: a deployment's name says nothing."""
-    models = [model for model in (turn.reply.model, turn.context.model) if model]
-    return prices.of(turn.rules.provider, turn.context.host, models, turn.size, now if turn.time is None else turn.time)
+    context = turn.context
+    models = [model for model in (turn.reply.model, context.model) if model]
+    if turn.rules.provider == "aws.bedrock":  # only the request says whether the profile is global or regional
+        models.reverse()
+    terms = {
+        "service_tier": turn.reply.route.get("service_tier"),
+        "speed": "fast" if context.settings.get("speed") == setting_hash("speed", "fast") else None,
+        "processing": "batch" if context.has("processing", "batch") else None,
+    }
+    stated = tuple((name, value) for name, value in terms.items() if value)
+    return prices.of(
+        turn.rules.provider, context.host, models, turn.size, now if turn.time is None else turn.time, stated
+    )
 
 
 def bill_of(turn: Turn, price: Price | None, tokens: Tokens, unjudged: int) -> Bill:

@@ -22,8 +22,9 @@ from breakwatch.detector.lineage.parents import Parent, find_parent
 from breakwatch.detector.parse.pieces import Pieces
 from breakwatch.detector.parse.texts import Texts
 from breakwatch.detector.parse.turn import Turn
-from breakwatch.detector.workloads.membership import Finder, Membership, cached_key, founder_key, members_key
+from breakwatch.detector.workloads.membership import Finder, Membership, cached_key, founder_key, members_key, pool_key
 from breakwatch.detector.workloads.opening import Opening
+from breakwatch.detector.workloads.templates import show_a_pool
 from breakwatch.providers.prices import Price
 
 
@@ -54,6 +55,7 @@ def judge(sent: Turn, history: History, texts: Texts, price: Price | None) -> Ju
     if turn.thread == turn.id or turn.workload is None:
         finder = Finder(opening := Opening(turn, texts), history, texts)
         membership = finder.membership()
+        membership = membership._replace(shows_pool=show_a_pool([opening, *membership.recent]))
         turn = turn.but(workload=membership.workload)
     if turn.reply.failed:
         return Judgement(verdict=_verdict(turn, parent), turn=turn, parent=parent)
@@ -116,6 +118,8 @@ def _workload_keys(turn: Turn, opening: Opening, membership: Membership) -> list
     if turn.thread != turn.id:
         return []
     keys = [members_key(membership.workload), *opening.keys_to_file_under(membership.closest)]
+    if membership.shows_pool:
+        keys.append(pool_key(membership.workload))
     if membership.is_founder:
         keys.append(founder_key(membership.workload))
     if turn.cached if turn.rules.caching != "prefix" else turn.measured_read:

@@ -76,7 +76,7 @@ class _Comparison:
         return self._turn.tokens(round(estimate))
 
     def _last_shared_breakpoint(self) -> int:
-        same_to = self._opening.block_at(self._difference)
+        same_to = min(self._opening.block_at(self._difference), self._turn.layout.cached_end)
         return max((mark.position for mark in self._other.layout.breakpoints if mark.position <= same_to), default=0)
 
     def judge(self) -> Outcome:
@@ -196,7 +196,8 @@ class _Comparison:
             return []
         later = [at for at in layout.markers if at > difference]
         if not later:
-            return [findings.at_position("no_marker", self._turn, max(1, difference), between_requests=values)]
+            fixed_end = self._opening.block_at(max(0, self._difference - 1)) + 1
+            return [findings.at_position("no_marker", self._turn, fixed_end, between_requests=values)]
         shown = findings.of_change(changes[0]) if changes else None
         fields = {name: getattr(shown, name) for name in ("section", "before", "after")} if shown else {}
         return [findings.at_position("marker_misplaced", self._turn, min(later), between_requests=values, **fields)]
@@ -207,11 +208,18 @@ class _Comparison:
         return None not in releases and releases[0] != releases[1]
 
     def _is_one_edit(self, changes: list[Change]) -> bool:
-        """The earlier requests agree well past this place in their messages, so the template has just been changed."""
-        if self._is_pair or not changes or changes[0].zone != "history" or PATTERNS[changes[0].pattern].varying:
+        """The latest requests agree well past this place, so the template has just been changed."""
+        recent = self._membership.recent
+        if (
+            len(recent) < 2
+            or not changes
+            or PATTERNS[changes[0].pattern].varying
+            or PATTERNS[changes[0].pattern].is_slip
+        ):
             return False
-        earlier = self._template.earlier
-        agreed = min(sum(newer.sizes[: newer.first_difference(older)]) for newer, older in pairwise(earlier))
+        agreed = min(sum(newer.sizes[: newer.first_difference(older)]) for newer, older in pairwise(recent))
+        if changes[0].zone != "history":
+            return agreed >= recent[0].size_of(recent[0].setup) - 1
         return agreed > changes[0].estimate_before + thresholds.MIN_OPENING_LOSS_TOKENS
 
     def _has_other_scope(self) -> bool:
@@ -274,6 +282,8 @@ class _Comparison:
         )
 
     def _is_pending(self) -> bool:
+        if self._turn.measured_read is not None and self._turn.time is not None and self._idle() == 0:
+            return True
         if not self._entry_end:
             return self._idle() < (self._other.first_byte or 0) and self._turn.time is not None
         key = self._other.layout.prefix.key(self._entry_end)

@@ -30,11 +30,18 @@ def scope_changes(earlier: Turn, turn: Turn, cached_end: int) -> Iterator[ScopeC
         values = earlier.layout.settings.get(name), turn.layout.settings.get(name)
         if values[0] == values[1] or level not in LEVELS or earlier.layout.start_of(level) >= cached_end:
             continue
-        if name == "thinking" and earlier.context.others is None and turn.rules.thinks_by_default:
-            continue  # format 0001 did not tell "disabled" from the default
+        if name == "thinking" and _only_default_thinking_differs(earlier, turn):
+            continue
         if name in RESPONSE_SETTINGS and None in values:  # one response did not say
             continue
         yield ScopeChange(findings.of_setting(name, earlier, turn), level, _is_confirmed(turn, name, None in values))
+
+
+def _only_default_thinking_differs(earlier: Turn, turn: Turn) -> bool:
+    """Two models have their own defaults. And format 0001 did not tell "disabled" from the default."""
+    is_stated_alike = earlier.context.settings.get("thinking") == turn.context.settings.get("thinking")
+    has_other_default = earlier.rules.thinks_by_default != turn.rules.thinks_by_default
+    return is_stated_alike and (has_other_default or earlier.context.others is None)
 
 
 def _is_confirmed(turn: Turn, setting: str, one_is_default: bool) -> bool:

@@ -45,6 +45,7 @@ def context_of(request: RawRequest, exchange: Exchange, reply: Reply, *, keeps_t
     settings = {name: value for name, value in options.settings.items() if value is not None}
     headers, stated = exchange.request_headers, {name: value for name, value in reply.others.items() if value}
     others = {**options.others, **stated, **{name: headers[name] for name in sorted(ROUTING_HEADERS & headers.keys())}}
+    others |= {} if exchange.batch_id is None else {"processing": "batch"}
     hashed = {name: setting_hash(name, value) for name, value in others.items() if value or value in (0, False)}
     session, agent = (key_of_text(each) if each else 0 for each in session_of(headers))
     return Context(

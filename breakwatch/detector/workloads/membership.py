@@ -29,6 +29,7 @@ class Membership(NamedTuple):
     recent: Sequence[Opening] = ()  # the workload's latest openings before this one, the newest first
     closest: Opening | None = None  # the one that shares most text with it, which may be older
     is_founder: bool = False
+    shows_pool: bool = False  # it and the latest openings draw chunks from a pool
 
 
 def members_key(workload: str) -> int:
@@ -37,6 +38,11 @@ def members_key(workload: str) -> int:
 
 def founder_key(workload: str) -> int:
     return index_key("founder", workload)
+
+
+def pool_key(workload: str) -> int:
+    """For its openings that showed a pool."""
+    return index_key("pool", workload)
 
 
 def cached_key(workload: str) -> int:
@@ -61,19 +67,22 @@ class Finder:
     def newest_under(self, key: int) -> Opening | None:
         return self.load(self._history.filed_under([key]).get(key))
 
+    def has_any_under(self, key: int) -> bool:
+        return bool(self._history.filed_under([key]))
+
     def membership(self) -> Membership:
         keys, provenance = self._opening.keys_to_probe(), self._opening.turn.provenance
         candidates = self._most_alike(self._history.filed_under(keys).values())
         if name := provenance.workload_tag:
             workload = workload_id("tag", name)
-            recent = self._recent(workload)
+            recent = self.latest(workload)
             own = (each for each in (*candidates, *recent) if each.turn.workload == workload)
             return Membership(workload, recent, next(own, None), is_founder=not recent)
         likest: dict[str, Opening] = {}
         for candidate in candidates:
             likest.setdefault(candidate.turn.workload or "", candidate)
         for workload, candidate in likest.items():
-            recent = self._recent(workload) or [candidate]
+            recent = self.latest(workload) or [candidate]
             if self._belongs(candidate, recent):
                 return Membership(workload, recent, candidate)
         # A request that is stored late, or an older log, must not rename the workload that it turns out to precede.
@@ -89,8 +98,8 @@ class Finder:
         found = [each for each in found if each.turn.provenance.workload_tag == tag]
         return sorted(found, key=lambda each: (-round(self._opening.size_of(each.all)), _age(each.turn)))
 
-    def _recent(self, workload: str) -> list[Opening]:
-        latest = map(self.load, self._history.latest_under(members_key(workload), RECENT))
+    def latest(self, workload: str, count: int = RECENT) -> list[Opening]:
+        latest = map(self.load, self._history.latest_under(members_key(workload), count))
         return [each for each in latest if each and each.turn.workload == workload]
 
     def _belongs(self, candidate: Opening, recent: Sequence[Opening]) -> bool:

@@ -4,10 +4,11 @@ Two requests are not enough to tell, because retrieved text recurs by chance. So
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import combinations
 from typing import NamedTuple
 
 from breakwatch.detector.diff.messages import shared_blocks
-from breakwatch.detector.workloads.membership import Finder, Membership
+from breakwatch.detector.workloads.membership import Finder, Membership, pool_key
 from breakwatch.detector.workloads.opening import Opening, Stretch
 from breakwatch.providers import Role
 
@@ -17,6 +18,8 @@ _DOCUMENT_SHARE = 0.8
 # Two setups that differ by less than this are one text with a value filled in, so a pair is evidence enough.
 _SAME_SETUP_SHARE = 0.9
 _MOVED_UP_RATIO = 8
+_MIN_CHUNK_TOKENS = 128
+_RUN_BESIDE_A_POOL = 16
 
 
 class Template(NamedTuple):
@@ -48,13 +51,35 @@ class Template(NamedTuple):
 
 def templates_of(opening: Opening, membership: Membership, finder: Finder) -> Iterator[Template]:
     recent, closest = membership.recent, membership.closest
-    if len(recent) >= 2:
+    draws_from_a_pool = membership.shows_pool or (bool(recent) and finder.has_any_under(pool_key(membership.workload)))
+    if draws_from_a_pool:
+        yield _beside_a_pool(opening, recent, finder.latest(membership.workload, _RUN_BESIDE_A_POOL))
+    elif len(recent) >= 2:
         yield in_a_row(opening, recent)
     if closest is None:
         return
-    if (before_that := finder.load(closest.turn.sibling)) and [closest, before_that] != list(recent):
+    before_that = None if draws_from_a_pool else finder.load(closest.turn.sibling)
+    if before_that and [closest, before_that] != list(recent):
         yield from _about_one_document(opening, closest, before_that)
     yield from _by_design(opening, closest)
+
+
+def show_a_pool(openings: Sequence[Opening]) -> bool:
+    """Some of them share a part of their messages that others lack, as retrieved chunks do."""
+    common = openings[0].all.intersection(*(each.all for each in openings))
+    for one, other in combinations(openings, 2):
+        own = one.all - one.setup - common
+        if _MIN_CHUNK_TOKENS <= one.size_of(own & other.all) < one.size_of(own) * _DOCUMENT_SHARE:
+            return True
+    return False
+
+
+def _beside_a_pool(opening: Opening, recent: Sequence[Opening], longer_run: Sequence[Opening]) -> Template:
+    """From a small pool, one chunk often comes several times in a row. So message text needs a longer run."""
+    shared = opening.setup.intersection(*(each.all for each in recent))
+    if len(longer_run) == _RUN_BESIDE_A_POOL:
+        shared |= opening.all.intersection(*(each.all for each in longer_run))
+    return Template(opening.stretches(shared), recent)
 
 
 def in_a_row(opening: Opening, earlier: Sequence[Opening]) -> Template:

@@ -105,7 +105,10 @@ def _reply(body: Json) -> tuple[Reply, Iterable[Part]]:
 
 DIALECT = base.Dialect(
     name="gemini",
-    paths=(base.VERTEX_PROJECT + r"(?:/publishers/google)?/models/(?P<model>[^/:]+):(?:g|streamG)enerateContent",),
+    paths=(
+        base.VERTEX_PROJECT + r"(?:/publishers/google)?/models/(?P<model>[^/:]+):(?:g|streamG)enerateContent",
+        base.VERTEX_PROJECT + r"/(?P<model>(?:endpoints|tunedModels)/[^/:]+):(?:g|streamG)enerateContent",
+    ),
     fields={"tools": _tools, "systemInstruction": _system, "system_instruction": _system, "contents": _content},
     envelope=frozenset(
         "model cachedContent cached_content toolConfig tool_config generationConfig generation_config".split()

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from breakwatch.core.exchange import Exchange
-from breakwatch.providers import REQUEST_HEADERS, RESPONSE_HEADERS, endpoint_of
+from breakwatch.providers import REQUEST_HEADERS, RESPONSE_HEADERS, endpoint_of, unread_api
 from breakwatch.sources.bodies import allowed
 
 _NOT_GENERATION = re.compile(r"count.?tokens|input_tokens|/batches|/embeddings|/models/?$", re.IGNORECASE)
@@ -36,7 +36,7 @@ class BadEntry(ValueError):
 
 def start_exchange(method: str, url: str | None, dialect: str | None) -> Exchange | None:
     """An exchange with no bodies yet, or None if the request generates nothing. The URL outranks `dialect`."""
-    if method.upper() != "POST":
+    if method.upper() not in ("POST", "WEBSOCKET"):
         return None
     if not url:
         if dialect is None:
@@ -46,6 +46,8 @@ def start_exchange(method: str, url: str | None, dialect: str | None) -> Exchang
         endpoint = endpoint_of(url)
     except ValueError:
         raise BadEntry("the URL cannot be read") from None
+    if reason := unread_api(url.partition("?")[0]):
+        raise BadEntry(reason)
     if endpoint is not None:
         return Exchange(url=endpoint.url, dialect=endpoint.dialect, request=b"")
     if dialect is None or _NOT_GENERATION.search(url.partition("?")[0]):
@@ -81,7 +83,8 @@ def seconds_of(moment: str | float | None, name: str) -> float | None:
             parsed = _parse_time(moment.strip())
             seconds = (parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).timestamp()
         else:
-            seconds = float(moment) / (1000 if float(moment) >= _MILLISECONDS_FROM else 1)
+            units = (unit for unit in (1e9, 1e6, 1e3) if float(moment) >= _MILLISECONDS_FROM * unit / 1e3)
+            seconds = float(moment) / next(units, 1)
     except (ValueError, OverflowError):
         seconds = math.nan
     if not 0 <= seconds < _LATEST:

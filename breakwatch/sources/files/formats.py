@@ -5,12 +5,13 @@ import re
 from collections.abc import Callable, Iterator
 from typing import IO, NamedTuple
 
-from breakwatch.sources.files import cassette, har, jsonl
+from breakwatch.sources.files import cassette, har, json_document, jsonl
 from breakwatch.sources.files.entry import Logged, Problem
 
 _MAX_DOCUMENT_BYTES = 512 * 2**20
 _HAR = re.compile(r'\s*{\s*"log"\s*:\s*{')
 _CASSETTE = re.compile(r'(?:\s|---|#.*\n)*(?:{\s*")?(?:version"?\s*:\s*1\b[\s,"]*)?interactions"?\s*:')
+_LOGGED = re.compile(r'"(?:request|custom_id)"\s*:')
 _YAML = ".yaml", ".yml"
 
 Reader = Callable[[IO[str], str | None], Iterator[Logged | Problem]]  # takes the file and `--dialect`
@@ -25,6 +26,11 @@ class Format(NamedTuple):
 
     def too_large(self) -> Problem:
         return Problem(None, f"larger than {self.max_bytes / 2**20:.0f} MB, the limit for a {self.name}")
+
+
+def is_recording(head: str) -> bool:
+    """For a `.json` file in a folder, where most such files are something else."""
+    return bool(_HAR.match(head) or _CASSETTE.match(head) or (json_document.START.match(head) and _LOGGED.search(head)))
 
 
 def _document(
@@ -47,5 +53,6 @@ def _document(
 FORMATS = (
     _document("HAR file", (".har",), lambda name, head: _HAR.match(head), har.read),
     _document("cassette", _YAML, lambda name, head: name.endswith(_YAML) or _CASSETTE.match(head), cassette.read),
+    _document("JSON file", (), lambda name, head: json_document.START.match(head), json_document.read),
     Format("exchange log", (".jsonl", ".ndjson"), lambda name, head: True, jsonl.read),
 )

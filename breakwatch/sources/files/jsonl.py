@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from typing import IO, Annotated, Any, Literal
+from urllib.parse import urljoin
 
 import msgspec
 
@@ -22,6 +23,8 @@ from breakwatch.sources.files.entry import (
 MAX_LINE = 3 * MAX_BODY_BYTES
 _ABSENT = msgspec.Raw(b"null")
 _Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e7)]
+_BODIES = "request", "response", "params", "body"
+_ANTHROPIC_URL, _OPENAI_URL = "https://api.anthropic.com/v1/messages", "https://api.openai.com"
 _Hash = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 
@@ -55,33 +58,45 @@ class _Line(msgspec.Struct, gc=False):
     error: Any = None
     tags: dict[str, str | int | float | bool] | None = None
     breakwatch: _Ours | None = None
+    # In a batch's input file:
+    custom_id: str | None = None
+    params: msgspec.Raw = _ABSENT
+    body: msgspec.Raw = _ABSENT
 
 
 _decode = msgspec.json.Decoder(_Line, strict=False).decode
 
 
 def read(file: IO[str], dialect: str | None) -> Iterator[Logged | Problem]:
-    number, is_first = 0, True
+    number = 0
     while text := file.readline(MAX_LINE):
         number += 1
         if len(text) == MAX_LINE and not text.endswith("\n"):
             yield Problem(number, f"the line is longer than {MAX_LINE >> 20} MB")
             while text and not text.endswith("\n"):
                 text = file.readline(2**20)
-        elif is_first and (text.strip() == "{" or text.lstrip().startswith("[")) and _is_document(text):
-            yield Problem(number, "this is one JSON document, not JSON Lines. `jq -c '.[]'` or `jq -c .` converts it")
-            return
         elif not text.isspace():
-            is_first = False
-            try:
-                if exchange := _exchange(_parse(text.removeprefix("\ufeff")), dialect):  # files get joined
-                    yield Logged(number, exchange)
-            except BadEntry as error:
-                yield Problem(number, str(error))
+            yield from entries_in(text.removeprefix("\ufeff"), number, dialect)  # files get joined
 
 
-def _is_document(first_line: str) -> bool:
-    return first_line.strip() in ("{", "[") or first_line.lstrip("[ \t").startswith('{"')
+def entries_in(text: str, number: int, dialect: str | None) -> Iterator[Logged | Problem]:
+    """Of one exchange's JSON, which starts on the line `number`."""
+    try:
+        if exchange := _exchange(_as_posted(_parse(text)), dialect):
+            yield Logged(number, exchange)
+    except BadEntry as error:
+        yield Problem(number, str(error))
+
+
+def _as_posted(line: _Line) -> _Line:
+    """A line of a batch's input file, as the request that it stands for."""
+    if line.custom_id is None or line.request != _ABSENT:
+        return line
+    if line.params != _ABSENT:
+        return msgspec.structs.replace(line, url=_ANTHROPIC_URL, request=line.params)
+    if line.body == _ABSENT:
+        raise BadEntry("this is a batch's result. Give the batch's input file with it")
+    return msgspec.structs.replace(line, url=urljoin(_OPENAI_URL, line.url or ""), request=line.body)
 
 
 def _parse(text: str) -> _Line:
@@ -95,7 +110,7 @@ def _parse(text: str) -> _Line:
             whole = json.loads(text)
             if not isinstance(whole, dict):
                 raise BadEntry("the line is not a JSON object") from None
-            bodies = {name: msgspec.Raw(json.dumps(whole.pop(name, None)).encode()) for name in ("request", "response")}
+            bodies = {name: msgspec.Raw(json.dumps(whole.pop(name)).encode()) for name in _BODIES if name in whole}
             return msgspec.structs.replace(
                 _decode(json.dumps(whole, ensure_ascii=False).encode(errors="replace")), **bodies
             )
@@ -141,7 +156,7 @@ def _exchange(line: _Line, dialect: str | None) -> Exchange | None:
     )
     set_headers(exchange, (line.request_headers or {}).items(), (line.response_headers or {}).items())
     exchange.reply_summary, exchange.labels = _body(ours.reply) or None, ours.labels
-    exchange.exported_others = ours.others
+    exchange.exported_others, exchange.batch_id = ours.others, line.custom_id
     exchange.provenance = Provenance(
         ours.conversation,
         ours.service,

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from breakwatch.sources.files.entry import Logged, Problem
-from breakwatch.sources.files.formats import FORMATS
+from breakwatch.sources.files.formats import FORMATS, is_recording
 
 STDIN = "-"
 
@@ -22,12 +22,27 @@ def files_in(names: Iterable[str]) -> Iterator[str]:
     """A folder stands for the recordings under it, by name."""
     for name in names:
         if name != STDIN and Path(name).is_dir():
-            found = (
-                path for path in Path(name).rglob("*") if path.name.lower().removesuffix(".gz").endswith(_SUFFIXES)
-            )
-            yield from sorted(str(path) for path in found if path.is_file()) or [name]
+            yield from sorted(str(path) for path in Path(name).rglob("*") if _is_picked(path)) or [name]
         else:
             yield name
+
+
+def _is_picked(path: Path) -> bool:
+    name = path.name.lower().removesuffix(".gz")
+    return path.is_file() and (
+        name.endswith(_SUFFIXES) or (name.endswith(".json") and is_recording(head_of(str(path))))
+    )
+
+
+def head_of(name: str) -> str:
+    """Empty for a pipe, which can be read only once, and for a file that cannot be read."""
+    if name == STDIN or not Path(name).is_file():
+        return ""
+    try:
+        with (gzip.open if name.endswith(".gz") else open)(name, "rb") as file:
+            return file.read(_HEAD_BYTES).decode("utf-8-sig", "replace")
+    except (OSError, EOFError, zlib.error):
+        return ""
 
 
 class Recording:
@@ -61,6 +76,9 @@ class Recording:
         if file.peek(2).startswith(b"\x1f\x8b"):
             file = gzip.GzipFile(fileobj=file)
         head = file.peek(_HEAD_BYTES)[:_HEAD_BYTES].decode("utf-8-sig", "replace")
+        if head.startswith("PK\x03\x04"):
+            yield Problem(None, "this is a zip archive. Unpack it, and give the folder")
+            return
         if "\0" in head[:8] or head.startswith("\ufffd"):
             yield Problem(1, "not UTF-8 text. Save the file as UTF-8")
             return

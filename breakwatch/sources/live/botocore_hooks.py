@@ -1,4 +1,4 @@
-"""Watches the one method through which botocore sends each attempt, already signed."""
+"""Watches the one method through which botocore and aiobotocore send each attempt, already signed."""
 
 import functools
 import inspect
@@ -8,35 +8,44 @@ from typing import Any
 
 from breakwatch.core.guard import guarded
 from breakwatch.sources.live.call import Call, Take, generation_endpoint
-from breakwatch.sources.live.patch import Patch, Tap, Wrapped
+from breakwatch.sources.live.patch import ContentTap, Patch, Tap, Wrapped
 
-MODULE = "botocore.endpoint"
+MODULE, ASYNC_MODULE = "botocore.endpoint", "aiobotocore.endpoint"
 
 _wrapped = Wrapped("_send")
 
 
 def endpoint_of(client: Any) -> Any:
-    """The part of a boto3 bedrock-runtime client that sends. None for anything else, aiobotocore's included."""
-    if type(client).__name__ != "BedrockRuntime" or inspect.iscoroutinefunction(client._endpoint._send):
-        return None
-    return client._endpoint
+    """The part of a bedrock-runtime client that sends. None for anything else."""
+    return client._endpoint if type(client).__name__ == "BedrockRuntime" and not _uses_httpx(client._endpoint) else None
+
+
+def _uses_httpx(endpoint: Any) -> bool:
+    """aiobotocore can, and then `install` sees the request there."""
+    return "httpx" in type(endpoint.http_session).__name__.lower()
 
 
 def wrap(endpoint: Any, take: Take) -> None:
-    _wrapped.add(endpoint, functools.partial(_hook, take))
+    _wrapped.add(endpoint, functools.partial(_hook, take, inspect.iscoroutinefunction(endpoint._send)))
 
 
 unwrap = _wrapped.remove
 
 
 def install(module: ModuleType, take: Take) -> list[Patch]:
-    return [_wrapped.patch_class(module.Endpoint, functools.partial(_hook, take))]
+    is_async = module.__name__ == ASYNC_MODULE
+    kind = module.AioEndpoint if is_async else module.Endpoint
+    return [_wrapped.patch_class(kind, functools.partial(_hook, take, is_async))]
 
 
-def _hook(take: Take, send: Callable[..., Any], watches: Callable[[Any], bool]) -> Callable[..., Any]:
+def _hook(take: Take, is_async: bool, send: Callable[..., Any], watches: Callable[[Any], bool]) -> Callable[..., Any]:
     def begin(endpoint: Any, request: Any) -> Call | None:
         with guarded:
-            found = generation_endpoint(request.method, request.url) if watches(endpoint) else None
+            found = (
+                generation_endpoint(request.method, request.url)
+                if watches(endpoint) and not _uses_httpx(endpoint)
+                else None
+            )
             if found and found.dialect == "bedrock":
                 body = request.body.encode() if isinstance(request.body, str) else request.body
                 call = Call(found, list(request.headers.items()), body if isinstance(body, bytes) else None)
@@ -60,7 +69,24 @@ def _hook(take: Take, send: Callable[..., Any], watches: Callable[[Any], bool]) 
         call.finish()
         return response
 
-    return watch
+    async def watch_async(endpoint: Any, request: Any) -> Any:
+        if (call := begin(endpoint, request)) is None:
+            return await send(endpoint, request)
+        try:
+            response = await send(endpoint, request)
+        except BaseException as error:
+            call.finish(error)
+            raise
+        with guarded:
+            call.answer(response.status_code, list(response.headers.items()))
+            if request.stream_output:
+                response.raw.content = ContentTap(response.raw.content, call)
+                return response
+            call.feed(response._content)  # aiobotocore has read it already
+        call.finish()
+        return response
+
+    return watch_async if is_async else watch
 
 
 class _RawTap(Tap):

@@ -8,7 +8,7 @@ from typing import Any
 from breakwatch.core.exchange import MAX_BODY_BYTES, TOO_LARGE, Exchange, Provenance, SectionLabel, Unreadable
 from breakwatch.core.guard import guarded
 from breakwatch.core.settings import Settings
-from breakwatch.providers import REQUEST_HEADERS, RESPONSE_HEADERS, Endpoint, endpoint_of
+from breakwatch.providers import REQUEST_HEADERS, RESPONSE_HEADERS, Endpoint, endpoint_of, unread_api
 from breakwatch.sources.bodies import Headers, allowed, decoded
 
 _CALL_OVERHEAD_BYTES = 4096
@@ -23,6 +23,8 @@ class Call:
         self.refusal = None if body is not None else "the request body was streamed"
         if body is not None and len(body) > MAX_BODY_BYTES:
             body, self.refusal = None, TOO_LARGE
+        if not endpoint.dialect:
+            body, self.refusal = None, endpoint.url
         self.body = body or b""
         self.size = len(self.body) + _CALL_OVERHEAD_BYTES
         self.time, self.started = time.time(), time.monotonic()
@@ -92,7 +94,12 @@ class Call:
 _NO_SETTINGS, _NO_PROVENANCE = Settings(), Provenance()
 Take = Callable[[Call], bool]  # sets `on_finish`, or declines the call
 
-_endpoint_of = lru_cache(maxsize=256)(endpoint_of)
+
+@lru_cache(maxsize=256)
+def _endpoint_of(url: str) -> Endpoint | None:
+    """For an API that is not read, it has no dialect, and the reason in place of its URL."""
+    reason = unread_api(url)
+    return Endpoint("", reason, "", None) if reason else endpoint_of(url)
 
 
 def generation_endpoint(method: str, url: str) -> Endpoint | None:

@@ -31,8 +31,8 @@ def _senders(client: Any) -> list[tuple[ModuleType, Any]]:
             return [(httpx_hooks, candidate)]
     given = f"the class {client.__name__}" if isinstance(client, type) else f"a {type(client).__qualname__}"
     raise TypeError(
-        f"breakwatch cannot wrap {given}. It takes an anthropic, openai, google-genai, boto3 bedrock-runtime or httpx "
-        "client. For a framework that builds its own, call breakwatch.install()."
+        f"breakwatch cannot wrap {given}. It takes an anthropic, openai, google-genai or httpx client, or the "
+        "bedrock-runtime one of boto3 or aiobotocore. For a framework that builds its own, call breakwatch.install()."
     )
 
 
@@ -44,7 +44,7 @@ class Installation:
         self._patches: list[Patch] = []
         hooks_of = {
             **dict.fromkeys(httpx_hooks.LIBRARIES, httpx_hooks),
-            botocore_hooks.MODULE: botocore_hooks,
+            **dict.fromkeys((botocore_hooks.MODULE, botocore_hooks.ASYNC_MODULE), botocore_hooks),
             genai_hooks.MODULE: genai_hooks,
         }
         self._watch = ImportWatch({name: functools.partial(self._patch, hooks) for name, hooks in hooks_of.items()})

@@ -6,14 +6,14 @@ has been seen already.
 
 import functools
 import sys
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
 
 from breakwatch.core.guard import guarded
 from breakwatch.sources.live.call import Call, Take, generation_endpoint
-from breakwatch.sources.live.patch import AsyncChunks, Patch, Tap, Wrapped
+from breakwatch.sources.live.patch import ContentTap, Patch, Wrapped
 
 MODULE = "google.genai._api_client"
 
@@ -69,7 +69,7 @@ def _patch_session(session_class: Any) -> None:
             raise
         with guarded:
             call.answer(response.status, response.raw_headers, is_decoded=True)
-            response.content = _ContentTap(response.content, call)
+            response.content = ContentTap(response.content, call)
         return response
 
     session_class._request = watch
@@ -85,25 +85,3 @@ def _begin(method: str, url: Any, options: dict[str, Any]) -> Call | None:
             )
             return call if take(call) else None
     return None
-
-
-class _ContentTap(Tap):
-    def iter_any(self) -> AsyncIterator[bytes]:
-        return AsyncChunks(self._stream.iter_any(), self._call)
-
-    async def read(self, *args: Any) -> bytes:
-        return self._saw(await self._stream.read(*args))
-
-    async def readline(self, **options: Any) -> bytes:
-        return self._saw(await self._stream.readline(**options))
-
-    def _saw(self, chunk: bytes) -> bytes:
-        self._call.feed(chunk)
-        if self._stream.at_eof():
-            self._call.finish()
-        return chunk
-
-    def set_exception(self, *args: Any) -> None:
-        """How aiohttp tells the content that its response was released."""
-        self._call.finish()
-        self._stream.set_exception(*args)

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from typing import Any
 
 from breakwatch.sources.live.call import Call
@@ -104,11 +104,38 @@ class AsyncChunks(Tap):
     def __aiter__(self) -> "AsyncChunks":
         return self
 
-    async def __anext__(self) -> bytes:
+    async def __anext__(self) -> Any:
         try:
-            chunk: bytes = await anext(self._stream)
+            chunk = await anext(self._stream)
         except BaseException:
             self._call.finish()
             raise
-        self._call.feed(chunk)
+        self._call.feed(chunk[0] if isinstance(chunk, tuple) else chunk)  # aiohttp's `iter_chunks` adds a flag
         return chunk
+
+
+class ContentTap(Tap):
+    """Stands for the `content` of aiohttp's response."""
+
+    def iter_chunks(self) -> AsyncIterator[Any]:
+        return AsyncChunks(self._stream.iter_chunks(), self._call)
+
+    def iter_any(self) -> AsyncIterator[bytes]:
+        return AsyncChunks(self._stream.iter_any(), self._call)
+
+    async def read(self, *args: Any) -> bytes:
+        return self._saw(await self._stream.read(*args))
+
+    async def readline(self, **options: Any) -> bytes:
+        return self._saw(await self._stream.readline(**options))
+
+    def _saw(self, chunk: bytes) -> bytes:
+        self._call.feed(chunk)
+        if self._stream.at_eof():
+            self._call.finish()
+        return chunk
+
+    def set_exception(self, *args: Any) -> None:
+        """How aiohttp tells the content that its response was released."""
+        self._call.finish()
+        self._stream.set_exception(*args)

@@ -1,0 +1,27 @@
+"""Exchanges as a JSON array, as indented objects in a row, or as the body that creates an Anthropic batch."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from breakwatch.sources.files import jsonl
+from breakwatch.sources.files.entry import Logged, Problem
+
+START = re.compile(r'\s*(?:\[(?=\s*[{\]])|{\s*"requests"\s*:\s*\[|(?={[ \t]*\r?\n))')
+_BETWEEN = re.compile(r"[\s,\]}]*")
+
+
+def read(document: str, dialect: str | None) -> Iterator[Logged | Problem]:
+    opening, decoder = START.match(document), json.JSONDecoder()
+    position, counted_to, line = opening.end() if opening else 0, 0, 1
+    while (between := _BETWEEN.match(document, position)) and (start := between.end()) < len(document):
+        line, counted_to = line + document.count("\n", counted_to, start), start
+        try:
+            position = decoder.raw_decode(document, start)[1]
+        except json.JSONDecodeError as error:
+            yield Problem(error.lineno, f"not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}")
+            return
+        except (RecursionError, ValueError):
+            yield Problem(line, "the JSON is nested too deeply, or holds a number that is too long")
+            return
+        yield from jsonl.entries_in(document[start:position], line, dialect)
