@@ -25,16 +25,16 @@ _DRAIN_SECONDS = 1  # the child has gone, so nobody waits for what is still in f
 _MAX_CAUSES = 3
 _PROXY_LIMITS = (
     "breakwatch: relaying through a proxy. Bodies pass unchanged, but some clients send different requests to a "
-    "custom base URL. Signed Bedrock requests cannot be redirected, and WebSocket traffic is not seen."
+    "custom base URL. Signed Bedrock requests cannot be redirected."
 )
 _NOTHING = "breakwatch: no request was captured. The likely reasons:\n  - the program made none"
 _WITHOUT_PROXY = """
   - it chose another store with `configure(db=...)`: see `breakwatch why --db`
   - it is not Python, or its Python has no breakwatch or runs with -I, -E or -S: try `breakwatch run --proxy`
-  - it sends with aiohttp, requests, gRPC or a WebSocket, not httpx or botocore: --proxy sees the first two"""
+  - it sends with aiohttp, requests or gRPC, not httpx or botocore: --proxy sees the first two"""
 _WITH_PROXY = f"""
   - it takes its base URL from code or a file, not from {", ".join(name for name, _ in _BASE_URLS.values())}
-  - it uses signed Bedrock requests or a WebSocket, which a proxy does not see"""
+  - it uses signed Bedrock requests, which a proxy does not see"""
 
 
 @click.command(context_settings={"allow_interspersed_args": False})

@@ -32,7 +32,7 @@ def test_an_unmodified_program_is_recorded_once_and_explained(provider, monkeypa
     assert (done.returncode, done.stdout) == (0, "This is answer number 3.\n")
     assert "3 requests in 1 conversation" in done.stderr
     assert "A timestamp in system > Environment" in done.stderr
-    assert ("WebSocket traffic is not seen" in done.stderr) == bool(options)
+    assert ("cannot be redirected" in done.stderr) == bool(options)
     assert [each["release"] for each in stored()] == [None, None, "7", "7", "7"]
 
 
@@ -109,5 +109,5 @@ print("interrupts", len(seen), "end", flush=True)
 
     assert b"terminal True True" in read_until(b"\n")
     os.write(terminal, b"\x03")
-    assert b"interrupts 1 end" in read_until(b"WebSocket")
+    assert b"interrupts 1 end" in read_until(b"sees the first two")
     assert os.waitpid(pid, 0)[1] == 0

@@ -65,7 +65,7 @@ def test_errors_redirects_and_cut_streams_are_passed_on(provider):
     assert statuses(stored()) == ["failed", "failed", "cold"]
 
 
-def test_it_forwards_to_its_upstream_only_and_refuses_websockets(provider):
+def test_it_forwards_to_its_upstream_only(provider):
     with proxying(provider.url) as proxy:
         answers = []
         for target, headers in [
@@ -75,7 +75,7 @@ def test_it_forwards_to_its_upstream_only_and_refuses_websockets(provider):
         ]:
             (connection := connect(proxy)).request("GET", target, headers=headers)
             answers.append(connection.getresponse().status)
-    assert (answers, len(provider.received)) == ([426, 404, 200], 1)
+    assert (answers, len(provider.received)) == ([400, 404, 200], 1)
 
 
 def test_an_unreachable_upstream_gives_a_502_that_names_the_cause():

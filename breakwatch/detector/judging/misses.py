@@ -22,7 +22,7 @@ _OWN_SERVER = (
 )
 # These only shape the answer.
 _HARMLESS = frozenset("temperature top_p top_k seed n stop stop_sequences stream_options".split())
-_HARMLESS |= {"max_tokens", "max_completion_tokens", "max_output_tokens", "inferenceConfig"}
+_HARMLESS |= {"max_tokens", "max_completion_tokens", "max_output_tokens", "inferenceConfig", "generate"}
 
 
 def ancestors(turn: Turn, history: History) -> Iterator[Turn]:

@@ -36,7 +36,7 @@ class Context:
     # Hashes of all else that may explain a miss: other members, routing headers, the tier. None in format 0001.
     others: Mapping[str, int] | None = None
 
-    def has(self, name: str, value: str) -> bool:
+    def has(self, name: str, value: str | bool) -> bool:
         return (self.others or {}).get(name) == setting_hash(name, value)
 
 

@@ -22,7 +22,7 @@ from breakwatch.detector.parse.sections import Content, Source, outline_of
 from breakwatch.detector.parse.shapes import shapes_of
 from breakwatch.detector.parse.tokens import estimate_tokens
 from breakwatch.detector.parse.turn import Turn
-from breakwatch.providers import Kind, Part, Role, Said, wire
+from breakwatch.providers import Kind, Part, Role, Said, Usage, wire
 from breakwatch.providers.rules import RuleBook
 
 _MAX_REMEMBERED_BLOCKS = 40_000
@@ -94,6 +94,8 @@ class Parser:
         ]
         reply, said = wire.read_response(exchange, request.dialect)
         context = context_of(request, exchange, reply, keeps_text=self._keeps_text)
+        if context.has("generate", False) and not reply.usage.input:  # a warm-up's zeros say nothing of the cache
+            reply = replace(reply, usage=Usage())
         rules = self._rules.resolve(context.host, context.model, reply.model).as_shown_by(reply.usage)
         if blocks := [part for part in said if part.is_block]:
             fingerprints = [(part.kind, hashes.reply_fingerprint(part)) for part in blocks]

@@ -4,7 +4,7 @@ import functools
 from types import ModuleType
 from typing import Any
 
-from breakwatch.sources.live import botocore_hooks, genai_hooks, httpx_hooks
+from breakwatch.sources.live import botocore_hooks, genai_hooks, httpx_hooks, websocket_hooks
 from breakwatch.sources.live.call import Take
 from breakwatch.sources.live.imports import ImportWatch
 from breakwatch.sources.live.patch import Patch
@@ -28,7 +28,10 @@ def _senders(client: Any) -> list[tuple[ModuleType, Any]]:
         return [(genai_hooks, api_client), *((httpx_hooks, each) for each in inner if httpx_hooks.library_of(each))]
     for candidate in (client, getattr(client, "_client", None)):
         if httpx_hooks.library_of(candidate):
-            return [(httpx_hooks, candidate)]
+            return [
+                (httpx_hooks, candidate),
+                *([(websocket_hooks, candidate)] if websocket_hooks.is_openai(client) else []),
+            ]
     given = f"the class {client.__name__}" if isinstance(client, type) else f"a {type(client).__qualname__}"
     raise TypeError(
         f"breakwatch cannot wrap {given}. It takes an anthropic, openai, google-genai or httpx client, or the "
@@ -46,6 +49,7 @@ class Installation:
             **dict.fromkeys(httpx_hooks.LIBRARIES, httpx_hooks),
             **dict.fromkeys((botocore_hooks.MODULE, botocore_hooks.ASYNC_MODULE), botocore_hooks),
             genai_hooks.MODULE: genai_hooks,
+            websocket_hooks.MODULE: websocket_hooks,
         }
         self._watch = ImportWatch({name: functools.partial(self._patch, hooks) for name, hooks in hooks_of.items()})
 

@@ -7,6 +7,7 @@ import socket
 import urllib.request
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -17,11 +18,14 @@ from yarl import URL
 
 from breakwatch.core.exchange import MAX_BODY_BYTES
 from breakwatch.core.guard import guarded
+from breakwatch.sources.live import socket_relay
 from breakwatch.sources.live.call import Call, Take, generation_endpoint
+from breakwatch.sources.live.frames import Frames
 
 DRAIN_SECONDS = 25  # inside the 30 that Kubernetes allows by default
 _CONNECT_SECONDS = 30
 _IDLE_SECONDS = 4  # shorter than a server's, or a request could go out on a connection that it is closing
+_HANDSHAKE = "sec-websocket-", "content-"  # each connection makes these for itself
 _TAG_PREFIX = "breakwatch."
 _MAX_HEADER_BYTES = 65536
 _LINE_END = re.compile("[\r\n]")
@@ -61,6 +65,7 @@ async def serving(
     async with aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
         timeout=aiohttp.ClientTimeout(total=None, connect=_CONNECT_SECONDS),
+        middlewares=[_without_redirects],
         cookie_jar=aiohttp.DummyCookieJar(),
         skip_auto_headers=("accept", "accept-encoding", "content-type", "user-agent"),
         auto_decompress=False,
@@ -83,6 +88,15 @@ async def serving(
             yield
         finally:
             await runner.cleanup()
+
+
+async def _without_redirects(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+    """`ws_connect` would follow one, and the proxy calls nobody but its upstream."""
+    response = await send(request)
+    if "sec-websocket-key" in request.headers and 300 <= response.status < 400:
+        response.close()
+        raise aiohttp.WSServerHandshakeError(request.request_info, (), status=response.status)
+    return response
 
 
 def _head_as_received(status_line: str, headers: CIMultiDict[str]) -> bytes:
@@ -115,13 +129,13 @@ class _Relay:
         self._session, self._upstreams, self._take = session, upstreams, take
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        if "websocket" in request.headers.get("upgrade", "").lower():
-            return _refusal(426, "WebSocket is not relayed. Send the request over HTTP.")
         prefix = next((each for each in self._upstreams if request.raw_path.startswith(f"{each}/")), None)
         if prefix is None:
             return _refusal(404, "no upstream is set for this address. Use the proxy as a base URL, not as HTTP_PROXY.")
         upstream = self._upstreams[prefix]
         url = upstream.url + request.raw_path.removeprefix(prefix)
+        if "websocket" in request.headers.get("upgrade", "").lower():
+            return await self._relay_socket(request, upstream, url)
         if request.headers.get("expect", "").lower() == "100-continue":
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             request.writer.output_size = 0  # or aiohttp takes the response to have begun
@@ -132,8 +146,7 @@ class _Relay:
             body = start if request.content.at_eof() else _rest_of(request, start)
             with guarded:
                 offered = Call(endpoint, request.raw_headers, start)
-                call = offered if self._take(offered) else None
-                offered.provenance = offered.provenance._replace(origin=None, tags=_tags_of(request))
+                call = offered if self._take_from(request, offered) else None
         try:
             return await self._relay(request, upstream, url, body, call)
         except BaseException as error:
@@ -143,6 +156,37 @@ class _Relay:
         finally:
             if call:
                 call.finish()
+
+    def _take_from(self, request: web.BaseRequest, call: Call) -> bool:
+        is_taken = self._take(call)
+        call.provenance = call.provenance._replace(origin=None, tags=_tags_of(request))
+        return is_taken
+
+    async def _relay_socket(self, request: web.BaseRequest, upstream: Upstream, url: str) -> web.StreamResponse:
+        if not web.WebSocketResponse().can_prepare(request):
+            return _refusal(400, "this is not a WebSocket handshake.")
+        offered = [each.strip() for each in request.headers.get("sec-websocket-protocol", "").split(",") if each]
+        headers = [each for each in _end_to_end(request.headers) if not each[0].lower().startswith(_HANDSHAKE)]
+        try:
+            provider = await self._session.ws_connect(
+                URL(url, encoded=True), headers=headers, protocols=offered, proxy=upstream.via, max_msg_size=0
+            )
+        except aiohttp.WSServerHandshakeError as error:
+            # A client falls back to HTTP on 426, and retries or signs in by the other statuses.
+            return _refusal(error.status if error.status >= 400 else 426, "the upstream refused the WebSocket.")
+        except (aiohttp.ClientError, OSError) as error:
+            return _refusal(502, f"no answer from {URL(upstream.url).origin()}: {_cause_of(error)}.")
+        async with provider:
+            client = web.WebSocketResponse(
+                protocols=list(filter(None, [provider.protocol])), max_msg_size=0, compress=False
+            )
+            answered = _end_to_end(provider._response.headers)
+            client.headers.extend(each for each in answered if not each[0].lower().startswith(_HANDSHAKE))
+            await client.prepare(request)
+            endpoint = generation_endpoint("POST", url)
+            frames = endpoint and Frames(endpoint, request.raw_headers, partial(self._take_from, request))
+            await socket_relay.relay(client, provider, frames)
+            return client
 
     async def _relay(
         self, request: web.BaseRequest, upstream: Upstream, url: str, body: object, call: Call | None
