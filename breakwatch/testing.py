@@ -75,7 +75,7 @@ class _Judged:
     def __init__(self, chosen: settings.Settings, calls: list[Call], *, trusts_usage: bool = True) -> None:
         self.calls = calls
         self.pipeline = Pipeline(chosen)
-        self.verdicts: list[Verdict] = []
+        by_turn: dict[int | None, Verdict] = {}  # a background request is judged again when its response is fetched
         self._unreadable: list[str] = []
         for call in calls:
             try:
@@ -86,7 +86,8 @@ class _Judged:
             if parsed is not None:
                 if not trusts_usage:
                     parsed = replace(parsed, turn=parsed.turn.but(reply=replace(parsed.turn.reply, usage=Usage())))
-                self.verdicts += filter(None, self.pipeline.record([parsed]))
+                by_turn |= {each.turn: each for each in self.pipeline.record([parsed]) if each}
+        self.verdicts = list(by_turn.values())
         self._broken = [each for each in self.verdicts if alarms(each, chosen.ignore)]
 
     @property

@@ -7,6 +7,8 @@ from tests.support.chat import Chat
 from tests.support.log import Log, rows, run, tick
 from tests.support.reads import with_reads
 
+FIREWORKS = "https://api.fireworks.ai/inference/v1/chat/completions"
+FIREWORKS_MODEL = "accounts/fireworks/models/deepseek-v3p2"
 TUNED = "https://us-central1-aiplatform.googleapis.com/v1/projects/p/locations/us-central1/endpoints/12:generateContent"
 
 
@@ -25,6 +27,9 @@ TUNED = "https://us-central1-aiplatform.googleapis.com/v1/projects/p/locations/u
             {"provider_id": "aws"},
         ),
         ("chat", "kimi-k2.5", {}, {}, "https://api.moonshot.ai/v1/chat/completions", {"provider_id": "moonshotai"}),
+        ("chat", "glm-4.5", {}, {}, "https://api.z.ai/api/paas/v4/chat/completions", {"provider_id": "zai"}),
+        ("anthropic", "MiniMax-M2", {}, {}, "https://api.minimax.io/anthropic/v1/messages", {"provider_id": "minimax"}),
+        ("chat", FIREWORKS_MODEL, {}, {}, FIREWORKS, {"provider_id": "fireworks"}),
         ("gemini", "gemini-2.5-flash", {}, {}, TUNED, {"provider_id": "google"}),
     ],
 )
@@ -46,3 +51,13 @@ def test_a_model_newer_than_the_list_ranks_by_tokens_and_gets_a_guess_in_text_al
     unpriced, priced = rows("why")
     assert (unpriced["lost_usd"], priced["lost_usd"] > 0) == (None, True)
     assert "A guess: priced like claude-sonnet-" in run("why").stdout
+
+
+def test_a_gateways_own_figure_is_the_bill_of_a_model_that_has_no_price():
+    log = Log("chat")
+    log.talk(2, Chat(model="maker/unlisted"), tick, url="https://openrouter.ai/api/v1/chat/completions")
+    for line in log.lines:
+        line["response"]["usage"] |= {"cost": 0.9, "cost_details": {"upstream_inference_prompt_cost": 0.25}}
+    run("import", "-", stdin=log.text())
+    assert rows("workloads")[0]["input_usd"] == 0.5
+    assert rows("why")[0]["lost_usd"] is None

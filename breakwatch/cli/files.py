@@ -39,10 +39,10 @@ def import_files(files: tuple[str, ...], dialect: str | None, as_json: bool, **o
     for name in recordings.files_in(files):
         added = known = breaks = 0
         for _, parsed, verdict in recordings.imported(pipeline, name):
-            if verdict is None:
-                known += 1
+            if not parsed.exchange.is_retrieval:
+                known, added = (known + 1, added) if verdict is None else (known, added + 1)
+            if verdict is None or parsed.turn.reply.is_pending:
                 continue
-            added += 1
             breaks += 1 if alarms(verdict, settings.ignore) else 0
             if signals:
                 signals.emit(signals.event_of(verdict, parsed, settings))

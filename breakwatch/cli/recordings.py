@@ -86,8 +86,8 @@ class Recordings:
         lines = {
             verdict.turn: line
             for name in self.files_in(names)
-            for line, _, verdict in self.imported(pipeline, name)
-            if verdict
+            for line, request, verdict in self.imported(pipeline, name)
+            if verdict and not request.exchange.is_retrieval
         }
         return Store(pipeline.database, pipeline.tables), lines
 

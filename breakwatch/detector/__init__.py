@@ -27,7 +27,7 @@ from breakwatch.detector.hashes import DIGEST_BYTES, key_of
 from breakwatch.detector.history import History
 from breakwatch.detector.judging.costs import Bill, price_of
 from breakwatch.detector.judging.judgement import Judgement, judge
-from breakwatch.detector.lineage.keys import response_identity
+from breakwatch.detector.lineage.keys import response_identity, response_key
 from breakwatch.detector.memos import memo
 from breakwatch.detector.parse.context import Context
 from breakwatch.detector.parse.layout import Layout
@@ -85,6 +85,7 @@ __all__ = [
     "outline_of",
     "price_of",
     "response_identity",
+    "response_key",
     "sections_at",
     "setup_changes",
     "volatile_in",

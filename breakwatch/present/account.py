@@ -9,6 +9,7 @@ from breakwatch.core import words
 from breakwatch.present.style import Palette
 from breakwatch.storage import Totals
 
+_LEAST_USD = 1e-6
 _DOUBTFUL_SHARE = 0.1  # of the input. With more than this not known, nothing is called healthy
 
 
@@ -38,7 +39,7 @@ def account_table(totals: Totals, palette: Palette) -> Table:
     for justify in ("left", "right", "right", "right", "left"):
         table.add_column(justify=justify)
     for title, tokens, usd, remark in rows:
-        if tokens:
+        if tokens or (title == "not known" and usd > _LEAST_USD):  # a gateway's own figure, which cannot be split
             figures = words.counted(tokens, "token"), words.percent(tokens / whole), words.dollars(usd) * is_priced
             table.add_row(title, *figures, Text(remark, palette.muted))
     if is_priced:

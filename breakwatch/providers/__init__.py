@@ -12,6 +12,7 @@ from breakwatch.providers.endpoints import (
     ROUTING_HEADERS,
     Endpoint,
     endpoint_of,
+    retrieval_of,
     session_of,
     unread_api,
 )
@@ -38,6 +39,7 @@ __all__ = [
     "Said",
     "Usage",
     "endpoint_of",
+    "retrieval_of",
     "seconds",
     "session_of",
     "unread_api",

@@ -35,6 +35,7 @@ class Endpoint(NamedTuple):
     url: str  # the host and the part of the path that we know: user names, queries and prefixes can hold keys
     host: str
     model: str | None
+    is_retrieval: bool = False
 
 
 @cache
@@ -52,6 +53,14 @@ def endpoint_of(url: str) -> Endpoint | None:
             model = match.groupdict().get("model")
             return Endpoint(dialect, f"{parts.scheme}://{host}{match[0]}", host, model and unquote(model))
     return None
+
+
+def retrieval_of(url: str) -> Endpoint | None:
+    """For a GET: the endpoint at which the response that it fetches was asked for."""
+    parent, _, last = url.partition("?")[0].rpartition("/")
+    if (endpoint := endpoint_of(parent)) is None or (pattern := DIALECTS[endpoint.dialect].retrieval_path) is None:
+        return None
+    return endpoint._replace(is_retrieval=True) if re.fullmatch(pattern, f"/{last}") else None
 
 
 def unread_api(url: str) -> str | None:

@@ -57,10 +57,12 @@ class Reply:
     miss_reason: str | None = None  # the provider's own diagnosis
     route: Mapping[str, str] = field(default_factory=dict)  # parts of the cache's scope that only a response reveals
     said: tuple[Said, ...] = ()  # kept only for a server that may hold its answer in the cache
+    prompt_usd: float | None = None  # what a gateway says that it charged for the prompt
     # These are needed only while parsing, and are not stored with the reply.
     others: Mapping[str, str | None] = field(default_factory=dict)  # see `Context.others`
     holds_answer: bool = False  # it is from llama.cpp
     is_unreadable: bool = False
+    is_pending: bool = False  # it runs in the background, and a later request will fetch its usage
 
     def agrees_with(self, causes: Collection[str]) -> bool | None:
         """Whether the provider's own diagnosis matches ours. None if it gave none that can be compared."""

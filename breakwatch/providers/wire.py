@@ -52,6 +52,8 @@ def split_request(exchange: Exchange) -> RawRequest | None:
     if len(exchange.request) > MAX_BODY_BYTES:
         raise Unreadable(TOO_LARGE)
     addressed = DIALECTS[exchange.dialect]
+    if exchange.is_retrieval:
+        return RawRequest(addressed, _endpoint(exchange, addressed), {}, {}, Options())
     dialect = DIALECTS[addressed.carries(exchange.url, exchange.request) or addressed.name]
     try:
         members = _members(exchange.request, dialect)
@@ -64,13 +66,17 @@ def split_request(exchange: Exchange) -> RawRequest | None:
         raise Unreadable(f'the request has no "{history}"')
     envelope = {name: decode(members[name]) for name in sorted(dialect.envelope & members.keys())}
     fields = {name: found for name in dialect.fields if (found := _field(name, members, envelope)) is not None}
-    endpoint = endpoint_of(exchange.url) or Endpoint(dialect.name, "", "", None)
+    endpoint = _endpoint(exchange, dialect)
     endpoint = endpoint._replace(model=safe_name(endpoint.model or envelope.get("model") or envelope.get("modelId")))
     options = dialect.options(envelope, exchange.request_headers)
     further = members.keys() - dialect.envelope - {name.partition(".")[0] for name in dialect.fields}
     names = [name for name in sorted(further) if not _CREDENTIAL.search(name)][:_MAX_MEMBERS]
     options.others |= {safe_name(name, _MAX_MEMBERS) or "": decode(members[name]) for name in names}
     return RawRequest(dialect, endpoint, fields, envelope, options)
+
+
+def _endpoint(exchange: Exchange, dialect: Dialect) -> Endpoint:
+    return endpoint_of(exchange.url) or Endpoint(dialect.name, "", "", None)
 
 
 def join_request(envelope: Json, fields: Mapping[str, Any]) -> bytes:

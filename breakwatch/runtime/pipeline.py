@@ -72,7 +72,7 @@ class Pipeline:
                 storage.set_cap(self.database, self._unsaved_cap)
             stored = self._writer.already_stored(unless_stored) if unless_stored else set()
             for parsed, fingerprint in zip(requests, fingerprints, strict=True):
-                if fingerprint in stored:
+                if fingerprint in stored or parsed.exchange.is_retrieval:
                     verdicts.append(None)
                     continue
                 judgement = self._judge(batch.next_in_line(parsed.turn), batch, now, parsed)
@@ -80,9 +80,22 @@ class Pipeline:
                 verdicts.append(judgement.verdict)
             self._writer.add(batch, now)
             written = batch.emptied()
-            Corrections(batch, self._writer.contents).make(lambda turn: self._judge(turn, written, now))
+            corrections = Corrections(batch, self._writer.contents)
+            for index, parsed in enumerate(requests):
+                if parsed.exchange.is_retrieval and (turn := self._completed_by(parsed.turn)):
+                    corrections.complete(judgement := self._judge(turn, written, now))
+                    verdicts[index] = judgement.verdict
+            corrections.make(lambda turn: self._judge(turn, written, now))
         self._unsaved_cap = None
         return verdicts
+
+    def _completed_by(self, retrieval: Turn) -> Turn | None:
+        """The stored turn that was waiting for this reply, with the reply."""
+        reply = retrieval.reply
+        turn = self._history.with_response(reply.id) if reply.id else None
+        if turn is None or turn.usage.input is not None:
+            return None
+        return turn.but(reply=reply, rules=turn.rules.as_shown_by(reply.usage))
 
     def preview(self, exchange: Exchange) -> Verdict:
         if (parsed := self.parse(exchange)) is None:

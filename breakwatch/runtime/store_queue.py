@@ -123,7 +123,7 @@ class StoreQueue:
         self._bytes_until_size_check -= pipeline.bytes_written - before + len(batch) * _TURN_BYTES
         for (call, parsed), verdict in zip(batch, verdicts, strict=True):
             self._inbox.release(call.size)
-            if verdict is not None:
+            if verdict is not None and not parsed.turn.reply.is_pending:
                 self._listeners.tell(verdict, parsed, call.settings)
 
     def _set_aside(self, calls: list[Call], error: Exception) -> None:

@@ -1,5 +1,6 @@
 """A judgement as the columns of `turns` and the rows of `findings`."""
 
+import json
 from dataclasses import fields
 from typing import Any
 
@@ -7,6 +8,7 @@ import msgspec
 
 from breakwatch.core.verdict import Finding, alarms, place_of
 from breakwatch.detector import Judgement, Parsed
+from breakwatch.providers import Role
 from breakwatch.storage import format, schema
 from breakwatch.storage.contents import ContentWriter
 from breakwatch.storage.format import TurnRecord
@@ -37,6 +39,26 @@ def content_columns(
     )
     refs = b"".join([envelope, *(root for root, _ in trees), pieces or b""])
     return {"refs": refs, "record": msgspec.msgpack.encode(record)}
+
+
+def request_columns(contents: ContentWriter, judgement: Judgement, parsed: Parsed) -> dict[str, Any]:
+    """All that comes from the exchange, but for its time."""
+    turn, exchange, provenance = judgement.turn, parsed.exchange, judgement.turn.provenance
+    return {
+        **content_columns(contents, judgement, parsed, contents.put_envelope(parsed), exchange.status, exchange.error),
+        "first_byte": turn.first_byte,
+        "duration": exchange.duration,
+        "tags": json.dumps(provenance.tags) if provenance.tags else None,
+        "label": provenance.conversation,
+        "origin": provenance.origin,
+        "span": provenance.span,
+        "run_id": provenance.run_id,
+        "traceparent": provenance.traceparent,
+        "has_text": parsed.keeps_text,
+        "family": turn.family,
+        "sub_agent": 1 if turn.context.agent else 0,
+        "tools": turn.layout.roles.count(Role.TOOLS),
+    }
 
 
 def verdict_columns(judgement: Judgement) -> dict[str, Any]:

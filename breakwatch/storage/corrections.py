@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterable, Iterator
 
 import sqlalchemy as sa
 
-from breakwatch.detector import Judgement, Turn, members_key
+from breakwatch.detector import Judgement, Parsed, Turn, members_key
 from breakwatch.storage import format, indexes, schema, totals
 from breakwatch.storage.batch import Batch
-from breakwatch.storage.columns import INSERT_FINDINGS, content_columns, finding_rows, verdict_columns
+from breakwatch.storage.columns import INSERT_FINDINGS, content_columns, finding_rows, request_columns, verdict_columns
 from breakwatch.storage.contents import ContentWriter, decode
 from breakwatch.storage.format import TurnRecord
 from breakwatch.storage.indexes import IndexChanges, Moment
@@ -28,6 +28,12 @@ class Corrections:
     def __init__(self, batch: Batch, contents: ContentWriter) -> None:
         self._batch, self._contents = batch, contents
         self._history, self._database = batch.stored, batch.stored.database
+
+    def complete(self, judgement: Judgement, parsed: Parsed | None = None) -> None:
+        """For a stored turn of which more has become known: its reply, or with `parsed` all of it."""
+        if old := self._history.turn(judgement.turn.id):
+            self._replace(old, judgement, parsed, is_completed=True)
+            self._batch.late.append(judgement)
 
     def make(self, judge_again: Callable[[Turn], Judgement]) -> None:
         orphans = indexes.take_waiting_for(self._database, list(self._batch.indexes.filed)) if self._batch.turns else []
@@ -61,14 +67,16 @@ class Corrections:
             (user.turn for user, _ in users), (_turn.evidence == "predicted") | (_turn.lost > 0)
         )
 
-    def _replace(self, old: Turn, judgement: Judgement) -> bool:
+    def _replace(
+        self, old: Turn, judgement: Judgement, parsed: Parsed | None = None, *, is_completed: bool = False
+    ) -> bool:
         """False if the stored verdict stands."""
         turn, run = judgement.turn, self._database.connection.execute
         stored = run(sa.select(schema.turns).where(_turn.id == turn.id)).one()
         has_new_parent = judgement.verdict.parent not in (None, stored.parent)
         is_of_first_format = stored.fresh is None
         has_lost_its_parent = stored.parent is not None and judgement.verdict.parent is None  # to pruning
-        if has_lost_its_parent or (is_of_first_format and not has_new_parent):
+        if not is_completed and (has_lost_its_parent or (is_of_first_format and not has_new_parent)):
             return False
         columns, findings = verdict_columns(judgement), finding_rows(judgement)
         old_findings = run(sa.select(schema.findings).where(_finding.turn == turn.id).order_by(_finding.rank))
@@ -77,11 +85,15 @@ class Corrections:
         if old.workload and (old.workload, old.thread) != (turn.workload, turn.thread):
             indexes.unfile(self._database, members_key(old.workload), Moment.of(turn))
         IndexChanges([judgement]).send(self._database)
-        if columns.items() <= stored._asdict().items() and findings == [row._asdict() for row in old_findings]:
+        is_same = columns.items() <= stored._asdict().items() and findings == [row._asdict() for row in old_findings]
+        if is_same and not is_completed:
             return has_new_entries
 
         record, envelope = decode(stored.record, TurnRecord), format.split(stored.refs)[0]
-        if has_new_parent:  # the server may hold history for it
+        if parsed:
+            columns |= request_columns(self._contents, judgement, parsed)
+            self._contents.send()
+        elif has_new_parent or is_completed:  # with a new parent, the server may hold history for it
             self._contents.keep(envelope)
             columns |= content_columns(self._contents, judgement, None, envelope, record.status, record.error)
             self._contents.send()

@@ -132,6 +132,7 @@ class ReplyRecord(msgspec.Struct, omit_defaults=True, gc=False, rename={"fingerp
     miss_reason: str | None = None
     route: dict[str, str] = {}
     said: tuple[Said, ...] = ()
+    prompt_usd: float | None = None
 
 
 class EnvelopeRecord(msgspec.Struct, array_like=True, gc=False):
@@ -225,7 +226,7 @@ def decode_pieces(data: bytes) -> list[Pieces]:
 def fingerprint_of(turn: Turn) -> int:
     """The same for the same exchange, however it was written down."""
     context, layout = msgspec.structs.replace(context_record(turn.context), shown={}, others=None), turn.layout
-    reply = msgspec.structs.replace(reply_record(turn.reply), said=())  # as format 0001 had them
+    reply = msgspec.structs.replace(reply_record(turn.reply), said=(), prompt_usd=None)  # as format 0001 had them
     time = turn.time and round(turn.time, 3)
     facts = context, reply, time, turn.provenance.conversation, sorted(layout.markers.items())
     return key_of(layout.run.digests, key_of(msgspec.msgpack.encode(facts)))

@@ -1,19 +1,21 @@
 """Gives stored turns back to the detector and the views, and remembers the recent ones. It only reads."""
 
 import json
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
 from breakwatch.core.exchange import Provenance
-from breakwatch.detector import Content, Field, Item, Pieces, Turn, memo
+from breakwatch.detector import Content, Field, Item, Pieces, Turn, memo, response_key
 from breakwatch.providers.rules import RuleBook
-from breakwatch.storage import format, schema
+from breakwatch.storage import format, indexes, schema
 from breakwatch.storage.contents import ContentReader, Damaged, decode
 from breakwatch.storage.database import Database
 from breakwatch.storage.engines import Engine
 from breakwatch.storage.format import TurnRecord
+from breakwatch.storage.indexes import Moment
 from breakwatch.storage.rows import State
 
 _MAX_REMEMBERED_ITEMS = 100_000
@@ -86,6 +88,10 @@ class StoredHistory:
         gaps = schema.gaps.c
         overlap = gaps.minute.between(int(start // 60), int(end // 60)), gaps.last_at >= start, gaps.first_at <= end
         return self.database.connection.scalar(sa.select(gaps.minute).where(*overlap).limit(1)) is not None
+
+    def with_response(self, response_id: str) -> Turn | None:
+        found = indexes.latest_under(self.database, response_key(response_id), 1, Moment(math.inf, 0))
+        return self.turn(found[0].turn) if found else None
 
     def turn(self, turn_id: int) -> Turn | None:
         if (turn := self._turns.get(turn_id)) is None and (turn := next(self.load([turn_id]), None)) is not None:

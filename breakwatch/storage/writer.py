@@ -1,6 +1,5 @@
 """Writes a batch of new turns to a store."""
 
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -8,10 +7,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from breakwatch.detector import Judgement, Parsed
-from breakwatch.providers import Role
 from breakwatch.storage import schema, totals
 from breakwatch.storage.batch import Batch
-from breakwatch.storage.columns import INSERT_FINDINGS, content_columns, finding_rows, verdict_columns
+from breakwatch.storage.columns import INSERT_FINDINGS, finding_rows, request_columns, verdict_columns
 from breakwatch.storage.contents import ContentWriter
 from breakwatch.storage.engines import Engine
 from breakwatch.storage.history import StoredHistory
@@ -73,29 +71,17 @@ class Writer:
             self._history.remember(turn, instead_of=parent if parent and parent.thread == turn.thread else None)
 
     def _new_row(self, parsed: Parsed, judgement: Judgement, fingerprint: int, now: float) -> dict[str, Any]:
-        turn, exchange = judgement.turn, parsed.exchange
-        at, envelope = now if turn.time is None else turn.time, self.contents.put_envelope(parsed)
+        turn = judgement.turn
+        at = now if turn.time is None else turn.time
         return {
-            **content_columns(self.contents, judgement, parsed, envelope, exchange.status, exchange.error),
+            **request_columns(self.contents, judgement, parsed),
             **verdict_columns(judgement),
             "id": turn.id,
             "fingerprint": fingerprint,
             "at": at,
             "hour": int(at // 3600),
             "time": turn.time,
-            "first_byte": turn.first_byte,
-            "duration": exchange.duration,
             "filed_at": turn.filed_at,
-            "tags": json.dumps(turn.provenance.tags) if turn.provenance.tags else None,
-            "label": turn.provenance.conversation,
-            "origin": turn.provenance.origin,
-            "span": turn.provenance.span,
-            "run_id": turn.provenance.run_id,
-            "traceparent": turn.provenance.traceparent,
-            "has_text": parsed.keeps_text,
-            "family": turn.family,
-            "sub_agent": 1 if turn.context.agent else 0,
-            "tools": turn.layout.roles.count(Role.TOOLS),
         }
 
     def add_gaps(self, gaps: Iterable[Gap]) -> None:

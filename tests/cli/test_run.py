@@ -111,3 +111,9 @@ print("interrupts", len(seen), "end", flush=True)
     os.write(terminal, b"\x03")
     assert b"interrupts 1 end" in read_until(b"sees the first two")
     assert os.waitpid(pid, 0)[1] == 0
+
+
+def test_the_closing_report_names_an_api_that_is_not_read(provider):
+    program = f"import httpx2; httpx2.post('{provider.url}/v1/completions', json={{'model': 'm', 'prompt': 'Hi'}})"
+    done = subprocess.run([*COMMAND, "run", "--", sys.executable, "-c", program], capture_output=True, text=True)
+    assert "1 request unreadable: The legacy Completions API is not one that breakwatch reads" in done.stderr

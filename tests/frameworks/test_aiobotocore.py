@@ -1,4 +1,4 @@
-"""It needs an older botocore than boto3 does, so it runs beside the frameworks."""
+"""aioboto3 needs an older botocore than boto3 does, so it runs beside the frameworks."""
 
 import asyncio
 import json
@@ -10,7 +10,7 @@ from tests.support.chat import MODELS, Chat
 from tests.support.hosts import billed, figures, recorded
 from tests.support.log import CLOCK, blame, tick
 
-session = pytest.importorskip("aiobotocore.session")
+aioboto3 = pytest.importorskip("aioboto3")
 AWS = {"region_name": "us-east-1", "aws_access_key_id": "dummy", "aws_secret_access_key": "dummy"}
 MODEL = {"modelId": MODELS["converse"]}
 
@@ -35,7 +35,7 @@ async def invoke(client, chat):
 @pytest.mark.parametrize("watch", [breakwatch.wrap, lambda client: breakwatch.install()], ids=["wrap", "install"])
 def test_its_calls_are_recorded_and_left_as_they_were(provider, ask, watch):
     async def main():
-        async with session.get_session().create_client("bedrock-runtime", endpoint_url=provider.url, **AWS) as client:
+        async with aioboto3.Session().client("bedrock-runtime", endpoint_url=provider.url, **AWS) as client:
             watch(client)
             for turn in range(3):
                 tick(chat.ask(), turn)

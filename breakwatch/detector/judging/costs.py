@@ -43,7 +43,9 @@ def bill_of(turn: Turn, price: Price | None, tokens: Tokens, unjudged: int) -> B
     rest = max(0, size - read - lost)
     unknown = min(rest, unjudged) if tokens.read is not None else read + rest
     if price is None:
-        return Bill(unknown=unknown, fresh=rest - unknown if tokens.read is not None else 0)
+        stated = turn.reply.prompt_usd  # it cannot be split, since the price of a read is not known
+        fresh = rest - unknown if tokens.read is not None else 0
+        return Bill(fresh, unknown, input_usd=stated, unknown_usd=stated)
     written = turn.usage.write
     if written is None:
         written = 0 if turn.rules.caching == "prefix" else max(0, turn.cached - read)

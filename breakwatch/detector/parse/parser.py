@@ -93,6 +93,8 @@ class Parser:
             for name, raw in request.fields.items()
         ]
         reply, said = wire.read_response(exchange, request.dialect)
+        if exchange.is_retrieval and reply.usage.input is None:  # it is still running
+            return None
         context = context_of(request, exchange, reply, keeps_text=self._keeps_text)
         if context.has("generate", False) and not reply.usage.input:  # a warm-up's zeros say nothing of the cache
             reply = replace(reply, usage=Usage())

@@ -47,6 +47,7 @@ class Dialect:
     options: Callable[[Json, Mapping[str, str]], Options]
     fold: Callable[[list[Json]], Json]  # a stream's events -> the body that a plain response would have had
     reply: Callable[[Json], tuple[Reply, Iterable[Part]]]
+    retrieval_path: str | None = None  # what follows one of `paths` in a GET that fetches a response by its id
     history_stand_ins: tuple[str, ...] = ()  # members with which a request needs no history of its own
     shares_path: Callable[[str], bool] = lambda url: False  # with requests that ask for no text
     carries: Callable[[str, bytes], str | None] = lambda url, body: None  # another dialect, if the body is in one

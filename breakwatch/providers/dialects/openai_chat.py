@@ -75,6 +75,7 @@ def _reply(body: Json) -> tuple[Reply, Iterable[Part]]:
         id=safe_name(body.get("id")),
         model=safe_name(body.get("model")),
         route=openai_shared.route(body),
+        prompt_usd=openai_shared.prompt_usd(body),
         holds_answer="cache_n" in obj(body.get("timings")),
     )
     return reply, _message({**message, "role": "assistant"})

@@ -95,6 +95,8 @@ def _reply(body: Json) -> tuple[Reply, Iterable[Part]]:
         usage=openai_shared.usage(body, summed=any(_is_run_by_server(item, kinds) for item in output)),
         id=safe_name(body.get("id")),
         model=safe_name(body.get("model")),
+        is_pending=body.get("status") in ("queued", "in_progress") and body.get("background") is True,
+        prompt_usd=openai_shared.prompt_usd(body),
         server_edit="compaction" if "compaction" in kinds else None,
         miss_reason=safe_name(diagnostics.get("reason") or diagnostics.get("type")),
         route=openai_shared.route(body),
@@ -111,6 +113,7 @@ DIALECT = base.Dialect(
     options=_options,
     fold=_fold,
     reply=_reply,
+    retrieval_path=r"/resp_[\w-]+",
     history_stand_ins=("prompt", "previous_response_id"),
     shares_path=lambda url: True,  # other services have a `/responses` too
 )

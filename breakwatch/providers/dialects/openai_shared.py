@@ -21,6 +21,7 @@ _MEDIA_KINDS = {
     "input_audio": Kind.FILE,
 }
 _IN_MEMORY_SECONDS = 300
+_MAX_USD = 1e6
 
 
 def content(piece: Json, role: str) -> Part:
@@ -102,6 +103,13 @@ def usage(body: Json, *, summed: bool = False) -> Usage:
         output=count(stated.get("completion_tokens"), stated.get("output_tokens")),
         summed=summed,
     )
+
+
+def prompt_usd(body: Json) -> float | None:
+    """OpenRouter states it. Its `cost` includes the answer, so that is of no use here."""
+    details = obj(obj(body.get("usage")).get("cost_details"))
+    stated = details.get("upstream_inference_prompt_cost", details.get("upstream_inference_input_cost"))
+    return float(stated) if isinstance(stated, int | float) and 0 < stated < _MAX_USD else None
 
 
 def route(body: Json) -> dict[str, str]:

@@ -84,7 +84,7 @@ def _exchange(interaction: dict[str, Any], dialect: str | None) -> Exchange | No
     if (exchange := start_exchange(method, uri, dialect)) is None:
         return None
     exchange.request, exchange.response = _body(request), _body(response)
-    if not exchange.request:
+    if not exchange.request and not exchange.is_retrieval:
         raise BadEntry("the request's body was not recorded")
     status = _mapping(response.get("status")).get("code") or response.get("status_code") or 200
     exchange.status = int(status) % 1000

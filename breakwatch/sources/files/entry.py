@@ -5,11 +5,12 @@ import email.utils
 import math
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from breakwatch.core.exchange import Exchange
-from breakwatch.providers import REQUEST_HEADERS, RESPONSE_HEADERS, endpoint_of, unread_api
+from breakwatch.providers import REQUEST_HEADERS, RESPONSE_HEADERS, endpoint_of, retrieval_of, unread_api
 from breakwatch.sources.bodies import allowed
 
 _NOT_GENERATION = re.compile(r"count.?tokens|input_tokens|/batches|/embeddings|/models/?$", re.IGNORECASE)
@@ -36,6 +37,10 @@ class BadEntry(ValueError):
 
 def start_exchange(method: str, url: str | None, dialect: str | None) -> Exchange | None:
     """An exchange with no bodies yet, or None if the request generates nothing. The URL outranks `dialect`."""
+    if method.upper() == "GET":
+        with suppress(ValueError):
+            if asked_at := retrieval_of(url or ""):
+                return Exchange(url=asked_at.url, dialect=asked_at.dialect, request=b"", is_retrieval=True)
     if method.upper() not in ("POST", "WEBSOCKET"):
         return None
     if not url:

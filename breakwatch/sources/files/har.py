@@ -87,7 +87,7 @@ def _exchange(entry: _Entry, dialect: str | None) -> Exchange | None:
     if (exchange := start_exchange(request.method, request.url, dialect)) is None:
         return None
     exchange.request = (request.post_data or _Body()).content("postData")
-    if not exchange.request:
+    if not exchange.request and not exchange.is_retrieval:
         raise BadEntry("the request's body was not saved. Export the HAR with content")
     exchange.response = (response.content or _Body()).content("content")
     exchange.status, exchange.error = response.status % 1000, None if response.status > 0 else "ConnectionError"

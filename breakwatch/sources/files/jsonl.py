@@ -142,7 +142,7 @@ def _exchange(line: _Line, dialect: str | None) -> Exchange | None:
     if (exchange := start_exchange(line.method or "POST", line.url, ours.dialect or dialect)) is None:
         return None
     exchange.request = _body(line.request)
-    if not exchange.request:
+    if not exchange.request and not exchange.is_retrieval:
         raise BadEntry('there is no "request"')
     exchange.response = (
         from_base64(line.response_base64, '"response_base64"') if line.response_base64 else _body(line.response)

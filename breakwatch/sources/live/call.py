@@ -8,7 +8,7 @@ from typing import Any
 from breakwatch.core.exchange import MAX_BODY_BYTES, TOO_LARGE, Exchange, Provenance, SectionLabel, Unreadable
 from breakwatch.core.guard import guarded
 from breakwatch.core.settings import Settings
-from breakwatch.providers import REQUEST_HEADERS, RESPONSE_HEADERS, Endpoint, endpoint_of, unread_api
+from breakwatch.providers import REQUEST_HEADERS, RESPONSE_HEADERS, Endpoint, endpoint_of, retrieval_of, unread_api
 from breakwatch.sources.bodies import Headers, allowed, decoded
 
 _CALL_OVERHEAD_BYTES = 4096
@@ -88,6 +88,7 @@ class Call:
             duration=self.duration and round(self.duration, 6),
             provenance=self.provenance._replace(traceparent=traceparent),
             labels=self.labels,
+            is_retrieval=self.endpoint.is_retrieval,
         )
 
 
@@ -103,4 +104,6 @@ def _endpoint_of(url: str) -> Endpoint | None:
 
 
 def generation_endpoint(method: str, url: str) -> Endpoint | None:
+    if method == "GET" and "/resp_" in url:  # a cheap test first, since this runs for all of the host's requests
+        return retrieval_of(url)
     return _endpoint_of(url.partition("?")[0]) if method == "POST" else None

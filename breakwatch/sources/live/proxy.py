@@ -143,7 +143,8 @@ class _Relay:
         call = None
         if endpoint := generation_endpoint(request.method, url):
             start = await _start_of(request)
-            body = start if request.content.at_eof() else _rest_of(request, start)
+            if body is not None or not endpoint.is_retrieval:
+                body = start if request.content.at_eof() else _rest_of(request, start)
             with guarded:
                 offered = Call(endpoint, request.raw_headers, start)
                 call = offered if self._take_from(request, offered) else None
