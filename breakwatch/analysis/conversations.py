@@ -54,6 +54,8 @@ def title_of(store: Store, thread: int) -> str | None:
     turn, sibling = store.with_basis(stored) if (stored := store.queries.turn(thread)) else (None, None)
     if turn is None:
         return None
+    if turn.view and turn.context.client:  # its name has its title
+        return None
     opening, fixed = Opening(turn, store.texts), Opening(sibling, store.texts).all if sibling else frozenset()
     for position in range(turn.layout.setup_end, turn.layout.end):
         placed = opening.blocks[position]

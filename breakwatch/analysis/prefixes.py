@@ -74,7 +74,7 @@ def prefix_groups_of(store: Store, limit: int = 100) -> list[PrefixGroup]:
     groups: dict[tuple[str, str], PrefixGroup] = {}
     for row in store.queries.prefixes(limit):
         with store.snapshot():
-            if (turn := store.history.turn(row.last_turn)) is None:
+            if (turn := store.history.turn(row.last_turn)) is None or not row.static_hash:
                 continue
             sections = {
                 name: placed

@@ -62,13 +62,14 @@ def report_of(store: Store, limit: int, project: Project | None = None) -> Repor
         for (status, _), totals in parts.items():
             statuses[status] = statuses.get(status, 0) + totals.turns
         ranked = ranked_causes(store, max(limit, 1000))
+        causes = [cause for each in ranked[:limit] if (cause := cause_of(store, each, project))]
         timings = [queries.first_bytes(status) for status in ("hit", "break")]
         return Report(
             totals=Totals.of(parts.values()),
             statuses=statuses,
             conversations=queries.conversation_count(),
             workloads=queries.workload_count(),
-            causes=[cause for each in ranked[:limit] if (cause := cause_of(store, each, project))],
+            causes=sorted(causes, key=lambda cause: cause.finding.vendor),
             more_causes=len(ranked[limit:]),
             is_mended=is_mended(ranked),
             unpriced_models=list(_unpriced(store, parts)),

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from breakwatch.analysis.store import Store
 from breakwatch.core import causes
+from breakwatch.core.agents import AGENTS
 from breakwatch.storage import CauseRow, Totals
 
 _CHANCES_MISSED = 3  # a cause is gone when, at its old rate, a later release would have shown it this often
@@ -41,11 +42,17 @@ def ranked_causes(store: Store, limit: int) -> list[Standing]:
     found = []
     for rank, row in enumerate(rows):
         releases = of_workload[row.key.workload]
-        whole, gone_since = Totals.of(releases.values()), _gone_since(struck[row.key], releases)
+        # What a coding agent loses depends on its user's habits, so its version is neither blamed nor praised.
+        has_releases = not any(service in AGENTS for service, _ in struck[row.key])
+        new_in = _new_in(struck[row.key], everything) if has_releases else None
+        whole, gone_since = (
+            Totals.of(releases.values()),
+            _gone_since(struck[row.key], releases) if has_releases else None,
+        )
         is_live = gone_since is None and not (rank < _MAX_TIMED and _has_stopped(store, row, whole))
         days = (whole.last_at - row.first_at) / _DAY
         daily = row.lost_usd / days if is_live and days >= 1 and row.lost_usd else None
-        found.append(Standing(row, _new_in(struck[row.key], everything), is_live, gone_since, daily))
+        found.append(Standing(row, new_in, is_live, gone_since, daily))
     return sorted(found, key=lambda each: not each.is_live)
 
 

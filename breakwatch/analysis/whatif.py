@@ -177,6 +177,7 @@ def _together(replayer: Replayer, savings: Sequence[Saving], *, takes_all: bool)
 def _advice(replayer: Replayer, requests: Sequence[Request]) -> Iterator[Advice]:
     request_of = dict(zip(replayer.steps, requests, strict=True))
     jobs = [job for job in replayer.baseline.bills if takes_markers(job.rules) and len(job.steps) > 1]
+    jobs = [job for job in jobs if job.shows_markers]
     # Where the fixed text has just been put first and marked, no plan for the other markers has anything to add.
     jobs = [job for job in jobs if not any(request_of[step].fixed for step in job.steps)]
     for job in sorted(jobs, key=lambda job: -replayer.baseline.bills[job].worth)[:_MAX_AGENTS]:

@@ -7,6 +7,7 @@ from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from breakwatch.analysis.store import Store
+from breakwatch.core.agents import AGENTS
 from breakwatch.core.exchange import Provenance
 from breakwatch.core.words import counted
 from breakwatch.detector import Opening, Section, Stretch, in_a_row, is_cut
@@ -123,6 +124,8 @@ def _parts(template: Template, stretch: Stretch) -> Iterator[Part]:
 def _name_of(template: Template) -> str:
     """The user's tag, or the first sentence of the instructions, or what can be told without any text."""
     turn = template.opening.turn
+    if turn.view and turn.context.client:
+        return AGENTS[turn.context.client].title + (", sub-agents" if turn.context.agent else "")
     if name := turn.provenance.workload_tag or _first_sentence(template):
         return name
     if origin := turn.provenance.origin:
@@ -131,6 +134,8 @@ def _name_of(template: Template) -> str:
     if tools := sorted(template.opening.tool_names):
         more = f" and {len(tools) - _NAMED_TOOLS} more" if len(tools) > _NAMED_TOOLS else ""
         return f"agent with {', '.join(tools[:_NAMED_TOOLS])}{more}"
+    if turn.view and turn.lacks_messages:
+        return turn.provenance.span or turn.provenance.service or turn.view.source
     fixed = sum(part.tokens for part in template.parts if part.is_fixed)
     return f"{counted(fixed, 'fixed token')} to {turn.model or 'an unknown model'}"
 

@@ -62,13 +62,13 @@ class _Gate:
         self.avoidable, self.unavoidable = _Loss(), _Loss()
         self.used = set(CAUSES)  # names for `ignore` that stand for something
 
-    def look_at(self, name: str, store: "Store", lines: dict[int | None, int]) -> None:
+    def look_at(self, store: "Store", places: dict[int | None, tuple[str, int]]) -> None:
         from breakwatch.analysis.evidence import evidence_of
         from breakwatch.present.finding import cost_of, explanation
 
         told: dict[tuple[object, ...], list[Evidence]] = {}
         for stored in store.queries.every_turn(as_judged=True):
-            verdict, line = stored.verdict, lines[stored.id]
+            verdict, (name, line) = stored.verdict, places[stored.id]
             found = self._count(verdict)
             if self._style == "json":
                 common.print_json([{"file": name, "line": line, **verdict.as_dict()}])
@@ -142,7 +142,8 @@ def check(
 ) -> None:
     """Judge recordings with no store, and fail on avoidable loss.
 
-    Each FILE is judged on its own. The exit status is 1 for avoidable loss, and 2 for bad input.
+    Each FILE is judged on its own, and coding agents' transcripts together.
+    The exit status is 1 for avoidable loss, and 2 for bad input.
     """
     from breakwatch.analysis.source.search import Project
     from breakwatch.cli.recordings import Recordings
@@ -150,9 +151,9 @@ def check(
     settings, style = common.settings_with(rules=rules), "json" if as_json else style
     ignored = settings.ignore.union(*(common.settings_with(ignore=name).ignore for name in ignore))
     recordings, gate = Recordings(dialect), _Gate(ignored, style, Project(source))
-    for name in recordings.files_in(files):
-        store, lines = recordings.in_memory(settings, [name])
-        gate.look_at(name, store, lines)
+    for names in recordings.groups_in(files):
+        store, places = recordings.in_memory(settings, names)
+        gate.look_at(store, places)
         store.database.close()
     excesses = list(gate.avoidable.excesses(gate.reusable, max_lost_tokens, max_lost_usd, max_lost_percent))
     if style != "json" and gate.turns:

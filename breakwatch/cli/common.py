@@ -3,9 +3,12 @@
 import functools
 import json
 import re
+import signal
 import sys
+import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -65,7 +68,11 @@ source_option = click.option(
     metavar="DIR",
     help="Where to look for the line that wrote the text. Default: this folder, if it is a project's.",
 )
-dialect_option = click.option("--dialect", type=click.Choice(DIALECTS), help="The format of lines that have no URL.")
+dialect_option = click.option(
+    "--dialect",
+    type=click.Choice([name for name, each in DIALECTS.items() if each.paths]),
+    help="The format of lines that have no URL.",
+)
 scope_options = _stacked(
     click.option("--since", type=moment, metavar="WHEN", help="Only turns from then on: 30m, 12h, 7d or a date."),
     click.option("--service", help="Only this service's turns."),
@@ -158,6 +165,27 @@ def ensure_store(chosen: Settings) -> None:
         pipeline.record([])
     finally:
         pipeline.database.close()
+
+
+@contextmanager
+def stop_signal() -> Iterator[threading.Event]:
+    """Is set by the first Ctrl-C or SIGTERM. A second one does not wait."""
+    stop, numbers = threading.Event(), (signal.SIGINT, signal.SIGTERM)
+
+    def restore() -> None:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+
+    def on_signal(number: int, frame: object) -> None:
+        restore()
+        stop.set()
+
+    for number in numbers:
+        signal.signal(number, on_signal)
+    try:
+        yield stop
+    finally:
+        restore()
 
 
 def console(*, stderr: bool = False) -> "Console":

@@ -4,7 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -13,6 +13,9 @@ from breakwatch.cli import common
 from breakwatch.cli.common import db_option, dialect_option, json_option, recording_options, scope_options
 from breakwatch.core.verdict import alarms
 from breakwatch.core.words import counted, visible
+
+if TYPE_CHECKING:
+    from breakwatch.runtime.feed import Feed
 
 _COLLECTOR_WAIT_SECONDS = 1.8
 
@@ -23,29 +26,22 @@ _COLLECTOR_WAIT_SECONDS = 1.8
 @dialect_option
 @json_option
 def import_files(files: tuple[str, ...], dialect: str | None, as_json: bool, **options: Any) -> None:
-    """Add logs, HAR files or cassettes to the store.
+    """Add logs, traces, transcripts, HAR files or cassettes to the store.
 
     A FILE may be gzipped, a folder, or - for standard input. What the store has already is skipped.
     """
     from breakwatch.cli.recordings import Recordings
-    from breakwatch.runtime.pipeline import Pipeline
-    from breakwatch.storage import cap_of
+    from breakwatch.runtime.feed import Feed
 
     settings = common.settings_with(**options)
-    pipeline, recordings = Pipeline(settings, patience=60), Recordings(dialect)
-    click.get_current_context().call_on_close(pipeline.database.close)
-    telemetry.use_environment()
-    signals = telemetry.destination()
+    feed, recordings = Feed(settings, patience=60), Recordings(dialect)
+    click.get_current_context().call_on_close(feed.pipeline.database.close)
     for name in recordings.files_in(files):
         added = known = breaks = 0
-        for _, parsed, verdict in recordings.imported(pipeline, name):
-            if not parsed.exchange.is_retrieval:
-                known, added = (known + 1, added) if verdict is None else (known, added + 1)
-            if verdict is None or parsed.turn.reply.is_pending:
-                continue
-            breaks += 1 if alarms(verdict, settings.ignore) else 0
-            if signals:
-                signals.emit(signals.event_of(verdict, parsed, settings))
+        for each in recordings.imported(feed, name):
+            if not each.is_retrieval:
+                known, added = (known + 1, added) if each.verdict is None else (known, added + 1)
+            breaks += 1 if each.verdict and alarms(each.verdict, settings.ignore) else 0
         if as_json:
             common.print_json([{"file": name, "added": added, "already_stored": known, "breaks": breaks}])
         elif added or known:
@@ -53,13 +49,20 @@ def import_files(files: tuple[str, ...], dialect: str | None, as_json: bool, **o
                 f"; {known:,} already stored" if known else ""
             )
             click.echo(f"{visible(name)}: added {counted(added, 'turn')}{notes}")
-    if pipeline.database.size() > cap_of(pipeline.database) * 2**20:
+    finish_importing(feed)
+    recordings.exit_if_bad()
+
+
+def finish_importing(feed: "Feed") -> None:
+    from breakwatch.storage import cap_of
+
+    database = feed.pipeline.database
+    if database.is_open and database.size() > cap_of(database) * 2**20:
         click.echo(
             "The store is over its size cap, so the next live recording will prune its oldest conversations.", err=True
         )
     if not telemetry.export(time.monotonic() + _COLLECTOR_WAIT_SECONDS):
         click.echo("The OpenTelemetry collector did not answer in time, so some telemetry was not sent.", err=True)
-    recordings.exit_if_bad()
 
 
 @click.command()

@@ -13,6 +13,7 @@ from breakwatch.core.words import HOW_TO_START
 # In the order in which `--help` lists them.
 _COMMANDS = {
     "demo": "demo",
+    "scan": "scan",
     "why": "reports",
     "workloads": "workloads",
     "compare": "compare",
@@ -23,6 +24,7 @@ _COMMANDS = {
     "whatif": "whatif",
     "run": "run",
     "proxy": "proxy",
+    "collect": "collect",
     "import": "files",
     "check": "check",
     "export": "files",
@@ -59,7 +61,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="breakwatch-llm", message="breakwatch %(version)s")
 def cli() -> None:
-    """Tells you why your LLM prompt cache stopped hitting. New here? Try `breakwatch demo`."""
+    """Tells you why your LLM prompt cache stopped hitting. New here? Try `breakwatch demo` or `scan`."""
 
 
 def main() -> None:

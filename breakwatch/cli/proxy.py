@@ -2,7 +2,6 @@
 
 import asyncio
 import importlib.util
-import signal
 import socket
 import threading
 from collections.abc import Iterator, Mapping
@@ -38,23 +37,18 @@ def proxy(upstream: str, port: int, host: str, **options: Any) -> None:
     target = checked_upstream(upstream, "--upstream")
     prepare_to_record(options)
     listener = listen(host, port)
-    address = f"{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+    address = address_of(host, listener)
     if urlsplit(target.url).netloc.replace("localhost", LOOPBACK) == address:
         raise common.BadInput("--upstream is the proxy's own address")
-    stop = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stop.set())
-    with relaying(listener, {"": target}, DRAIN_SECONDS):
+    with common.stop_signal() as stop, relaying(listener, {"": target}, DRAIN_SECONDS):
         click.echo(visible(f"Relaying http://{address} to {target.url}. Set your client's base URL to it."), err=True)
         while not stop.wait(0.2):
             pass
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, signal.SIG_DFL)  # a second one does not wait
 
 
-def require_extra() -> None:
+def require_extra(needed_by: str = "the proxy") -> None:
     if importlib.util.find_spec("aiohttp") is None:
-        raise common.BadInput("the proxy needs aiohttp. Install breakwatch with its `proxy` extra")
+        raise common.BadInput(f"{needed_by} needs aiohttp. Install breakwatch with its `proxy` extra")
 
 
 def checked_upstream(url: str, called: str) -> "Upstream":
@@ -85,6 +79,10 @@ def listen(host: str, port: int) -> socket.socket:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         raise common.BadInput(f"cannot listen on {visible(host)}:{port}: {error.strerror}") from None
+
+
+def address_of(host: str, listener: socket.socket) -> str:
+    return f"{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Recordings recordings on behalf of a command: problems on standard error, and a progress bar on a terminal."""
+"""Reads recordings on behalf of a command: problems on standard error, and a progress bar on a terminal."""
 
 import sys
 import time
@@ -14,8 +14,17 @@ from breakwatch.cli.common import console, narrowed, open_store, settings_with
 from breakwatch.core.settings import MEMORY, Settings
 from breakwatch.core.words import visible
 from breakwatch.runtime import importer
-from breakwatch.runtime.pipeline import Pipeline
-from breakwatch.sources.files import RESULTS_START, Logged, Problem, Recording, Results, files_in, head_of
+from breakwatch.runtime.feed import Feed
+from breakwatch.sources.files import (
+    RESULTS_START,
+    Logged,
+    Problem,
+    Recording,
+    Results,
+    files_in,
+    head_of,
+    is_transcript,
+)
 
 _MAX_SHOWN_PROBLEMS = 100
 _QUIET_SECONDS = 0.5
@@ -51,16 +60,14 @@ class Recordings:
         self._results = Results()
         self.problems = 0
 
-    def imported(self, pipeline: Pipeline, name: str) -> Iterator[importer.Imported]:
+    def imported(self, feed: Feed, name: str) -> Iterator[importer.Imported]:
         recording, found, problems = Recording(name, self._dialect), False, self.problems
         with progress(name) as advance:
-            for each in importer.ingest(
-                pipeline, self._with_results(recording), lambda problem: self._report(name, problem)
-            ):
+            for each in feed.add(self._with_results(recording), lambda problem: self.report(name, problem)):
                 advance(recording.position, recording.size)
                 found = True
                 yield each
-        if not found and problems == self.problems:
+        if not found and problems == self.problems and not is_transcript(name):
             click.echo(f"{visible(name)}: no generation request in it", err=True)
 
     def files_in(self, names: Iterable[str]) -> list[str]:
@@ -71,8 +78,14 @@ class Recordings:
             return found
         for name in results:
             for problem in self._results.load(name):
-                self._report(name, problem)
+                self.report(name, problem)
         return [name for name in found if name not in results]
+
+    def groups_in(self, names: Iterable[str]) -> list[list[str]]:
+        """Each file by itself, but the transcripts together: one session may lie in several."""
+        found = self.files_in(names)
+        transcripts = dict.fromkeys(filter(is_transcript, found))
+        return [*([name] for name in found if name not in transcripts), *([list(transcripts)] if transcripts else [])]
 
     def _with_results(self, recording: Recording) -> Iterator[Logged | Problem]:
         for entry in recording:
@@ -80,16 +93,16 @@ class Recordings:
                 self._results.join(entry.exchange)
             yield entry
 
-    def in_memory(self, settings: Settings, names: Sequence[str]) -> tuple[Store, dict[int | None, int]]:
-        """A store of these files alone, and the line of each turn."""
-        pipeline = Pipeline(replace(settings, db=MEMORY))
+    def in_memory(self, settings: Settings, names: Sequence[str]) -> tuple[Store, dict[int | None, tuple[str, int]]]:
+        """A store of these files alone, and the file and line of each turn."""
+        feed = Feed(replace(settings, db=MEMORY), patience=0, exports=False)
         lines = {
-            verdict.turn: line
+            each.verdict.turn: (name, each.line)
             for name in self.files_in(names)
-            for line, request, verdict in self.imported(pipeline, name)
-            if verdict and not request.exchange.is_retrieval
+            for each in self.imported(feed, name)
+            if each.verdict and not each.is_retrieval
         }
-        return Store(pipeline.database, pipeline.tables), lines
+        return Store(feed.pipeline.database, feed.pipeline.tables), lines
 
     def store_of(self, names: Sequence[str], db: str | None, rules: str | None, scope: Mapping[str, Any]) -> Store:
         """For a command that works on recordings if it is given any, and otherwise on the store."""
@@ -99,7 +112,7 @@ class Recordings:
             return narrowed(self.in_memory(settings_with(rules=rules), names)[0], **scope)
         return open_store(db, rules, **scope)
 
-    def _report(self, name: str, problem: Problem) -> None:
+    def report(self, name: str, problem: Problem) -> None:
         self.problems += 1
         if self.problems <= _MAX_SHOWN_PROBLEMS:
             place = "" if problem.line is None else f":{problem.line}"

@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from breakwatch.cli import child, common, proxy
+from breakwatch.cli.agent_commands import AgentCommand
 from breakwatch.core import settings
 from breakwatch.core.words import visible
 from breakwatch.sources.live import BOOT_FOLDER
@@ -53,8 +54,12 @@ def run(command: tuple[str, ...], with_proxy: bool, **options: Any) -> None:
     with ExitStack() as stack:
         note = _Note(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="breakwatch-"))) / "unhooked")
         environment = {**os.environ, **_hook_variables([name for name, value in options.items() if value is not None])}
-        environment |= _start_proxy(stack) if with_proxy else {"BREAKWATCH_RUN_NOTE": str(note.path)}
-        status = child.supervise(command, environment, note.tell)
+        if with_proxy:
+            environment |= _start_proxy(stack, agent := AgentCommand(command))
+            status = child.supervise(agent.through(environment["OPENAI_BASE_URL"]), environment, note.tell)
+            agent.wait_for_background()
+        else:
+            status = child.supervise(command, environment | {"BREAKWATCH_RUN_NOTE": str(note.path)}, note.tell)
     with suppress(OSError):  # stderr may have closed
         _report(run_id, started, with_proxy, options["db"])
     child.end_as(status)
@@ -67,9 +72,9 @@ def _hook_variables(given: list[str]) -> dict[str, str]:
     return {**variables, "PYTHONPATH": os.pathsep.join(filter(None, [str(BOOT_FOLDER), os.environ.get("PYTHONPATH")]))}
 
 
-def _start_proxy(stack: ExitStack) -> dict[str, str]:
+def _start_proxy(stack: ExitStack, agent: AgentCommand) -> dict[str, str]:
     upstreams = {
-        prefix: proxy.checked_upstream(os.environ.get(name) or default, name)
+        prefix: proxy.checked_upstream(agent.own_upstream(name) or os.environ.get(name) or default, name)
         for prefix, (name, default) in _BASE_URLS.items()
     }
     listener = proxy.listen(proxy.LOOPBACK, 0)

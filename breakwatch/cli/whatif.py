@@ -69,6 +69,6 @@ def whatif(
     elif outlook.turns:
         common.show(outlook_text(outlook))
     else:
-        click.echo("There is no request to replay.", err=True)
+        click.echo("There is no request to replay. A source that gives usage alone has none.", err=True)
     common.note_damage(store)
     recordings.exit_if_bad()

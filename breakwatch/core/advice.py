@@ -1,9 +1,11 @@
 """Picks a finding's fix from the table of causes, and fills it in."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from breakwatch.core.causes import CAUSES, NO_REMEDY, PATTERNS, Advice, Values
+from breakwatch.core.exchange import PARTS
+from breakwatch.core.words import listed
 
 MARK_UNCHANGED = "The {tokens:,} tokens before it did not change: put a marker ({marker}) on {path} to keep them."
 
@@ -13,6 +15,17 @@ def miss_advice(leads: Sequence[str], remedies: Sequence[str]) -> str:
         return CAUSES["provider_miss"].advice.fix
     differs = f" It differs from the last request in {' and in '.join(leads)}: try keeping that the same." * bool(leads)
     return " ".join([f"The prompt's text was intact, and the provider did not read it.{differs}", *remedies])
+
+
+def unexplained_advice(source: str, unseen: Collection[str], *, is_uncached: bool) -> str:
+    hidden = [part for part in PARTS if part in unseen]
+    case = f"{source} without content" if {"system", "messages"} & set(unseen) else None
+    sentences = [
+        "Nothing is written to the cache, so check that the requests have cache markers." if is_uncached else "",
+        f"The source does not show the request's {listed(hidden)}." if hidden else "",
+        advice_for("unexplained", None, None, case).fix,
+    ]
+    return " ".join(filter(None, sentences))
 
 
 def advice_for(

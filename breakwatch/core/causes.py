@@ -360,6 +360,23 @@ CAUSES = {
             ),
         },
     ),
+    "unexplained": Cause(
+        "miss",
+        "A loss that this source cannot explain",
+        Advice("Record the requests themselves, with `breakwatch run` or the proxy."),
+        order=90,
+        avoidable=False,
+        cases={
+            "traces without content": Advice(
+                "Turn on the instrumentation's content capture, with no limit on an attribute's length: for "
+                "OpenTelemetry's own, OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY. "
+                "Or record the requests themselves, with `breakwatch run` or the proxy."
+            ),
+            "litellm without content": Advice(
+                "Log whole messages: set turn_off_message_logging to false, and use a logger that does not cut them."
+            ),
+        },
+    ),
 }
 
 

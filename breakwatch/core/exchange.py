@@ -1,9 +1,9 @@
 """The one record that every source of traffic makes: a request and what came back."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from breakwatch.core.words import safe_name
 
@@ -46,6 +46,29 @@ def checked_tags(tags: Mapping[str, object]) -> dict[str, str]:
     return {name: value for name, value in pairs if name and value}
 
 
+RequestPart = Literal["tools", "system", "messages", "markers"]  # each of which a source may not show
+PARTS: tuple[RequestPart, ...] = ("tools", "system", "messages", "markers")
+Event = Literal["summary request", "summarised", "edited"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SourceView:
+    """For a call that is known from a transcript, a trace or a gateway's log, and not from the wire."""
+
+    source: str  # "traces", a gateway, or one of `agents.AGENTS`
+    call: str  # the source's own id for it
+    unseen: tuple[RequestPart, ...] = ()  # absent from the request, which is not to say empty
+    library: str = ""  # that wrote the span
+    host: str = ""
+    lifetime: float = 0  # of the entries that it wrote, if its usage says
+    session: str | None = None
+    agent: str | None = None  # a sub-agent's id within the session
+    follows: str | None = None  # the id of the response before it, where a session branches
+    is_loose: bool = False  # calls that have nothing to do with each other may share the session
+    ends_thread: bool = False  # nothing suggests that a later call of a loose session continues it
+    event: Event | None = None  # it asks for a summary, or the history was summarised or edited just before it
+
+
 @dataclass(slots=True, kw_only=True)
 class Exchange:
     """Bodies are decompressed wire bytes. Header names are in lower case. Times are seconds."""
@@ -67,6 +90,11 @@ class Exchange:
     batch_id: str | None = None  # its `custom_id`, if it is part of a batch
     reply_summary: bytes | None = None  # what `export` writes in place of `response`
     exported_others: Mapping[str, int] | None = None  # and in place of the members that the store does not keep
+    view: SourceView | None = None
+    # The prompt's lists, each item as JSON, from a source that holds them apart. `request` then has the other members.
+    items: Mapping[str, Sequence[bytes]] | None = None
+    response_dialect: str | None = None  # if a source has kept the response in another form than the request
+    titled: str | None = None  # a name for the conversation that quotes its text, so it is used only where text is kept
 
 
 class Unreadable(ValueError):

@@ -29,6 +29,7 @@ class Finding:
     avoidable: bool = True
     fix: str = ""
     side_effect: bool = False  # of an earlier finding, such as a change of model
+    vendor: bool = False  # it lies in a coding agent's own code, so only the agent's maker can mend it
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -67,11 +68,13 @@ class Verdict:
     workload: str | None = None
     origin: str | None = None
     tags: dict[str, str] = field(default_factory=dict, hash=False)
+    unseen: tuple[str, ...] = ()
 
     def as_dict(self) -> dict[str, Any]:
         """The verdict as `turns --json` prints it."""
         fields = asdict(self)
-        return {**fields, "time": self.time and rfc3339(self.time), "findings": list(fields["findings"])}
+        lists = {name: list(fields[name]) for name in ("findings", "unseen")}
+        return {**fields, "time": self.time and rfc3339(self.time), **lists}
 
 
 def rfc3339(moment: datetime) -> str:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from typing import Any
 
 from breakwatch.core import causes
@@ -13,9 +14,10 @@ _BLANK_LOOKING = frozenset("\u034f\u115f\u1160\u17b4\u17b5\u2800\u3164\uffa0")
 
 HOW_TO_START = """Record some traffic first, in any of these ways:
 
+  breakwatch scan                                    from your coding agents' own transcripts
   client = breakwatch.wrap(anthropic.Anthropic())    in your program
   breakwatch run -- python agent.py                  with no change to it
-  breakwatch import traffic.jsonl                    from a log, HAR file or cassette
+  breakwatch import traffic.jsonl                    from a log, traces, a HAR file or a cassette
 
 Or see what it looks like: breakwatch demo"""
 
@@ -78,6 +80,10 @@ def compact(count: int | None) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith(('s', 'x')) else 's'}"
+
+
+def listed(names: Sequence[str]) -> str:
+    return " or ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def percent(share: float) -> str:

@@ -28,6 +28,7 @@ from breakwatch.detector.history import History
 from breakwatch.detector.judging.costs import Bill, price_of
 from breakwatch.detector.judging.judgement import Judgement, judge
 from breakwatch.detector.lineage.keys import response_identity, response_key
+from breakwatch.detector.lineage.same_call import SAME_CALL_SECONDS, is_same_call, same_call_keys, shows_more
 from breakwatch.detector.memos import memo
 from breakwatch.detector.parse.context import Context
 from breakwatch.detector.parse.layout import Layout
@@ -44,6 +45,7 @@ from breakwatch.detector.workloads.templates import in_a_row
 
 __all__ = [
     "DIGEST_BYTES",
+    "SAME_CALL_SECONDS",
     "Bill",
     "Block",
     "Breakpoint",
@@ -77,6 +79,7 @@ __all__ = [
     "hunks",
     "in_a_row",
     "is_cut",
+    "is_same_call",
     "judge",
     "key_of",
     "label_key",
@@ -86,7 +89,9 @@ __all__ = [
     "price_of",
     "response_identity",
     "response_key",
+    "same_call_keys",
     "sections_at",
     "setup_changes",
+    "shows_more",
     "volatile_in",
 ]

@@ -67,6 +67,8 @@ def change_of(finding: Finding, old: str | None, new: str | None, palette: Palet
     # A summary is all new, reasoning is often sealed, and a reply's text is never kept.
     if finding.pattern == "compacted" or section.startswith("the previous") or section == "messages > thinking":
         return []
+    if finding.pattern and finding.path is None and finding.section == "messages" and old is None:
+        return []  # its source says no more than that it happened
     if finding.pattern and (old is None or new is None):
         return [Text("The text was not kept, so there is no diff.", palette.muted)]
     if finding.pattern or (finding.cause.endswith(("_changed", "_misplaced")) and old and new):
@@ -124,6 +126,8 @@ def explanation(
     parts: list[RenderableType] = [] if nested else [Text(summary_of(verdict))]
     if said := provider_says(verdict):
         parts.append(Text(said, palette.warn if verdict.provider_agrees is False else palette.muted))
+    if verdict.unseen and not nested and not any(each.cause == "unexplained" for each in verdict.findings):
+        parts.append(Text(f"Its source does not show the request's {words.listed(verdict.unseen)}.", palette.muted))
     found = [each for each in found if not each.finding.side_effect]
     for number, (finding, old, new, written_at) in enumerate(found, 1):
         title = Text(

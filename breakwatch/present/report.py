@@ -23,7 +23,8 @@ from breakwatch.storage import CauseKey, CauseRow, Gap, StoredTurn, Totals
 _MAX_LINES_A_SIDE = 3
 _NOT_KNOWN = (
     "Tokens are not known if no cache figures came back, if the server holds the history, if they recur too seldom "
-    "to tell a template from chance, or if a version without workloads stored them."
+    "to tell a template from chance, if their source does not show the prompt, "
+    "or if a version without workloads stored them."
 )
 _ROUTINE = {"cold": "cold start", "hit": "hit", "failed": "failed request"}
 
@@ -60,7 +61,10 @@ def report_text(
     parts: list[RenderableType] = [Text(f"{scope}, {period_of(totals)}", palette.muted), _verdict_line(report, palette)]
     if not brief:
         parts += [Text(), Padding(account_table(totals, palette), (0, 0, 0, 3), expand=False)]
+    vendors_first = next((cause for cause in report.causes if cause.finding.vendor), None)
     for number, cause in enumerate(report.causes, 1):
+        if cause is vendors_first:
+            parts += [Text(), Text("Only the agent's maker can mend the rest.", "bold")]
         parts += [Text(), *_cause(number, cause, report, savings.get(cause.row.key), palette, brief)]
     if report.more_causes:
         parts += [Text(), Text(f"… and {counted(report.more_causes, 'more cause')}.", palette.muted)]
@@ -173,7 +177,7 @@ def cause_json(cause: Cause) -> dict[str, Any]:
     return {
         **{
             name: getattr(finding, name)
-            for name in ("cause", "pattern", "section", "path", "zone", "before", "after", "avoidable", "fix")
+            for name in ("cause", "pattern", "section", "path", "zone", "before", "after", "avoidable", "fix", "vendor")
         },
         "turns": row.turns,
         "conversations": cause.conversations,

@@ -5,12 +5,24 @@ The names here need the standard library only, because the hooks use them inside
 """
 
 from breakwatch.providers.dialects import DIALECTS
-from breakwatch.providers.dialects.base import MARKER_KEYS, MEDIA_TOKENS, Dialect, Options, seconds
+from breakwatch.providers.dialects.base import (
+    MARKER_KEYS,
+    MEDIA_TOKENS,
+    Dialect,
+    Json,
+    Options,
+    count,
+    obj,
+    seconds,
+    seq,
+    string,
+)
 from breakwatch.providers.endpoints import (
     REQUEST_HEADERS,
     RESPONSE_HEADERS,
     ROUTING_HEADERS,
     Endpoint,
+    client_of,
     endpoint_of,
     retrieval_of,
     session_of,
@@ -31,6 +43,7 @@ __all__ = [
     "THINKING_OFF",
     "Dialect",
     "Endpoint",
+    "Json",
     "Kind",
     "Options",
     "Part",
@@ -38,9 +51,14 @@ __all__ = [
     "Role",
     "Said",
     "Usage",
+    "client_of",
+    "count",
     "endpoint_of",
+    "obj",
     "retrieval_of",
     "seconds",
+    "seq",
     "session_of",
+    "string",
     "unread_api",
 ]

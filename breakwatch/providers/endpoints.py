@@ -74,3 +74,10 @@ def session_of(headers: Mapping[str, str]) -> tuple[str | None, str | None]:
     session, thread = headers.get("session-id"), headers.get("thread-id")
     codex_agent = None if thread == session else thread  # its main thread has the session's id
     return headers.get("x-claude-code-session-id") or session, headers.get("x-claude-code-agent-id") or codex_agent
+
+
+def client_of(headers: Mapping[str, str]) -> str:
+    """The coding agent that sends these headers, if any does."""
+    if "x-claude-code-session-id" in headers:
+        return "claude-code"
+    return "codex" if {"session-id", "thread-id"} <= headers.keys() else ""

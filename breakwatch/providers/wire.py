@@ -59,6 +59,7 @@ def split_request(exchange: Exchange) -> RawRequest | None:
         members = _members(exchange.request, dialect)
     except RecursionError:
         raise Unreadable(TOO_DEEP) from None
+    members |= exchange.items or {}
     history = list(dialect.fields)[-1]
     if members.keys().isdisjoint((history, *dialect.history_stand_ins)):
         if "model" not in members and addressed.shares_path(exchange.url):
@@ -169,6 +170,7 @@ def read_response(exchange: Exchange, dialect: Dialect) -> tuple[Reply, Iterable
         return Reply(failed=True), ()
     if exchange.reply_summary is not None:
         return _from_summary(exchange.reply_summary), ()
+    dialect = DIALECTS[exchange.response_dialect or dialect.name]
     events, streamed = framing.events_of(exchange.response)
     body = dialect.fold(events) if streamed else next(iter(events), {})
     if body.get("error") and not body.get("usage"):

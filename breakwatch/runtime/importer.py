@@ -21,53 +21,70 @@ _WINDOW_BYTES = 64 * 2**20
 
 class Imported(NamedTuple):
     line: int
-    request: Parsed
+    request: Parsed | None  # None if it was known to be stored without being parsed
     verdict: Verdict | None  # None if the store had it already
+
+    @property
+    def is_retrieval(self) -> bool:
+        return self.request is not None and self.request.exchange.is_retrieval
 
 
 def ingest(
     pipeline: Pipeline, entries: Iterable[Logged | Problem], on_problem: Callable[[Problem], None]
 ) -> Iterator[Imported]:
     """Each generation request, once it is stored."""
-    lines: list[int] = []
-    requests: list[Parsed] = []
-    fingerprints: list[int] = []
-    size, repeats = 0, Counter[int]()
-    for line, parsed in _parsed(pipeline, entries, on_problem):
-        # Equal lines with no response id are separate requests, and the same ones when the file is imported again.
-        repeats[fingerprint := storage.fingerprint_of(parsed.turn)] += 1
-        repeat = repeats[fingerprint]
-        fingerprints.append(fingerprint if repeat == 1 else storage.repeat_fingerprint(fingerprint, repeat))
-        lines.append(line)
-        requests.append(parsed)
-        size += len(parsed.exchange.request)
-        if len(requests) == MAX_BATCH or size >= MAX_BATCH_BYTES:
+    repeats, responses = Counter[int](), FIFOCache[int | None, bool](_WINDOW_LINES)
+    for batch in _batches(_in_start_order(entries, on_problem)):
+        named = [storage.view_fingerprint(each.exchange.view) for each in batch if each.exchange.view]
+        stored = pipeline.already_stored(named) if named else set()
+        lines, requests, fingerprints = [], [], []
+        for line, exchange in batch:
+            if exchange.view and storage.view_fingerprint(exchange.view) in stored:
+                yield Imported(line, None, None)
+                continue
+            parsed = _parsed(pipeline, Logged(line, exchange), on_problem)
+            if parsed is None or (response := response_identity(parsed.turn)) in responses:
+                continue
+            if response is not None:
+                responses[response] = True
+            fingerprint = storage.fingerprint_of(parsed.turn)
+            if exchange.view is None:
+                # Equal lines with no response id are separate requests, and the same ones in a second import.
+                repeats[fingerprint] += 1
+                if repeats[fingerprint] > 1:
+                    fingerprint = storage.repeat_fingerprint(fingerprint, repeats[fingerprint])
+            lines.append(line)
+            requests.append(parsed)
+            fingerprints.append(fingerprint)
+        if requests:
             yield from map(Imported, lines, requests, pipeline.record(requests, unless_stored=fingerprints))
-            lines, requests, fingerprints, size = [], [], [], 0
-    yield from map(Imported, lines, requests, pipeline.record(requests, unless_stored=fingerprints))
 
 
-def _parsed(
-    pipeline: Pipeline, entries: Iterable[Logged | Problem], on_problem: Callable[[Problem], None]
-) -> Iterator[tuple[int, Parsed]]:
-    settings, responses = pipeline.settings, FIFOCache[int | None, bool](_WINDOW_LINES)
-    for line, exchange in _in_start_order(entries, on_problem):
-        given = exchange.provenance
-        exchange.provenance = given._replace(
-            service=given.service or settings.service, release=given.release or settings.release
-        )
-        try:
-            parsed = pipeline.parse(exchange)
-        except Unreadable as error:
-            on_problem(Problem(line, str(error)))
-            continue
-        if parsed is None or (response := response_identity(parsed.turn)) in responses:
-            continue
-        if response is not None:
-            responses[response] = True
-        if parsed.turn.reply.is_unreadable:
-            on_problem(Problem(line, "the response is neither JSON nor a stream of it, so the verdict is a prediction"))
-        yield line, parsed
+def _batches(entries: Iterable[Logged]) -> Iterator[list[Logged]]:
+    batch, size = [], 0
+    for entry in entries:
+        batch.append(entry)
+        size += len(entry.exchange.request)
+        if len(batch) == MAX_BATCH or size >= MAX_BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    yield batch
+
+
+def _parsed(pipeline: Pipeline, entry: Logged, on_problem: Callable[[Problem], None]) -> Parsed | None:
+    (line, exchange), settings = entry, pipeline.settings
+    given = exchange.provenance
+    exchange.provenance = given._replace(
+        service=given.service or settings.service, release=given.release or settings.release
+    )
+    try:
+        parsed = pipeline.parse(exchange)
+    except Unreadable as error:
+        on_problem(Problem(line, str(error)))
+        return None
+    if parsed and parsed.turn.reply.is_unreadable:
+        on_problem(Problem(line, "the response is neither JSON nor a stream of it, so the verdict is a prediction"))
+    return parsed
 
 
 def _in_start_order(entries: Iterable[Logged | Problem], on_problem: Callable[[Problem], None]) -> Iterator[Logged]:
@@ -89,4 +106,7 @@ def _in_start_order(entries: Iterable[Logged | Problem], on_problem: Callable[[P
 
 
 def _size(entry: Logged) -> int:
-    return len(entry.exchange.request) + len(entry.exchange.response)
+    """Items are shared between a conversation's requests, so only the newest two are this one's own."""
+    exchange = entry.exchange
+    own = sum(len(item) for items in (exchange.items or {}).values() for item in items[-2:])
+    return len(exchange.request) + len(exchange.response) + own

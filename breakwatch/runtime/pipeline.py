@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from breakwatch import storage
-from breakwatch.core.exchange import Exchange, Unreadable
+from breakwatch.core.exchange import Exchange, Provenance, Unreadable
 from breakwatch.core.settings import Settings
 from breakwatch.core.verdict import Verdict
-from breakwatch.detector import Judgement, Parsed, Parser, Texts, Turn, judge, price_of
+from breakwatch.detector import Judgement, Parsed, Parser, Texts, Turn, judge, price_of, shows_more
 from breakwatch.providers import tables
 from breakwatch.storage import (
     LOCK_WAIT_SECONDS,
@@ -64,6 +64,7 @@ class Pipeline:
         """
         fingerprints = unless_stored or [storage.fingerprint_of(parsed.turn) for parsed in requests]
         verdicts: list[Verdict | None] = []
+        fuller: list[tuple[Turn, Parsed]] = []
         now = time.time()
         with self._writer.transaction() as batch:
             self._writer.add_gaps(gaps)
@@ -75,19 +76,32 @@ class Pipeline:
                 if fingerprint in stored or parsed.exchange.is_retrieval:
                     verdicts.append(None)
                     continue
-                judgement = self._judge(batch.next_in_line(parsed.turn), batch, now, parsed)
+                turn = batch.next_in_line(parsed.turn)
+                if other := batch.other_record_of(turn):
+                    if shows_more(turn, other):
+                        fuller.append((_in_place_of(other, turn), parsed))
+                    verdicts.append(None)
+                    continue
+                judgement = self._judge(turn, batch, now, parsed)
+                stored.update([fingerprint] if turn.view else [])
                 batch.add(parsed, judgement, fingerprint)
                 verdicts.append(judgement.verdict)
             self._writer.add(batch, now)
             written = batch.emptied()
             corrections = Corrections(batch, self._writer.contents)
             for index, parsed in enumerate(requests):
-                if parsed.exchange.is_retrieval and (turn := self._completed_by(parsed.turn)):
-                    corrections.complete(judgement := self._judge(turn, written, now))
+                if parsed.exchange.is_retrieval and (completed := self._completed_by(parsed.turn)):
+                    corrections.complete(judgement := self._judge(completed, written, now))
                     verdicts[index] = judgement.verdict
+            for turn, parsed in fuller:
+                corrections.complete(self._judge(turn, written, now, parsed), parsed)
             corrections.make(lambda turn: self._judge(turn, written, now))
         self._unsaved_cap = None
         return verdicts
+
+    def already_stored(self, fingerprints: Sequence[int]) -> set[int]:
+        with self.database.transaction():
+            return self._writer.already_stored(fingerprints)
 
     def _completed_by(self, retrieval: Turn) -> Turn | None:
         """The stored turn that was waiting for this reply, with the reply."""
@@ -117,3 +131,9 @@ class Pipeline:
             return judgement
         without_text = tuple(replace(each, before=None, after=None) for each in judgement.verdict.findings)
         return replace(judgement, verdict=replace(judgement.verdict, findings=without_text))
+
+
+def _in_place_of(old: Turn, new: Turn) -> Turn:
+    """It takes the old record's place in time, and the labels that only that one has."""
+    labels = Provenance._make(own or theirs for own, theirs in zip(new.provenance, old.provenance, strict=True))
+    return new.but(id=old.id, time=old.time, filed_at=old.filed_at, provenance=labels)

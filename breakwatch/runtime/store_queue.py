@@ -1,9 +1,7 @@
 """The calls bound for one store: writing them in batches, waiting out a fault, and keeping the store under its cap."""
 
-import math
 import time
 from collections import deque
-from collections.abc import Iterator
 
 from breakwatch import storage, telemetry
 from breakwatch.core import threads
@@ -12,6 +10,7 @@ from breakwatch.core.guard import log, swallow
 from breakwatch.core.settings import Settings
 from breakwatch.detector import Parsed
 from breakwatch.providers.tables import RuleFileError
+from breakwatch.runtime.cap import CapKeeper
 from breakwatch.runtime.inbox import Inbox
 from breakwatch.runtime.listeners import Listeners
 from breakwatch.runtime.pipeline import MAX_BATCH, MAX_BATCH_BYTES, Pipeline
@@ -23,9 +22,6 @@ _MAX_BACKOFF_SECONDS = 2
 _BRIEF_FAULT_SECONDS = 10  # other writers' locks and a server's restart are over by then
 _PAUSE_SECONDS = 0.0001  # hands the interpreter to the host, which would otherwise wait 5 ms for it
 _PRUNE_PAUSE_SECONDS = 0.02
-_PRUNE_TO = 0.8
-_CHECKS_PER_CAP = 50
-_TURN_BYTES = 1500  # what a turn adds beyond its content
 _MAX_GAPS = 1000
 _OUR_FAULT = "an internal error of breakwatch"
 
@@ -44,8 +40,7 @@ class StoreQueue:
         self._retry_at = 0.0
         self._one_by_one = 0
         self._is_durable = True
-        self._pruning: Iterator[None] | None = None
-        self._bytes_until_size_check = 0.0
+        self._cap = CapKeeper()
 
     @property
     def has_work(self) -> bool:
@@ -64,7 +59,7 @@ class StoreQueue:
 
     @property
     def due(self) -> float:
-        if self.has_work or self._pruning:
+        if self.has_work or self._cap.is_pruning:
             return self._retry_at
         return max(self._retry_at, self._presence.due(self._oldest_in_flight()))
 
@@ -90,7 +85,9 @@ class StoreQueue:
             if self.has_work or self._presence.due(self._oldest_in_flight()) <= time.monotonic():
                 self._write(pipeline)
             self._fault, self.has_warned, self._retry_at = None, False, 0
-            self._keep_under_cap(pipeline)
+            self._cap.step(pipeline.database)
+            if self._cap.is_pruning:
+                self._retry_at = time.monotonic() + _PRUNE_PAUSE_SECONDS
         except (StoreError, RuleFileError) as error:
             self._fail(error)
             return False
@@ -120,7 +117,7 @@ class StoreQueue:
         for gap in self._gaps.values():
             self._listeners.tell_gap(gap.kind, gap.requests)
         self._gaps = {}
-        self._bytes_until_size_check -= pipeline.bytes_written - before + len(batch) * _TURN_BYTES
+        self._cap.note_written(len(batch), pipeline.bytes_written - before)
         for (call, parsed), verdict in zip(batch, verdicts, strict=True):
             self._inbox.release(call.size)
             if verdict is not None and not parsed.turn.reply.is_pending:
@@ -181,7 +178,7 @@ class StoreQueue:
         now = time.monotonic()
         if self._fault is None:
             self._failing_since = now
-        self._fault, self._pruning = error, None
+        self._fault = error
         self._retry_at = now + min(_MAX_BACKOFF_SECONDS, 0.05 + (now - self._failing_since) / 4)
         is_brief_wait = isinstance(error, StoreBusy) and now - self._failing_since <= _BRIEF_FAULT_SECONDS
         if not self.has_warned and not is_brief_wait:
@@ -189,17 +186,6 @@ class StoreQueue:
             log.warning("breakwatch cannot record: %s. Your requests are not affected.", error)
         while self.waiting and now - self.waiting[0].started - (self.waiting[0].duration or 0) > PATIENCE_SECONDS:
             self._discard(self.waiting.popleft(), "dropped", "the store could not be written")
-
-    def _keep_under_cap(self, pipeline: Pipeline) -> None:
-        if self._pruning is None and self._bytes_until_size_check <= 0:
-            cap = storage.cap_of(pipeline.database) * 2**20
-            self._bytes_until_size_check = min(cap, storage.DEFAULT_CAP_MB * 2**20) / _CHECKS_PER_CAP
-            if cap < math.inf and pipeline.database.size() > cap:
-                self._pruning = storage.Pruning(pipeline.database, max_bytes=cap * _PRUNE_TO).steps()
-        if self._pruning is not None:
-            if next(self._pruning, False) is False:
-                self._pruning = None
-            self._retry_at = time.monotonic() + _PRUNE_PAUSE_SECONDS
 
     def make_durable(self) -> None:
         """So that what is stored would outlast a power cut."""

@@ -5,12 +5,13 @@ from breakwatch.storage.corrections import Corrections
 from breakwatch.storage.database import LOCK_WAIT_SECONDS, Database
 from breakwatch.storage.errors import NoStore, RowRefused, StoreBusy, StoreError, StoreUnreachable
 from breakwatch.storage.export import Exporter
-from breakwatch.storage.format import fingerprint_of, repeat_fingerprint
+from breakwatch.storage.format import fingerprint_of, repeat_fingerprint, view_fingerprint
 from breakwatch.storage.history import StoredHistory
 from breakwatch.storage.presence import Presence, interruptions
 from breakwatch.storage.queries import PAGE, Queries
 from breakwatch.storage.retention import DEFAULT_CAP_MB, Pruning, cap_of, set_cap
 from breakwatch.storage.rows import CauseKey, CauseRow, Gap, Point, PrefixRow, Scope, StoredTurn, ThreadRow, Totals
+from breakwatch.storage.scanned import not_scanned, note_scanned
 from breakwatch.storage.schema import REVISION
 from breakwatch.storage.writer import Writer
 
@@ -46,6 +47,9 @@ __all__ = [
     "cap_of",
     "fingerprint_of",
     "interruptions",
+    "not_scanned",
+    "note_scanned",
     "repeat_fingerprint",
     "set_cap",
+    "view_fingerprint",
 ]

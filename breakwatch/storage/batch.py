@@ -3,11 +3,24 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from breakwatch.detector import Content, Entry, Item, Judgement, Parsed, Pieces, Turn
+from breakwatch.detector import (
+    SAME_CALL_SECONDS,
+    Content,
+    Entry,
+    Item,
+    Judgement,
+    Parsed,
+    Pieces,
+    Turn,
+    is_same_call,
+    same_call_keys,
+)
 from breakwatch.storage import indexes
 from breakwatch.storage.history import StoredHistory
 from breakwatch.storage.indexes import IndexChanges, Moment
 from breakwatch.storage.rows import State
+
+_MAX_ALIKE = 8  # calls with the same figures at about the same time
 
 
 class Batch:
@@ -44,6 +57,17 @@ class Batch:
         if 0 <= (index := turn_id - self._first_id) < len(self.turns):
             return self.turns[index][1].turn
         return self.stored.turn(turn_id)
+
+    def other_record_of(self, turn: Turn) -> Turn | None:
+        """The same call, as another source recorded it."""
+        if not (keys := same_call_keys(turn)):
+            return None
+        nearby = HistoryBefore(self, turn.but(filed_at=turn.filed_at + SAME_CALL_SECONDS))
+        for key in nearby.filed_under(keys):
+            for other in map(self.turn, nearby.latest_under(key, _MAX_ALIKE)):
+                if other and is_same_call(other, turn):
+                    return other
+        return None
 
     def content(self, item: Item) -> Content | None:
         sent = (content for parsed, _, _ in reversed(self.turns) if (content := parsed.content(item)) is not None)

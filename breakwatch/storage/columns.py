@@ -35,7 +35,12 @@ def content_columns(
         (i for field in turn.fields for i in field.items), judgement.pieces
     )
     record = TurnRecord(
-        [field for _, field in trees], format.reply_record(turn.reply), turn.opening_replies, status, error
+        [field for _, field in trees],
+        format.reply_record(turn.reply),
+        turn.opening_replies,
+        status,
+        error,
+        format.view_record(turn.view),
     )
     refs = b"".join([envelope, *(root for root, _ in trees), pieces or b""])
     return {"refs": refs, "record": msgspec.msgpack.encode(record)}
@@ -70,6 +75,7 @@ def verdict_columns(judgement: Judgement) -> dict[str, Any]:
         "thread": judgement.turn.thread,
         "sibling": judgement.turn.sibling,
         "horizon": judgement.parent and judgement.parent.end,
+        "unseen": " ".join(verdict.unseen) or None,
         "alarm": bool(alarms(verdict)),
     }
 

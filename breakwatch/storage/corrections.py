@@ -92,6 +92,7 @@ class Corrections:
         record, envelope = decode(stored.record, TurnRecord), format.split(stored.refs)[0]
         if parsed:
             columns |= request_columns(self._contents, judgement, parsed)
+            columns["fingerprint"] = format.fingerprint_of(parsed.turn)
             self._contents.send()
         elif has_new_parent or is_completed:  # with a new parent, the server may hold history for it
             self._contents.keep(envelope)

@@ -51,6 +51,7 @@ class Exporter:
             duration=row.duration,
             provenance=turn.provenance._replace(exported_workload=turn.workload),
             labels={each.block.digest.hex(): each.block.label for each in turn.layout.setup if each.block.label},
+            view=turn.view,
             exported_others=turn.context.others,
             reply_summary=msgspec.json.encode(record.reply),
         )

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 import msgspec
 from xxhash import xxh3_128_digest
 
-from breakwatch.core.exchange import SectionLabel
+from breakwatch.core.exchange import Event, RequestPart, SectionLabel, SourceView
 from breakwatch.core.words import utf8
 from breakwatch.detector import DIGEST_BYTES, Block, Context, Item, Outline, Pieces, Section, Turn, key_of
 from breakwatch.providers import Reply, Said, Usage
@@ -109,6 +109,7 @@ class ContextRecord(msgspec.Struct, omit_defaults=True, gc=False):
     session: int = 0
     agent: int = 0
     others: dict[str, int] | None = None
+    client: str = ""
 
 
 class UsageRecord(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -150,7 +151,22 @@ class FieldRecord(msgspec.Struct, array_like=True, gc=False):
     held: bool
 
 
-class TurnRecord(msgspec.Struct, array_like=True, gc=False):
+class ViewRecord(msgspec.Struct, omit_defaults=True, gc=False):
+    source: str
+    call: str
+    unseen: tuple[RequestPart, ...] = ()
+    library: str = ""
+    host: str = ""
+    lifetime: float = 0
+    session: str | None = None
+    agent: str | None = None
+    follows: str | None = None
+    is_loose: bool = False
+    ends_thread: bool = False
+    event: Event | None = None
+
+
+class TurnRecord(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     """The turn's refs are its `EnvelopeRecord`, the root of each field, and for an opening the root of its pieces."""
 
     fields: list[FieldRecord]
@@ -158,6 +174,7 @@ class TurnRecord(msgspec.Struct, array_like=True, gc=False):
     opening_replies: int
     status: int
     error: str | None
+    view: ViewRecord | None = None
 
 
 def _members(value: Any, record: type[msgspec.Struct]) -> dict[str, Any]:
@@ -199,6 +216,14 @@ def reply_of(record: ReplyRecord) -> Reply:
     return Reply(**{**_members(record, ReplyRecord), "usage": Usage(**_members(record.usage, UsageRecord))})
 
 
+def view_record(view: SourceView | None) -> ViewRecord | None:
+    return ViewRecord(**_members(view, ViewRecord)) if view else None
+
+
+def view_of(record: ViewRecord | None) -> SourceView | None:
+    return SourceView(**_members(record, ViewRecord)) if record else None
+
+
 def pieces_key(item_key: bytes) -> bytes:
     return xxh3_128_digest(item_key, _PIECES_SEED)
 
@@ -225,11 +250,19 @@ def decode_pieces(data: bytes) -> list[Pieces]:
 
 def fingerprint_of(turn: Turn) -> int:
     """The same for the same exchange, however it was written down."""
-    context, layout = msgspec.structs.replace(context_record(turn.context), shown={}, others=None), turn.layout
+    if turn.view is not None:
+        return view_fingerprint(turn.view)
+    context = msgspec.structs.replace(context_record(turn.context), shown={}, others=None, client="")
+    layout = turn.layout
     reply = msgspec.structs.replace(reply_record(turn.reply), said=(), prompt_usd=None)  # as format 0001 had them
     time = turn.time and round(turn.time, 3)
     facts = context, reply, time, turn.provenance.conversation, sorted(layout.markers.items())
     return key_of(layout.run.digests, key_of(msgspec.msgpack.encode(facts)))
+
+
+def view_fingerprint(view: SourceView) -> int:
+    """It needs no parsing, so a transcript that has grown is cheap to read again."""
+    return key_of(utf8(repr((view.source, view.call, view.unseen))))
 
 
 def repeat_fingerprint(fingerprint: int, repeat: int) -> int:

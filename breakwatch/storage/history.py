@@ -128,6 +128,7 @@ class StoredHistory:
                 time=time,
                 first_byte=first_byte,
                 provenance=Provenance(*provenance)._replace(tags=json.loads(tags or "{}")),
+                view=format.view_of(records[each].view),
                 id=each,
                 thread=thread,
                 workload=workload,

@@ -251,6 +251,7 @@ def _stored(row: sa.Row[Any], findings: tuple[Finding, ...]) -> StoredTurn:
         workload=row.workload,
         origin=row.origin,
         tags=json.loads(row.tags or "{}"),
+        unseen=tuple((row.unseen or "").split()),
     )
     details = row.thread, row.at, row.sibling, row.horizon, row.first_byte, row.input_usd, row.span
     return StoredTurn(row.id, verdict, *details)

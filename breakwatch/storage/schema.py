@@ -110,6 +110,7 @@ turns = Table(
     Column("read_usd", Double),
     Column("fresh_usd", Double),
     Column("unknown_usd", Double),
+    Column("unseen", Text),  # the parts of the request that its source did not show, with blanks between
     Index("turns_by_fingerprint", "fingerprint"),
     Index("turns_by_thread", "thread", "id"),
     Index("turns_by_time", "at"),
@@ -132,6 +133,7 @@ findings = Table(
     Column("offset", BigInteger),
     _required("avoidable", Boolean),
     Column("side_effect", Boolean, nullable=False, server_default=false()),
+    Column("vendor", Boolean, nullable=False, server_default=false()),
     Index("findings_by_cause", "cause", "place", "turn"),
     sqlite_with_rowid=False,
 )
@@ -179,6 +181,9 @@ gaps = Table(
 
 # Processes that hold requests which they have not stored. A row that has expired is a process that died so.
 writers = Table("writers", metadata, _key("id", Id), _required("since", Double), _required("expires", Double))
+
+# The files that `scan` has read, each by a hash of its path, with a hash of its size and time as they were then.
+scanned = Table("scanned", metadata, _key("file", Id), _required("version", BigInteger))
 
 
 def _sums() -> list[Column[Any]]:

@@ -40,7 +40,7 @@ def event_of(verdict: Verdict, parsed: Parsed, settings: Settings) -> Event:
     details = {
         "turn": verdict.turn,
         "parent": verdict.parent,
-        "conversation": verdict.conversation,
+        "conversation": exchange.provenance.conversation if exchange.titled else verdict.conversation,
         "service": verdict.service,
         "release": verdict.release,
         "workload": verdict.workload,
@@ -48,6 +48,7 @@ def event_of(verdict: Verdict, parsed: Parsed, settings: Settings) -> Event:
         **{f"tag.{visible(name)}": value for name, value in verdict.tags.items()},
         "tokens.input": tokens.input,
         "evidence": verdict.evidence,
+        "unseen": verdict.unseen or None,
         "static_hash": verdict.static_hash,
         "pattern": first and first.pattern,
         "section": section,
@@ -87,7 +88,7 @@ def _genai(verdict: Verdict, parsed: Parsed) -> tuple[str, Attributes]:
         "gen_ai.request.stream": turn.reply.streamed,
         "gen_ai.response.model": turn.reply.model,
         "gen_ai.response.id": verdict.response_id,
-        "gen_ai.conversation.id": turn.provenance.conversation,  # the convention forbids a made-up one
+        "gen_ai.conversation.id": exchange.provenance.conversation,  # the convention forbids a made-up one
         "gen_ai.usage.input_tokens": tokens.input,
         "gen_ai.usage.output_tokens": turn.reply.usage.output,
         "gen_ai.usage.cache_read.input_tokens": tokens.read,

@@ -80,7 +80,9 @@ def events(shape, reply, text):
             ("messageStop", {"stopReason": "end_turn"}),
             ("metadata", {"usage": reply["usage"], "metrics": reply["metrics"]}),
         ]
-    return [(None, {**reply, "candidates": [{"content": {"role": "model", "parts": [{"text": h}]}}]}) for h in halves]
+    said = [{"content": {"role": "model", "parts": [{"text": half}]}} for half in halves]
+    said[-1]["finishReason"] = "STOP"
+    return [(None, {**reply, "candidates": [each]}) for each in said]
 
 
 def server_sent(name, data):

@@ -80,6 +80,7 @@ class Job:
     model: str
     static_hash: str
     rules: Rules
+    shows_markers: bool  # if its source does not, no advice on them can be given
     steps: list["Step"] = field(default_factory=list)
 
 
@@ -113,7 +114,7 @@ def load(store: Store, limit: int, progress: Progress) -> list[Step]:
         with store.snapshot():
             stored = store.queries.turns(page)
             for turn in store.history.load(list(reversed(stored))):
-                if stored[turn.id].verdict.status != "failed" and blocks < MAX_BLOCKS:
+                if stored[turn.id].verdict.status != "failed" and not turn.lacks_messages and blocks < MAX_BLOCKS:
                     loaded.append((stored[turn.id], loader.step_of(stored[turn.id], turn)))
                     blocks += turn.layout.end
         progress(len(loaded), len(loaded) + len(ids))
@@ -160,7 +161,13 @@ class _Loader:
             request=Request(setup, messages, tuple(marks), tuple(scope for _, scope in layout.prefix.scopes)),
             rules=turn.rules,
             price=price_of(turn, self._store.tables.prices, self._now),
-            job=Job(verdict.workload or "", verdict.model or "", verdict.static_hash or "", turn.rules),
+            job=Job(
+                verdict.workload or "",
+                verdict.model or "",
+                verdict.static_hash or "",
+                turn.rules,
+                "markers" not in turn.unseen,
+            ),
             findings=verdict.findings,
             parent=None,
             sibling=None,

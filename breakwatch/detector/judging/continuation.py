@@ -147,7 +147,7 @@ class Continuation:
         shortfall = target.tokens - read
 
         changes = [change for change in changes if not self._is_unread_billing_line(change, read)]
-        if not self._rules.exact:
+        if not self._rules.exact and "tools" not in turn.unseen:  # if they are, no place can be told in tokens
             changes = self._changes_that_fit(changes, predicted_read, read)
         found = [*self._in_cache_order(changes, scopes, read), *self._marker_faults(), *self._timing_faults(entry)]
         found = self._expiry_first(
@@ -174,7 +174,10 @@ class Continuation:
 
     def _expiry_first(self, found: list[Finding], entry: Entry) -> list[Finding]:
         """If the entry was gone anyway, mending anything else would have saved nothing."""
-        is_certain = self._rules.exact or entry.idle(self._turn.time) > self._rules.max_lifetime
+        idle, parent = entry.idle(self._turn.time), self._parent
+        is_certain = self._rules.exact or idle > self._rules.max_lifetime
+        if "markers" in parent.unseen and not parent.context.lifetime:  # they may have asked for the long one
+            is_certain = is_certain and idle > self._rules.long_lifetime
         if not is_certain or not found or found[-1].cause != "expired":
             return found
         return [found[-1], *(replace(each, avoidable=False) for each in found[:-1])]
@@ -296,6 +299,8 @@ class Continuation:
         has_shrunk = self._turn.size < self._parent.size + growth / 2
         if has_shrunk and (summary := new.kinds.find(Kind.COMPACTION, self._parent_end)) >= 0:
             return [findings.at_position("history_changed", self._turn, summary + 1, pattern="compacted")]
+        if unconfirmed_settings and not self._facts.read:  # dropped thinking would have left the start to be read
+            return unconfirmed_settings
         user_spoke_again = new.last_user_text >= self._parent_end
         thinking = old.kinds.find(Kind.THINKING, old.last_user_text, end)
         if user_spoke_again and thinking >= 0 and (self._turn.strips_thinking or self._read_stops_before(thinking)):

@@ -51,6 +51,8 @@ def bill_of(turn: Turn, price: Price | None, tokens: Tokens, unjudged: int) -> B
         written = 0 if turn.rules.caching == "prefix" else max(0, turn.cached - read)
     long_marks = [mark.position for mark in turn.layout.breakpoints if mark.lifetime > turn.rules.lifetime]
     written_long = min(written, max(0, turn.tokens_at(max(long_marks, default=0)) - read))
+    if turn.lacks_messages and turn.context.lifetime > turn.rules.lifetime:
+        written_long = written
     input_usd = price.bill(size, read, written, written_long)
     paid_for_lost = price.bill(lost, 0, min(lost, written), min(lost, written_long))
     read_usd = 0 if tokens.read is None else read * price.read

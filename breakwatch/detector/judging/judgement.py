@@ -9,6 +9,7 @@ from breakwatch.core.verdict import Tokens, Verdict, conversation_name, moment_o
 from breakwatch.detector import cache
 from breakwatch.detector.cache import Entry
 from breakwatch.detector.history import History
+from breakwatch.detector.judging.agents import for_agents_user
 from breakwatch.detector.judging.answers import lost_answer
 from breakwatch.detector.judging.continuation import Continuation
 from breakwatch.detector.judging.costs import Bill, bill_of
@@ -16,13 +17,24 @@ from breakwatch.detector.judging.events import after_summary
 from breakwatch.detector.judging.misses import ancestors
 from breakwatch.detector.judging.opening import judge_opening
 from breakwatch.detector.judging.outcome import Facts, Outcome
+from breakwatch.detector.judging.partial import as_far_as_seen, can_compare_content, judge_by_figures
+from breakwatch.detector.lineage.by_ids import parent_by_ids
 from breakwatch.detector.lineage.held import with_held_history
 from breakwatch.detector.lineage.keys import Keys, response_identity
 from breakwatch.detector.lineage.parents import Parent, find_parent
+from breakwatch.detector.lineage.same_call import figures_key
 from breakwatch.detector.parse.pieces import Pieces
 from breakwatch.detector.parse.texts import Texts
 from breakwatch.detector.parse.turn import Turn
-from breakwatch.detector.workloads.membership import Finder, Membership, cached_key, founder_key, members_key, pool_key
+from breakwatch.detector.workloads.membership import (
+    Finder,
+    Membership,
+    cached_key,
+    founder_key,
+    members_key,
+    pool_key,
+    workload_without_content,
+)
 from breakwatch.detector.workloads.opening import Opening
 from breakwatch.detector.workloads.templates import show_a_pool
 from breakwatch.providers.prices import Price
@@ -47,12 +59,14 @@ def judge(sent: Turn, history: History, texts: Texts, price: Price | None) -> Ju
     keys = Keys(turn)
     lacks_held_history = parent is None and turn.context.continues is not None
     if parent is None and not lacks_held_history:
-        parent = find_parent(turn, keys, history, texts.sections)
+        parent = _parent_of(turn, keys, history, texts)
     turn = _in_thread(turn, parent)
     if parent and _leaves_out_its_read(turn, parent.turn, history):
         turn = turn.but(rules=msgspec.structs.replace(turn.rules, absent_is_zero=True))
     opening = finder = membership = None
-    if turn.thread == turn.id or turn.workload is None:
+    if turn.lacks_messages and (turn.thread == turn.id or turn.workload is None):
+        turn = turn.but(workload=workload_without_content(turn))
+    elif turn.thread == turn.id or turn.workload is None:
         finder = Finder(opening := Opening(turn, texts), history, texts)
         membership = finder.membership()
         membership = membership._replace(shows_pool=show_a_pool([opening, *membership.recent]))
@@ -65,12 +79,20 @@ def judge(sent: Turn, history: History, texts: Texts, price: Price | None) -> Ju
     facts = Facts(turn, cache.read(turn.rules, probes.items(), entries, turn.time), history, texts)
     if lacks_held_history or turn.context.named_cache or turn.rules.caching == "none":
         outcome = facts.nothing_lost()._replace(unjudged=max(0, turn.size - facts.read))
+    elif parent and not can_compare_content(turn, parent):
+        outcome = judge_by_figures(facts, parent.turn)
+    elif turn.lacks_messages:  # an agent's session starts cold. Any other call may repeat what cannot be seen
+        outcome = facts.nothing_lost()._replace(unjudged=0 if turn.context.client else turn.size - facts.read)
     else:
         outcome = _judge_continuation(facts, parent) if parent else facts.nothing_lost()
+        compared_with = parent and parent.turn
         if opening and membership and finder and (parent is None or _only_opens_alike(turn, parent, outcome)):
             in_workload, sibling = judge_opening(facts, opening, membership, finder)
             if parent is None or in_workload.findings:
                 outcome, turn = in_workload, turn.but(sibling=sibling and sibling.id)
+                compared_with = sibling
+        outcome = as_far_as_seen(outcome, facts, parent, compared_with)
+    outcome = for_agents_user(outcome, facts, parent)
 
     verdict = _with_outcome(_verdict(turn, parent), turn, outcome)
     bill = bill_of(turn, price, verdict.tokens, outcome.unjudged)
@@ -81,16 +103,27 @@ def judge(sent: Turn, history: History, texts: Texts, price: Price | None) -> Ju
         )
     skips_turns = parent is None or turn.layout.reply_count(parent.end) > 1
     is_indexed = opening and membership and turn.thread == turn.id
+    filed_under = [
+        *keys.to_file_under(),
+        *(_workload_keys(turn, opening, membership) if opening and membership else ()),
+    ]
+    if turn.usage.input:
+        filed_under.append(figures_key(sent, is_wire=turn.view is None))
     return Judgement(
         verdict=replace(verdict, lost_usd=bill.lost_usd),
         turn=turn,
         bill=bill,
         parent=parent,
-        keys=[*keys.to_file_under(), *(_workload_keys(turn, opening, membership) if opening and membership else ())],
+        keys=filed_under,
         missing_parent_keys=keys.of_missing_parent() if skips_turns else (),
         entries=_entries_written(facts, entries),
         pieces=opening.item_pieces if opening and is_indexed else {},
     )
+
+
+def _parent_of(turn: Turn, keys: Keys, history: History, texts: Texts) -> Parent | None:
+    by_content = None if turn.lacks_messages else find_parent(turn, keys, history, texts.sections)
+    return by_content or parent_by_ids(turn, keys, history)
 
 
 def _in_thread(turn: Turn, parent: Parent | None) -> Turn:
@@ -99,6 +132,8 @@ def _in_thread(turn: Turn, parent: Parent | None) -> Turn:
     if parent is None or parent.repeats_opening or is_new_agent:
         return turn.but(thread=turn.id, opening_replies=turn.layout.reply_count(), sibling=None)
     owner = parent.turn
+    if turn.view and turn.context.client and owner.view:  # a session keeps its name, though its title may change
+        turn = turn.but(provenance=turn.provenance._replace(conversation=owner.provenance.conversation))
     return turn.but(thread=owner.thread, opening_replies=owner.opening_replies, workload=owner.workload, sibling=None)
 
 
@@ -160,7 +195,7 @@ def _verdict(turn: Turn, parent: Parent | None) -> Verdict:
         trace_id=trace_id_of(turn.provenance.traceparent),
         service=turn.provenance.service,
         release=turn.provenance.release,
-        static_hash=turn.layout.static_hash,
+        static_hash=None if "system" in turn.unseen else turn.layout.static_hash,
         status="failed",
         evidence="predicted",
         tokens=Tokens(),
@@ -171,6 +206,7 @@ def _verdict(turn: Turn, parent: Parent | None) -> Verdict:
         workload=turn.workload,
         origin=turn.provenance.origin,
         tags=dict(turn.provenance.tags),
+        unseen=turn.unseen,
     )
 
 
@@ -190,7 +226,7 @@ def _with_outcome(verdict: Verdict, turn: Turn, outcome: Outcome) -> Verdict:
 
 def _entries_written(facts: Facts, probed: Mapping[int, Entry]) -> dict[int, Entry]:
     turn = facts.turn
-    if not turn.cached:
+    if not turn.cached or turn.lacks_messages:
         return {}
     readable = None if turn.time is None else turn.time + (turn.first_byte or 0)
 

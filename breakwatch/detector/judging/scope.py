@@ -24,7 +24,8 @@ def scope_changes(earlier: Turn, turn: Turn, cached_end: int) -> Iterator[ScopeC
             before, after = earlier.reply.model, turn.reply.model
         finding = findings.of_cause("model_changed", section="model", path="model", before=before, after=after)
         yield ScopeChange(finding, "tools", True)
-    if earlier.context.host != turn.context.host:
+    hosts = [each.context.host for each in (earlier, turn) if each.context.host or each.view is None]
+    if len(set(hosts)) > 1:
         yield ScopeChange(findings.of_setting("host", earlier, turn), "tools", True)
     for name, level in {**turn.rules.may_break, **turn.rules.breaks}.items():
         values = earlier.layout.settings.get(name), turn.layout.settings.get(name)

@@ -25,7 +25,7 @@ from breakwatch.detector.hashes import identifies_conversation, index_key, key_o
 from breakwatch.detector.parse.turn import Turn
 
 REPLIES_PROBED = 4  # so that a parent is still found after a few unrecorded turns
-_MIN_RESPONSE_ID = 16
+MIN_RESPONSE_ID = 16
 _ADDED_BLOCKS_PROBED = 4  # Claude Code adds an instruction or a reminder to the last message, and sends it again
 
 
@@ -55,7 +55,7 @@ def response_key(response_id: str) -> int:
 def response_identity(turn: Turn) -> int | None:
     """The same for two records of one request. A mock's constant id does not count, so all the rest must agree too."""
     reply = turn.reply
-    if len(reply.id or "") < _MIN_RESPONSE_ID:
+    if len(reply.id or "") < MIN_RESPONSE_ID:
         return None
     return index_key(reply.id, reply.usage.input, reply.usage.read, reply.fingerprints, key_of(turn.layout.run.digests))
 
@@ -69,7 +69,7 @@ class Keys:
 
     def __init__(self, turn: Turn) -> None:
         self._turn, self._layout = turn, turn.layout
-        layout, context, name = turn.layout, turn.context, turn.provenance.conversation
+        layout, context, name = turn.layout, turn.context, turn.given_name
         self._destination = context.host, turn.model
         self._setup = index_key(key_of(layout.digests_of(0, layout.setup_end)), self._destination)
         self._session = index_key(name, context.session, context.agent) if name or context.session else None
@@ -87,6 +87,23 @@ class Keys:
 
     def to_file_under(self) -> list[int]:
         """The keys under which later requests will look for this turn."""
+        turn, view = self._turn, self._turn.view
+        keys = [] if turn.lacks_messages else self._of_content()
+        if (session := self.of_session()) and not (view and view.event == "summary request"):
+            keys.append(session)
+        if turn.reply.id:
+            keys.append(response_key(turn.reply.id))
+        if turn.context.conversation:
+            keys.append(conversation_key(turn.context.conversation))
+        return keys
+
+    def of_session(self) -> int | None:
+        """The key that leads to the latest turn of its session."""
+        if (view := self._turn.view) and view.is_loose and view.session:
+            return index_key("loose", view.session)
+        return index_key("named", self._session) if self._session else None
+
+    def _of_content(self) -> list[int]:
         turn, layout = self._turn, self._layout
         messages, fingerprints = self._messages(layout.end), turn.reply.fingerprints
         keys = [index_key("messages", messages), index_key("same", messages, self._setup)]
@@ -100,13 +117,9 @@ class Keys:
         if layout.setup_end < layout.cached_end < layout.end:  # what follows the last marker may not be sent again
             keys.append(index_key("same", self._messages(layout.cached_end), self._setup))
         if self._session:
-            keys += [index_key("named", self._session, messages), index_key("named", self._session)]
+            keys.append(index_key("named", self._session, messages))
             if self.replies:  # a title request shares the session, and must not hide the conversation
                 keys.append(index_key("under way", self._session))
-        if turn.reply.id:
-            keys.append(response_key(turn.reply.id))
-        if turn.context.conversation:
-            keys.append(conversation_key(turn.context.conversation))
         return keys
 
     def leads(self) -> Iterator[Lead]:
@@ -162,6 +175,8 @@ class Keys:
         """The keys that the turn's own parent will be filed under, should it be stored later."""
         if self._turn.context.continues:
             return [response_key(self._turn.context.continues)]
+        if self._turn.lacks_messages and self._turn.view and self._turn.view.follows:
+            return [response_key(self._turn.view.follows)]
         if not self.replies:
             return []
         start, end = self.replies[0]

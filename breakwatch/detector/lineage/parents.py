@@ -22,6 +22,7 @@ class Parent(NamedTuple):
     end: int  # the position in the child at which the parent's prompt ends
     repeats_opening: bool = False  # the child is the same first request again: another conversation, on the same cache
     is_summarised: bool = False  # the child has a summary in place of all its replies
+    is_by_id: bool = False  # only the source's own ids link the two
 
 
 def find_parent(turn: Turn, keys: Keys, history: History, sections: Sections) -> Parent | None:
@@ -99,7 +100,7 @@ def _confirms_hint(candidate: Turn, turn: Turn, lead: Lead, sections: Sections) 
 
 
 def _are_named_apart(other: Turn, turn: Turn) -> bool:
-    return len({each.provenance.conversation for each in (other, turn)} - {None}) > 1
+    return len({each.given_name for each in (other, turn)} - {None}) > 1
 
 
 def _is_same_agent(other: Turn, turn: Turn, sections: Sections) -> bool:

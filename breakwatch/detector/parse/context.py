@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from breakwatch.core.agents import AGENTS
 from breakwatch.core.exchange import Exchange
 from breakwatch.core.words import safe_name, storable
 from breakwatch.detector.hashes import key_of_text, setting_hash
-from breakwatch.providers import ROUTING_HEADERS, Reply, session_of
+from breakwatch.providers import ROUTING_HEADERS, Reply, client_of, session_of
 from breakwatch.providers.wire import RawRequest
 
 _MAX_SHOWN = 120
@@ -35,6 +36,7 @@ class Context:
     agent: int = 0  # hash of a sub-agent's id
     # Hashes of all else that may explain a miss: other members, routing headers, the tier. None in format 0001.
     others: Mapping[str, int] | None = None
+    client: str = ""  # the coding agent that sent it, if that is known
 
     def has(self, name: str, value: str | bool) -> bool:
         return (self.others or {}).get(name) == setting_hash(name, value)
@@ -47,17 +49,19 @@ def context_of(request: RawRequest, exchange: Exchange, reply: Reply, *, keeps_t
     others = {**options.others, **stated, **{name: headers[name] for name in sorted(ROUTING_HEADERS & headers.keys())}}
     others |= {} if exchange.batch_id is None else {"processing": "batch"}
     hashed = {name: setting_hash(name, value) for name, value in others.items() if value or value in (0, False)}
-    session, agent = (key_of_text(each) if each else 0 for each in session_of(headers))
+    view = exchange.view
+    ids = (view.session, view.agent) if view and not view.is_loose else session_of(headers)
+    session, agent = (key_of_text(each) if each else 0 for each in ids)
     return Context(
         dialect=request.dialect.name,
         url=safe_name(endpoint.url, _MAX_URL) or "",
-        host=safe_name(endpoint.host) or "",
+        host=safe_name(endpoint.host or (view and view.host)) or "",
         model=endpoint.model,
         settings={name: setting_hash(name, value) for name, value in settings.items()},
         shown={name: _shown(value) for name, value in settings.items()} if keeps_text else {},
         automatic_marker=options.automatic_marker,
         explicit_only=options.explicit_only,
-        lifetime=options.lifetime,
+        lifetime=options.lifetime or (view.lifetime if view else 0),
         continues=options.continues,
         conversation=options.conversation,
         inherits_setup=options.inherits_setup,
@@ -66,6 +70,7 @@ def context_of(request: RawRequest, exchange: Exchange, reply: Reply, *, keeps_t
         session=session,
         agent=agent,
         others=hashed if exchange.exported_others is None else exchange.exported_others,
+        client=view.source if view and view.source in AGENTS else client_of(headers),
     )
 
 

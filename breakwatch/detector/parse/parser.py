@@ -111,7 +111,8 @@ class Parser:
             rules=rules,
             time=exchange.time,
             first_byte=exchange.first_byte,
-            provenance=_provenance(exchange),
+            provenance=_provenance(exchange, keeps_text=self._keeps_text),
+            view=exchange.view,
         )
         return Parsed(turn, exchange, self._keeps_text, request, new_items)
 
@@ -142,11 +143,11 @@ def _block_count(item: Item) -> int:
     return len(item.blocks) or 1
 
 
-def _provenance(exchange: Exchange) -> Provenance:
+def _provenance(exchange: Exchange, *, keeps_text: bool) -> Provenance:
     given = exchange.provenance
     traceparent = given.traceparent or exchange.request_headers.get("traceparent")
     return given._replace(
-        conversation=safe_name(given.conversation),
+        conversation=safe_name((exchange.titled if keeps_text else None) or given.conversation),
         service=safe_name(given.service),
         release=safe_name(given.release),
         origin=safe_name(given.origin, 400),

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from breakwatch.core.exchange import Provenance
+from breakwatch.core.exchange import Provenance, SourceView
 from breakwatch.detector.blocks import Field
 from breakwatch.detector.hashes import key_of_text
 from breakwatch.detector.lazy import lazy
@@ -22,6 +22,7 @@ class Turn:
     time: float | None = None
     first_byte: float | None = None  # seconds until the response began
     provenance: Provenance = field(default_factory=Provenance)
+    view: SourceView | None = None
     id: int = 0
     thread: int = 0  # the id of the turn that opened this line of requests
     workload: str | None = None
@@ -43,9 +44,22 @@ class Turn:
         return copy
 
     @property
+    def unseen(self) -> tuple[str, ...]:
+        return self.view.unseen if self.view else ()
+
+    @property
+    def lacks_messages(self) -> bool:
+        return "messages" in self.unseen
+
+    @property
+    def given_name(self) -> str | None:
+        """The user's name for the conversation. A session from a transcript has a title, which may change."""
+        return None if self.view and self.context.client else self.provenance.conversation
+
+    @property
     def family(self) -> int:
         """Shared by a conversation, its sub-agents and its side requests. 0 if nothing ties them together."""
-        name = self.provenance.conversation
+        name = self.given_name
         return key_of_text(name) if name else self.context.session
 
     @property
@@ -96,5 +110,7 @@ class Turn:
         """The tokens that this request left in the cache."""
         if self.cached_is_measured and self.rules.caching != "prefix":
             return min(self.size, (self.usage.read or 0) + (self.usage.write or 0))
-        tokens = self.tokens_at(self.layout.cached_end)
+        if self.lacks_messages and self.rules.caching == "markers":
+            return self.measured_read or 0
+        tokens = self.size if self.lacks_messages else self.tokens_at(self.layout.cached_end)
         return tokens if tokens >= self.rules.minimum or self.measured_read else 0

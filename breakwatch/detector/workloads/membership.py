@@ -50,6 +50,14 @@ def cached_key(workload: str) -> int:
     return index_key("cached", workload)
 
 
+def workload_without_content(turn: Turn) -> str:
+    """With no text to go by, it is the calls from one place."""
+    given = turn.provenance
+    if given.workload_tag:
+        return workload_id("tag", given.workload_tag)
+    return workload_id("place", turn.view and turn.view.source, given.service, given.span, bool(turn.context.agent))
+
+
 class Finder:
     def __init__(self, opening: Opening, history: History, texts: Texts) -> None:
         self._opening, self._history, self._texts = opening, history, texts

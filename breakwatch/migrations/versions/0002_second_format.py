@@ -35,6 +35,7 @@ def _add_upkeep() -> None:
         sa.Column("since", sa.Double(), nullable=False),
         sa.Column("expires", sa.Double(), nullable=False),
     )
+    op.create_table("scanned", _key("file", Id), sa.Column("version", sa.BigInteger(), nullable=False))
     # Format 0001 did not record its cap. A store past the default had a larger one, so nothing is pruned until a
     # process says what it is.
     if _size() > _DEFAULT_CAP_BYTES:
@@ -58,11 +59,13 @@ def _add_turn_columns() -> None:
     op.add_column("turns", sa.Column("filed_at", sa.Double(), nullable=False, server_default="0"))
     for name in ("workload", "origin", "span", "tags"):
         op.add_column("turns", sa.Column(name, sa.Text()))
-    op.add_column("findings", sa.Column("side_effect", sa.Boolean(), nullable=False, server_default=sa.false()))
+    for name in ("side_effect", "vendor"):
+        op.add_column("findings", sa.Column(name, sa.Boolean(), nullable=False, server_default=sa.false()))
     for name in ("fresh", "unknown"):
         op.add_column("turns", sa.Column(name, sa.BigInteger()))
     for name in ("read_usd", "fresh_usd", "unknown_usd"):
         op.add_column("turns", sa.Column(name, sa.Double()))
+    op.add_column("turns", sa.Column("unseen", sa.Text()))
 
 
 def _group_into_workloads() -> None:

@@ -1,20 +1,23 @@
-"""The registry of file formats. A new one is a reader in a module of its own, and a row here."""
+"""The registry of file formats. Those that are rows of JSON are told apart in `rows`."""
 
 import math
 import re
 from collections.abc import Callable, Iterator
 from typing import IO, NamedTuple
 
-from breakwatch.sources.files import cassette, har, json_document, jsonl
+from breakwatch.sources.files import cassette, har, json_document, rows
 from breakwatch.sources.files.entry import Logged, Problem
 
 _MAX_DOCUMENT_BYTES = 512 * 2**20
 _HAR = re.compile(r'\s*{\s*"log"\s*:\s*{')
 _CASSETTE = re.compile(r'(?:\s|---|#.*\n)*(?:{\s*")?(?:version"?\s*:\s*1\b[\s,"]*)?interactions"?\s*:')
-_LOGGED = re.compile(r'"(?:request|custom_id)"\s*:')
+_LOGGED = re.compile(r'"(?:request|custom_id|logged_at)"\s*:')
+_FOREIGN = re.compile(
+    r'"(?:resourceSpans|litellm_call_id|projectHash|__claude_tap_compact_trace__)"|ModelInvocationLog'
+)
 _YAML = ".yaml", ".yml"
 
-Reader = Callable[[IO[str], str | None], Iterator[Logged | Problem]]  # takes the file and `--dialect`
+Reader = Callable[[IO[str], str, str | None], Iterator[Logged | Problem]]  # takes the file, its name and `--dialect`
 
 
 class Format(NamedTuple):
@@ -30,29 +33,45 @@ class Format(NamedTuple):
 
 def is_recording(head: str) -> bool:
     """For a `.json` file in a folder, where most such files are something else."""
-    return bool(_HAR.match(head) or _CASSETTE.match(head) or (json_document.START.match(head) and _LOGGED.search(head)))
+    is_log = json_document.START.match(head) and _LOGGED.search(head)
+    return bool(_HAR.match(head) or _CASSETTE.match(head) or _FOREIGN.search(head) or is_log)
 
 
 def _document(
     name: str,
     suffixes: tuple[str, ...],
     recognises: Callable[[str, str], object],
-    read: Callable[[str, str | None], Iterator[Logged | Problem]],
+    read: Callable[[str, str, str | None], Iterator[Logged | Problem]],
 ) -> Format:
     """A format that is parsed whole. The size of a compressed or piped file is known only once it has been read."""
 
-    def read_whole(file: IO[str], dialect: str | None) -> Iterator[Logged | Problem]:
+    def read_whole(file: IO[str], path: str, dialect: str | None) -> Iterator[Logged | Problem]:
         document = file.read(_MAX_DOCUMENT_BYTES + 1)
-        return iter([made.too_large()]) if len(document) > _MAX_DOCUMENT_BYTES else read(document, dialect)
+        return iter([made.too_large()]) if len(document) > _MAX_DOCUMENT_BYTES else read(document, path, dialect)
 
     made = Format(name, suffixes, recognises, read_whole, _MAX_DOCUMENT_BYTES)
     return made
 
 
+def _read_document(document: str, name: str, dialect: str | None) -> Iterator[Logged | Problem]:
+    return rows.Rows(name, dialect).read(json_document.rows_of(document))
+
+
+def _read_lines(file: IO[str], name: str, dialect: str | None) -> Iterator[Logged | Problem]:
+    return rows.Rows(name, dialect).read(rows.lines_of(file))
+
+
 # The first that recognises a file reads it.
 FORMATS = (
-    _document("HAR file", (".har",), lambda name, head: _HAR.match(head), har.read),
-    _document("cassette", _YAML, lambda name, head: name.endswith(_YAML) or _CASSETTE.match(head), cassette.read),
-    _document("JSON file", (), lambda name, head: json_document.START.match(head), json_document.read),
-    Format("exchange log", (".jsonl", ".ndjson"), lambda name, head: True, jsonl.read),
+    _document(
+        "HAR file", (".har",), lambda name, head: _HAR.match(head), lambda text, name, dialect: har.read(text, dialect)
+    ),
+    _document(
+        "cassette",
+        _YAML,
+        lambda name, head: name.endswith(_YAML) or _CASSETTE.match(head),
+        lambda text, name, dialect: cassette.read(text, dialect),
+    ),
+    _document("JSON file", (".traj.json",), lambda name, head: json_document.START.match(head), _read_document),
+    Format("log", (".jsonl", ".ndjson", ".jsonl.record"), lambda name, head: True, _read_lines),
 )

@@ -1,17 +1,17 @@
-"""Exchanges as a JSON array, as indented objects in a row, or as the body that creates an Anthropic batch."""
+"""Rows as a JSON array, as indented objects in a row, or as the body that creates an Anthropic batch."""
 
 import json
 import re
 from collections.abc import Iterator
 
-from breakwatch.sources.files import jsonl
-from breakwatch.sources.files.entry import Logged, Problem
+from breakwatch.sources.files.entry import Problem
+from breakwatch.sources.files.rows import Row
 
 START = re.compile(r'\s*(?:\[(?=\s*[{\]])|{\s*"requests"\s*:\s*\[|(?={[ \t]*\r?\n))')
 _BETWEEN = re.compile(r"[\s,\]}]*")
 
 
-def read(document: str, dialect: str | None) -> Iterator[Logged | Problem]:
+def rows_of(document: str) -> Iterator[Row | Problem]:
     opening, decoder = START.match(document), json.JSONDecoder()
     position, counted_to, line = opening.end() if opening else 0, 0, 1
     while (between := _BETWEEN.match(document, position)) and (start := between.end()) < len(document):
@@ -24,4 +24,4 @@ def read(document: str, dialect: str | None) -> Iterator[Logged | Problem]:
         except (RecursionError, ValueError):
             yield Problem(line, "the JSON is nested too deeply, or holds a number that is too long")
             return
-        yield from jsonl.entries_in(document[start:position], line, dialect)
+        yield line, document[start:position]

@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Iterator
-from typing import IO, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 from urllib.parse import urljoin
 
 import msgspec
 
-from breakwatch.core.exchange import MAX_BODY_BYTES, Exchange, Provenance, SectionLabel, checked_tags
+from breakwatch.core.exchange import Exchange, Provenance, SectionLabel, SourceView, checked_tags
 from breakwatch.core.verdict import moment_of, rfc3339
 from breakwatch.providers import DIALECTS
 from breakwatch.sources.files.entry import (
@@ -20,7 +20,6 @@ from breakwatch.sources.files.entry import (
     start_exchange,
 )
 
-MAX_LINE = 3 * MAX_BODY_BYTES
 _ABSENT = msgspec.Raw(b"null")
 _Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e7)]
 _BODIES = "request", "response", "params", "body"
@@ -41,6 +40,7 @@ class _Ours(msgspec.Struct, gc=False):
     span: str | None = None
     labels: dict[str, SectionLabel] = {}
     others: dict[Annotated[str, msgspec.Meta(max_length=200)], _Hash] | None = None
+    view: SourceView | None = None
 
 
 class _Line(msgspec.Struct, gc=False):
@@ -65,18 +65,6 @@ class _Line(msgspec.Struct, gc=False):
 
 
 _decode = msgspec.json.Decoder(_Line, strict=False).decode
-
-
-def read(file: IO[str], dialect: str | None) -> Iterator[Logged | Problem]:
-    number = 0
-    while text := file.readline(MAX_LINE):
-        number += 1
-        if len(text) == MAX_LINE and not text.endswith("\n"):
-            yield Problem(number, f"the line is longer than {MAX_LINE >> 20} MB")
-            while text and not text.endswith("\n"):
-                text = file.readline(2**20)
-        elif not text.isspace():
-            yield from entries_in(text.removeprefix("\ufeff"), number, dialect)  # files get joined
 
 
 def entries_in(text: str, number: int, dialect: str | None) -> Iterator[Logged | Problem]:
@@ -156,7 +144,7 @@ def _exchange(line: _Line, dialect: str | None) -> Exchange | None:
     )
     set_headers(exchange, (line.request_headers or {}).items(), (line.response_headers or {}).items())
     exchange.reply_summary, exchange.labels = _body(ours.reply) or None, ours.labels
-    exchange.exported_others, exchange.batch_id = ours.others, line.custom_id
+    exchange.exported_others, exchange.batch_id, exchange.view = ours.others, line.custom_id, ours.view
     exchange.provenance = Provenance(
         ours.conversation,
         ours.service,
@@ -180,6 +168,7 @@ def line_of(exchange: Exchange) -> str:
         "origin": provenance.origin,
         "span": provenance.span,
         "others": exchange.exported_others or None,
+        "view": msgspec.to_builtins(exchange.view),
         "labels": exchange.labels or None,
         "reply": exchange.reply_summary and json.loads(exchange.reply_summary),
     }

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
@@ -9,13 +10,16 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
 
+from breakwatch.sources.files.agents import opencode
 from breakwatch.sources.files.entry import Logged, Problem
 from breakwatch.sources.files.formats import FORMATS, is_recording
+from breakwatch.sources.files.rows import reader_for
 
 STDIN = "-"
 
 _SUFFIXES = tuple(sorted(suffix for each in FORMATS for suffix in each.suffixes))
 _HEAD_BYTES = 4096
+_TRANSCRIPT = re.compile(r'^{.{0,100}"(?:parentUuid|session_meta)"')  # whose first row can be longer than the head
 
 
 def files_in(names: Iterable[str]) -> Iterator[str]:
@@ -30,7 +34,9 @@ def files_in(names: Iterable[str]) -> Iterator[str]:
 def _is_picked(path: Path) -> bool:
     name = path.name.lower().removesuffix(".gz")
     return path.is_file() and (
-        name.endswith(_SUFFIXES) or (name.endswith(".json") and is_recording(head_of(str(path))))
+        name.endswith(_SUFFIXES)
+        or name == opencode.FILE_NAME
+        or (name.endswith(".json") and is_recording(head_of(str(path))))
     )
 
 
@@ -43,6 +49,14 @@ def head_of(name: str) -> str:
             return file.read(_HEAD_BYTES).decode("utf-8-sig", "replace")
     except (OSError, EOFError, zlib.error):
         return ""
+
+
+def is_transcript(name: str) -> bool:
+    """One session may lie in several of those."""
+    head = head_of(name)
+    return bool(_TRANSCRIPT.search(head)) or any(
+        (kind := reader_for(line)) and kind.is_transcript for line in head.split("\n")
+    )
 
 
 class Recording:
@@ -79,6 +93,9 @@ class Recording:
         if head.startswith("PK\x03\x04"):
             yield Problem(None, "this is a zip archive. Unpack it, and give the folder")
             return
+        if head.startswith(opencode.START):
+            yield from opencode.read(Path(self.name))
+            return
         if "\0" in head[:8] or head.startswith("\ufffd"):
             yield Problem(1, "not UTF-8 text. Save the file as UTF-8")
             return
@@ -89,7 +106,7 @@ class Recording:
             if (self.size or 0) > chosen.max_bytes:
                 yield chosen.too_large()
             else:
-                yield from chosen.read(text, self._dialect)
+                yield from chosen.read(text, self.name, self._dialect)
         finally:
             if not text.closed:
                 text.detach()  # standard input is not ours to close

@@ -1,0 +1,71 @@
+"""`collect`."""
+
+import asyncio
+import socket
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from breakwatch.cli import common, proxy
+from breakwatch.cli.files import finish_importing
+from breakwatch.core.guard import warn_once
+from breakwatch.core.words import counted, visible
+
+if TYPE_CHECKING:
+    from breakwatch.runtime.feed import Feed
+    from breakwatch.sources.files import Logged, Problem
+
+_OTLP_PORT = 4318
+
+
+@click.command()
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=_OTLP_PORT, show_default=True, help="0 picks a free one."
+)
+@click.option("--host", default=proxy.LOOPBACK, show_default=True, help="The address to listen on.")
+@click.option("--max-request-mb", type=click.IntRange(1, 1024), default=32, show_default=True, help="Decompressed.")
+@common.recording_options
+def collect(port: int, host: str, max_request_mb: int, **options: Any) -> None:
+    """Receive OpenTelemetry traces over OTLP/HTTP, and judge the model calls in them."""
+    proxy.require_extra("`collect`")
+    from breakwatch.runtime.feed import Feed
+
+    collector = _Collector(Feed(common.settings_with(**options), patience=5))
+    collector.feed.pipeline.record([])  # so that a wrong store is an error now
+    click.get_current_context().call_on_close(collector.feed.pipeline.database.close)
+    listener = proxy.listen(host, port)
+    asyncio.run(_serve(listener, proxy.address_of(host, listener), collector, max_request_mb * 2**20))
+    click.echo(f"Stored {counted(collector.added, 'model call')}.", err=True)
+    finish_importing(collector.feed)
+
+
+async def _serve(listener: socket.socket, address: str, collector: "_Collector", max_bytes: int) -> None:
+    from breakwatch.sources.receiver import receiving
+
+    with common.stop_signal() as stop:
+        async with receiving(listener, collector.store, max_bytes):
+            click.echo(visible(f"Receiving traces at http://{address}/v1/traces. `breakwatch why` reports."), err=True)
+            while not stop.is_set():
+                await asyncio.sleep(0.2)
+
+
+class _Collector:
+    def __init__(self, feed: "Feed") -> None:
+        self.feed, self.added = feed, 0
+
+    def store(self, calls: "Sequence[Logged]") -> list[str]:
+        from breakwatch.sources.receiver import CannotStore
+        from breakwatch.storage import StoreError
+
+        problems: list[Problem] = []
+        try:
+            self.added += sum(1 for each in self.feed.add(calls, problems.append) if each.verdict)
+            self.feed.pipeline.database.make_durable()
+            self.feed.keep_under_cap()
+        except StoreError as error:
+            warn_once(str(error), "breakwatch: cannot record for now, so senders are asked to wait: %s", error)
+            raise CannotStore from None
+        for problem in problems:
+            warn_once(problem.cause, "breakwatch: a model call in a trace cannot be read: %s", problem.cause)
+        return [problem.cause for problem in problems]

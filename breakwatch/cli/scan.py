@@ -1,0 +1,147 @@
+"""`scan`."""
+
+import os
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import click
+from cachetools import LRUCache
+from rich.text import Text
+
+from breakwatch import storage
+from breakwatch.analysis.report import report_of
+from breakwatch.analysis.store import Store
+from breakwatch.cli import common
+from breakwatch.cli.files import finish_importing
+from breakwatch.cli.recordings import Recordings, progress
+from breakwatch.core import words
+from breakwatch.core.agents import AGENTS
+from breakwatch.core.verdict import Verdict
+from breakwatch.core.words import counted, visible
+from breakwatch.present.finding import cost_of
+from breakwatch.present.report import report_text
+from breakwatch.runtime.feed import Feed
+from breakwatch.sources.files import Found, GrowingFile, agent_folders, transcripts_in
+
+_POLL_SECONDS = 0.5
+_REST_SECONDS = 1  # an agent writes all the rows of one reply within this
+_FOLLOWED_FILES = 16
+_MAX_CAUSES = 5
+_SUBSCRIPTION = "Dollars are list prices. On a subscription, it is the tokens that count against your limits."
+
+
+class _Scanner:
+    def __init__(self, feed: Feed, recordings: Recordings, *, follows: bool) -> None:
+        self._feed, self._recordings, self._follows = feed, recordings, follows
+        self._files = LRUCache[str, GrowingFile](_FOLLOWED_FILES if follows else 1)
+        self._read: dict[str, str] = {}  # the version of each that the store is known to have
+        self.found: dict[str, Found] = {}
+        self.added = Counter[str]()
+
+    def look(self) -> None:
+        self.found = dict(each for folder in agent_folders() for each in transcripts_in(folder))
+
+    def import_new(self, on_verdict: Callable[[Verdict], None] = lambda verdict: None) -> None:
+        database, found = self._feed.pipeline.database, self.found
+        changed = {name: each.version for name, each in found.items() if self._read.get(name) != each.version}
+        names = storage.not_scanned(database, changed) if changed else []
+        self._read |= {name: changed[name] for name in changed.keys() - names}
+        done, total = 0, sum(found[name].size for name in names)
+        with progress("reading transcripts") as advance:
+            for name in sorted(names, key=self._place_in_line):
+                file = self._files[name] = self._files.get(name) or GrowingFile(name)
+                is_at_rest = not self._follows or abs(time.time() - found[name].changed_at) > _REST_SECONDS
+                for each in self._feed.add(file.read(is_at_rest=is_at_rest), partial(self._recordings.report, name)):
+                    advance(done + file.position, total)
+                    if each.verdict:
+                        self.added[found[name].agent] += 1
+                        on_verdict(each.verdict)
+                if is_at_rest and os.access(name, os.R_OK):
+                    storage.note_scanned(database, name, changed[name])
+                self._read |= {name: changed[name]} if is_at_rest else {}
+                done += found[name].size
+
+    def _place_in_line(self, name: str) -> tuple[float, str]:
+        """Oldest first, and a session before its sub-agents, so that few verdicts have to be corrected."""
+        session = self.found.get(name.partition(f"{os.sep}subagents{os.sep}")[0] + ".jsonl")
+        return (session or self.found[name]).changed_at, name
+
+    def start_again(self) -> None:
+        """After a fault, what was read may not have been stored."""
+        self._files.clear()
+
+
+@click.command()
+@click.option("--follow", is_flag=True, help="Go on as the agents write, for `breakwatch tui` to show.")
+@common.db_option
+@common.rules_option
+@click.option("--content", type=click.Choice(["text", "hashes"]), help="Keep prompt text, or hashes only.")
+@click.option("--since", type=common.moment, metavar="WHEN", help="Report only from then on: 12h, 7d or a date.")
+@common.json_option
+def scan(follow: bool, since: float | None, as_json: bool, **options: Any) -> None:
+    """Import what is new in your coding agents' transcripts, and report.
+
+    It reads the folders of Claude Code, Codex, Gemini CLI and opencode, and changes nothing in them.
+    """
+    feed, recordings = Feed(common.settings_with(**options), patience=60), Recordings(None)
+    context, scanner = click.get_current_context(), _Scanner(feed, recordings, follows=follow)
+    context.call_on_close(feed.pipeline.database.close)
+    context.meta["names_store"] = options["db"] is not None
+    scanner.look()
+    scanner.import_new()
+    files = Counter(each.agent for each in scanner.found.values())
+    if as_json:
+        common.print_json({"agent": name, "files": files[name], "added": scanner.added[name]} for name in AGENTS)
+    elif files:
+        _report(Store(feed.pipeline.database, feed.pipeline.tables, storage.Scope(since)), files, scanner.added)
+    else:
+        places = "".join(f"\n  {AGENTS[each.agent].title:13}{visible(str(each.path))}" for each in agent_folders())
+        click.echo(
+            f"No transcript was found in:{places}\n`breakwatch import FOLDER` reads them from elsewhere.", err=True
+        )
+    if follow:
+        _follow(scanner, feed, as_json=as_json)
+    finish_importing(feed)
+    recordings.exit_if_bad()
+
+
+def _report(store: Store, files: Counter[str], added: Counter[str]) -> None:
+    for name, count in files.items():
+        click.echo(f"{AGENTS[name].title}: {counted(count, 'file')}, {counted(added[name], 'new request')}")
+    report = report_of(store, _MAX_CAUSES)
+    if not report.totals.turns:
+        click.echo("There is no request to report on.", err=True)
+        return
+    steps = [f"show {report.causes[0].example.id}", "why", "tui"] if report.causes else ["tui"]
+    note = [Text(_SUBSCRIPTION, "dim")] if report.totals.lost else []
+    common.show(Text(), report_text(report, {}), *note, common.next_steps(store, steps))
+
+
+def _follow(scanner: _Scanner, feed: Feed, *, as_json: bool) -> None:
+    click.echo("Following. `breakwatch tui` shows it live. Ctrl-C stops.", err=True)
+    fault = None
+    with common.stop_signal() as stop:
+        while not stop.wait(_POLL_SECONDS):
+            try:
+                scanner.look()
+                scanner.import_new(partial(_tell, as_json=as_json))
+                feed.keep_under_cap()
+                fault = None
+            except storage.StoreError as error:
+                scanner.start_again()
+                if fault != (fault := str(error)):
+                    click.echo(f"breakwatch: cannot record for now: {visible(fault)}", err=True)
+
+
+def _tell(verdict: Verdict, *, as_json: bool) -> None:
+    if as_json:
+        common.print_json([verdict.as_dict()])
+        sys.stdout.flush()
+    elif verdict.tokens.lost:
+        first, cost = verdict.findings[0], cost_of(verdict.tokens.lost, verdict.lost_usd)
+        headline = words.headline(first.cause, first.pattern, first.section)
+        click.echo(f"Turn {verdict.turn}, {visible(verdict.conversation or '')}: {headline} ({cost})")

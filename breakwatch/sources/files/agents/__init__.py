@@ -1,0 +1,1 @@
+"""Coding agents' own records of their sessions."""

@@ -1,0 +1,175 @@
+"""Claude Code's transcripts: whole requests where they have `api-request` rows, and usage alone before that."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from cachetools import FIFOCache, LRUCache
+
+from breakwatch.core.exchange import Event, Exchange, SourceView
+from breakwatch.providers import Json, obj, seq, string
+from breakwatch.sources.files.agents.claude_requests import Requests, blocks_of
+from breakwatch.sources.files.agents.session import Transcript, project_of
+from breakwatch.sources.files.entry import Logged
+from breakwatch.sources.files.reading import Figures, encoded, id_of, lifetime_of, reply_body, time_of, usage_only
+
+_OWN_TYPES = ("api-request-route", "file-history-snapshot", "queue-operation", "ai-title")
+_CALL_RECORDS = "model-calls"  # in place of an agent's id, in the file that holds summary requests
+_MAX_PLACES = 20_000
+_MAX_OPEN_REQUESTS = 16
+
+
+class _Place(NamedTuple):
+    """A row's place in the tree of rows."""
+
+    time: Any = None
+    reply: str | None = None  # the id of the latest reply above it
+    event: Event | None = None  # since that reply
+
+
+class _Request(NamedTuple):
+    row: Json
+    items: dict[str, list[bytes]] | None
+
+
+@dataclass(slots=True)
+class _Reply:
+    """It is written as one row for each block."""
+
+    line: int
+    row: Json  # the latest
+    blocks: list[Any]
+    before: _Place
+
+
+def _figures(usage: Json) -> Figures:
+    names = "input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens"
+    return Figures.of_rest(*map(usage.get, names))
+
+
+class ClaudeCode(Transcript):
+    source, title = "claude-code", "Claude Code"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._requests = Requests()
+        self._open = FIFOCache[str, _Request](_MAX_OPEN_REQUESTS)
+        self._places = LRUCache[str, _Place](_MAX_PLACES)
+        self._latest = _Place()
+        self._reply: _Reply | None = None
+        self._reply_id: str | None = None
+        self._summary_request: Json = {}
+        self._lifetime = 0.0
+        self._has_requests = False
+
+    @staticmethod
+    def recognises(row: Json) -> bool:
+        return {"parentUuid", "sessionId"} <= row.keys() or row.get("type") in _OWN_TYPES or "leafUuid" in row
+
+    def take(self, row: Json, line: int) -> Iterable[Logged]:
+        return self.named(self._calls(row, line))
+
+    def finish(self) -> Iterable[Logged]:
+        return self.named(self._ended_reply(), at_once=True)
+
+    def _calls(self, row: Json, line: int) -> Iterator[Logged]:
+        kind, message = row.get("type"), obj(row.get("message"))
+        if kind == "api-request" or (kind == "assistant" and message.get("id") != self._reply_id):
+            yield from self._ended_reply()
+        before = self._note(row) if "uuid" in row else self._latest
+        if kind == "assistant" and message.get("model") != "<synthetic>":
+            self._add_to_reply(row, line, before)
+        elif kind == "user":
+            self._requests.add_row(message.get("content"))
+            if not self.first_prompt and not row.get("isMeta"):
+                for block in blocks_of(message.get("content")):
+                    self.note_prompt(string(obj(block).get("text")))
+        elif kind == "api-request":
+            self._has_requests = True
+            self._open[string(row.get("id"))] = _Request(row, self._requests.rebuilt(row))
+        elif kind == "api-request-blob":
+            self._requests.add_blob(row)
+        elif kind == "api-request-shape":
+            self._requests.add_shape(row)
+        elif kind in ("ai-title", "custom-title"):
+            self.given_title = string(row.get("aiTitle") or row.get("customTitle"))
+        elif (call := obj(row.get("attachment"))).get("type") == "model_call" and call.get("source") == "compact":
+            yield from self._summary(row, call, line)
+
+    def _note(self, row: Json) -> _Place:
+        """Gives the place of the row above it."""
+        self.session, self.version = id_of(row.get("sessionId"), self.session), id_of(row.get("version"), self.version)
+        self.project = self.project or project_of(row.get("cwd"))
+        self.agent = id_of(row.get("agentId"), "sidechain") if row.get("isSidechain") else None
+        parent = string(row.get("parentUuid") or row.get("logicalParentUuid"))
+        before = self._places.get(parent, self._latest) if parent else _Place()
+        place = before._replace(time=row.get("timestamp"))
+        if row.get("subtype") == "compact_boundary":
+            place = place._replace(reply=place.reply or self._latest.reply, event="summarised")
+        elif row.get("type") == "assistant" and obj(row.get("message")).get("model") != "<synthetic>":
+            place = place._replace(reply=id_of(obj(row.get("message")).get("id")), event=None)
+        self._latest = self._places[string(row.get("uuid"))] = place
+        return before
+
+    def _add_to_reply(self, row: Json, line: int, before: _Place) -> None:
+        message = obj(row.get("message"))
+        is_copy = row.get("requestSessionId", row.get("sessionId")) != row.get("sessionId")  # by /background
+        if message.get("id") != self._reply_id and not is_copy:
+            self._reply, self._reply_id = _Reply(line, row, [], before), message.get("id")
+            self.replies += 1
+            if not self._has_requests and self.replies > 1:
+                self._requests.forget_rows()
+        self._requests.add_row(message.get("content"), string(message.get("id")))
+        if self._reply and not is_copy:
+            self._reply.row = row
+            self._reply.blocks += blocks_of(message.get("content"))
+
+    def _ended_reply(self) -> Iterator[Logged]:
+        reply, self._reply = self._reply, None
+        if reply is None:
+            return
+        row, message = reply.row, obj(reply.row.get("message"))
+        usage, call = obj(message.get("usage")), id_of(message.get("id"))
+        if not (call and _figures(usage).input):
+            return
+        self._lifetime = lifetime_of(obj(usage.get("cache_creation"))) or self._lifetime
+        view = replace(self._view(call, self.agent), follows=reply.before.reply, event=reply.before.event)
+        request = self._open.pop(string(row.get("requestRef")), _Request({}, None))
+        time = time_of(request.row.get("timestamp") or reply.before.time or row.get("timestamp"))
+        if request.items is None:
+            settings = {"model": message.get("model"), "effort": row.get("effort")}
+            body = reply_body(_figures(usage), message.get("model"), call)
+            yield Logged(reply.line, usage_only(view, settings, body, time, self.provenance))
+            return
+        settings = dict(obj(request.row.get("params")))
+        betas = ",".join(map(string, seq(settings.pop("betas", None))))
+        exchange = Exchange(
+            url="",
+            dialect="anthropic",
+            request=encoded(settings),
+            items=request.items,
+            request_headers={"anthropic-beta": betas} if betas else {},
+            response=encoded({**message, "content": reply.blocks}),
+            time=time,
+            provenance=self.provenance,
+            view=replace(view, lifetime=0),  # its markers say
+        )
+        yield Logged(reply.line, exchange)
+
+    def _view(self, call: str, agent: str | None) -> SourceView:
+        return SourceView(source=self.source, call=call, session=self.session, agent=agent, lifetime=self._lifetime)
+
+    def _summary(self, row: Json, call: Json, line: int) -> Iterator[Logged]:
+        """One row says what was sent, and a later one what came back."""
+        if self.agent == _CALL_RECORDS:
+            self.agent = None
+        if "sent" in call:
+            self._summary_request = {**obj(call["sent"]), "timestamp": row.get("timestamp")}
+        came, sent = obj(call.get("came")), self._summary_request
+        figures = _figures(obj(came.get("usage")))
+        if figures.input and (call_id := id_of(came.get("requestId"), row.get("uuid"))):
+            first_run = obj(next(iter(seq(obj(sent.get("from")).get("runs"))), None))
+            agent = None if first_run.get("agentId") == _CALL_RECORDS else id_of(first_run.get("agentId"))
+            view = replace(self._view(call_id, agent), event="summary request")
+            body, time = reply_body(figures, sent.get("model")), time_of(sent.get("timestamp") or row.get("timestamp"))
+            yield Logged(line, usage_only(view, {"model": sent.get("model")}, body, time, self.provenance))

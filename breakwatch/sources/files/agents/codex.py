@@ -1,0 +1,137 @@
+"""Codex's rollouts: each request's input where they have `token_usage_record` rows, and usage alone before that."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from breakwatch.core.exchange import Event, Exchange, RequestPart, SourceView
+from breakwatch.providers import Json, count, obj, seq, string
+from breakwatch.sources.files.agents.session import Transcript, project_of
+from breakwatch.sources.files.entry import Logged
+from breakwatch.sources.files.reading import Figures, encoded, id_of, reply_body, time_of, usage_only
+
+_NOT_SENT = "internal_chat_message_metadata_passthrough"
+# For a model that takes its tools beside the input, neither they nor the instructions are among the items.
+_WITHOUT_TOOLS: tuple[RequestPart, ...] = ("tools", "system", "markers")
+
+
+def _figures(usage: Json) -> Figures:
+    names = "input_tokens", "cached_input_tokens", "cache_write_input_tokens", "output_tokens"
+    return Figures._make(count(usage.get(name)) for name in names)
+
+
+def _as_sent(item: Json) -> bytes:
+    return encoded({name: value for name, value in item.items() if value is not None and name != _NOT_SENT})
+
+
+class Codex(Transcript):
+    source, title = "codex", "Codex"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._items: list[bytes] = []
+        self._has_tools = self._has_records = False
+        self._reply_start: int | None = None  # in the items, of the reply that awaits its usage
+        self._asked_at: Any = None
+        self._context: Json = {}
+        self._event: Event | None = None
+        self._total: Any = None
+        self._own_from = 0  # a sub-agent's file begins with a copy of its parent's
+        self._latest: tuple[Logged, Logged] | None = None  # and as it is to be given, should it be a summary request
+        self._reply_time: Any = None
+
+    @staticmethod
+    def recognises(row: Json) -> bool:
+        return row.get("type") == "session_meta" and "payload" in row
+
+    def take(self, row: Json, line: int) -> Iterable[Logged]:
+        return self.named(self._calls(row, line))
+
+    def finish(self) -> Iterable[Logged]:
+        return self.named(self._release(), at_once=True)
+
+    def _release(self, *, as_summary: bool = False) -> Iterator[Logged]:
+        """Only the row after a call shows that it asked for a summary."""
+        latest, self._latest = self._latest, None
+        if latest:
+            yield latest[1] if as_summary else latest[0]
+
+    def _calls(self, row: Json, line: int) -> Iterator[Logged]:
+        kind, payload = row.get("type"), obj(row.get("payload"))
+        if kind in ("response_item", "turn_context", "token_usage_record", "compacted"):
+            yield from self._release(as_summary=kind == "compacted")
+        if kind == "response_item":
+            self._add(payload, row.get("timestamp"))
+        elif kind == "turn_context":
+            self._context = payload
+        elif kind == "token_usage_record":
+            self._has_records = True
+            self._add_call(row, line, obj(payload.get("usage")), id_of(payload.get("response_id")))
+        elif kind == "compacted":
+            history = list(map(obj, seq(payload.get("replacement_history"))))
+            self._items, self._reply_start = list(map(_as_sent, history)), None
+            self._has_tools = any(item.get("type") == "additional_tools" for item in history)
+            self._event = "summarised" if self.calls else None
+        elif kind == "session_meta" and self.session is None:
+            self._begin(payload)
+        elif payload.get("type") == "token_count" and not self._has_records:
+            info = obj(payload.get("info"))
+            is_copy = (count(row.get("ordinal")) or 0) < self._own_from
+            if info.get("total_token_usage") != self._total and info and not is_copy:  # the same figure is sent again
+                yield from self._release()
+                self._total = info.get("total_token_usage")
+                self._add_call(row, line, obj(info.get("last_token_usage")), None)
+
+    def _begin(self, meta: Json) -> None:
+        self.session, self.version = id_of(meta.get("session_id"), meta.get("id")), id_of(meta.get("cli_version"))
+        self.agent = id_of(meta.get("id")) if id_of(meta.get("id")) != self.session else None
+        self.project, self.given_title = project_of(meta.get("cwd")), string(meta.get("agent_path"))
+        self._own_from = count(meta.get("subagent_history_start_ordinal")) or 0
+
+    def _add(self, item: Json, time: Any) -> None:
+        kind = string(item.get("type"))
+        if kind == "reasoning" or kind.endswith("_call") or item.get("role") == "assistant":
+            if self._reply_start is None:
+                self._reply_start, self._reply_time = len(self._items), self._asked_at
+                self.replies += 1
+        else:
+            self._asked_at = time
+            if not kind.endswith("_output"):  # a tool may answer before the usage is written
+                self._reply_start = None
+        if item.get("role") == "user" and not self.first_prompt:
+            for piece in seq(item.get("content")):
+                self.note_prompt(string(obj(piece).get("text")))
+        self._has_tools |= kind == "additional_tools"
+        self._items.append(_as_sent(item))
+
+    def _add_call(self, row: Json, line: int, usage: Json, response_id: str | None) -> None:
+        figures, start, self._reply_start = _figures(usage), self._reply_start, None
+        if not figures.input:
+            return
+        call = response_id or f"{self.session} {count(obj(self._total).get('total_tokens'))} {figures.input}"
+        view = SourceView(source=self.source, call=call, session=self.session, agent=self.agent, event=self._event)
+        # After a switch, a summary request goes to the old model, though its record names the new one.
+        model, effort = self._context.get("model") or obj(row.get("payload")).get("model"), self._context.get("effort")
+        time = time_of((self._asked_at if start is None else self._reply_time) or row.get("timestamp"))
+        settings, reply = {"model": model, "effort": effort}, reply_body(figures, model, response_id)
+        exchange = usage_only(view, settings, reply, time, self.provenance)
+        if response_id and start:
+            said = b",".join(self._items[start:])
+            details = {"cached_tokens": figures.read, "cache_write_tokens": figures.write}
+            stated = {"input_tokens": figures.input, "input_tokens_details": details, "output_tokens": figures.output}
+            exchange = Exchange(
+                url="",
+                dialect="openai-responses",
+                request=encoded({"model": model, "reasoning": {"effort": effort}, "prompt_cache_key": self.session}),
+                items={"input": self._items[:start]},
+                response=b'%s,"output":[%s]}' % (encoded({"id": response_id, "usage": stated})[:-1], said),
+                time=time,
+                provenance=self.provenance,
+                view=replace(view, unseen=() if self._has_tools else _WITHOUT_TOOLS),
+            )
+        # Its instruction is not among the items, and no row is written when it starts.
+        asked = replace(view, event="summary request")
+        summary = usage_only(asked, settings, reply, time_of(row.get("timestamp")), self.provenance)
+        self._latest, self._event = (Logged(line, exchange), Logged(line, summary)), None
+        if response_id is None:
+            self._items.clear()

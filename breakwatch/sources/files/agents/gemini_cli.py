@@ -1,0 +1,66 @@
+"""Gemini CLI's chats, by their usage. They hold no system prompt and no tools."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from breakwatch.core.exchange import Event, SourceView
+from breakwatch.providers import Json, count, obj, seq, string
+from breakwatch.sources.files.agents.session import Transcript, project_of
+from breakwatch.sources.files.entry import Logged
+from breakwatch.sources.files.reading import Figures, id_of, reply_body, time_of, usage_only
+
+
+class GeminiCli(Transcript):
+    source, title = "gemini-cli", "Gemini CLI"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._first: Json | None = None  # message, which `--resume` rewrites if the project's files have changed
+        self._event: Event | None = None
+        self._counted: set[str] = set()  # a reply is written again as its tools answer
+
+    @staticmethod
+    def recognises(row: Json) -> bool:
+        return {"sessionId", "startTime", "projectHash"} <= row.keys()
+
+    def opened(self, path: Path) -> None:
+        self.project = next((project_of(str(each.parent)) for each in path.parents if each.name == "chats"), "")
+
+    def take(self, row: Json, line: int) -> Iterable[Logged]:
+        return self.named(self._calls(row, line))
+
+    def finish(self) -> Iterable[Logged]:
+        return self.named((), at_once=True)
+
+    def _calls(self, row: Json, line: int) -> Iterator[Logged]:
+        header = obj(row.get("$set")) or row
+        self.session = self.session or id_of(header.get("sessionId"))
+        self.given_title = string(header.get("summary")) or self.given_title
+        for update in map(obj, seq(obj(row.get("$patch")).get("updates"))):
+            self._note_user(update)
+        for message in map(obj, seq(header.get("messages")) or [row]):
+            if message.get("type") == "user":
+                self._note_user(message)
+            elif message.get("type") == "gemini":
+                yield from self._reply(message, line)
+
+    def _note_user(self, message: Json) -> None:
+        content = message.get("content")
+        if self._first is None:
+            self._first = message
+        elif message.get("id") == self._first.get("id") and content not in (None, self._first.get("content")):
+            self._first, self._event = message, "edited"
+        for part in seq(content) or [{"text": content}]:
+            self.note_prompt(string(obj(part).get("text")))
+
+    def _reply(self, message: Json, line: int) -> Iterator[Logged]:
+        tokens, call, model = obj(message.get("tokens")), id_of(message.get("id")), message.get("model")
+        if call is None or call in self._counted:
+            return
+        self.replies += 1
+        figures = Figures(count(tokens.get("input")), count(tokens.get("cached")), None, count(tokens.get("output")))
+        if figures.input:
+            self._counted.add(call)
+            view = SourceView(source=self.source, call=call, session=self.session, event=self._event)
+            self._event, time = None, time_of(message.get("timestamp"))
+            yield Logged(line, usage_only(view, {"model": model}, reply_body(figures, model), time, self.provenance))

@@ -1,0 +1,73 @@
+"""What the readers of transcripts share: a session's name, and the complaint about a version that cannot be read."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import PureWindowsPath
+from typing import Any
+
+from breakwatch.core.agents import AGENTS
+from breakwatch.core.exchange import Provenance
+from breakwatch.core.words import safe_name
+from breakwatch.providers import string
+from breakwatch.sources.files.entry import Logged
+from breakwatch.sources.files.reading import RowReader
+
+_MAX_TITLE = 48
+_ID_CHARACTERS = 6
+_CALLS_BEFORE_NAMING = 3  # an agent writes a session's title at about the time of its first reply
+_REPLIES_WITHOUT_USAGE = 3  # an interrupted reply has none either
+
+
+def project_of(folder: Any) -> str:
+    return PureWindowsPath(string(folder)).name  # which takes either kind of slash
+
+
+def names_of(project: str, title: str, session: str | None) -> tuple[str, str | None]:
+    """Without the title and with it. The end of the id tells apart sessions that began alike."""
+    mark, title = f"[{(session or '')[-_ID_CHARACTERS:]}]", " ".join(title[: _MAX_TITLE * 4].split())
+    if len(title) > _MAX_TITLE:
+        title = title[:_MAX_TITLE].rstrip() + "…"
+    project = project or "session"
+    return f"{project} {mark}", f"{project}: {title} {mark}" if title else None
+
+
+class Transcript(RowReader):
+    is_transcript = True
+    source = ""
+
+    def __init__(self) -> None:
+        self.session: str | None = None
+        self.agent: str | None = None
+        self.version: str | None = None
+        self.project = self.given_title = self.first_prompt = ""
+        self.replies = self.calls = 0
+        self._names: tuple[str, str | None] | None = None
+        self._unnamed: list[Logged] = []
+
+    @property
+    def provenance(self) -> Provenance:
+        return Provenance(service=self.source, release=safe_name(self.version))
+
+    def note_prompt(self, text: str) -> None:
+        """Agents put their own notes in the user's role too, inside tags."""
+        if not self.first_prompt and not text.lstrip().startswith(("<", "# AGENTS.md", "Caveat:")):
+            self.first_prompt = text[: _MAX_TITLE * 4]
+
+    def named(self, calls: Iterable[Logged], *, at_once: bool = False) -> Iterator[Logged]:
+        """Holds the first few back, so that a session keeps one name."""
+        for call in calls:
+            self.calls += 1
+            self._unnamed.append(call)
+        is_settled = at_once or self.given_title or len(self._unnamed) >= _CALLS_BEFORE_NAMING
+        if self._names is None and self._unnamed and is_settled:
+            self._names = names_of(self.project, self.given_title or self.first_prompt, self.agent or self.session)
+        while self._names and self._unnamed:
+            exchange = (call := self._unnamed.pop(0)).exchange
+            exchange.provenance = exchange.provenance._replace(conversation=self._names[0])
+            exchange.titled = self._names[1]
+            yield call
+
+    def complaint(self) -> str | None:
+        if self.calls or self.replies < _REPLIES_WITHOUT_USAGE:
+            return None
+        writer = " ".join(filter(None, [AGENTS[self.source].title, safe_name(self.version, 40)]))
+        return f"{writer} wrote this in a form whose usage breakwatch cannot read. Try a newer breakwatch"

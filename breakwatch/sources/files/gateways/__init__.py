@@ -1,0 +1,1 @@
+"""The logs of gateways, of recording proxies and of agent harnesses."""

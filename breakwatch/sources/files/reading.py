@@ -1,0 +1,134 @@
+"""What the readers of other programs' rows share. Those formats change often, so a member of the wrong shape reads as
+absent, and a row of an unknown type is skipped."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+import msgspec
+
+from breakwatch.core.exchange import PARTS, Exchange, Provenance, SourceView
+from breakwatch.core.words import safe_name, utf8
+from breakwatch.providers import MARKER_KEYS, Json, count, string
+from breakwatch.sources.files.entry import BadEntry, Logged, seconds_of
+
+_HOUR = 3600
+_FIVE_MINUTES = 300
+_CUT_MARKS = b"litellm_truncated", b"redacted-by-litellm", b"__REDACTED__"
+
+
+class RowReader:
+    """Is given a file's JSON objects in turn, and gives the calls that each completes."""
+
+    title = ""  # in "breakwatch reads ..."
+    is_transcript = False  # a program is appending to it, so its last line may be half written
+
+    @staticmethod
+    def recognises(row: Json) -> bool:
+        raise NotImplementedError
+
+    def opened(self, path: Path) -> None:
+        """For a reader to which the file's place says something."""
+
+    def take(self, row: Json, line: int) -> Iterable[Logged]:
+        """May raise `BadEntry`."""
+        raise NotImplementedError
+
+    def finish(self) -> Iterable[Logged]:
+        """The calls that were waiting for further rows. More rows may still follow."""
+        return ()
+
+    def complaint(self) -> str | None:
+        """About the file as a whole, once it has been read."""
+        return None
+
+
+class Figures(NamedTuple):
+    input: int | None  # the whole prompt
+    read: int | None
+    write: int | None
+    output: int | None
+
+    @classmethod
+    def of_rest(cls, uncached: Any, read: Any, write: Any, output: Any) -> "Figures":
+        """From a count that leaves the cached tokens out."""
+        rest, read, write = count(uncached), count(read), count(write)
+        return cls(None if rest is None else rest + (read or 0) + (write or 0), read, write, count(output))
+
+
+def encoded(value: Any) -> bytes:
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:  # a lone surrogate
+        return json.dumps(value, separators=(",", ":")).encode()
+
+
+def decoded(text: Any) -> Any:
+    """The value of JSON inside a string. None if there is none, or if it was cut short."""
+    try:
+        return json.loads(text) if isinstance(text, str) else None
+    except (ValueError, RecursionError):
+        return None
+
+
+def time_of(value: Any, name: str = "timestamp") -> float | None:
+    if isinstance(value, list | dict | bool):
+        raise BadEntry(f"{name} is not a time")
+    return seconds_of(value, name)
+
+
+def lifetime_of(written: Mapping[str, Any]) -> float:
+    """From Anthropic's split of what was written. 0 if nothing was."""
+    if count(written.get("ephemeral_5m_input_tokens")):  # a prompt with both has the short one at its end
+        return _FIVE_MINUTES
+    return _HOUR if count(written.get("ephemeral_1h_input_tokens")) else 0
+
+
+def reply_body(figures: Figures, model: Any, response_id: Any = None, output: Sequence[Any] = ()) -> bytes:
+    """In the `genai` dialect."""
+    return encoded({"id": response_id, "model": model, "usage": figures._asdict(), "output": output})
+
+
+def usage_only(view: SourceView, settings: Json, reply: bytes, time: float | None, provenance: Provenance) -> Exchange:
+    """A call of whose request only the model and a few settings are known."""
+    return Exchange(
+        url="",
+        dialect="genai",
+        request=encoded(settings),
+        items={"messages": []},
+        response=reply,
+        time=time,
+        provenance=provenance,
+        view=replace(view, unseen=PARTS),
+    )
+
+
+def id_of(*candidates: Any) -> str | None:
+    return next(filter(None, map(safe_name, candidates)), None)
+
+
+def host_of(url: Any) -> str:
+    """Without any user name or password."""
+    try:
+        return id_of(urlsplit(string(url)).netloc.rpartition("@")[2].lower().removesuffix(":443")) or ""
+    except ValueError:
+        return ""
+
+
+def is_cut(content: bytes) -> bool:
+    """Whether a logger has put its mark in place of some of the text."""
+    return any(mark in content for mark in _CUT_MARKS)
+
+
+def has_markers(request: bytes) -> bool:
+    return any(b'"%s":' % key.encode() in request for key in MARKER_KEYS)
+
+
+def body_of(value: Any) -> bytes:
+    """A JSON value, or the text of a stream."""
+    if value is None or isinstance(value, str):
+        return utf8(value or "")
+    return encoded(value)

@@ -1,0 +1,156 @@
+"""Files of JSON objects. The first object that is recognised picks the reader for all of them."""
+
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import msgspec
+
+from breakwatch.core.exchange import MAX_BODY_BYTES
+from breakwatch.sources.files import jsonl
+from breakwatch.sources.files.agents.claude_code import ClaudeCode
+from breakwatch.sources.files.agents.codex import Codex
+from breakwatch.sources.files.agents.gemini_cli import GeminiCli
+from breakwatch.sources.files.entry import BadEntry, Logged, Problem
+from breakwatch.sources.files.gateways.bedrock import Bedrock
+from breakwatch.sources.files.gateways.claude_tap import ClaudeTap
+from breakwatch.sources.files.gateways.claude_trace import ClaudeTrace
+from breakwatch.sources.files.gateways.litellm import LiteLlm
+from breakwatch.sources.files.gateways.mini_swe_agent import MiniSweAgent
+from breakwatch.sources.files.reading import RowReader
+from breakwatch.sources.files.traces.calls import Traces
+
+# A new format of rows is a reader in a module of its own, and a name here.
+READERS: tuple[type[RowReader], ...] = (
+    ClaudeCode,
+    Codex,
+    GeminiCli,
+    Traces,
+    LiteLlm,
+    ClaudeTrace,
+    ClaudeTap,
+    MiniSweAgent,
+    Bedrock,
+)
+MAX_LINE = 3 * MAX_BODY_BYTES
+_LOG_KEYS = frozenset({"request", "url", "method", "custom_id"})
+_MAX_UNRECOGNISED = 50  # rows
+_UNKNOWN = (
+    "this is no format that breakwatch reads. It reads exchange logs, batch files, HAR files, vcrpy cassettes, "
+    f"opencode's database, and the files of: {', '.join(each.title for each in READERS)}"
+)
+
+Row = tuple[int, str]  # its line, and its text
+
+
+def _decoded(text: str) -> Any:
+    """Raises `BadEntry`."""
+    try:
+        try:
+            return msgspec.json.decode(text)
+        except msgspec.DecodeError:
+            return json.loads(text)  # msgspec refuses lone surrogates and NaN
+    except UnicodeEncodeError as error:
+        raise BadEntry(f"not UTF-8 text, at column {error.start + 1}") from None
+    except json.JSONDecodeError as error:
+        raise BadEntry(f"not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}") from None
+    except (RecursionError, ValueError):
+        raise BadEntry("the JSON is nested too deeply, or holds a number that is too long") from None
+
+
+def reader_for(text: str) -> type[RowReader] | None:
+    try:
+        row = _decoded(text)
+    except BadEntry:
+        return None
+    return next((each for each in READERS if each.recognises(row)), None) if isinstance(row, dict) else None
+
+
+def _is_of_a_log(text: str) -> bool:
+    """A line that is damaged counts too, so that it gets its own error."""
+    try:
+        return isinstance(row := _decoded(text), dict) and not _LOG_KEYS.isdisjoint(row)
+    except BadEntry:
+        return '"request"' in text and text.lstrip().startswith("{") and '"logged_at"' not in text
+
+
+def lines_of(file: IO[str]) -> Iterator[Row | Problem]:
+    number = 0
+    while text := file.readline(MAX_LINE):
+        number += 1
+        if len(text) == MAX_LINE and not text.endswith("\n"):
+            yield Problem(number, f"the line is longer than {MAX_LINE >> 20} MB")
+            while text and not text.endswith("\n"):
+                text = file.readline(2**20)
+        elif not text.isspace():
+            yield number, text.removeprefix("\ufeff")  # files get joined
+
+
+class Rows:
+    """Can be fed again as a file grows."""
+
+    def __init__(self, name: str, dialect: str | None) -> None:
+        self._name, self._dialect = name, dialect
+        self._reader: RowReader | None = None
+        self._is_log = False
+        self._unrecognised: list[Row] = []
+
+    def read(self, rows: Iterable[Row | Problem]) -> Iterator[Logged | Problem]:
+        yield from self.feed(rows)
+        yield from self.finish()
+        yield from self.problems()
+
+    def feed(self, rows: Iterable[Row | Problem]) -> Iterator[Logged | Problem]:
+        for row in rows:
+            if isinstance(row, Problem):
+                yield row
+            elif self._reader or self._is_log:
+                yield from self._entries(*row)
+            elif len(self._unrecognised) >= _MAX_UNRECOGNISED:
+                return
+            else:
+                self._unrecognised.append(row)
+                yield from self._recognise(row[1])
+
+    def _recognise(self, text: str) -> Iterator[Logged | Problem]:
+        if kind := reader_for(text):
+            self._reader = kind()
+            self._reader.opened(Path(self._name).absolute())
+        elif not _is_of_a_log(text):
+            return
+        self._is_log = kind is None
+        waiting, self._unrecognised = self._unrecognised, []
+        yield from self.feed(waiting)
+
+    def _entries(self, number: int, text: str) -> Iterator[Logged | Problem]:
+        if self._reader is None:
+            yield from jsonl.entries_in(text, number, self._dialect)
+            return
+        try:
+            if isinstance(row := _decoded(text), dict):
+                yield from self._reader.take(row, number)
+        except BadEntry as error:
+            if text.endswith("\n") or not self._reader.is_transcript:
+                yield Problem(number, str(error))
+        except RecursionError:
+            yield Problem(number, "the JSON is nested too deeply")
+
+    def finish(self) -> Iterator[Logged | Problem]:
+        try:
+            yield from self._reader.finish() if self._reader else ()
+        except BadEntry as error:
+            yield Problem(None, str(error))
+
+    def problems(self) -> Iterator[Problem]:
+        """With the file as a whole."""
+        if self._reader and (complaint := self._reader.complaint()):
+            yield Problem(None, complaint)
+        if len(self._unrecognised) == 1:
+            try:
+                _decoded(self._unrecognised[0][1])
+            except BadEntry as error:
+                yield Problem(self._unrecognised[0][0], str(error))
+                return
+        if self._unrecognised:
+            yield Problem(None, _UNKNOWN)

@@ -1,0 +1,172 @@
+"""Makes one exchange of all the spans that describe a call. An SDK, a library and a framework may each add one."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from breakwatch.core.exchange import PARTS, Exchange, Provenance, SourceView, checked_tags
+from breakwatch.providers import Json, count, seq, string
+from breakwatch.sources.files.entry import Logged
+from breakwatch.sources.files.reading import RowReader, host_of, id_of, lifetime_of, reply_body, usage_only
+from breakwatch.sources.files.traces.content import Answer, Prompt, answer_of, is_call, model_of, prompt_of
+from breakwatch.sources.files.traces.spans import Span, spans_in
+
+# A file's spans are held up to here, since those of one call, and the span around it, may be on different lines.
+_MAX_HELD_SPANS = 20_000
+_MAX_HELD_BYTES = 32 * 2**20
+_MAX_NESTING = 16
+_TAG_PREFIX = "breakwatch.tag."
+_WRITTEN = "anthropic.usage.cache_creation."
+_CODE = (
+    ("code.file.path", "code.filepath"),
+    ("code.line.number", "code.lineno"),
+    ("code.function.name", "code.function"),
+)
+
+
+class _Witness(NamedTuple):
+    """A span that describes a call."""
+
+    span: Span
+    prompt: Prompt | None
+    answer: Answer
+
+
+class Traces(RowReader):
+    title = "OTLP traces"
+
+    def __init__(self) -> None:
+        self._witnesses: dict[tuple[str, str], _Witness] = {}
+        self._others: dict[tuple[str, str], Span] = {}
+        self._bytes = 0
+
+    @staticmethod
+    def recognises(row: Json) -> bool:
+        return not row.keys().isdisjoint(("resourceSpans", "resourceMetrics", "resourceLogs"))
+
+    def take(self, row: Json, line: int) -> Iterable[Logged]:
+        for span in spans_in(row, line):
+            short = span._replace(
+                attributes={name: value for name, value in span.attributes.items() if _is_short(value)}
+            )
+            if is_call(span):
+                prompt = prompt_of(span)
+                self._witnesses[span.trace, span.id] = _Witness(short, prompt, answer_of(span, prompt))
+                self._bytes += len(prompt.request) if prompt else 0
+            else:
+                self._others[span.trace, span.id] = short
+        is_full = self._bytes > _MAX_HELD_BYTES or len(self._witnesses) + len(self._others) > _MAX_HELD_SPANS
+        return self.finish() if is_full else []
+
+    def finish(self) -> list[Logged]:
+        calls = [call for witnesses in self._by_call() if (call := self._call(witnesses))]
+        self._witnesses, self._others, self._bytes = {}, {}, 0
+        return calls
+
+    def _by_call(self) -> Iterable[list[_Witness]]:
+        """By response id. A span that has none goes with a call's span that is just inside it or around it."""
+        keys: dict[tuple[str, str], object] = {
+            key: (key[0], id_of(each.answer.id), each.answer.figures.input) if id_of(each.answer.id) else key
+            for key, each in self._witnesses.items()
+        }
+        joined: set[tuple[str, str]] = set()
+        for key, inner in sorted(self._witnesses.items(), key=lambda pair: -(pair[1].span.start or 0)):
+            outer_key = inner.span.trace, inner.span.parent
+            if (outer := self._witnesses.get(outer_key)) is None or outer_key in joined:
+                continue
+            if outer.answer.figures.input in (None, inner.answer.figures.input) and inner.answer.figures.input:
+                joined.add(outer_key)
+                if not id_of(outer.answer.id):
+                    keys[outer_key] = keys[key]
+                elif not id_of(inner.answer.id):
+                    keys[key] = keys[outer_key]
+        groups: dict[object, list[_Witness]] = {}
+        for key, each in self._witnesses.items():
+            groups.setdefault(keys[key], []).append(each)
+        return groups.values()
+
+    def _around(self, span: Span) -> Iterator[Span]:
+        """The spans that enclose it, as far as they are at hand."""
+        for _ in range(_MAX_NESTING):
+            if (outer := self._others.get((span.trace, span.parent))) is None:
+                return
+            yield (span := outer)
+
+    def _call(self, witnesses: list[_Witness]) -> Logged | None:
+        outermost = min(witnesses, key=lambda each: each.span.start or 0).span
+        fullest = min(witnesses, key=lambda each: len(each.prompt.unseen if each.prompt else PARTS))
+        answer = max((fullest, *witnesses), key=lambda each: _figure_count(each.answer)).answer
+        has_failed = all(each.span.has_failed for each in witnesses)
+        if not (answer.figures.input or fullest.prompt or has_failed):
+            return None  # a wrapper that only calls itself a generation
+        around = list(self._around(outermost))
+        facts = outermost._replace(attributes={})
+        for span in (*reversed(around), *(each.span for each in witnesses)):
+            facts.attributes.update(span.attributes)
+        response_id = id_of(*(each.answer.id for each in witnesses))
+        view = _view(facts, response_id or f"{outermost.trace} {outermost.id}", fullest)
+        reply = reply_body(answer.figures, answer.model, response_id, fullest.answer.said)
+        provenance = _provenance(facts, around[0].name if around else None)
+        exchange = usage_only(view, {"model": model_of(fullest.span)}, reply, outermost.start, provenance)
+        if prompt := fullest.prompt:
+            exchange = Exchange(
+                url="",
+                dialect=prompt.dialect,
+                request=prompt.request,
+                response=fullest.answer.whole or reply,
+                response_dialect=None if fullest.answer.whole else "genai",
+                time=outermost.start,
+                provenance=provenance,
+                view=replace(view, unseen=prompt.unseen),
+            )
+        exchange.duration = outermost.start and outermost.end and max(0, outermost.end - outermost.start)
+        exchange.status = 500 if has_failed and not answer.figures.input else 200
+        if workspace := id_of(facts.get("anthropic.workspace.id")):
+            exchange.response_headers = {"anthropic-workspace-id": workspace}
+        return Logged(outermost.line, exchange)
+
+
+def _is_short(value: Any) -> bool:
+    return not isinstance(value, str) or len(value) <= 1000
+
+
+def _figure_count(answer: Answer) -> int:
+    return sum(each is not None for each in answer.figures)
+
+
+def _view(facts: Span, call: str, fullest: _Witness) -> SourceView:
+    """`facts` has the attributes of all the call's spans, and of those around it."""
+    port = "" if facts.get("server.port") in (None, 443, 80) else f":{facts.get('server.port')}"
+    address = facts.get("server.address") and f"//{facts.get('server.address')}{port}"
+    conversation = id_of(facts.get("gen_ai.conversation.id", "session.id", "langfuse.session.id"))
+    reasons = facts.get("gen_ai.response.finish_reasons", "llm.finish_reason", "anthropic.message.stop_reason")
+    calls_tools = any("tool" in string(each) for each in seq(reasons) or [reasons])
+    written = {name.removeprefix(_WRITTEN): value for name, value in facts.attributes.items()}
+    return SourceView(
+        source="traces",
+        call=call,
+        library=id_of(fullest.span.library) or "",
+        host=host_of(address or facts.get("gen_ai.openai.api_base")),
+        lifetime=lifetime_of(written),
+        session=conversation or id_of(f"{facts.trace} {facts.parent} {model_of(fullest.span)}"),
+        is_loose=True,
+        ends_thread=not (conversation or calls_tools),
+    )
+
+
+def _provenance(facts: Span, enclosing: str | None) -> Provenance:
+    path, line, function = (facts.get(*names) for names in _CODE)
+    service = string(facts.resource.get("service.name"))
+    tags = {
+        name.removeprefix(_TAG_PREFIX): value
+        for name, value in facts.attributes.items()
+        if name.startswith(_TAG_PREFIX)
+    }
+    return Provenance(
+        service=None if service.startswith("unknown_service") else service or None,
+        release=id_of(facts.resource.get("service.version"), facts.get("langfuse.release")),
+        traceparent=f"00-{facts.trace}-{facts.parent or facts.id}-01",
+        origin=f"{string(path)}:{count(line) or 0} in {string(function) or '?'}" if string(path) else None,
+        span=enclosing,
+        tags=checked_tags(tags),
+    )
