@@ -17,7 +17,19 @@ hypothesis_settings.register_profile(
 )
 hypothesis_settings.load_profile("seeded")
 
-_FOREIGN = ("BREAKWATCH_", "OTEL_", "ANTHROPIC_", "OPENAI_", "AWS_", "GOOGLE_", "GEMINI_", "AZURE_", "XDG_")
+_FOREIGN = (
+    "BREAKWATCH_",
+    "OTEL_",
+    "ANTHROPIC_",
+    "OPENAI_",
+    "AWS_",
+    "GOOGLE_",
+    "GEMINI_",
+    "AZURE_",
+    "XDG_",
+    "CLAUDE_",
+    "CODEX_",
+)
 _NOWHERE = "http://127.0.0.1:9"
 
 

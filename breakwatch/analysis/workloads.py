@@ -20,7 +20,7 @@ _MAX_NAME = 60
 _MIN_NAME = 16  # a shorter line is a heading or a tag
 _GENERIC_TOKENS = 16  # so little system text is not the instructions
 _NAMED_TOOLS = 2
-_NAMES_NOTHING = re.compile(r"^[#<]|helpful (AI )?assistant")
+_NAMES_NOTHING = re.compile(r"^[#<]|^x-anthropic-billing|helpful (AI )?assistant")
 
 
 class Part(NamedTuple):

@@ -54,13 +54,16 @@ class AgentCommand:
 
     def through(self, openai_url: str) -> list[str]:
         """The command to run. Warns if the agent will go round the proxy."""
-        if (self._name == "claude" and (reason := next(self._claude_bypasses(), None))) or (
-            self._name == "codex" and (reason := self._codex_bypass())
-        ):
+        if reason := self._bypass():
             _warn(reason)
         elif self._name == "codex":
             return [self._command[0], "-c", f'openai_base_url="{openai_url}"', *self._command[1:]]
         return list(self._command)
+
+    def _bypass(self) -> str | None:
+        if self._name == "claude":
+            return next(self._claude_bypasses(), None)
+        return self._codex_bypass() if self._name == "codex" else None
 
     def _claude_bypasses(self) -> Iterator[str]:
         """Its settings overrule the environment."""

@@ -27,6 +27,7 @@ from breakwatch.detector.hashes import DIGEST_BYTES, key_of
 from breakwatch.detector.history import History
 from breakwatch.detector.judging.costs import Bill, price_of
 from breakwatch.detector.judging.judgement import Judgement, judge
+from breakwatch.detector.lineage.by_ids import session_key
 from breakwatch.detector.lineage.keys import response_identity, response_key
 from breakwatch.detector.lineage.same_call import SAME_CALL_SECONDS, is_same_call, same_call_keys, shows_more
 from breakwatch.detector.memos import memo
@@ -91,6 +92,7 @@ __all__ = [
     "response_key",
     "same_call_keys",
     "sections_at",
+    "session_key",
     "setup_changes",
     "shows_more",
     "volatile_in",

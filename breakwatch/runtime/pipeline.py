@@ -80,6 +80,7 @@ class Pipeline:
                 if other := batch.other_record_of(turn):
                     if shows_more(turn, other):
                         fuller.append((_in_place_of(other, turn), parsed))
+                    batch.file_in_session(other, like=turn)
                     verdicts.append(None)
                     continue
                 judgement = self._judge(turn, batch, now, parsed)

@@ -14,6 +14,7 @@ from breakwatch.detector import (
     Turn,
     is_same_call,
     same_call_keys,
+    session_key,
 )
 from breakwatch.storage import indexes
 from breakwatch.storage.history import StoredHistory
@@ -68,6 +69,11 @@ class Batch:
                 if other and is_same_call(other, turn):
                     return other
         return None
+
+    def file_in_session(self, stored: Turn, like: Turn) -> None:
+        """So that the next call from the source of `like` finds it."""
+        if key := session_key(like):
+            self.indexes.filed[key].append(Moment.of(stored))
 
     def content(self, item: Item) -> Content | None:
         sent = (content for parsed, _, _ in reversed(self.turns) if (content := parsed.content(item)) is not None)

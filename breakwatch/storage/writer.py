@@ -55,6 +55,7 @@ class Writer:
         return {row[0] for row in self._database.rows(_stored_fingerprints, keys=keys)}
 
     def add(self, batch: Batch, now: float) -> None:
+        batch.indexes.send(self._database)
         if not batch.turns:
             return
         database, judgements = self._database, [judgement for _, judgement, _ in batch.turns]
@@ -62,7 +63,6 @@ class Writer:
         self.contents.send()
         database.each(_INSERT_TURNS, rows)
         database.each(INSERT_FINDINGS, [row for judgement in judgements for row in finding_rows(judgement)])
-        batch.indexes.send(database)
         totals.add_range(database, rows[0]["id"], rows[-1]["id"])
         database.rows(_set_last_turn, last=rows[-1]["id"], time=batch.latest_time)
         for judgement in judgements:

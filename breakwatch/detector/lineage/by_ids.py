@@ -21,3 +21,7 @@ def parent_by_ids(turn: Turn, keys: Keys, history: History) -> Parent | None:
 def _may_continue(earlier: Turn, turn: Turn) -> bool:
     """A conversation goes on where it was left open, and only grows."""
     return earlier.view is not None and not earlier.view.ends_thread and turn.size > earlier.size
+
+
+def session_key(turn: Turn) -> int | None:
+    return Keys(turn).of_session()

@@ -1,0 +1,98 @@
+"""`collect`, fed by the OpenTelemetry SDK's own exporter and by plain HTTP."""
+
+import gzip
+import json
+import os
+import re
+import sqlite3
+import subprocess
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import closing, contextmanager
+
+import httpx2
+
+from breakwatch.sources.receiver import MAX_WAITING
+from tests.support.collector import attributes
+from tests.support.log import CLOCK, COMMAND, blame, clock_log, python, stored
+from tests.support.spans import TRACE, traced
+
+TRACED_HOST = """
+import sys, anthropic
+from opentelemetry import trace
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from tests.support.hosts import converse
+from tests.support.log import tick
+tracers = TracerProvider(resource=Resource({"service.name": "support"}))
+tracers.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(sys.argv[1])))
+trace.set_tracer_provider(tracers)
+with trace.get_tracer("app").start_as_current_span("POST /support"):
+    converse(anthropic.Anthropic(api_key="dummy"), 3, tick)
+"""
+
+
+@contextmanager
+def collecting(*options, environment=None):
+    command = [*COMMAND, "collect", "--port", "0", *options]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=os.environ | (environment or {})) as server:
+        try:
+            yield re.search(r"http://127\.0\.0\.1:\d+/v1/traces", server.stderr.readline())[0]
+        finally:
+            server.terminate()
+            said = server.stderr.read()
+    assert (server.returncode, "Traceback" in said) == (0, False)
+
+
+def test_the_anthropic_sdks_own_spans_through_the_real_exporter(provider):
+    variables = {
+        "ANTHROPIC_BASE_URL": provider.url,
+        "ANTHROPIC_OPEN_TELEMETRY_TRACES_CONTENT_MODE": "content",
+        "OTEL_EXPORTER_OTLP_COMPRESSION": "gzip",
+    }
+    with collecting() as url:
+        python(TRACED_HOST, url, env=variables)
+    assert [blame(each) for each in stored()] == [[], [CLOCK], [CLOCK]]
+    assert {(each["service"], *each["unseen"]) for each in stored()} == {("support", "tools", "markers")}
+
+
+def test_a_retried_batch_is_stored_once_and_verdicts_go_back_into_the_trace(store, collector, tmp_path):
+    with collecting(environment=collector.environment | {"BREAKWATCH_OTEL_GENAI": "1"}) as url:
+        assert [httpx2.post(url, json=traced(clock_log())).status_code for _ in range(2)] == [200, 200]
+    spans = collector.spans("breakwatch.turn")
+    assert [(each.trace_id.hex(), attributes(each)["breakwatch.turn"]) for each in spans] == [
+        (TRACE, each["turn"]) for each in stored()
+    ]
+    with collecting("--db", other := str(tmp_path / "other.db")) as url:
+        for sent in [each for each in collector.received if each.path == "/v1/traces"]:
+            answer = httpx2.post(url, content=sent.body, headers={"content-type": "application/x-protobuf"})
+            assert answer.status_code == 200
+    assert (len(spans), stored("--db", other)) == (4, [])
+
+
+def test_bad_requests_are_refused_with_their_cause():
+    as_json = {"content-type": "application/json"}
+    with collecting("--max-request-mb", "1") as url:
+        answers = [
+            httpx2.post(url, content=b" " * 2**21, headers=as_json),
+            httpx2.post(url, content=gzip.compress(b" " * 2**25), headers={**as_json, "content-encoding": "gzip"}),
+            httpx2.post(url, content=b"{", headers=as_json),
+            httpx2.post(url, content=b"\xff", headers={"content-type": "application/x-protobuf"}),
+            httpx2.post(url, content=json.dumps(traced(clock_log())), headers={"content-type": "text/plain"}),
+        ]
+    assert [each.status_code for each in answers] == [413, 413, 400, 400, 415]
+    assert "--max-request-mb" in answers[0].json()["message"]
+    assert stored() == []
+
+
+def test_it_pushes_back_while_it_is_behind_and_loses_nothing(db):
+    request = traced(clock_log())
+    with collecting() as url, ThreadPoolExecutor(MAX_WAITING + 1) as senders:
+        with closing(sqlite3.connect(db, isolation_level=None)) as other:
+            other.execute("BEGIN IMMEDIATE")
+            sent = [senders.submit(httpx2.post, url, json=request, timeout=120) for _ in range(MAX_WAITING + 1)]
+            first = next(as_completed(sent)).result()
+        assert (first.status_code, first.headers["retry-after"]) == (503, "2")
+        assert 200 in [each.result().status_code for each in sent]
+    assert len(stored()) == 4

@@ -1,0 +1,63 @@
+import json
+import signal
+import subprocess
+
+from breakwatch.sources.files import GrowingFile
+from tests.support.log import COMMAND, Log, clock_log, rows, run, statuses, stored
+from tests.support.transcripts import claude_rows, codex_rows, gemini_rows, opencode_database, saved
+
+
+def healthy(dialect):
+    log = Log(dialect)
+    log.now = 1000
+    log.talk(2)
+    return log
+
+
+def added():
+    return {each["agent"]: each["added"] for each in rows("scan", status=0)}
+
+
+def test_each_agents_folder_is_found_and_read_once(store, tmp_path, monkeypatch):
+    monkeypatch.setenv("CODEX_HOME", str(tmp_path / "codex"))
+    saved(tmp_path / ".claude/projects/-work-shop/a.jsonl", claude_rows(clock_log()))
+    (tmp_path / ".claude/projects/-work-shop/agent-1.meta.json").write_text("{}")
+    saved(tmp_path / "codex/sessions/2026/11/03/rollout-1.jsonl", codex_rows(healthy("responses")))
+    saved(tmp_path / ".gemini/tmp/shop/chats/session-1.jsonl", gemini_rows(healthy("gemini")))
+    opencode_database(tmp_path / ".local/share/opencode/opencode.db", healthy("anthropic"))
+    assert added() == {"claude-code": 4, "codex": 2, "gemini-cli": 2, "opencode": 2}
+    assert {each["conversation"][:5] for each in stored()} == {"shop:"}
+    monkeypatch.setattr(GrowingFile, "read", None)  # none is opened again
+    report = run("scan").stdout
+    assert all(part in report for part in ("Claude Code: 1 file, 0 new", "A timestamp in system", "subscription"))
+
+
+def test_with_no_agent_it_says_where_it_looked():
+    assert ".claude/projects" in run("scan").stderr
+
+
+def test_a_file_that_grows_from_a_half_written_line(tmp_path):
+    log = clock_log()
+    path = saved(tmp_path / ".claude/projects/p/a.jsonl", claude_rows(log))
+    whole = path.read_bytes()
+    for end in (len(whole) // 3, len(whole) // 2, len(whole)):
+        path.write_bytes(whole[:end])
+        run("scan")
+    assert [(each["tokens"], each["unseen"]) for each in stored()] == [(each["tokens"], []) for each in log.verdicts()]
+
+
+def test_following_stores_each_call_as_it_is_written(tmp_path):
+    written = claude_rows(clock_log(3))
+    path = saved(tmp_path / ".claude/projects/p/a.jsonl", written[:5])
+    with subprocess.Popen([*COMMAND, "scan", "--follow", "--json"], stdout=subprocess.PIPE, text=True) as scan:
+        try:
+            lines = (json.loads(line) for line in scan.stdout)
+            verdicts = (each for each in lines if "turn" in each)
+            assert next(lines)["agent"] == "claude-code"
+            with path.open("a") as file:
+                file.writelines(json.dumps(row) + "\n" for row in written[5:])
+            assert next(each for each in verdicts if each["turn"] == 3)["status"] == "break"
+            assert statuses(stored()) == ["cold", "break", "break"]
+        finally:
+            scan.send_signal(signal.SIGINT)
+    assert scan.returncode == 0
