@@ -37,11 +37,14 @@ def import_files(files: tuple[str, ...], dialect: str | None, as_json: bool, **o
     feed, recordings = Feed(settings, patience=60), Recordings(dialect)
     click.get_current_context().call_on_close(feed.pipeline.database.close)
     for name in recordings.files_in(files):
-        added = known = breaks = 0
+        added = known = 0
+        alarmed: dict[int | None, bool] = {}  # a background response gets a second verdict with its usage
         for each in recordings.imported(feed, name):
             if not each.is_retrieval:
                 known, added = (known + 1, added) if each.verdict is None else (known, added + 1)
-            breaks += 1 if each.verdict and alarms(each.verdict, settings.ignore) else 0
+            if each.verdict:
+                alarmed[each.verdict.turn] = bool(alarms(each.verdict, settings.ignore))
+        breaks = sum(alarmed.values())
         if as_json:
             common.print_json([{"file": name, "added": added, "already_stored": known, "breaks": breaks}])
         elif added or known:
