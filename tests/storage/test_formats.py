@@ -21,6 +21,7 @@ from alembic.script import ScriptDirectory
 
 from breakwatch import migrations
 from breakwatch.core import settings
+from breakwatch.detector.hashes import index_key
 from breakwatch.storage import Database, schema
 from breakwatch.storage.engines import engine_for
 from breakwatch.storage.format import inflate
@@ -114,7 +115,7 @@ def test_the_same_log_is_hashed_and_encoded_as_it_was_at_the_first_release(conte
     restore(f"0001-ongoing-{content}", "", old := tmp_path / "old.db")
     run("import", RELEASED / "0001-ongoing.stored.gz", "--content", content)
 
-    def facts(path):
+    def facts(path, filed):
         """But for each turn's first object, its envelope, whose members that release wrote in no fixed order."""
         with closing(sqlite3.connect(path)) as connection:
             ask = connection.execute
@@ -123,12 +124,15 @@ def test_the_same_log_is_hashed_and_encoded_as_it_was_at_the_first_release(conte
                 "SELECT hash, refs, data FROM objects WHERE hash NOT IN (SELECT substr(refs, 1, 16) FROM turns)"
             )
             objects = {(key, refs, data and inflate(data)) for key, refs, data in content}
-            anchors = ask("SELECT key FROM anchors JOIN turns ON id = turn WHERE parent IS NOT NULL AND family = 0")
+            anchors = ask(f"SELECT key FROM anchors JOIN turns ON id = turn WHERE {filed}")
             return turns.fetchall(), objects, set(ask("SELECT key FROM entries")), set(anchors)
 
-    turns, objects, entries, anchors = facts(db)
-    old_turns, old_objects, old_entries, old_anchors = facts(old)
-    assert (objects >= old_objects, entries, set() < old_anchors <= anchors) == (True, old_entries, True)
+    turns, objects, entries, anchors = facts(db, "parent IS NOT NULL AND family = 0")  # others have more keys now
+    anchors -= {
+        (index_key("figures", True, each["tokens"]["input"], each["tokens"]["read"] or 0),) for each in stored()
+    }
+    old_turns, old_objects, old_entries, old_anchors = facts(old, "true")
+    assert (objects >= old_objects, entries, set() < anchors <= old_anchors) == (True, old_entries, True)
     for (*columns, refs), (*old_columns, old_refs) in zip(turns, old_turns, strict=True):
         assert (columns, refs[: len(old_refs)]) == (old_columns, old_refs)  # an opening's pieces follow
 
