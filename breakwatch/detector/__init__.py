@@ -26,7 +26,7 @@ from breakwatch.detector.diff.turns import differences
 from breakwatch.detector.hashes import DIGEST_BYTES, key_of
 from breakwatch.detector.history import History
 from breakwatch.detector.judging.costs import Bill, price_of
-from breakwatch.detector.judging.judgement import Judgement, judge
+from breakwatch.detector.judging.judgement import Judgement, first_lookups, judge
 from breakwatch.detector.lineage.by_ids import session_key
 from breakwatch.detector.lineage.keys import response_identity, response_key
 from breakwatch.detector.lineage.same_call import SAME_CALL_SECONDS, is_same_call, same_call_keys, shows_more
@@ -77,6 +77,7 @@ __all__ = [
     "common_ends",
     "differences",
     "estimate_tokens",
+    "first_lookups",
     "hunks",
     "in_a_row",
     "is_cut",

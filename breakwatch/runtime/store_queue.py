@@ -101,14 +101,15 @@ class StoreQueue:
     def _write(self, pipeline: Pipeline) -> None:
         if self._fault is None:
             pipeline.open()  # a fault found here is the store's, and never blamed on a request
+        is_retry = self._fault is not None or self._one_by_one > 0
         batch = self._next_batch(pipeline)
         holds_more = self._inbox.queued_bytes > sum(call.size for call, _ in batch) or self._oldest_in_flight()
         before = pipeline.bytes_written
         try:
             with self._presence.updated(pipeline.database, holds_work=bool(holds_more)) as report:
                 requests = [parsed for _, parsed in batch]
-                # After a failure, a commit may have gone through with only its answer lost.
-                fingerprints = [storage.fingerprint_of(each.turn) for each in requests] if self._fault else None
+                # A failure may have come after the commit, or have lost only its answer.
+                fingerprints = [storage.fingerprint_of(each.turn) for each in requests] if is_retry else None
                 verdicts = pipeline.record(requests, self._gaps.values(), unless_stored=fingerprints, also=report)
         except Exception as error:
             self._set_aside([call for call, _ in batch], error)

@@ -1,8 +1,8 @@
 """Turns, their content and their totals, in SQLite or PostgreSQL through SQLAlchemy Core."""
 
-from breakwatch.storage.batch import Batch, HistoryBefore
+from breakwatch.storage.batch import Batch, HistoryBefore, Judged
 from breakwatch.storage.corrections import Corrections
-from breakwatch.storage.database import LOCK_WAIT_SECONDS, Database
+from breakwatch.storage.database import LOCK_WAIT_SECONDS, Database, despite_conflicts
 from breakwatch.storage.errors import NoStore, RowRefused, StoreBusy, StoreError, StoreUnreachable
 from breakwatch.storage.export import Exporter
 from breakwatch.storage.format import fingerprint_of, repeat_fingerprint, view_fingerprint
@@ -28,6 +28,7 @@ __all__ = [
     "Exporter",
     "Gap",
     "HistoryBefore",
+    "Judged",
     "NoStore",
     "Point",
     "PrefixRow",
@@ -45,6 +46,7 @@ __all__ = [
     "Totals",
     "Writer",
     "cap_of",
+    "despite_conflicts",
     "fingerprint_of",
     "interruptions",
     "not_scanned",

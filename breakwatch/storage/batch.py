@@ -1,7 +1,9 @@
 """Turns that have been judged and not yet written, and the history that each turn is judged against."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import count
+from typing import Any, NamedTuple
 
 from breakwatch.detector import (
     SAME_CALL_SECONDS,
@@ -12,60 +14,61 @@ from breakwatch.detector import (
     Parsed,
     Pieces,
     Turn,
+    first_lookups,
     is_same_call,
     same_call_keys,
     session_key,
 )
 from breakwatch.storage import indexes
-from breakwatch.storage.history import StoredHistory
+from breakwatch.storage.history import StoredHistory, changed_since
 from breakwatch.storage.indexes import IndexChanges, Moment
 from breakwatch.storage.rows import State
+from breakwatch.storage.statements import Question
 
 _MAX_ALIKE = 8  # calls with the same figures at about the same time
+_ABOVE_EVERY_ID = 2**63 - 1
+
+
+class Judged(NamedTuple):
+    judgement: Judgement
+    history: "HistoryBefore"  # it knows what the judgement rests on
 
 
 class Batch:
     """Later turns of a batch see the earlier ones through it. It only reads the store."""
 
-    def __init__(self, stored: StoredHistory, state: State) -> None:
+    def __init__(self, stored: StoredHistory, state: State, ids: Iterable[int] | None = None) -> None:
         self.stored = stored
-        self.turns: list[tuple[Parsed, Judgement, int]] = []  # each with its fingerprint
+        self.turns: dict[int, tuple[Parsed, Judged, int]] = {}  # each with its fingerprint
         self.indexes = IndexChanges()
         self.latest_time = state.latest_time
-        self.late: list[Judgement] = []  # those that started before a turn that was stored or judged earlier
-        self._state, self._first_id = state, state.last_turn + 1
+        self.late: set[int] = set()  # those that started before a turn that was stored or judged earlier
+        self._ids = count(state.last_turn + 1) if ids is None else iter(ids)
+        self.next_id = next(self._ids, 0)
+        self._keys_of_other_records: set[int] = set()
 
     def next_in_line(self, turn: Turn) -> Turn:
         """With the id and the place that it gets if it is added next."""
-        filed_at = self.latest_time if turn.time is None else turn.time
-        return turn.but(id=self._first_id + len(self.turns), filed_at=filed_at)
+        return turn.but(id=self.next_id, filed_at=self.latest_time if turn.time is None else turn.time)
 
-    def add(self, parsed: Parsed, judgement: Judgement, fingerprint: int) -> None:
-        self.turns.append((parsed, judgement, fingerprint))
-        self.indexes.add(judgement)
-        if judgement.turn.filed_at < self.latest_time:
-            self.late.append(judgement)
-        self.latest_time = max(self.latest_time, judgement.turn.filed_at)
+    def add(self, parsed: Parsed, judged: Judged, fingerprint: int) -> None:
+        turn = judged.judgement.turn
+        self.turns[turn.id], self.next_id = (parsed, judged, fingerprint), next(self._ids, 0)
+        self.indexes.add(judged.judgement)
+        if turn.filed_at < self.latest_time:
+            self.late.add(turn.id)
+        self.latest_time = max(self.latest_time, turn.filed_at)
 
-    def emptied(self) -> "Batch":
-        """What follows this batch once it has been written."""
-        return Batch(
-            self.stored,
-            self._state._replace(last_turn=self._first_id + len(self.turns) - 1, latest_time=self.latest_time),
-        )
-
-    def turn(self, turn_id: int) -> Turn | None:
-        if 0 <= (index := turn_id - self._first_id) < len(self.turns):
-            return self.turns[index][1].turn
-        return self.stored.turn(turn_id)
+    def look_for_other_records(self, turns: Sequence[Turn]) -> None:
+        """Once for all the turns that will be given to `other_record_of`, since most have none."""
+        self._keys_of_other_records = set(self.stored.database.answer(_other_records(turns)))
 
     def other_record_of(self, turn: Turn) -> Turn | None:
         """The same call, as another source recorded it."""
-        if not (keys := same_call_keys(turn)):
-            return None
-        nearby = HistoryBefore(self, turn.but(filed_at=turn.filed_at + SAME_CALL_SECONDS))
-        for key in nearby.filed_under(keys):
-            for other in map(self.turn, nearby.latest_under(key, _MAX_ALIKE)):
+        keys = [key for key in same_call_keys(turn) if key in self._keys_of_other_records or key in self.indexes.filed]
+        for key in keys:
+            nearby = HistoryBefore(self, turn.but(filed_at=turn.filed_at + SAME_CALL_SECONDS))
+            for other in map(nearby.turn, nearby.latest_under(key, _MAX_ALIKE)):
                 if other and is_same_call(other, turn):
                     return other
         return None
@@ -76,48 +79,106 @@ class Batch:
             self.indexes.filed[key].append(Moment.of(stored))
 
     def content(self, item: Item) -> Content | None:
-        sent = (content for parsed, _, _ in reversed(self.turns) if (content := parsed.content(item)) is not None)
+        requests = (parsed for parsed, _, _ in reversed(self.turns.values()))
+        sent = (content for parsed in requests if (content := parsed.content(item)) is not None)
         return next(sent, None) or self.stored.content(item)
 
     def pieces(self, items: Sequence[Item]) -> Mapping[bytes, list[Pieces]]:
-        unsent = {key: pieces for _, judgement, _ in self.turns for key, pieces in judgement.pieces.items()}
+        unsent = {key: pieces for _, each, _ in self.turns.values() for key, pieces in each.judgement.pieces.items()}
         return {**self.stored.pieces([item for item in items if item.key not in unsent]), **unsent}
 
 
+def _other_records(turns: Sequence[Turn]) -> Question[dict[int, Moment]]:
+    return indexes.filed_under([key for turn in turns for key in same_call_keys(turn)], Moment(math.inf, 0))
+
+
+def first_questions(turns: Sequence[Turn]) -> Iterator[Question[Any]]:
+    """What a batch asks about these new turns, if each continues a conversation and loses nothing."""
+    yield _other_records(turns)
+    for turn in turns:
+        if turn.time is not None:
+            yield from questions_about(turn, Moment(turn.time, _ABOVE_EVERY_ID))
+
+
+def questions_about(turn: Turn, moment: Moment) -> Iterator[Question[Any]]:
+    leads, probes = first_lookups(turn)
+    yield indexes.filed_under(leads, moment)
+    yield indexes.entries(probes, moment)
+
+
 class HistoryBefore:
-    """The detector's `History` for one turn: the store's and the batch's turns that started before it."""
+    """The detector's `History` for one turn: the store's and the batch's turns that started before it.
+
+    It keeps what it has answered, so that `doubts` can ask again once the turn is stored.
+    """
 
     def __init__(self, batch: Batch, turn: Turn) -> None:
-        self._batch, self._database, self._moment = batch, batch.stored.database, Moment.of(turn)
-        self.turn, self.dropped_between = batch.turn, batch.stored.dropped_between
+        self._batch, self._answer, self._moment = batch, batch.stored.database.answer, Moment.of(turn)
+        # A new turn's id is above all that are stored, so its questions can be sent before it has one.
+        self._in_store = Moment(turn.filed_at, _ABOVE_EVERY_ID) if turn.id == batch.next_id else self._moment
+        self.dropped_between = batch.stored.dropped_between
+        self._filed: dict[int, Moment | None] = {}
+        self._latest: dict[tuple[int, int], list[Moment]] = {}
+        self._entries: dict[int, Entry | None] = {}
+        self._revisions: dict[int, int] = {}
+
+    def turn(self, turn_id: int) -> Turn | None:
+        if turn_id in self._batch.turns:
+            return self._batch.turns[turn_id][1].judgement.turn
+        if (found := self._batch.stored.turn_and_revision(turn_id)) is None:
+            return None
+        turn, self._revisions[turn_id] = found
+        return turn
 
     def _unsent_before(self, key: int) -> list[Moment]:
         return [moment for moment in self._batch.indexes.filed.get(key, ()) if moment < self._moment]
 
     def filed_under(self, keys: Sequence[int]) -> Mapping[int, int]:
-        found = indexes.filed_under(self._database, keys, self._moment)
-        for key in self._batch.indexes.filed.keys() & keys:
-            if unsent := self._unsent_before(key):
-                found[key] = max(*unsent, found.get(key, unsent[0]))
-        return {key: found[key].turn for key in keys if key in found}
+        if new := [key for key in keys if key not in self._filed]:
+            found = self._answer(indexes.filed_under(new, self._in_store))
+            for key in self._batch.indexes.filed.keys() & new:
+                if unsent := self._unsent_before(key):
+                    found[key] = max(*unsent, found.get(key, unsent[0]))
+            self._filed |= dict.fromkeys(new) | found
+        return {key: moment.turn for key in keys if (moment := self._filed[key])}
 
     def latest_under(self, key: int, count: int) -> Sequence[int]:
-        moments = [*indexes.latest_under(self._database, key, count, self._moment), *self._unsent_before(key)]
-        return [moment.turn for moment in sorted(moments, reverse=True)[:count]]
+        if (key, count) not in self._latest:
+            moments = [*self._answer(indexes.latest_under(key, count, self._in_store)), *self._unsent_before(key)]
+            self._latest[key, count] = sorted(moments, reverse=True)[:count]
+        return [moment.turn for moment in self._latest[key, count]]
 
     def filed_next_under(self, keys: Sequence[int]) -> Mapping[int, int]:
         if self._moment.at >= self._batch.latest_time:
             return {}
-        found = indexes.filed_under(self._database, keys, self._moment, later=True)
+        found = self._answer(indexes.filed_under(keys, self._in_store, later=True))
         for key in self._batch.indexes.filed.keys() & keys:
             if unsent := [moment for moment in self._batch.indexes.filed[key] if moment > self._moment]:
                 found[key] = min(*unsent, found.get(key, Moment(math.inf, 0)))
         return {key: found[key].turn for key in keys if key in found}
 
     def entries(self, keys: Sequence[int]) -> Mapping[int, Entry]:
-        found = indexes.entries(self._database, keys, self._moment)
-        for key in self._batch.indexes.entries.keys() & keys:
-            versions = [each for each in self._batch.indexes.entries[key] if each[0] < self._moment]
-            if versions := [*versions, *([found[key]] if key in found else [])]:
-                found[key] = max(versions, key=lambda version: version[0])
-        return {key: entry for key, (_, entry) in found.items()}
+        if new := [key for key in keys if key not in self._entries]:
+            found = self._answer(indexes.entries(new, self._in_store))
+            for key in self._batch.indexes.entries.keys() & new:
+                versions = [each for each in self._batch.indexes.entries[key] if each[0] < self._moment]
+                if versions := [*versions, *([found[key]] if key in found else [])]:
+                    found[key] = max(versions, key=lambda version: version[0])
+            self._entries |= dict.fromkeys(new) | {key: entry for key, (_, entry) in found.items()}
+        return {key: entry for key in keys if (entry := self._entries[key])}
+
+    def doubts(self, *, minds_renewals: bool) -> Iterator[Question[bool]]:
+        """Each asks whether an answer has changed. Every turn renews a shared entry, and that seldom matters."""
+        filed, moment = {key: each for key, each in self._filed.items() if each}, self._moment
+        yield indexes.filed_under(list(self._filed), moment).then(filed.__ne__)
+        for (key, count_asked), latest in self._latest.items():
+            yield indexes.latest_under(key, count_asked, moment).then(latest.__ne__)
+
+        def telling(entry: Entry) -> Entry:
+            return entry if minds_renewals else entry._replace(used=None)
+
+        entries = {key: telling(entry) for key, entry in self._entries.items() if entry}
+        asked = indexes.entries(list(self._entries), moment)
+        yield asked.then(lambda now: entries != {key: telling(entry) for key, (_, entry) in now.items()})
+        if revisions := {key: each for key, each in self._revisions.items() if key != moment.turn}:
+            yield changed_since(revisions).then(bool)

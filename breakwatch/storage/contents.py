@@ -16,7 +16,7 @@ from breakwatch.storage import format, schema
 from breakwatch.storage.database import Database
 from breakwatch.storage.engines import Engine
 from breakwatch.storage.format import EnvelopeRecord, FieldRecord, ItemRecord, Object
-from breakwatch.storage.statements import parameters
+from breakwatch.storage.statements import number, parameters
 
 _MAX_REMEMBERED_ITEMS = 20_000
 _MAX_REMEMBERED_NODES = 20_000
@@ -127,6 +127,10 @@ def _insert_objects(engine: Engine) -> Any:
     )
 
 
+def _no_sweep_since(engine: Engine) -> Any:
+    return sa.select(schema.state.c.last_sweep <= number("sweep"))
+
+
 class ContentWriter:
     """Collects the objects that turns need, but for those that it has written since the last sweep began."""
 
@@ -147,8 +151,11 @@ class ContentWriter:
         self._stored, self._unsent = set(), {}
 
     def send(self) -> None:
-        rows = [{"hash": key, "sweep": self._sweep, **found._asdict()} for key, found in self._unsent.items()]
-        self._database.each(_insert_objects, rows)
+        """In the order of their hashes, so that two writers with the same objects cannot deadlock."""
+        self._database.require(_no_sweep_since, sweep=self._sweep)
+        unsent = sorted(self._unsent.items())
+        rows = [{"hash": key, "sweep": self._sweep, "refs": refs, "data": data} for key, (refs, data) in unsent]
+        self._database.insert(_insert_objects, rows)
         self._unsent = {}
 
     def put_envelope(self, parsed: Parsed) -> bytes:

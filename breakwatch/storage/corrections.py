@@ -1,119 +1,149 @@
-"""Brings stored verdicts up to date when a turn is stored after others that started later.
+"""Brings stored verdicts up to date when a turn is stored after others that started later, or beside them.
 
-Workers finish their requests in any order, and a verdict must not depend on that. So the turns that would have seen the
-late one are judged again: those that were waiting for it as their parent, and the next one under each of its keys. If
+Workers finish their requests in any order, and a verdict must not depend on that. So the turns that would have seen a
+new one are judged again: those that were waiting for it as their parent, and the next one under each of its keys. If
 that changes a verdict, the same is done for that turn in its turn, until nothing changes.
+
+Where writers work in parallel, two can each judge without seeing the other's turn. So after its commit each also asks
+whether what it read has changed. Whichever commits last sees both turns, and corrects the later one.
 """
 
 import heapq
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
 
-import sqlalchemy as sa
+from breakwatch.core.verdict import Verdict
+from breakwatch.detector import Entry, Judgement, Parsed, Turn
+from breakwatch.storage import indexes, replacing, state
+from breakwatch.storage.batch import Batch, Judged, questions_about
+from breakwatch.storage.database import despite_conflicts
+from breakwatch.storage.errors import StoreError
+from breakwatch.storage.indexes import Moment, Use
+from breakwatch.storage.statements import Question
+from breakwatch.storage.writer import Writer
 
-from breakwatch.detector import Judgement, Parsed, Turn, members_key
-from breakwatch.storage import format, indexes, schema, totals
-from breakwatch.storage.batch import Batch
-from breakwatch.storage.columns import INSERT_FINDINGS, content_columns, finding_rows, request_columns, verdict_columns
-from breakwatch.storage.contents import ContentWriter, decode
-from breakwatch.storage.format import TurnRecord
-from breakwatch.storage.indexes import IndexChanges, Moment
+_MAX_JUDGED_AGAIN = 500  # after one batch
 
-_MAX_JUDGED_AGAIN = 500  # for one batch, during which other writers wait
-_turn, _finding = schema.turns.c, schema.findings.c
+Judge = Callable[[Turn, Batch, Parsed | None], Judged]
+Check = Question[list[Moment]]  # gives the turns to judge again
 
 
 class Corrections:
-    """Use it in the transaction that has just written `batch`."""
+    """Use it inside the writer's transaction. What a fault of the store leaves undone is done in the next."""
 
-    def __init__(self, batch: Batch, contents: ContentWriter) -> None:
-        self._batch, self._contents = batch, contents
-        self._history, self._database = batch.stored, batch.stored.database
+    def __init__(self, writer: Writer, judge: Judge) -> None:
+        self._writer, self._judge = writer, judge
+        self._history, self._database = writer.history, writer.history.database
+        self._has_rivals = self._database.engine.has_parallel_writers
+        self._due: list[Moment] = []  # a heap
+        self._awaited: dict[int, list[int]] = defaultdict(list)  # by a turn that is due: keys that a turn now has
 
-    def complete(self, judgement: Judgement, parsed: Parsed | None = None) -> None:
+    def publish(self, batch: Batch) -> None:
+        """Once the writer has added it."""
+        checks = [self._waiting_for(batch.indexes.filed)] if batch.indexes.filed else []
+        for turn_id, (_, judged, _) in batch.turns.items():
+            if self._has_rivals or turn_id in batch.late:
+                unaware = partial(_without, {each for each in batch.turns if each > turn_id})
+                checks += [each.then(unaware) for each in (*_followers(judged.judgement), *self._doubts(judged))]
+        self._publish(checks)
+
+    def complete(self, find: Callable[[], Turn | None], parsed: Parsed | None = None) -> Verdict | None:
         """For a stored turn of which more has become known: its reply, or with `parsed` all of it."""
-        if old := self._history.turn(judgement.turn.id):
-            self._replace(old, judgement, parsed, is_completed=True)
-            self._batch.late.append(judgement)
 
-    def make(self, judge_again: Callable[[Turn], Judgement]) -> None:
-        orphans = indexes.take_waiting_for(self._database, list(self._batch.indexes.filed)) if self._batch.turns else []
-        due = self._moments_of(orphans) + [each for late in self._batch.late for each in self._affected_by(late)]
-        heapq.heapify(due)
-        previous = None
+        def attempt() -> Verdict | None:
+            with self._writer.forgetting_on_failure():
+                batch = self._writer.empty_batch()
+                turn = find()
+                return self._replace(self._judge(turn, batch, parsed), parsed, is_completed=True) if turn else None
+
+        return despite_conflicts(attempt)
+
+    def make(self) -> dict[int, Verdict]:
+        """Gives the verdicts that it replaced."""
+        replaced = {}
         for _ in range(_MAX_JUDGED_AGAIN):
-            while due and due[0] == previous:
-                heapq.heappop(due)
-            if not due:
-                return
-            previous = heapq.heappop(due)
-            if (turn := self._history.turn(previous.turn)) and self._replace(turn, judgement := judge_again(turn)):
-                for each in self._affected_by(judgement):
-                    heapq.heappush(due, each)
+            if not self._due:
+                break
+            moment = heapq.heappop(self._due)
+            while self._due and self._due[0] == moment:
+                heapq.heappop(self._due)
+            try:
+                if verdict := despite_conflicts(partial(self._judge_again, moment)):
+                    replaced[moment.turn] = verdict
+            except StoreError:
+                heapq.heappush(self._due, moment)
+                raise
+        self._due.clear()
+        self._awaited.clear()
+        return replaced
 
-    def _moments_of(self, turn_ids: Iterable[int], *where: sa.ColumnElement[bool]) -> list[Moment]:
-        if not (wanted := list(turn_ids)):
-            return []
-        query = sa.select(_turn.filed_at, _turn.id).where(_turn.id.in_(wanted), *where)
-        return [Moment(*row) for row in self._database.connection.execute(query)]
+    def _judge_again(self, moment: Moment) -> Verdict | None:
+        with self._writer.forgetting_on_failure():
+            self._database.expect(self._first_questions(moment))
+            batch = self._writer.empty_batch()
+            if (turn := self._history.turn(moment.turn)) is None:
+                return None
+            if keys := self._awaited.get(turn.id):
+                indexes.stop_waiting(self._database, turn.id, keys)
+            return self._replace(self._judge(turn, batch, None))
 
-    def _affected_by(self, judgement: Judgement) -> Iterator[Moment]:
-        moment = Moment.of(judgement.turn)
-        yield from indexes.filed_under(self._database, judgement.keys, moment, later=True).values()
-        # A turn whose usage shows that it lost nothing owes nothing to the model of the cache. But if it believed
-        # that it wrote the entry, or had to wait for it, those after it would believe that too.
-        users = indexes.entries(self._database, list(judgement.entries), moment, later=True).values()
-        yield from (user for user, entry in users if entry.written == user.at or entry.pending(user.at))
-        yield from self._moments_of(
-            (user.turn for user, _ in users), (_turn.evidence == "predicted") | (_turn.lost > 0)
-        )
+    def _first_questions(self, moment: Moment) -> Iterator[Question[Any]]:
+        yield state.STATE
+        yield from replacing.questions_about(moment.turn)
+        if turn := self._history.remembered(moment.turn):
+            yield from questions_about(turn, moment)
 
-    def _replace(
-        self, old: Turn, judgement: Judgement, parsed: Parsed | None = None, *, is_completed: bool = False
-    ) -> bool:
-        """False if the stored verdict stands."""
-        turn, run = judgement.turn, self._database.connection.execute
-        stored = run(sa.select(schema.turns).where(_turn.id == turn.id)).one()
-        has_new_parent = judgement.verdict.parent not in (None, stored.parent)
-        is_of_first_format = stored.fresh is None
-        has_lost_its_parent = stored.parent is not None and judgement.verdict.parent is None  # to pruning
-        if not is_completed and (has_lost_its_parent or (is_of_first_format and not has_new_parent)):
-            return False
-        columns, findings = verdict_columns(judgement), finding_rows(judgement)
-        old_findings = run(sa.select(schema.findings).where(_finding.turn == turn.id).order_by(_finding.rank))
-        old_entries = indexes.entries(self._database, list(judgement.entries), Moment(turn.filed_at, turn.id + 1))
-        has_new_entries = {key: entry for key, (_, entry) in old_entries.items()} != judgement.entries
-        if old.workload and (old.workload, old.thread) != (turn.workload, turn.thread):
-            indexes.unfile(self._database, members_key(old.workload), Moment.of(turn))
-        IndexChanges([judgement]).send(self._database)
-        is_same = columns.items() <= stored._asdict().items() and findings == [row._asdict() for row in old_findings]
-        if is_same and not is_completed:
-            return has_new_entries
+    def _replace(self, judged: Judged, parsed: Parsed | None = None, *, is_completed: bool = False) -> Verdict | None:
+        """None if the stored verdict stands."""
+        judgement = judged.judgement
+        change = replacing.replace(self._writer, judgement, parsed, is_completed=is_completed)
+        checks = list(self._doubts(judged)) if change.is_written else []
+        if change.affects_others:
+            checks += _followers(judgement)
+        if change.left_behind and self._has_rivals:
+            checks.append(change.left_behind)
+        self._publish(checks)
+        return judgement.verdict if change.affects_others else None
 
-        record, envelope = decode(stored.record, TurnRecord), format.split(stored.refs)[0]
-        if parsed:
-            columns |= request_columns(self._contents, judgement, parsed)
-            columns["fingerprint"] = format.fingerprint_of(parsed.turn)
-            self._contents.send()
-        elif has_new_parent or is_completed:  # with a new parent, the server may hold history for it
-            self._contents.keep(envelope)
-            columns |= content_columns(self._contents, judgement, None, envelope, record.status, record.error)
-            self._contents.send()
-        has_moved = (turn.thread, turn.workload) != (stored.thread, stored.workload)
-        moved = self._with_descendants(turn.id, stored.thread) if has_moved else [turn.id]
-        is_moved = _turn.id.in_(sa.bindparam("moved", moved, expanding=True, literal_execute=True))
-        totals.subtract(self._database, is_moved)
-        run(schema.turns.update().where(is_moved).values(thread=turn.thread, workload=turn.workload))
-        run(schema.turns.update().where(_turn.id == turn.id).values(columns))
-        run(schema.findings.delete().where(_finding.turn == turn.id))
-        self._database.each(INSERT_FINDINGS, findings)
-        totals.add(self._database, is_moved)
-        self._history.note_correction(moved)
-        return True
+    def _publish(self, checks: list[Check]) -> None:
+        self._database.publish(checks)
+        for check in checks:
+            for moment in self._database.answer(check):
+                heapq.heappush(self._due, moment)
 
-    def _with_descendants(self, turn_id: int, thread: int) -> list[int]:
-        in_thread = sa.select(_turn.id, _turn.parent).where(_turn.thread == thread).order_by(_turn.at, _turn.id)
-        found = {turn_id}
-        for child, parent in self._database.connection.execute(in_thread):
-            if parent in found or thread == turn_id:
-                found.add(child)
-        return sorted(found)
+    def _waiting_for(self, keys: Iterable[int]) -> Check:
+        def noted(waiting: list[tuple[int, Moment]]) -> list[Moment]:
+            for key, moment in waiting:
+                self._awaited[moment.turn].append(key)
+            return [moment for _, moment in waiting]
+
+        return indexes.waiting_for(list(keys)).then(noted)
+
+    def _doubts(self, judged: Judged) -> Iterator[Check]:
+        if self._has_rivals:
+            has_expired = any(each.cause == "expired" for each in judged.judgement.verdict.findings)
+            own = [Moment.of(judged.judgement.turn)]
+            for doubt in judged.history.doubts(minds_renewals=has_expired):
+                yield doubt.then(lambda has_changed: own if has_changed else [])
+
+
+def _without(turn_ids: set[int], moments: list[Moment]) -> list[Moment]:
+    return [each for each in moments if each.turn not in turn_ids]
+
+
+def _followers(judgement: Judgement) -> Iterator[Check]:
+    moment, entries = Moment.of(judgement.turn), judgement.entries
+    yield indexes.filed_under(judgement.keys, moment, later=True).then(lambda found: list(found.values()))
+    if entries:
+        uses = indexes.next_uses(list(entries), moment)
+        yield uses.then(lambda found: [use.moment for key, use in found.items() if _rests_on(use, entries[key])])
+
+
+def _rests_on(use: Use, earlier: Entry) -> bool:
+    """A turn whose usage shows that it lost nothing owes nothing to the model of the cache. But if it believed that
+    it wrote the entry, or had to wait for it, those after it would believe that too."""
+    if use.entry._replace(used=None) == earlier._replace(used=None):  # it knew of the entry, if not of this renewal
+        return use.has_expired
+    return use.is_unsure or use.entry.written == use.moment.at or use.entry.pending(use.moment.at)

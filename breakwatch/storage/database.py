@@ -1,21 +1,23 @@
 """One connection to a store: opening it safely, transactions, and errors that a user can read."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
 
 from breakwatch.core import threads
 from breakwatch.storage import schema
-from breakwatch.storage.engines import Engine, engine_for
-from breakwatch.storage.errors import NoStore, StoreBusy, StoreError, StoreUnreachable
-
-Statement = Callable[[Engine], sa.ClauseElement]
+from breakwatch.storage.channel import Channel, Lock, Parameters, Sql
+from breakwatch.storage.engines import engine_for
+from breakwatch.storage.errors import NoStore, StoreBusy, StoreConflict, StoreError, StoreUnreachable
+from breakwatch.storage.statements import Answer, Question, Statement
 
 LOCK_WAIT_SECONDS = 2
 _LOCK_POLL_SECONDS = 0.003
+_MAX_CONFLICTS = 20
 _compiled: dict[tuple[Statement, type], tuple[str, dict[str, Any]]] = {}
 
 
@@ -30,42 +32,67 @@ class Database:
         self.connections = 0  # how many were opened; a new one may lead to a new file
         self._create = create
         self._connection: sa.Connection | None = None
-        self._cursor: Any = None
+        self._channel: Channel | None = None
         self._lock = threads.new_reentrant_lock()
         self._depth = 0
 
     @property
     def connection(self) -> sa.Connection:
+        """For reading. A write goes through `write`, `insert` or `execute`."""
         assert self._connection is not None, "used outside a transaction"
+        self.channel.resume()
         return self._connection
+
+    @property
+    def channel(self) -> Channel:
+        assert self._channel is not None, "used outside a transaction"
+        return self._channel
 
     @property
     def is_open(self) -> bool:
         return self._connection is not None
 
     @contextmanager
-    def transaction(self, *, write: bool = False) -> Iterator[sa.Connection]:
-        """One inside another joins it."""
+    def transaction(self) -> Iterator[sa.Connection]:
+        """For reading. One inside another joins it."""
+        with self._held(lambda connection: self.engine.begin(connection, write=False)):
+            yield self.connection
+
+    @contextmanager
+    def change(self, expected: Iterable[Question[Any]] = (), *, alone: bool = False) -> Iterator[None]:
+        """For writing. Its reads may not see its own writes before `publish`, which is also its last act.
+
+        `expected` are the first questions that it will ask. With `alone`, no other writer commits while it does.
+        """
+
+        def begin(connection: sa.Connection) -> None:
+            self.engine.require_writable()
+            self.channel.begin_change(self._as_sql(expected), alone=alone)
+
+        with self._held(begin):
+            yield
+            self.publish()
+
+    @contextmanager
+    def _held(self, begin: Callable[[sa.Connection], None]) -> Iterator[None]:
         with self._lock:
             if self._depth:
-                yield self.connection
+                yield
                 return
             with self._errors(), ExitStack() as stack:
                 deadline = time.monotonic() + self.patience
-                while not self._enter(stack, write=write, may_wait=time.monotonic() < deadline):
+                while not self._enter(stack, begin, may_wait=time.monotonic() < deadline):
                     threads.sleep(_LOCK_POLL_SECONDS)
-                yield self.connection
+                yield
 
-    def _enter(self, stack: ExitStack, *, write: bool, may_wait: bool) -> bool:
+    def _enter(self, stack: ExitStack, begin: Callable[[sa.Connection], None], *, may_wait: bool) -> bool:
         """False if it is worth trying again."""
         is_reused = self._connection is not None and not self.engine.must_reconnect()
         try:
             with self._errors():
                 if not is_reused:
                     self._open()
-                if write:
-                    self.engine.require_writable()
-                stack.enter_context(self._begin(write=write))
+                stack.enter_context(self._begun(begin))
         except StoreBusy:
             if not may_wait:
                 raise
@@ -77,11 +104,12 @@ class Database:
         return True
 
     @contextmanager
-    def _begin(self, *, write: bool) -> Iterator[None]:
+    def _begun(self, begin: Callable[[sa.Connection], None]) -> Iterator[None]:
+        assert self._connection is not None
         self._depth += 1
         try:
-            with self.connection.begin():
-                self.engine.begin(self.connection, write=write)
+            with self._connection.begin():
+                begin(self._connection)
                 yield
         finally:
             self._depth -= 1
@@ -108,14 +136,14 @@ class Database:
         self._connection = self.engine.connect(create=self._create)
         self.connections += 1
         try:
-            self._cursor = self._connection.connection.cursor()
-            with self._begin(write=False):
+            self._channel = self.engine.channel(self._connection)
+            with self._begun(partial(self.engine.begin, write=False)):
                 revision = self._revision()
             if revision is None and not self._create:
                 raise NoStore(f"{self.name}: nothing has been recorded here yet")
             self.engine.adopt(self._connection)
             if revision != schema.REVISION:
-                with self._begin(write=True):
+                with self._begun(partial(self.engine.begin, write=True)):
                     self._bring_up_to_date()
         except BaseException:
             self.close()
@@ -147,22 +175,56 @@ class Database:
 
             migrations.upgrade(self.connection)
 
-    def rows(self, statement: Statement, **parameters: Any) -> list[tuple[Any, ...]]:
-        """Runs a statement of the write path. Compiled once and sent straight to the driver, it costs a tenth."""
-        text, constants = self._compile(statement)
-        self._cursor.execute(text, {**constants, **parameters})
-        return self._cursor.fetchall() if self._cursor.description else []
+    def answer(self, question: Question[Answer]) -> Answer:
+        return question.answer_of(self.channel.rows(self._sql(question.statement, question.parameters)))
 
-    def each(self, statement: Statement, rows: Sequence[Mapping[str, Any]]) -> None:
+    def expect(self, questions: Iterable[Question[Any]]) -> None:
+        """Says what will be asked, which saves round trips and changes no answer."""
+        self.channel.expect(self._as_sql(questions))
+
+    def write(self, statement: Statement, **parameters: Any) -> None:
+        self.channel.write(self._sql(statement, parameters))
+
+    def insert(self, statement: Statement, rows: Sequence[Parameters]) -> None:
         if rows:
-            self._cursor.executemany(self._compile(statement)[0], rows)
+            self.channel.insert(self._sql(statement, {})[0], rows)
 
-    def _compile(self, statement: Statement) -> tuple[str, dict[str, Any]]:
-        key = statement, type(self.engine)
-        if key not in _compiled:
-            compiled = statement(self.engine).compile(dialect=self.connection.dialect)
+    def execute(self, statement: sa.ClauseElement) -> None:
+        """A write that is too rare to be worth compiling once."""
+        compiled = statement.compile(dialect=self._dialect, compile_kwargs={"render_postcompile": True})
+        self.channel.write((str(compiled), compiled.params or {}))
+
+    def lock(self, kind: Lock, keys: Collection[int]) -> None:
+        """Until the writes are committed."""
+        self.channel.lock(kind, keys)
+
+    def require(self, condition: Statement, **parameters: Any) -> None:
+        """Something that was read, and that must still hold when the writes that follow are made."""
+        if self.engine.has_parallel_writers:
+            self.channel.require(self._sql(condition, parameters))
+
+    def publish(self, expected: Iterable[Question[Any]] = ()) -> None:
+        """Later reads see the writes so far, and on a server so do other writers. Raises `StoreConflict`."""
+        with self._errors():
+            self.channel.publish(self._as_sql(expected))
+
+    def _as_sql(self, questions: Iterable[Question[Any]]) -> Iterator[Sql]:
+        return (self._sql(each.statement, each.parameters) for each in questions)
+
+    def _sql(self, statement: Statement, parameters: Parameters) -> Sql:
+        if (key := (statement, type(self.engine))) not in _compiled:
+            compiled = statement(self.engine).compile(dialect=self._dialect)
             _compiled[key] = str(compiled), dict(compiled.params or {})
-        return _compiled[key]
+        text, constants = _compiled[key]
+        values = {**constants, **parameters}
+        if "keys" in parameters:
+            values["keys"] = self.engine.keys(parameters["keys"])
+        return text, values
+
+    @property
+    def _dialect(self) -> sa.Dialect:
+        assert self._connection is not None
+        return self._connection.dialect
 
     def size(self) -> int:
         with self.transaction() as connection:
@@ -178,7 +240,17 @@ class Database:
 
     def close(self) -> None:
         with self._lock:
-            connection, self._connection, self._cursor = self._connection, None, None
+            connection, self._connection, self._channel = self._connection, None, None
             if connection is not None:
                 with suppress(sa.exc.SQLAlchemyError):
                     connection.close()
+
+
+def despite_conflicts(attempt: Callable[[], Answer]) -> Answer:
+    """Runs it again for as long as other writers get in between its reads and its writes, within reason."""
+    for _ in range(_MAX_CONFLICTS):
+        try:
+            return attempt()
+        except StoreConflict as conflict:
+            reason = str(conflict)
+    raise StoreBusy(reason)  # no longer a conflict, so that an attempt around this one is not made again

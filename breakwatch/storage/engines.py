@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import sqlalchemy as sa
 
 from breakwatch.core.addresses import MEMORY, is_server
+from breakwatch.storage.channel import Channel
 from breakwatch.storage.errors import StoreError
 from breakwatch.storage.postgres import Postgres
 from breakwatch.storage.sqlite import Sqlite
@@ -14,13 +15,18 @@ from breakwatch.storage.sqlite import Sqlite
 class Engine(Protocol):
     name: str  # safe to print
     insert: Any
+    has_parallel_writers: bool  # the store can change between a writer's reads and its commit
+    own_slot: sa.ColumnClause[int]  # the one that `Channel.claim_slot` took
 
     def connect(self, *, create: bool) -> sa.Connection: ...
 
     def adopt(self, connection: sa.Connection) -> None:
         """Make the lasting settings, once the database is known to be empty or ours."""
 
-    def begin(self, connection: sa.Connection, *, write: bool) -> None: ...
+    def channel(self, connection: sa.Connection) -> Channel: ...
+
+    def begin(self, connection: sa.Connection, *, write: bool) -> None:
+        """To read, or with `write` to change the tables themselves while every other writer waits."""
 
     def require_writable(self) -> None:
         """Raises `StoreError` if the connection leads to something that stands in for a read-only store."""

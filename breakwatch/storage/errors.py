@@ -9,6 +9,10 @@ class StoreBusy(StoreError):
     """Another writer held the lock for too long, or a fork cut the transaction short."""
 
 
+class StoreConflict(StoreBusy):
+    """Another writer changed what this one had read, so its writes were refused. It should read again."""
+
+
 class StoreUnreachable(StoreError):
     """The connection to a server failed."""
 

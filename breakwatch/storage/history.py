@@ -17,25 +17,34 @@ from breakwatch.storage.engines import Engine
 from breakwatch.storage.format import TurnRecord
 from breakwatch.storage.indexes import Moment
 from breakwatch.storage.rows import State
+from breakwatch.storage.state import STATE, count_correction
+from breakwatch.storage.statements import Question
 
 _MAX_REMEMBERED_ITEMS = 100_000
 _TURN_OVERHEAD_ITEMS = 30
-
-
-def _state(engine: Engine) -> sa.Select[Any]:
-    return sa.select(*(schema.state.c[name] for name in State._fields))
 
 
 def _turns(engine: Engine) -> sa.Select[Any]:
     row = schema.turns.c
     provenance = row.label, row.service, row.release, row.traceparent, row.run_id, row.origin, row.span
     place = row.time, row.first_byte, row.thread, row.workload, row.parent, row.sibling, row.filed_at
-    columns = row.id, row.refs, row.record, *place, row.tags, *provenance
+    columns = row.id, row.refs, row.record, row.revision, *place, row.tags, *provenance
     return sa.select(*columns).where(engine.among(row.id))
 
 
-def _size_of(turn: Turn) -> int:
-    return sum(len(field.items) for field in turn.fields) + _TURN_OVERHEAD_ITEMS
+def _revisions(engine: Engine) -> sa.Select[Any]:
+    return sa.select(schema.turns.c.id, schema.turns.c.revision).where(engine.among(schema.turns.c.id))
+
+
+def changed_since(revisions: Mapping[int, int]) -> Question[list[int]]:
+    """Those of the turns that no longer have these revisions."""
+    return Question(
+        _revisions, {"keys": list(revisions)}, lambda rows: [id for id, now in rows if now != revisions[id]]
+    )
+
+
+def _size_of(remembered: tuple[Turn, int]) -> int:
+    return sum(len(field.items) for field in remembered[0].fields) + _TURN_OVERHEAD_ITEMS
 
 
 class StoredHistory:
@@ -48,32 +57,39 @@ class StoredHistory:
         self.contents = ContentReader(database, known_item)
         self.damaged: set[int] = set()  # the turns that were asked for and could not be given whole
         self._rules = rules
-        self._turns = memo(_MAX_REMEMBERED_ITEMS, _size_of)
-        self._valid_for: tuple[int, ...] = ()
+        self._turns = memo(_MAX_REMEMBERED_ITEMS, _size_of)  # each with its revision
+        self._era: tuple[int, ...] = ()
+        self._corrections = 0
 
     def refresh(self) -> State:
-        """Forgets turns that another process has since removed or moved to another thread."""
-        state = State(*self.database.rows(_state)[0])
-        now = self.database.connections, state.sweeps, state.corrections
-        if now != self._valid_for:
-            self._valid_for = now
-            self.forget_turns()
+        """Forgets turns that another process has since removed or corrected."""
+        state = self.database.answer(STATE)
+        if (era := (self.database.connections, state.sweeps)) != self._era:
+            self._turns.clear()
+        elif state.corrections != self._corrections and self._turns:
+            self._forget(self.database.answer(changed_since({key: each[1] for key, each in self._turns.items()})))
+        self._era, self._corrections = era, state.corrections
         return state
 
-    def note_correction(self, turn_ids: Sequence[int]) -> None:
-        """These turns have been changed, by this process. Others will forget all that they remember."""
-        self.database.connection.execute(schema.state.update().values(corrections=schema.state.c.corrections + 1))
-        self._valid_for = (*self._valid_for[:2], self._valid_for[2] + 1)
+    def note_correction(self, turn_ids: Sequence[int], slot: int) -> None:
+        """This process is changing these turns. If that fails, call `forget_turns`."""
+        count_correction(self.database, slot)
+        self._corrections += 1
+        self._forget(turn_ids)
+
+    def _forget(self, turn_ids: Sequence[int]) -> None:
         for each in turn_ids:
             self._turns.pop(each, None)
 
     def forget_turns(self) -> None:
+        self._era = ()
         self._turns.clear()
 
     def remember(self, turn: Turn, instead_of: Turn | None = None) -> None:
+        """One that has just been stored."""
         if instead_of is not None:
             self._turns.pop(instead_of.id, None)
-        self._turns[turn.id] = turn
+        self._turns[turn.id] = turn, 0
 
     def pieces(self, items: Sequence[Item]) -> Mapping[bytes, list[Pieces]]:
         return self.contents.pieces(items)
@@ -90,37 +106,48 @@ class StoredHistory:
         return self.database.connection.scalar(sa.select(gaps.minute).where(*overlap).limit(1)) is not None
 
     def with_response(self, response_id: str) -> Turn | None:
-        found = indexes.latest_under(self.database, response_key(response_id), 1, Moment(math.inf, 0))
+        found = self.database.answer(indexes.latest_under(response_key(response_id), 1, Moment(math.inf, 0)))
         return self.turn(found[0].turn) if found else None
 
     def turn(self, turn_id: int) -> Turn | None:
-        if (turn := self._turns.get(turn_id)) is None and (turn := next(self.load([turn_id]), None)) is not None:
-            self.remember(turn)
-        return turn
+        found = self.turn_and_revision(turn_id)
+        return found[0] if found else None
+
+    def remembered(self, turn_id: int) -> Turn | None:
+        """Without reading the store, so it may be out of date."""
+        return self._turns[turn_id][0] if turn_id in self._turns else None
+
+    def turn_and_revision(self, turn_id: int) -> tuple[Turn, int] | None:
+        if (found := self._turns.get(turn_id)) is None and (found := next(self._load([turn_id]), None)) is not None:
+            self._turns[turn_id] = found
+        return found
 
     def load(self, ids: Sequence[int]) -> Iterator[Turn]:
         """Those that are still stored and whole, in the order given. They are not remembered."""
+        return (turn for turn, _ in self._load(ids))
+
+    def _load(self, ids: Sequence[int]) -> Iterator[tuple[Turn, int]]:
         try:
             yield from self._load_together(ids)
         except Damaged:
             if len(ids) == 1:
                 self.damaged.add(ids[0])
                 return
-            yield from self.load(ids[: len(ids) // 2])
-            yield from self.load(ids[len(ids) // 2 :])
+            yield from self._load(ids[: len(ids) // 2])
+            yield from self._load(ids[len(ids) // 2 :])
 
-    def _load_together(self, ids: Sequence[int]) -> Iterator[Turn]:
+    def _load_together(self, ids: Sequence[int]) -> Iterator[tuple[Turn, int]]:
         """All their content is fetched before the first is given."""
-        rows = {row[0]: row for row in self.database.rows(_turns, keys=self.database.engine.keys(ids))}
+        rows = self.database.answer(Question(_turns, {"keys": ids}, lambda found: {row[0]: row for row in found}))
         refs = {each: format.split(row[1]) for each, row in rows.items()}
         records = {each: decode(row[2], TurnRecord) for each, row in rows.items()}
         fields = {each: list(zip(records[each].fields, refs[each][1:], strict=False)) for each in rows}
         items_of = self.contents.items_under({(root, f.height) for pairs in fields.values() for f, root in pairs})
         envelopes = self.contents.envelopes({keys[0] for keys in refs.values()})
         for each in [each for each in ids if each in rows]:
-            time, first_byte, thread, workload, parent, sibling, filed_at, tags, *provenance = rows[each][3:]
+            revision, time, first_byte, thread, workload, parent, sibling, filed_at, tags, *provenance = rows[each][3:]
             context, reply = format.context_of(envelopes[refs[each][0]].context), format.reply_of(records[each].reply)
-            yield Turn(
+            turn = Turn(
                 context=context,
                 fields=[Field(f.name, items_of(root, f.height), f.is_list, f.held) for f, root in fields[each]],
                 reply=reply,
@@ -137,3 +164,4 @@ class StoredHistory:
                 filed_at=filed_at,
                 opening_replies=records[each].opening_replies,
             )
+            yield turn, revision

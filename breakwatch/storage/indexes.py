@@ -6,16 +6,18 @@ same answer in whatever order the turns were stored.
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import sqlalchemy as sa
 
 from breakwatch.detector import Entry, Judgement, Turn
 from breakwatch.storage import schema
-from breakwatch.storage.database import Database, Statement
+from breakwatch.storage.channel import Rows
+from breakwatch.storage.database import Database
 from breakwatch.storage.engines import Engine
-from breakwatch.storage.statements import insert_or_replace_in
+from breakwatch.storage.statements import Question, Statement, insert_or_replace_in, number
 
+_MAX_WAITING = 500
 _FILE, _SET_ENTRIES, _AWAIT = map(insert_or_replace_in, (schema.anchors, schema.entries, schema.orphans))
 
 
@@ -28,10 +30,19 @@ class Moment(NamedTuple):
         return cls(turn.filed_at, turn.id)
 
 
+class Use(NamedTuple):
+    """Of a cache entry, by a turn."""
+
+    moment: Moment
+    entry: Entry  # as the turn left it
+    is_unsure: bool  # the turn lost tokens, or has no usage to show that it did not
+    has_expired: bool  # a finding of its says that an entry had
+
+
 def _beyond(table: Any, *, later: bool) -> tuple[Any, list[Any]]:
     """The condition and the order that lead away from the moment `:at, :turn`."""
     moment = sa.tuple_(table.c.at, table.c.turn)
-    bound = sa.tuple_(sa.cast(sa.bindparam("at", 0.0), sa.Double), sa.bindparam("turn", 0, sa.BigInteger))
+    bound = sa.tuple_(sa.cast(sa.bindparam("at", 0.0), sa.Double), number("turn"))
     return (
         (moment > bound, [table.c.at, table.c.turn])
         if later
@@ -60,43 +71,80 @@ _ENTRIES, _ENTRIES_NEXT = (_nearest_in(schema.entries, later=later) for later in
 def _latest(engine: Engine) -> Any:
     anchor = schema.anchors.c
     is_before, order = _beyond(schema.anchors, later=False)
-    query = sa.select(anchor.at, anchor.turn).where(anchor.key == sa.bindparam("key", 0, sa.BigInteger), is_before)
+    query = sa.select(anchor.at, anchor.turn).where(anchor.key == number("key"), is_before)
     return query.order_by(*order).limit(sa.bindparam("count", 0))
 
 
-def _take_waiting(engine: Engine) -> Any:
-    return schema.orphans.delete().where(engine.among(schema.orphans.c.key)).returning(schema.orphans.c.turn)
+def _next_uses(engine: Engine) -> Any:
+    turn, finding, query = schema.turns.c, schema.findings.c, cast(sa.Select[Any], _ENTRIES_NEXT(engine))
+    is_unsure = sa.exists().where(turn.id == schema.entries.c.turn, (turn.evidence == "predicted") | (turn.lost > 0))
+    has_expired = sa.exists().where(finding.turn == schema.entries.c.turn, finding.cause == "expired")
+    return query.add_columns(is_unsure.correlate(schema.entries), has_expired.correlate(schema.entries))
 
 
-def _rows(database: Database, statement: Statement, keys: Sequence[int], moment: Moment) -> list[tuple[Any, ...]]:
-    rows = database.rows(statement, keys=database.engine.keys(keys), **moment._asdict()) if keys else []
-    return [row for row in rows if row[0] is not None]
+def _waiting(engine: Engine) -> Any:
+    orphan, turn = schema.orphans.c, schema.turns.c
+    query = sa.select(orphan.key, turn.filed_at, turn.id).join_from(
+        schema.orphans, schema.turns, turn.id == orphan.turn
+    )
+    return query.where(engine.among(orphan.key)).limit(sa.literal_column(str(_MAX_WAITING)))
 
 
-def filed_under(database: Database, keys: Sequence[int], moment: Moment, *, later: bool = False) -> dict[int, Moment]:
-    return {key: Moment(at, turn) for key, at, turn in _rows(database, _FILED_NEXT if later else _FILED, keys, moment)}
+def _stop_waiting(engine: Engine) -> Any:
+    return schema.orphans.delete().where(engine.among(schema.orphans.c.key), schema.orphans.c.turn == number("orphan"))
 
 
-def latest_under(database: Database, key: int, count: int, moment: Moment) -> list[Moment]:
-    return [Moment(*row) for row in database.rows(_latest, key=key, count=count, **moment._asdict())]
+def _unfile(engine: Engine) -> Any:
+    anchor = schema.anchors.c
+    at = sa.cast(sa.bindparam("at", 0.0), sa.Double)
+    return schema.anchors.delete().where(anchor.key == number("key"), anchor.at == at, anchor.turn == number("turn"))
 
 
-def entries(
-    database: Database, keys: Sequence[int], moment: Moment, *, later: bool = False
-) -> dict[int, tuple[Moment, Entry]]:
-    rows = _rows(database, _ENTRIES_NEXT if later else _ENTRIES, keys, moment)
-    return {key: (Moment(at, turn), Entry(*entry)) for key, at, turn, *entry in rows}
+def _around(moment: Moment, keys: Sequence[int]) -> dict[str, Any]:
+    return {"keys": keys, "at": moment.at, "turn": moment.turn}
 
 
-def take_waiting_for(database: Database, keys: Sequence[int]) -> list[int]:
-    """The turns that were waiting for a parent filed under one of `keys`. They wait no longer."""
-    return sorted({row[0] for row in database.rows(_take_waiting, keys=database.engine.keys(keys))})
+def _moments_by_key(rows: Rows) -> dict[int, Moment]:
+    return {key: Moment(at, turn) for key, at, turn in rows if key is not None}
+
+
+def _entries_by_key(rows: Rows) -> dict[int, tuple[Moment, Entry]]:
+    return {key: (Moment(at, turn), Entry(*entry)) for key, at, turn, *entry in rows if key is not None}
+
+
+def _uses_by_key(rows: Rows) -> dict[int, Use]:
+    return {row[0]: Use(Moment(*row[1:3]), Entry(*row[3:-2]), *row[-2:]) for row in rows if row[0] is not None}
+
+
+def filed_under(keys: Sequence[int], moment: Moment, *, later: bool = False) -> Question[dict[int, Moment]]:
+    return Question(_FILED_NEXT if later else _FILED, _around(moment, keys), _moments_by_key)
+
+
+def latest_under(key: int, count: int, moment: Moment) -> Question[list[Moment]]:
+    return Question(
+        _latest, {"key": key, "count": count, **moment._asdict()}, lambda rows: list(map(Moment._make, rows))
+    )
+
+
+def entries(keys: Sequence[int], moment: Moment) -> Question[dict[int, tuple[Moment, Entry]]]:
+    return Question(_ENTRIES, _around(moment, keys), _entries_by_key)
+
+
+def next_uses(keys: Sequence[int], moment: Moment) -> Question[dict[int, Use]]:
+    return Question(_next_uses, _around(moment, keys), _uses_by_key)
+
+
+def waiting_for(keys: Sequence[int]) -> Question[list[tuple[int, Moment]]]:
+    """The turns that lack a parent which would be filed under one of `keys`, each with that key."""
+    return Question(_waiting, {"keys": keys}, lambda rows: [(key, Moment(at, turn)) for key, at, turn in rows])
+
+
+def stop_waiting(database: Database, turn_id: int, keys: Sequence[int]) -> None:
+    database.write(_stop_waiting, keys=keys, orphan=turn_id)
 
 
 def unfile(database: Database, key: int, moment: Moment) -> None:
-    anchor = schema.anchors.c
-    is_row = anchor.key == key, anchor.at == moment.at, anchor.turn == moment.turn
-    database.connection.execute(schema.anchors.delete().where(*is_row))
+    database.write(_unfile, key=key, **moment._asdict())
 
 
 class IndexChanges:
@@ -105,7 +153,7 @@ class IndexChanges:
     def __init__(self, judgements: Iterable[Judgement] = ()) -> None:
         self.filed: dict[int, list[Moment]] = defaultdict(list)
         self.entries: dict[int, list[tuple[Moment, Entry]]] = defaultdict(list)
-        self._waiting: dict[int, int] = {}
+        self._waiting: set[tuple[int, int]] = set()
         for judgement in judgements:
             self.add(judgement)
 
@@ -115,15 +163,15 @@ class IndexChanges:
             self.filed[key].append(moment)
         for key, entry in judgement.entries.items():
             self.entries[key].append((moment, entry))
-        self._waiting.update(dict.fromkeys(judgement.missing_parent_keys, moment.turn))
+        self._waiting.update((key, moment.turn) for key in judgement.missing_parent_keys)
 
     def send(self, database: Database) -> None:
         filed = [{"key": key, "at": at, "turn": turn} for key, moments in self.filed.items() for at, turn in moments]
-        database.each(_FILE, filed)
-        database.each(_AWAIT, [{"key": key, "turn": turn} for key, turn in self._waiting.items()])
+        database.insert(_FILE, filed)
+        database.insert(_AWAIT, [{"key": key, "turn": turn} for key, turn in self._waiting])
         used = [
             {"key": key, **moment._asdict(), **entry._asdict()}
             for key, versions in self.entries.items()
             for moment, entry in versions
         ]
-        database.each(_SET_ENTRIES, used)
+        database.insert(_SET_ENTRIES, used)

@@ -7,10 +7,9 @@ import sqlalchemy as sa
 from sqlalchemy.pool import NullPool
 
 from breakwatch.storage import schema
-from breakwatch.storage.errors import RowRefused, StoreBusy, StoreError, StoreUnreachable
+from breakwatch.storage.channel import Channel
+from breakwatch.storage.errors import RowRefused, StoreBusy, StoreConflict, StoreError, StoreUnreachable
 
-_LOCK_WAIT_SECONDS = 2
-_WRITER_LOCK = 0x627265616B  # "break"
 _ROW_BYTES = 80  # a row's header and its index entry
 _TURN_BYTES = 2000  # a turn's row, with its keys and its share of the totals
 # A network that goes silent must end in an error, not in a worker that waits for ever.
@@ -18,13 +17,17 @@ _NETWORK = {"connect_timeout": "3", "keepalives_idle": "10", "tcp_user_timeout":
 
 # By the start of the SQLSTATE code. A connection that fails or is lost has none.
 _ERRORS: dict[tuple[str, ...], type[StoreError]] = {
-    ("55P03", "40"): StoreBusy,  # a lock's timeout, a deadlock
+    ("55P03",): StoreBusy,  # a lock's timeout
+    ("40",): StoreConflict,
     ("22", "23", "54"): RowRefused,  # a bad value, a constraint, a value too large to index
     ("08", "57P", "25P03"): StoreUnreachable,  # the server is going or has gone, or it closed an idle session
 }
 
 
 class Postgres:
+    has_parallel_writers = True
+    own_slot = sa.literal_column("current_setting('breakwatch.slot')::bigint", sa.BigInteger)
+
     def __init__(self, url: sa.URL) -> None:
         from sqlalchemy.dialects import postgresql
 
@@ -35,7 +38,7 @@ class Postgres:
     def connect(self, *, create: bool) -> sa.Connection:
         try:
             # A pooler in transaction mode would show one process's prepared statements to another.
-            options = {"prepare_threshold": None}
+            options = {"prepare_threshold": None, "autocommit": True}  # `begin` and the channel send their own BEGIN
             engine = sa.create_engine(self._url, poolclass=NullPool, hide_parameters=True, connect_args=options)
         except ImportError:
             raise StoreError(f"{self.name}: install breakwatch with its `postgres` extra") from None
@@ -52,17 +55,17 @@ class Postgres:
                 self.begin(connection, write=True)
                 connection.exec_driver_sql("CREATE SCHEMA IF NOT EXISTS breakwatch")
 
+    def channel(self, connection: sa.Connection) -> Channel:
+        from breakwatch.storage.postgres_channel import PostgresChannel  # it needs the `postgres` extra
+
+        return PostgresChannel(connection)
+
     def begin(self, connection: sa.Connection, *, write: bool) -> None:
-        # Settings are local to the transaction so that they hold behind a connection pooler.
-        statements = ["SET LOCAL search_path = breakwatch", f"SET LOCAL lock_timeout = '{_LOCK_WAIT_SECONDS}s'"]
-        if write:
-            statements += [
-                "SET LOCAL idle_in_transaction_session_timeout = '30s'",  # a frozen host must not stop the fleet
-                f"SELECT pg_advisory_xact_lock({_WRITER_LOCK})",
-            ]
-        else:
-            statements.insert(0, "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
-        connection.exec_driver_sql("; ".join(statements))
+        from breakwatch.storage.postgres_channel import IDLE_LIMIT, SETTINGS, STORE_LOCK
+
+        level = "READ COMMITTED" if write else "REPEATABLE READ READ ONLY"
+        alone = [IDLE_LIMIT, f"SELECT pg_advisory_xact_lock({STORE_LOCK})"] if write else []
+        connection.exec_driver_sql("; ".join([f"BEGIN ISOLATION LEVEL {level}", SETTINGS, *alone]))
 
     def require_writable(self) -> None:
         """The server says so itself."""

@@ -64,7 +64,7 @@ class Presence:
             if needs_row and not is_fresh:
                 _set_row(database, self._id, time.time(), expires=time.time() + LEASE_SECONDS)
             elif not needs_row and self._renewed_at is not None:
-                database.connection.execute(schema.writers.delete().where(_writer.id == self._id))
+                database.execute(schema.writers.delete().where(_writer.id == self._id))
 
         yield write
         if not (needs_row and is_fresh):
@@ -77,5 +77,5 @@ class Presence:
 
 def _set_row(database: Database, writer_id: int, since: float, *, expires: float) -> None:
     values = {"since": since, "expires": expires}
-    insert = database.engine.insert(schema.writers).values(id=writer_id, **values)
-    database.connection.execute(insert.on_conflict_do_update(index_elements=["id"], set_=values))
+    insert = database.engine.insert(schema.writers).values(id=writer_id, **values).inline()
+    database.execute(insert.on_conflict_do_update(index_elements=["id"], set_=values))

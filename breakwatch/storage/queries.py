@@ -12,6 +12,7 @@ from breakwatch.core.verdict import Finding, Tokens, Verdict, conversation_name,
 from breakwatch.storage import presence, schema, totals
 from breakwatch.storage.rows import CauseKey, CauseRow, Gap, Point, PrefixRow, State, StoredTurn, ThreadRow, Totals
 from breakwatch.storage.scoping import Condition, Scoped
+from breakwatch.storage.state import STATE
 
 PAGE = 500
 _SEARCHED_TURNS = 50_000  # a workload has no index, so a search for its turns goes no further back
@@ -29,7 +30,8 @@ _THREAD_ROWS = sa.select(*({**schema.threads.c, **_OF_LATEST}[name] for name in 
 
 class Queries(Scoped):
     def state(self) -> State:
-        return State(*self._all(sa.select(*(schema.state.c[name] for name in State._fields)))[0])
+        with self.database.transaction():
+            return self.database.answer(STATE)
 
     def totals_by(self, *keys: str) -> dict[tuple[str, ...], Totals]:
         rows = self._all(self._grouped(totals.HOURS, keys, Totals._fields))

@@ -2,18 +2,22 @@
 
 A sweep begins by raising `state.sweeps`, which makes every writer forget what it believed to be stored. From then on
 a writer stamps each object that it needs with the new number, or writes it again. The sweep marks what the stored turns
-refer to, and removes what is neither marked nor stamped. A lease keeps two sweeps from running at once.
+refer to, and removes what is neither marked nor stamped. A writer that read the old number cannot commit, and starts
+again. A lease keeps two sweeps from running at once.
 """
 
 import math
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
 
 from breakwatch.storage import format, schema, totals
-from breakwatch.storage.database import Database
+from breakwatch.storage.database import Database, despite_conflicts
+from breakwatch.storage.engines import Engine
+from breakwatch.storage.statements import Answer, number
 
 DEFAULT_CAP_MB = 500
 _STEP = 2000
@@ -31,7 +35,27 @@ def cap_of(database: Database) -> float:
 
 
 def set_cap(database: Database, megabytes: float) -> None:
-    database.connection.execute(schema.state.update().values(max_mb=megabytes))
+    database.execute(schema.state.update().values(max_mb=megabytes))
+
+
+def _lease_is(engine: Engine) -> Any:
+    return sa.select(_state.pruning_until == sa.cast(sa.bindparam("lease", 0.0), sa.Double))
+
+
+def _threads_have(engine: Engine) -> Any:
+    return sa.select(sa.func.count() == number("turns")).where(engine.among(_turn.thread))
+
+
+def _delete_findings(engine: Engine) -> Any:
+    return schema.findings.delete().where(engine.among(schema.findings.c.turn))
+
+
+def _delete_turns(engine: Engine) -> Any:
+    return schema.turns.delete().where(engine.among(_turn.id))
+
+
+def _delete_objects(engine: Engine) -> Any:
+    return schema.objects.delete().where(engine.among(_object.id), _object.sweep < number("sweep"))
 
 
 class Pruning:
@@ -60,10 +84,9 @@ class Pruning:
                 yield from self._sweep()
                 if removed == self.turns:
                     break
-            with self._database.transaction(write=True) as connection:
-                connection.execute(
-                    schema.state.update().where(_state.pruning_until == self._lease).values(pruning_until=0)
-                )
+            with self._database.change():
+                is_ours = _state.pruning_until == self._lease
+                self._database.execute(schema.state.update().where(is_ours).values(pruning_until=0))
             self._database.release_space()
         except _LeaseLost:
             self.was_refused = True
@@ -72,88 +95,93 @@ class Pruning:
         with self._database.transaction() as connection:
             return int(connection.scalar(sa.select(sa.func.sum(_thread.turns))) or 0)
 
-    def _renew(self) -> sa.Connection:
-        """The first act of every step that writes."""
-        connection, now = self._database.connection, time.time()
-        is_free = (_state.pruning_until < now) | (_state.pruning_until == self._lease)
-        is_ours = _state.pruning_until == self._lease if self._lease else is_free
-        update = schema.state.update().where(is_ours).values(pruning_until=now + _LEASE_SECONDS)
-        if not connection.execute(update).rowcount:
-            raise _LeaseLost
-        self._lease = now + _LEASE_SECONDS
-        return connection
+    def _step(self, act: Callable[[], Answer], *, alone: bool = True) -> Answer:
+        """Renews the lease, and commits that with what `act` writes."""
 
-    def _make_writers_forget(self) -> int:
-        update = schema.state.update().values(sweeps=_state.sweeps + 1).returning(_state.sweeps)
-        return int(self._renew().execute(update).scalar_one())
+        def attempt() -> tuple[Answer, float]:
+            with (database := self._database).change(alone=alone):
+                held, now = database.connection.scalar(sa.select(_state.pruning_until)) or 0, time.time()
+                if held != self._lease and (self._lease or held >= now):
+                    raise _LeaseLost
+                database.require(_lease_is, lease=held)
+                database.execute(schema.state.update().values(pruning_until=now + _LEASE_SECONDS))
+                return act(), now + _LEASE_SECONDS
+
+        result, self._lease = despite_conflicts(attempt)
+        return result
 
     def _remove(self, which: sa.ColumnElement[bool], quota: float) -> Iterator[None]:
-        oldest = (
-            sa.select(_thread.thread, _thread.turns).where(which).order_by(_thread.last_at).limit(_THREADS_PER_STEP)
-        )
         while quota > 0:
-            with self._database.transaction(write=True):
-                connection, chosen, count = self._renew(), [], 0
-                for thread, turns in connection.execute(oldest).all():
-                    if count < min(quota, _STEP):
-                        chosen.append(thread)
-                        count += turns
-                if not chosen:
-                    return
-                self._make_writers_forget()
-                doomed = _turn.thread.in_(chosen)
-                totals.subtract(self._database, doomed)
-                connection.execute(
-                    schema.findings.delete().where(schema.findings.c.turn.in_(sa.select(_turn.id).where(doomed)))
-                )
-                connection.execute(schema.turns.delete().where(doomed))
-                first = sa.func.coalesce(sa.select(sa.func.min(_turn.at)).scalar_subquery(), time.time())
-                connection.execute(schema.gaps.delete().where(schema.gaps.c.last_at < first))
-                writers = schema.writers.c
-                connection.execute(schema.writers.delete().where(writers.since < first, writers.expires < time.time()))
-            quota -= count
-            self.conversations, self.turns = self.conversations + len(chosen), self.turns + count
+            threads, turns = self._step(partial(self._remove_oldest, which, min(quota, _STEP)))
+            if not threads:
+                return
+            quota -= turns
+            self.conversations, self.turns = self.conversations + threads, self.turns + turns
             yield
+
+    def _remove_oldest(self, which: sa.ColumnElement[bool], quota: float) -> tuple[int, int]:
+        """Gives how many conversations and turns it removed."""
+        database, chosen, count = self._database, [], 0
+        oldest = sa.select(_thread.thread, _thread.turns).where(which).order_by(_thread.last_at)
+        for thread, turns in database.connection.execute(oldest.limit(_THREADS_PER_STEP)).all():
+            if count < quota:
+                chosen.append(thread)
+                count += turns
+        if not chosen:
+            return 0, 0
+        doomed = list(database.connection.scalars(sa.select(_turn.id).where(_turn.thread.in_(chosen))))
+        database.require(_threads_have, keys=chosen, turns=len(doomed))  # one may be going on at this moment
+        database.execute(schema.state.update().values(sweeps=_state.sweeps + 1))
+        totals.subtract(database, doomed)
+        database.write(_delete_findings, keys=doomed)
+        database.write(_delete_turns, keys=doomed)
+        first = sa.func.coalesce(sa.select(sa.func.min(_turn.at)).scalar_subquery(), time.time())
+        database.execute(schema.gaps.delete().where(schema.gaps.c.last_at < first))
+        writers = schema.writers.c
+        database.execute(schema.writers.delete().where(writers.since < first, writers.expires < time.time()))
+        return len(chosen), len(doomed)
+
+    def _begin_sweep(self) -> int:
+        sweep = int(self._database.connection.scalar(sa.select(_state.sweeps)) or 0) + 1
+        self._database.execute(schema.state.update().values(sweeps=sweep, last_sweep=sweep))
+        return sweep
 
     def _sweep(self) -> Iterator[None]:
         self._marked, self._marked_to = set(), 0
-        with self._database.transaction(write=True):
-            self._sweep_number = self._make_writers_forget()
+        self._sweep_number = self._step(self._begin_sweep)
         while True:
             if self._lease < time.time() + _LEASE_SECONDS / 2:
-                with self._database.transaction(write=True):
-                    self._renew()
+                self._step(lambda: None, alone=False)
             with self._database.transaction():
                 if not self._mark_next_turns():
                     break
             yield
-        yield from self._in_ranges(schema.objects, _object.id, self._sweep_objects)
+        yield from self._in_ranges(_object.id, self._sweep_objects, alone=True)
         self._marked = set()
         for table in (schema.anchors, schema.entries, schema.orphans):
-            yield from self._in_ranges(table, table.c.key, self._sweep_keys)
+            yield from self._in_ranges(table.c.key, partial(self._sweep_keys, table), alone=False)
 
-    def _in_ranges(self, table: sa.Table, key: sa.Column[Any], act: Any) -> Iterator[None]:
+    def _in_ranges(
+        self, key: sa.Column[Any], act: Callable[[sa.ColumnElement[bool]], None], *, alone: bool
+    ) -> Iterator[None]:
+        def next_range(start: int) -> list[int]:
+            keys = list(self._database.connection.scalars(sa.select(key).where(key > start).order_by(key).limit(_STEP)))
+            if keys:
+                act(key.between(keys[0], keys[-1]))
+            return keys
+
         start = -1
-        while True:
-            with self._database.transaction(write=True):
-                keys = self._renew().scalars(sa.select(key).where(key > start).order_by(key).limit(_STEP)).all()
-                if keys:
-                    act(table, key.between(keys[0], start := keys[-1]))
-            if len(keys) < _STEP:
-                return
+        while len(keys := self._step(partial(next_range, start), alone=alone)) == _STEP:
+            start = keys[-1]
             yield
 
-    def _sweep_objects(self, table: sa.Table, in_range: sa.ColumnElement[bool]) -> None:
-        connection = self._database.connection
-        rows = connection.execute(
-            sa.select(_object.id, _object.hash).where(in_range, _object.sweep < self._sweep_number)
-        )
-        connection.execute(
-            table.delete().where(_object.id.in_([row[0] for row in rows if _part_of(row[1]) not in self._marked]))
-        )
+    def _sweep_objects(self, in_range: sa.ColumnElement[bool]) -> None:
+        query = sa.select(_object.id, _object.hash).where(in_range, _object.sweep < self._sweep_number)
+        unmarked = [row[0] for row in self._database.connection.execute(query) if _part_of(row[1]) not in self._marked]
+        self._database.write(_delete_objects, keys=unmarked, sweep=self._sweep_number)
 
     def _sweep_keys(self, table: sa.Table, in_range: sa.ColumnElement[bool]) -> None:
-        self._database.connection.execute(table.delete().where(in_range, ~sa.exists().where(_turn.id == table.c.turn)))
+        self._database.execute(table.delete().where(in_range, ~sa.exists().where(_turn.id == table.c.turn)))
 
     def _mark_next_turns(self) -> bool:
         """True if more are waiting. Waiting for a step that finds none would never end beside a busy writer."""

@@ -23,6 +23,7 @@ class State(NamedTuple):
     sweeps: int
     corrections: int
     latest_time: float
+    commits: int  # turns are not committed in the order of their ids, so this is what shows that there is a new one
 
 
 class StoredTurn(NamedTuple):

@@ -25,5 +25,5 @@ def not_scanned(database: Database, versions: Mapping[str, str]) -> list[str]:
 
 
 def note_scanned(database: Database, path: str, version: str) -> None:
-    with database.transaction(write=True):
-        database.each(_SET, [{"file": _hashed(path), "version": _hashed(version)}])
+    with database.change():
+        database.insert(_SET, [{"file": _hashed(path), "version": _hashed(version)}])

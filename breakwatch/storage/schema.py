@@ -11,6 +11,7 @@ from sqlalchemy import (
     Integer,
     LargeBinary,
     MetaData,
+    Sequence,
     String,
     Table,
     Text,
@@ -38,13 +39,25 @@ state = Table(
     "state",
     metadata,
     _key("id", Id),
-    _required("last_turn", BigInteger),
     _required("sweeps", BigInteger),  # rises when pruning makes what other processes remember stale
-    _required("corrections", BigInteger),  # rises when a stored verdict is replaced
     _required("pruning_until", Double),  # the lease of the one process that may prune
     Column("max_mb", Double),  # the size cap, if anybody has set one
-    _required("latest_time", Double, default="0"),  # of any turn. One that has no time is filed after this
+    _required("last_sweep", BigInteger, default="0"),  # `sweeps` when content was last marked for removal
 )
+
+# A writer holds a *slot* while it commits. Counters and running totals have a row for each slot, so no two writers add
+# to the same one. SQLite has only slot 0.
+slots = Table(
+    "slots",
+    metadata,
+    _key("slot", Id),
+    _required("commits", BigInteger),
+    _required("corrections", BigInteger),  # rises when a stored verdict is replaced
+    _required("last_turn", BigInteger),
+    _required("latest_time", Double),  # of any turn. One that has no time is filed after this
+)
+
+turn_ids = Sequence("turn_ids", metadata=metadata)  # on PostgreSQL
 
 # Content, stored once.
 objects = Table(
@@ -111,6 +124,8 @@ turns = Table(
     Column("fresh_usd", Double),
     Column("unknown_usd", Double),
     Column("unseen", Text),  # the parts of the request that its source did not show, with blanks between
+    _required("slot", BigInteger, default="0"),  # whose running totals count it
+    _required("revision", BigInteger, default="0"),  # rises when the row is changed
     Index("turns_by_fingerprint", "fingerprint"),
     Index("turns_by_thread", "thread", "id"),
     Index("turns_by_time", "at"),
@@ -165,7 +180,7 @@ entries = Table(
 )
 
 # Turns whose parent has not been stored, under the keys that it will have.
-orphans = Table("orphans", metadata, _key("key", Id), _required("turn", BigInteger))
+orphans = Table("orphans", metadata, _key("key", BigInteger), _key("turn", BigInteger), sqlite_with_rowid=False)
 
 # Requests that have no turn: dropped, or unreadable.
 gaps = Table(
@@ -208,6 +223,7 @@ hours = Table(
     _key("model", Text),
     _key("status", Text),
     _key("workload", Text),
+    _key("slot", BigInteger),
     *_sums(),
     _required("served", BigInteger),  # `read`, less that of turns which are wholly `unknown`
     _required("fresh", BigInteger),
@@ -234,6 +250,7 @@ causes = Table(
     _key("service", Text),
     _key("release", Text),
     _key("hour", BigInteger),
+    _key("slot", BigInteger),
     _required("turns", BigInteger),
     _required("leading", BigInteger),  # turns on which it was the first finding
     _required("predicted", BigInteger),
@@ -272,6 +289,7 @@ prefixes = Table(
     _key("service", Text),
     _key("release", Text),
     _key("workload", Text),
+    _key("slot", BigInteger),
     _required("turns", BigInteger),
     _required("input", BigInteger),
     _required("read", BigInteger),

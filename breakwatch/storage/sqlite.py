@@ -17,6 +17,7 @@ from sqlalchemy.pool import NullPool
 
 from breakwatch.core.addresses import MEMORY
 from breakwatch.storage import schema, sqlite_forks
+from breakwatch.storage.channel import Channel
 from breakwatch.storage.errors import NoStore, RowRefused, StoreBusy, StoreError
 
 _FULL_BELOW_BYTES = 2**18  # too little for SQLite's index of its log and a few pages
@@ -24,6 +25,8 @@ _FULL_BELOW_BYTES = 2**18  # too little for SQLite's index of its log and a few 
 
 class Sqlite:
     insert = staticmethod(sqlite.insert)
+    has_parallel_writers = False
+    own_slot = sa.literal_column("0", sa.BigInteger)
 
     def __init__(self, path: str) -> None:
         self.name = path
@@ -82,6 +85,9 @@ class Sqlite:
             cursor.executescript(
                 "PRAGMA synchronous=NORMAL; PRAGMA journal_size_limit=4194304; PRAGMA secure_delete=ON"
             )
+
+    def channel(self, connection: sa.Connection) -> Channel:
+        return Channel(connection)
 
     def begin(self, connection: sa.Connection, *, write: bool) -> None:
         # Any wait for a lock happens here, where the transaction can still be started again. One that reads first

@@ -1,16 +1,37 @@
-"""Makes the plain statements of the write path, which `Database.rows` and `Database.each` compile once."""
+"""The statements of the write path, which `Database` compiles once for each engine."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 import sqlalchemy as sa
 
-from breakwatch.storage.database import Statement
+from breakwatch.storage.channel import Parameters, Rows
 from breakwatch.storage.engines import Engine
+
+Statement = Callable[[Engine], sa.ClauseElement]
+Answer = TypeVar("Answer")
+_Other = TypeVar("_Other")
+
+
+@dataclass(slots=True)
+class Question(Generic[Answer]):
+    """A read that has not been made yet, so that several can share a round trip."""
+
+    statement: Statement
+    parameters: Parameters  # one called `keys` is a list of integers, for `Engine.among`
+    answer_of: Callable[[Rows], Answer]
+
+    def then(self, change: Callable[[Answer], _Other]) -> "Question[_Other]":
+        return Question(self.statement, self.parameters, lambda rows: change(self.answer_of(rows)))
 
 
 def parameters(names: Iterable[str]) -> dict[str, Any]:
     return {name: sa.bindparam(name, None) for name in names}
+
+
+def number(name: str) -> sa.BindParameter[int]:
+    return sa.bindparam(name, 0, sa.BigInteger)
 
 
 def insert_into(table: sa.Table) -> Statement:

@@ -1,5 +1,6 @@
 """Running totals. Each is defined once, as a query over turns, which adds to it, takes from it and stands in for it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,7 +29,7 @@ def _text(column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
 
 # What one turn gives to each column. Unknown text is '', because it may be part of a primary key.
 _OF_TURN: dict[str, sa.ColumnElement[Any]] = {
-    **{name: _turn[name] for name in ("hour", "thread", "status", "family", "sub_agent", "tools")},
+    **{name: _turn[name] for name in ("hour", "thread", "status", "family", "sub_agent", "tools", "slot")},
     **{name: _text(_turn[name]) for name in ("label", "model", "service", "release", "static_hash", "workload")},
     **{name: _number(_turn[name]) for name in ("input", "read", "reusable", "lost", "lost_usd", "input_usd")},
     **{name: _number(_turn[name]) for name in ("fresh", "read_usd", "fresh_usd")},
@@ -57,9 +58,13 @@ _OF_FINDING: dict[str, sa.ColumnElement[Any]] = {
 }
 
 
+def is_sum(name: str) -> bool:
+    return name not in _SMALLEST and name not in _LARGEST
+
+
 def combined(name: str, column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
     """The aggregate that makes one value of many for the column called `name`."""
-    if name in _SMALLEST or name in _LARGEST:
+    if not is_sum(name):
         return (sa.func.min if name in _SMALLEST else sa.func.max)(column)
     is_money = name.endswith("_usd")
     return sa.func.sum(column) if is_money else sa.cast(sa.func.sum(column), sa.BigInteger)
@@ -76,8 +81,8 @@ class Rollup:
         columns = []
         for column in self.table.c:
             value = self.parts[column.name] if column.primary_key else combined(column.name, self.parts[column.name])
-            is_sum = not column.primary_key and column.name not in _SMALLEST | _LARGEST
-            columns.append((-value if is_sum and sign < 0 else value).label(column.name))
+            is_negated = sign < 0 and not column.primary_key and is_sum(column.name)
+            columns.append((-value if is_negated else value).label(column.name))
         keys = [self.parts[column.name] for column in self.table.primary_key]
         return sa.select(*columns).select_from(self.source).where(*where).group_by(*keys)
 
@@ -86,7 +91,7 @@ class Rollup:
         merged = {}
         for old in self.table.c:
             new = insert.excluded[old.name]
-            if old.name in _SMALLEST | _LARGEST:
+            if not is_sum(old.name):
                 merged[old.name] = sa.case((new < old if old.name in _SMALLEST else new > old, new), else_=old)
             else:
                 merged[old.name] = old + new
@@ -95,8 +100,16 @@ class Rollup:
             index_elements=keys, set_={name: merged[name] for name in merged if name not in keys}
         )
 
-    def add_range(self, engine: Engine) -> Any:
-        return self.change(engine, _turn.id.between(sa.bindparam("first", 0), sa.bindparam("last", 0)))
+    def add(self, engine: Engine) -> Any:
+        return self.change(engine, engine.among(_turn.id))
+
+    def subtract(self, engine: Engine) -> Any:
+        return self.change(engine, engine.among(_turn.id), sign=-1)
+
+    def drop_empty(self, engine: Engine) -> Any:
+        keys = list(self.table.primary_key)
+        touched = self.query(engine.among(_turn.id)).with_only_columns(*(self.parts[key.name] for key in keys))
+        return self.table.delete().where(sa.tuple_(*keys).in_(touched), self.table.c.turns == 0)
 
 
 HOURS = Rollup(schema.hours, schema.turns, _OF_TURN)
@@ -108,22 +121,14 @@ PREFIXES = Rollup(schema.prefixes, schema.turns, _OF_TURN)
 ALL = (HOURS, CAUSES, THREADS, PREFIXES)
 
 
-def add_range(database: Database, first: int, last: int) -> None:
+def add(database: Database, turn_ids: Sequence[int], *, have_findings: bool = True) -> None:
     for rollup in ALL:
-        database.rows(rollup.add_range, first=first, last=last)
+        if have_findings or rollup is not CAUSES:
+            database.write(rollup.add, keys=turn_ids)
 
 
-def add(database: Database, where: sa.ColumnElement[bool]) -> None:
-    for rollup in ALL:
-        database.connection.execute(rollup.change(database.engine, where))
-
-
-def subtract(database: Database, where: sa.ColumnElement[bool]) -> None:
+def subtract(database: Database, turn_ids: Sequence[int]) -> None:
     """Call before the turns change or go."""
     for rollup in ALL:
-        database.connection.execute(rollup.change(database.engine, where, sign=-1))
-        keys = list(rollup.table.primary_key)
-        touched = rollup.query(where).with_only_columns(*(rollup.parts[key.name] for key in keys))
-        database.connection.execute(
-            rollup.table.delete().where(sa.tuple_(*keys).in_(touched), rollup.table.c.turns == 0)
-        )
+        database.write(rollup.subtract, keys=turn_ids)
+        database.write(rollup.drop_empty, keys=turn_ids)

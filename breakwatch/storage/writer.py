@@ -6,31 +6,40 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from breakwatch.detector import Judgement, Parsed
-from breakwatch.storage import schema, totals
-from breakwatch.storage.batch import Batch
+from breakwatch.detector import Judgement, Parsed, Turn
+from breakwatch.storage import schema, state, totals
+from breakwatch.storage.batch import Batch, first_questions
+from breakwatch.storage.channel import Lock
 from breakwatch.storage.columns import INSERT_FINDINGS, finding_rows, request_columns, verdict_columns
 from breakwatch.storage.contents import ContentWriter
 from breakwatch.storage.engines import Engine
 from breakwatch.storage.history import StoredHistory
 from breakwatch.storage.rows import Gap
-from breakwatch.storage.statements import insert_into
+from breakwatch.storage.statements import Question, parameters
 
-_INSERT_TURNS = insert_into(schema.turns)
 _turn = schema.turns.c
 
 
-def _set_last_turn(engine: Engine) -> Any:
-    return schema.state.update().values(last_turn=sa.bindparam("last", 0), latest_time=sa.bindparam("time", 0.0))
+def _insert_turns(engine: Engine) -> Any:
+    given = parameters(column.name for column in _turn if column.name not in ("slot", "revision"))
+    return schema.turns.insert().values({**given, "slot": engine.own_slot}).inline()
 
 
-def _stored_fingerprints(engine: Engine) -> Any:
+def _with_fingerprints(engine: Engine) -> Any:
     return sa.select(_turn.fingerprint).where(engine.among(_turn.fingerprint))
+
+
+def _none_with_fingerprints(engine: Engine) -> Any:
+    return sa.select(~_with_fingerprints(engine).exists())
+
+
+def _stored_of(fingerprints: Sequence[int]) -> Question[set[int]]:
+    return Question(_with_fingerprints, {"keys": fingerprints}, lambda rows: {row[0] for row in rows})
 
 
 class Writer:
     def __init__(self, history: StoredHistory) -> None:
-        self._history, self._database = history, history.database
+        self.history, self._database = history, history.database
         self.contents = ContentWriter(history.database, history.contents)
 
     @property
@@ -38,37 +47,64 @@ class Writer:
         return self.contents.bytes_written
 
     @contextmanager
-    def transaction(self) -> Iterator[Batch]:
-        """All that is written inside it is stored, or none. Gives an empty batch to judge into."""
+    def transaction(self, turns: Sequence[Turn], fingerprints: Sequence[int] | None) -> Iterator[Batch]:
+        """Gives an empty batch to judge `turns` into. `fingerprints` are those that `already_stored` will be given."""
+        database, ids = self._database, state.new_ids(len(turns), fingerprints or ())
+
+        def expected() -> Iterator[Question[Any]]:
+            yield state.STATE
+            yield ids
+            yield from first_questions(turns)
+            yield from [_stored_of(fingerprints)] if fingerprints else []
+
+        with self.forgetting_on_failure(), database.change(expected()):
+            batch = self.empty_batch(database.answer(ids) if database.engine.has_parallel_writers else None)
+            batch.look_for_other_records(turns)
+            yield batch
+
+    @contextmanager
+    def forgetting_on_failure(self) -> Iterator[None]:
+        """What was remembered as stored may not be."""
         try:
-            with self._database.transaction(write=True):
-                state = self._history.refresh()
-                self.contents.begin(state.sweeps)
-                yield Batch(self._history, state)
+            yield
         except BaseException:
             self.contents.forget()
-            self._history.forget_turns()
+            self.history.forget_turns()
             raise
 
-    def already_stored(self, fingerprints: Sequence[int]) -> set[int]:
-        keys = self._database.engine.keys(fingerprints)
-        return {row[0] for row in self._database.rows(_stored_fingerprints, keys=keys)}
+    def empty_batch(self, ids: Iterable[int] | None = ()) -> Batch:
+        """On the store as it is now."""
+        now = self.history.refresh()
+        self.contents.begin(now.sweeps)
+        return Batch(self.history, now, ids)
 
-    def add(self, batch: Batch, now: float) -> None:
-        batch.indexes.send(self._database)
+    def already_stored(self, fingerprints: Sequence[int]) -> set[int]:
+        return self._database.answer(_stored_of(fingerprints))
+
+    def add(self, batch: Batch, now: float, *, unless_stored: bool) -> None:
+        """With `unless_stored`, it is a conflict if another writer has stored one of them meanwhile."""
+        database = self._database
         if not batch.turns:
+            batch.indexes.send(database)
             return
-        database, judgements = self._database, [judgement for _, judgement, _ in batch.turns]
-        rows = [self._new_row(*each, now) for each in batch.turns]
+        judgements = [judged.judgement for _, judged, _ in batch.turns.values()]
+        rows = [self._new_row(parsed, judged.judgement, key, now) for parsed, judged, key in batch.turns.values()]
+        findings = [row for judgement in judgements for row in finding_rows(judgement)]
+        database.channel.claim_slot()
+        if unless_stored:
+            database.lock(Lock.FINGERPRINT, fingerprints := [row["fingerprint"] for row in rows])
+            database.require(_none_with_fingerprints, keys=fingerprints)
+        database.lock(Lock.THREAD, [row["thread"] for row in rows])
         self.contents.send()
-        database.each(_INSERT_TURNS, rows)
-        database.each(INSERT_FINDINGS, [row for judgement in judgements for row in finding_rows(judgement)])
-        totals.add_range(database, rows[0]["id"], rows[-1]["id"])
-        database.rows(_set_last_turn, last=rows[-1]["id"], time=batch.latest_time)
+        batch.indexes.send(database)
+        database.insert(_insert_turns, rows)
+        database.insert(INSERT_FINDINGS, findings)
+        totals.add(database, list(batch.turns), have_findings=bool(findings))
+        state.count_commit(database, max(batch.turns), batch.latest_time)
         for judgement in judgements:
             turn, parent = judgement.turn, judgement.parent and judgement.parent.turn
             # A parent is seldom needed again, and it would crowd out other conversations.
-            self._history.remember(turn, instead_of=parent if parent and parent.thread == turn.thread else None)
+            self.history.remember(turn, instead_of=parent if parent and parent.thread == turn.thread else None)
 
     def _new_row(self, parsed: Parsed, judgement: Judgement, fingerprint: int, now: float) -> dict[str, Any]:
         turn = judgement.turn
@@ -86,7 +122,7 @@ class Writer:
 
     def add_gaps(self, gaps: Iterable[Gap]) -> None:
         table = schema.gaps
-        for gap in gaps:
+        for gap in sorted(gaps, key=lambda gap: (gap.first_at // 60, gap.kind, gap.reason)):  # all writers in one order
             insert = self._database.engine.insert(table).values(minute=int(gap.first_at // 60), **gap._asdict())
             merged = {
                 "requests": table.c.requests + gap.requests,
@@ -94,4 +130,4 @@ class Writer:
                 "last_at": sa.case((table.c.last_at < gap.last_at, gap.last_at), else_=table.c.last_at),
             }
             upsert = insert.on_conflict_do_update(index_elements=table.primary_key, set_=merged)
-            self._database.connection.execute(upsert)
+            self._database.execute(upsert)

@@ -18,6 +18,7 @@ from alembic import command
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
+from msgspec import msgpack
 
 from breakwatch import migrations
 from breakwatch.core import settings
@@ -62,6 +63,8 @@ def restore(name, store, db):
                 if found := [dict(zip(names, row, strict=True)) for row in cursor]:
                     target.execute(table.insert(), found)
             target.exec_driver_sql("SELECT setval('objects_id_seq', max(id)) FROM objects")
+            if "slots" in tables.tables:
+                target.exec_driver_sql("SELECT setval('turn_ids', max(id)) FROM turns")
 
 
 @pytest.fixture(params=sorted(path.name.removesuffix(".db.gz") for path in RELEASED.glob("*.db.gz")))
@@ -133,7 +136,8 @@ def test_the_same_log_is_hashed_and_encoded_as_it_was_at_the_first_release(conte
     }
     old_turns, old_objects, old_entries, old_anchors = facts(old, "true")
     assert (objects >= old_objects, entries, set() < anchors <= old_anchors) == (True, old_entries, True)
-    for (*columns, refs), (*old_columns, old_refs) in zip(turns, old_turns, strict=True):
+    for (*columns, record, refs), (*old_columns, old_record, old_refs) in zip(turns, old_turns, strict=True):
+        assert msgpack.decode(record) == [*msgpack.decode(old_record), None]  # a view follows, which the wire has not
         assert (columns, refs[: len(old_refs)]) == (old_columns, old_refs)  # an opening's pieces follow
 
 

@@ -19,7 +19,7 @@ from breakwatch.detector.judging.opening import judge_opening
 from breakwatch.detector.judging.outcome import Facts, Outcome
 from breakwatch.detector.judging.partial import as_far_as_seen, can_compare_content, judge_by_figures
 from breakwatch.detector.lineage.by_ids import parent_by_ids
-from breakwatch.detector.lineage.held import with_held_history
+from breakwatch.detector.lineage.held import held_key, with_held_history
 from breakwatch.detector.lineage.keys import Keys, response_identity
 from breakwatch.detector.lineage.parents import Parent, find_parent
 from breakwatch.detector.lineage.same_call import figures_key
@@ -119,6 +119,14 @@ def judge(sent: Turn, history: History, texts: Texts, price: Price | None) -> Ju
         entries=_entries_written(facts, entries),
         pieces=opening.item_pieces if opening and is_indexed else {},
     )
+
+
+def first_lookups(turn: Turn) -> tuple[list[int], list[int]]:
+    """The keys that `judge` will first give to `History.filed_under` and to `History.entries`."""
+    context = turn.context
+    if context.continues or context.conversation:
+        return [held_key(context)], []
+    return [lead.key for lead in Keys(turn).leads()], list(turn.layout.prefix.probes().values())
 
 
 def _parent_of(turn: Turn, keys: Keys, history: History, texts: Texts) -> Parent | None:

@@ -7,21 +7,23 @@ from breakwatch.detector.hashes import held_reply_digest
 from breakwatch.detector.history import History
 from breakwatch.detector.lineage.keys import conversation_key, response_key
 from breakwatch.detector.lineage.parents import Parent
+from breakwatch.detector.parse.context import Context
 from breakwatch.detector.parse.turn import Turn
 from breakwatch.providers import Kind, Role
 
 _UNKNOWN_REPLY_TOKENS = 50
 
 
+def held_key(context: Context) -> int:
+    return response_key(context.continues) if context.continues else conversation_key(context.conversation or "")
+
+
 def with_held_history(turn: Turn, history: History) -> tuple[Turn, Parent | None]:
     """The turn with the whole prompt that the model saw, and the parent that it names. Or the turn as it is."""
     context = turn.context
-    if context.continues:
-        key = response_key(context.continues)
-    elif context.conversation:
-        key = conversation_key(context.conversation)
-    else:
+    if not (context.continues or context.conversation):
         return turn, None
+    key = held_key(context)
     found = history.filed_under([key]).get(key)
     if found is None or found == turn.id or (parent := history.turn(found)) is None:
         return turn, None

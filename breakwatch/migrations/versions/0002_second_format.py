@@ -1,5 +1,5 @@
 """Turns belong to workloads, and the indexes keep every turn in the order of time. The store keeps its own size cap,
-knows who is writing to it, and stamps content against a sweep."""
+knows who is writing to it, and stamps content against a sweep. Writers share no counter and no running total."""
 
 import math
 from hashlib import sha256
@@ -20,6 +20,7 @@ _LEADS = "CASE WHEN f.rank = 0 THEN 1 ELSE 0 END"
 
 def upgrade() -> None:
     _add_upkeep()
+    _count_by_slot()
     _add_turn_columns()
     _group_into_workloads()
     _keep_indexes_in_time_order()
@@ -53,9 +54,19 @@ def _size() -> int:
     return int(op.get_bind().exec_driver_sql(query).scalar_one())
 
 
+def _count_by_slot() -> None:
+    counters = [sa.Column(name, sa.BigInteger(), nullable=False) for name in ("commits", "corrections", "last_turn")]
+    op.create_table("slots", _key("slot", Id), *counters, sa.Column("latest_time", sa.Double(), nullable=False))
+    op.execute("INSERT INTO slots SELECT 0, 0, 0, last_turn, (SELECT coalesce(max(time), 0) FROM turns) FROM state")
+    if op.get_bind().dialect.name == "postgresql":
+        op.execute("CREATE SEQUENCE turn_ids")
+        op.execute("SELECT setval('turn_ids', last_turn + 1, false) FROM state")
+    for name in ("last_turn", "corrections"):
+        op.execute(f"ALTER TABLE state DROP COLUMN {name}")
+    op.add_column("state", sa.Column("last_sweep", sa.BigInteger(), nullable=False, server_default="0"))
+
+
 def _add_turn_columns() -> None:
-    op.add_column("state", sa.Column("latest_time", sa.Double(), nullable=False, server_default="0"))
-    op.execute("UPDATE state SET latest_time = (SELECT coalesce(max(time), 0) FROM turns)")
     op.add_column("turns", sa.Column("filed_at", sa.Double(), nullable=False, server_default="0"))
     for name in ("workload", "origin", "span", "tags"):
         op.add_column("turns", sa.Column(name, sa.Text()))
@@ -66,6 +77,8 @@ def _add_turn_columns() -> None:
     for name in ("read_usd", "fresh_usd", "unknown_usd"):
         op.add_column("turns", sa.Column(name, sa.Double()))
     op.add_column("turns", sa.Column("unseen", sa.Text()))
+    for name in ("slot", "revision"):
+        op.add_column("turns", sa.Column(name, sa.BigInteger(), nullable=False, server_default="0"))
 
 
 def _group_into_workloads() -> None:
@@ -98,6 +111,11 @@ def _keep_indexes_in_time_order() -> None:
         kept = ", ".join(["o.key", "t.filed_at", "o.turn", *(f"o.{column.name}" for column in values)])
         op.execute(f"INSERT INTO {table} SELECT {kept} FROM old_index o JOIN turns t ON t.id = o.turn")
         op.drop_table("old_index")
+    op.execute("CREATE TABLE old_index AS SELECT * FROM orphans")
+    op.drop_table("orphans")
+    op.create_table("orphans", _key("key", sa.BigInteger()), _key("turn", sa.BigInteger()), sqlite_with_rowid=False)
+    op.execute("INSERT INTO orphans SELECT key, turn FROM old_index")
+    op.drop_table("old_index")
 
 
 def _total_by_workload() -> None:
@@ -131,10 +149,11 @@ def _total_by_workload() -> None:
 
 def _rebuild(table: str, keys: dict[str, str], values: dict[str, str], source: str) -> None:
     """Each dictionary gives columns, in order, with the SQL that fills them."""
+    keys = {**keys, "slot": "t.slot"}
     op.drop_table(table)
     op.create_table(
         table,
-        *(_key(name, sa.BigInteger() if name == "hour" else sa.Text()) for name in keys),
+        *(_key(name, sa.BigInteger() if name in ("hour", "slot") else sa.Text()) for name in keys),
         *(
             sa.Column(name, sa.Double() if name.endswith(("_usd", "_at")) else sa.BigInteger(), nullable=False)
             for name in values
