@@ -9,17 +9,22 @@ from pathlib import Path
 
 NAMES = (
     "overhead",
+    "steady",
     "origin",
     "loop_lag",
     "memory",
     "importing",
+    "scan",
     "growth",
+    "bad_traffic",
     "workloads",
     "analysis",
+    "why",
     "dashboard",
     "proxy",
     "fleet",
 )
+_OUTSIDE_SETTINGS = ("BREAKWATCH_", "OTEL_", "ANTHROPIC_", "CLAUDE_", "CODEX_", "GEMINI_", "XDG_")
 
 
 def main() -> None:
@@ -28,7 +33,7 @@ def main() -> None:
     names = parser.parse_args().names or NAMES
     if unknown := set(names) - set(NAMES):
         parser.error(f"no such benchmark: {', '.join(unknown)}")
-    for name in [name for name in os.environ if name.startswith(("BREAKWATCH_", "OTEL_", "ANTHROPIC_"))]:
+    for name in [name for name in os.environ if name.startswith(_OUTSIDE_SETTINGS)]:
         del os.environ[name]
     print(f"Python {platform.python_version()}, {os.cpu_count()} cores, {platform.platform()}")
     for name in names:

@@ -1,17 +1,12 @@
 """`breakwatch import` on 200 interleaved conversations of 50 turns, start-up included."""
 
-import os
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 from benchmarks import traffic
-from benchmarks.measuring import Figure, seconds
+from benchmarks.measuring import Figure, children_cpu, seconds
 from benchmarks.store import command
-
-
-def children_cpu() -> float:
-    return os.times().children_user + os.times().children_system
 
 
 def run(folder: Path) -> Iterator[Figure]:
@@ -23,5 +18,5 @@ def run(folder: Path) -> Iterator[Figure]:
         shared = traffic.Agent().unique_bytes
         unique = shared + sum(agent.unique_bytes - shared for agent in agents)
         label = f"{size} KB new in each turn, {log.stat().st_size / 1e7:.0f} KB sent"
-        yield Figure(f"{label}: turns per CPU-second", 10_000 / cpu, "{:,.0f}", at_least=500)
+        yield Figure(f"{label}: turns per CPU-second", 10_000 / cpu, "{:,.0f}", at_least=800)
         yield Figure(f"{label}: store over unique content", db.stat().st_size / unique, at_most=0.7)

@@ -1,4 +1,5 @@
 import multiprocessing
+import os
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -40,6 +41,10 @@ def seconds(function: Callable[[], object], clock: Callable[[], float] = time.pe
 
 def other_threads_cpu() -> float:
     return time.process_time() - time.thread_time()
+
+
+def children_cpu() -> float:
+    return os.times().children_user + os.times().children_system
 
 
 def percentile(values: Sequence[float], share: float) -> float:

@@ -16,7 +16,7 @@ URL = f"{BASE_URL}/v1/messages"
 SHAPES = ("healthy", "clock in system", "clock in first message", "sliding window")
 _MARKER = {"cache_control": {"type": "ephemeral"}}
 _WINDOW = 40
-_serial = itertools.count()
+_serial, _seconds = itertools.count(), itertools.count()
 
 
 @cache
@@ -32,13 +32,18 @@ def text(size: int, number: int | None = None) -> str:
     return f"{number}: {_library()[start : start + size]}"
 
 
+def instructions(size: int, headings: int = 5) -> str:
+    parts = (text(size // headings, 20 + 9 * number).replace("#", "") for number in range(headings))
+    return "\n\n".join(f"## Part {number}\n{part}" if headings > 1 else part for number, part in enumerate(parts))
+
+
 class Agent:
     """Each turn adds a tool call and its result."""
 
-    def __init__(self, shape: str = "healthy", result_bytes: int = 2000, name: str = "") -> None:
+    def __init__(self, shape: str = "healthy", result_bytes: int = 2000, name: str = "", system: str = "") -> None:
         schema = {"type": "object", "properties": {"path": {"type": "string"}}}
         self.tools = [{"name": f"tool_{n}", "description": text(300, n), "input_schema": schema} for n in range(12)]
-        self.system = "\n\n".join(f"## Part {n}\n{text(1200, 20 + n).replace('#', '')}" for n in range(5))
+        self.system = system or instructions(6000)
         self.shape, self.result_bytes, self.turn = shape, result_bytes, 0
         self.opening = name + text(300)
         self.messages: list[Json] = []
@@ -51,8 +56,10 @@ class Agent:
         return self
 
     def request(self) -> Json:
-        clock = f"Time: {datetime.fromtimestamp(1.79e9 + self.turn, UTC):%F %T}\n"
+        clock = f"Time: {datetime.fromtimestamp(1.79e9 + next(_seconds), UTC):%F %T}\n"
         system = (clock if self.shape == "clock in system" else "") + self.system
+        if self.shape == "document in system":
+            system += f"\n\n{text(50_000)}"
         opening = {"type": "text", "text": (clock if self.shape == "clock in first message" else "") + self.opening}
         history = self.messages[-_WINDOW:] if self.shape == "sliding window" else self.messages
         *earlier, last = [{"role": "user", "content": [opening]}, *history]
