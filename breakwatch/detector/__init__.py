@@ -40,12 +40,13 @@ from breakwatch.detector.parse.shapes import volatile_in
 from breakwatch.detector.parse.texts import Texts
 from breakwatch.detector.parse.tokens import estimate_tokens
 from breakwatch.detector.parse.turn import Turn
-from breakwatch.detector.workloads.membership import members_key
+from breakwatch.detector.workloads.membership import RECENT_OPENINGS, members_key
 from breakwatch.detector.workloads.opening import Opening, Stretch
 from breakwatch.detector.workloads.templates import in_a_row
 
 __all__ = [
     "DIGEST_BYTES",
+    "RECENT_OPENINGS",
     "SAME_CALL_SECONDS",
     "Bill",
     "Block",

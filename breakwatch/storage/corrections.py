@@ -15,7 +15,7 @@ from functools import partial
 from typing import Any
 
 from breakwatch.core.verdict import Verdict
-from breakwatch.detector import Entry, Judgement, Parsed, Turn
+from breakwatch.detector import RECENT_OPENINGS, Entry, Judgement, Parsed, Turn, members_key
 from breakwatch.storage import indexes, replacing, state
 from breakwatch.storage.batch import Batch, Judged, questions_about
 from breakwatch.storage.database import despite_conflicts
@@ -102,6 +102,8 @@ class Corrections:
         checks = list(self._doubts(judged)) if change.is_written else []
         if change.affects_others:
             checks += _followers(judgement)
+        if change.left_workload:
+            checks.append(_next_openings(change.left_workload, Moment.of(judgement.turn)))
         if change.left_behind and self._has_rivals:
             checks.append(change.left_behind)
         self._publish(checks)
@@ -136,9 +138,16 @@ def _without(turn_ids: set[int], moments: list[Moment]) -> list[Moment]:
 def _followers(judgement: Judgement) -> Iterator[Check]:
     moment, entries = Moment.of(judgement.turn), judgement.entries
     yield indexes.filed_under(judgement.keys, moment, later=True).then(lambda found: list(found.values()))
+    if (workload := judgement.turn.workload) and judgement.turn.thread == moment.turn:
+        yield _next_openings(workload, moment)
     if entries:
         uses = indexes.next_uses(list(entries), moment)
         yield uses.then(lambda found: [use.moment for key, use in found.items() if _rests_on(use, entries[key])])
+
+
+def _next_openings(workload: str, moment: Moment) -> Check:
+    """Each is judged against the few before it."""
+    return indexes.next_under(members_key(workload), RECENT_OPENINGS, moment)
 
 
 def _rests_on(use: Use, earlier: Entry) -> bool:

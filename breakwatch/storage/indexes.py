@@ -68,11 +68,15 @@ _FILED, _FILED_NEXT = (_nearest_in(schema.anchors, later=later) for later in (Fa
 _ENTRIES, _ENTRIES_NEXT = (_nearest_in(schema.entries, later=later) for later in (False, True))
 
 
-def _latest(engine: Engine) -> Any:
-    anchor = schema.anchors.c
-    is_before, order = _beyond(schema.anchors, later=False)
-    query = sa.select(anchor.at, anchor.turn).where(anchor.key == number("key"), is_before)
-    return query.order_by(*order).limit(sa.bindparam("count", 0))
+def _several_under_one_key(*, later: bool) -> Statement:
+    is_beyond, order = _beyond(schema.anchors, later=later)
+    query = sa.select(schema.anchors.c.at, schema.anchors.c.turn).where(
+        schema.anchors.c.key == number("key"), is_beyond
+    )
+    return lambda engine: query.order_by(*order).limit(sa.bindparam("count", 0))
+
+
+_LATEST, _NEXT = (_several_under_one_key(later=later) for later in (False, True))
 
 
 def _next_uses(engine: Engine) -> Any:
@@ -104,6 +108,10 @@ def _around(moment: Moment, keys: Sequence[int]) -> dict[str, Any]:
     return {"keys": keys, "at": moment.at, "turn": moment.turn}
 
 
+def _moments(rows: Rows) -> list[Moment]:
+    return list(map(Moment._make, rows))
+
+
 def _moments_by_key(rows: Rows) -> dict[int, Moment]:
     return {key: Moment(at, turn) for key, at, turn in rows if key is not None}
 
@@ -121,9 +129,11 @@ def filed_under(keys: Sequence[int], moment: Moment, *, later: bool = False) -> 
 
 
 def latest_under(key: int, count: int, moment: Moment) -> Question[list[Moment]]:
-    return Question(
-        _latest, {"key": key, "count": count, **moment._asdict()}, lambda rows: list(map(Moment._make, rows))
-    )
+    return Question(_LATEST, {"key": key, "count": count, **moment._asdict()}, _moments)
+
+
+def next_under(key: int, count: int, moment: Moment) -> Question[list[Moment]]:
+    return Question(_NEXT, {"key": key, "count": count, **moment._asdict()}, _moments)
 
 
 def entries(keys: Sequence[int], moment: Moment) -> Question[dict[int, tuple[Moment, Entry]]]:

@@ -25,6 +25,7 @@ class Replacement(NamedTuple):
     is_written: bool = False  # if only to the indexes
     affects_others: bool = False
     left_behind: Question[list[Moment]] | None = None  # children that others gave it while it moved to another thread
+    left_workload: str | None = None  # of which it was an opening
 
 
 class _Member(NamedTuple):
@@ -118,8 +119,9 @@ def replace(writer: Writer, judgement: Judgement, parsed: Parsed | None, *, is_c
     database.lock(Lock.THREAD, [stored["thread"], turn.thread])
     database.require(_are_unchanged, keys=ids, count=len(ids), revisions=sum(each.revision for each in moved))
     writer.contents.send()
-    if has_moved and stored["workload"]:
-        indexes.unfile(database, members_key(stored["workload"]), Moment.of(turn))
+    left_workload = stored["workload"] if has_moved and stored["thread"] == turn.id else None
+    if left_workload:
+        indexes.unfile(database, members_key(left_workload), Moment.of(turn))
     IndexChanges([judgement]).send(database)
     totals.subtract(database, ids)
     database.write(_move, keys=ids, thread=turn.thread, workload=turn.workload)
@@ -133,7 +135,7 @@ def replace(writer: Writer, judgement: Judgement, parsed: Parsed | None, *, is_c
         return [Moment(*row) for row in rows if row[1] not in ids]
 
     left_behind = Question(_children, {"thread": stored["thread"], "keys": ids}, unmoved) if has_moved else None
-    return Replacement(is_written=True, affects_others=True, left_behind=left_behind)
+    return Replacement(is_written=True, affects_others=True, left_behind=left_behind, left_workload=left_workload)
 
 
 def _with_descendants(writer: Writer, stored: Row) -> list[_Member]:

@@ -173,3 +173,14 @@ def test_requests_that_start_at_the_same_moment_race():
     for number in range(4):
         in_system(log, RUBRIC, payload(number), after=0, first_byte=None, usage=(2480, 0, 2170))
     assert causes(log.verdicts()) == {"race"}
+
+
+def test_a_prompt_that_falls_back_to_another_api_is_not_taken_for_an_edit():
+    log, fallback = Log(), Log("responses")
+    for number in range(3):
+        chat = Chat().ask(payload(number))
+        tick(chat, number)
+        log.send(chat)
+    fallback.now = log.now
+    log.lines += fallback.talk(1) and fallback.lines
+    assert log.verdicts()[-1]["findings"] == []

@@ -71,7 +71,7 @@ hold = "import sqlite3, sys; c = sqlite3.connect(sys.argv[1]); c.execute('BEGIN 
 holder = subprocess.Popen([sys.executable, "-c", hold, os.environ["BREAKWATCH_DB"]], stdin=-1, stdout=-1)
 holder.stdout.readline()
 talk("parent", 1, chat)
-is_waiting = lambda: any(frame.f_code.co_name == "transaction" for frame in sys._current_frames().values())
+is_waiting = lambda: any(frame.f_code.co_name == "_held" for frame in sys._current_frames().values())
 while not is_waiting():
     time.sleep(0.001)
 pid = fork("child")

@@ -28,7 +28,7 @@ holder = sqlite3.connect(os.environ["BREAKWATCH_DB"], isolation_level=None)
 holder.execute("BEGIN IMMEDIATE")
 breakwatch.configure(on_break=(seen := []).append)
 talk(breakwatch.wrap(httpx2.Client()), 3)
-while not any(frame.f_code.co_name == "transaction" for frame in sys._current_frames().values()):
+while not any(frame.f_code.co_name == "_held" for frame in sys._current_frames().values()):
     time.sleep(0.001)
 threading.Timer(0.05, holder.close).start()  # a greenlet, which runs only if `flush` lets it
 assert breakwatch.flush(60) and len(seen) == 2

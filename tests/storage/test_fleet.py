@@ -98,8 +98,8 @@ def fleet_traffic():
     """Jobs, chats with and without a clock, a fork, and history that the server holds."""
     log = mended_grader(count=4, log=broken_grader(count=4))
     for number in range(3):
-        log.talk(4, Chat().ask(payload(number)), change=tick if number else lambda *_: None)
-    trunk = log.talk(2, Chat().ask(payload(7)))
+        log.talk(3, log.send(Chat().ask(payload(number))), change=tick if number else lambda *_: None)
+    trunk = log.talk(1, log.send(Chat().ask(payload(7))))
     for question in ("What if it rains?", "What if it snows?"):
         log.talk(1, log.send(Chat(messages=[*trunk.messages, question])))
     held = Log("responses")
@@ -125,6 +125,11 @@ def outcome():
     return verdicts, causes, jobs, rows("info")[0]["conversations"]
 
 
+def differences(verdicts, others):
+    pairs = enumerate(zip(verdicts, others, strict=True))
+    return [(at, key, one[key], other[key]) for at, (one, other) in pairs for key in one if one[key] != other[key]]
+
+
 def assert_totals_are_those_of_the_turns(database):
     with database.transaction() as connection:
         for rollup in totals.ALL:
@@ -134,7 +139,7 @@ def assert_totals_are_those_of_the_turns(database):
             assert [v for row in kept for v in row] == pytest.approx([v for row in counted for v in row])
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(int(__import__("os").environ.get("SEEDS", 8))))
 def test_any_interleaving_ends_as_one_writer_does(seed, postgres, hosts, db, monkeypatch):
     chance, lines, content = random.Random(seed), fleet_traffic(), ("text", "hashes")[seed % 2]
     shares = {hosts(content=content): [] for _ in range(3)}
@@ -147,7 +152,14 @@ def test_any_interleaving_ends_as_one_writer_does(seed, postgres, hosts, db, mon
     assert_totals_are_those_of_the_turns(next(iter(shares)).pipeline.database)
     monkeypatch.setenv("BREAKWATCH_DB", str(db))
     hosts(str(db), content=content).record(*lines)
-    assert found == outcome()
+    expected = outcome()
+    [
+        print("TT", i, v["time"], v["parent"], v["status"], v["conversation"])
+        for i, v in enumerate(expected[0])
+        if seed == 0
+    ]
+    assert differences(found[0], expected[0]) == []
+    assert found == expected
 
 
 def test_writers_at_full_speed_keep_the_totals_true(hosts):

@@ -101,7 +101,7 @@ def judge(sent: Turn, history: History, texts: Texts, price: Price | None) -> Ju
             replace(verdict, tokens=replace(verdict.tokens, reusable=None, lost=None)),
             bill._replace(lost_usd=None),
         )
-    skips_turns = parent is None or turn.layout.reply_count(parent.end) > 1
+    may_lack_its_parent = parent is None or parent.is_by_hint or turn.layout.reply_count(parent.end) > 1
     is_indexed = opening and membership and turn.thread == turn.id
     filed_under = [
         *keys.to_file_under(),
@@ -115,7 +115,7 @@ def judge(sent: Turn, history: History, texts: Texts, price: Price | None) -> Ju
         bill=bill,
         parent=parent,
         keys=filed_under,
-        missing_parent_keys=keys.of_missing_parent() if skips_turns else (),
+        missing_parent_keys=keys.of_missing_parent() if may_lack_its_parent else (),
         entries=_entries_written(facts, entries),
         pieces=opening.item_pieces if opening and is_indexed else {},
     )

@@ -223,8 +223,10 @@ class _Comparison:
         return agreed > changes[0].estimate_before + thresholds.MIN_OPENING_LOSS_TOKENS
 
     def _has_other_scope(self) -> bool:
-        """A pair that goes to two models, workspaces or cache keys was never going to share."""
+        """A pair that goes to two models, workspaces or cache keys was never going to share. Nor were two APIs."""
         old, new = self._other.layout, self._turn.layout
+        if self._other.context.dialect != self._turn.context.dialect:
+            return True
         return self._is_pair and old.prefix.scopes[1][1] != new.prefix.scopes[1][1]
 
     def _uncached_instructions(self) -> Outcome | None:

@@ -23,6 +23,7 @@ class Parent(NamedTuple):
     repeats_opening: bool = False  # the child is the same first request again: another conversation, on the same cache
     is_summarised: bool = False  # the child has a summary in place of all its replies
     is_by_id: bool = False  # only the source's own ids link the two
+    is_by_hint: bool = False  # a turn that is not stored yet may fit better
 
 
 def find_parent(turn: Turn, keys: Keys, history: History, sections: Sections) -> Parent | None:
@@ -35,7 +36,8 @@ def find_parent(turn: Turn, keys: Keys, history: History, sections: Sections) ->
             if candidate and came_before(candidate, turn) and _is_parent(candidate, turn, lead, sections):
                 is_summarised = lead.match is Match.SESSION and not keys.replies
                 repeats_opening = bool(candidate.reply.fingerprints) and not keys.replies and not is_summarised
-                yield Parent(candidate, lead.parent_end, repeats_opening, is_summarised)
+                is_by_hint = lead.match in (Match.HINT, Match.SESSION)
+                yield Parent(candidate, lead.parent_end, repeats_opening, is_summarised, is_by_hint=is_by_hint)
 
     parent = next(parents(leads), None)
     if parent is None or _has_same_setup(parent.turn, turn):

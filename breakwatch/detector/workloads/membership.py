@@ -15,7 +15,7 @@ from breakwatch.detector.parse.texts import Texts
 from breakwatch.detector.parse.turn import Turn
 from breakwatch.detector.workloads.opening import Opening
 
-RECENT = 3  # openings that make a template
+RECENT_OPENINGS = 3  # openings that make a template
 _MAX_CANDIDATES = 3
 _MIN_SHARE = 0.5  # of a template. A release that rewrites more than half of it starts a new workload
 _GENERIC_TOKENS = 64  # a setup this short, such as "You are a helpful assistant.", is given to all kinds of job
@@ -106,7 +106,7 @@ class Finder:
         found = [each for each in found if each.turn.provenance.workload_tag == tag]
         return sorted(found, key=lambda each: (-round(self._opening.size_of(each.all)), _age(each.turn)))
 
-    def latest(self, workload: str, count: int = RECENT) -> list[Opening]:
+    def latest(self, workload: str, count: int = RECENT_OPENINGS) -> list[Opening]:
         latest = map(self.load, self._history.latest_under(members_key(workload), count))
         return [each for each in latest if each and each.turn.workload == workload]
 
