@@ -170,8 +170,8 @@ class ContentWriter:
         keys = [item.key for item in field.items]
         root, height, levels = format.tree_of(keys)
         if root not in self._stored:
-            if missing := set(keys) - self._stored:
-                for item in {item.key: item for item in field.items if item.key in missing}.values():
+            for item, key in zip(field.items, keys, strict=True):
+                if key not in self._stored:
                     self._put_item(item, parsed.content(item) if parsed else None)
             self._put_nodes(levels)
         return root, FieldRecord(field.name, height, field.is_list, field.held)
@@ -193,7 +193,7 @@ class ContentWriter:
 
     def _put_nodes(self, levels: list[dict[bytes, bytes]]) -> None:
         for level in levels:
-            for key in level.keys() - self._stored:
+            for key in set(level).difference(self._stored):
                 self._put(key, level[key], b"")
 
     def _put_item(self, item: Item, content: Content | None) -> None:

@@ -12,10 +12,12 @@ Content is cut into objects that are stored once, whatever changes around them:
 """
 
 import json
+import re
 import struct
 import zlib
 from array import array
 from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import msgspec
@@ -30,8 +32,9 @@ _LONG_STRING = 256
 _STAND_IN = "\0"
 _MIN_PIECE, _MAX_PIECE = 2048, 16384
 _WHOLE_UP_TO = 8192
-_NODE_CUT = 256 // 6  # a key whose first byte is below this ends its node
-_MAX_NODE = 48
+# Over the keys' first bytes: one in six ends its node. At least two to a node, or equal items would never shrink.
+_NODE = re.compile(rb"(?s).[^\x00-\x29]*[\x00-\x29]?")
+_MAX_NODE_BYTES = 48 * DIGEST_BYTES
 _TEXT_SEED, _NODE_SEED, _RECORD_SEED, _PIECES_SEED = 1, 2, 3, 4
 
 # Most objects are a few hundred bytes of the same keys, which alone would not compress. The commonest come last.
@@ -349,14 +352,11 @@ def tree_of(keys: Sequence[bytes]) -> tuple[bytes, int, list[dict[bytes, bytes]]
     """The root of a list of item keys, its height, and each level's nodes by hash, the lowest first."""
     levels: list[dict[bytes, bytes]] = []
     while len(keys) != 1:
-        nodes: list[bytes] = []
-        start = 0
-        for end in [*(index for index, key in enumerate(keys, 1) if key[0] < _NODE_CUT), None]:
-            stop = len(keys) if end is None else end
-            # At least two to a node, or a list of equal items would never shrink.
-            if stop - start >= 2 or (end is None and (stop > start or not nodes)):
-                nodes += [b"".join(keys[at : min(at + _MAX_NODE, stop)]) for at in range(start, stop or 1, _MAX_NODE)]
-                start = stop
+        joined = b"".join(keys)
+        ends = accumulate(map(len, _NODE.findall(joined[::DIGEST_BYTES])), initial=0)
+        nodes = [joined[start * DIGEST_BYTES : end * DIGEST_BYTES] for start, end in pairwise(ends)] or [b""]
+        if max(map(len, nodes)) > _MAX_NODE_BYTES:
+            nodes = [each[at : at + _MAX_NODE_BYTES] for each in nodes for at in range(0, len(each), _MAX_NODE_BYTES)]
         keys = [xxh3_128_digest(node, _NODE_SEED) for node in nodes]
         levels.append(dict(zip(keys, nodes, strict=True)))
     return keys[0], len(levels), levels

@@ -1,6 +1,5 @@
 """A store in a SQLite file, or in memory."""
 
-import json
 import os
 import shutil
 import sqlite3
@@ -134,7 +133,7 @@ class Sqlite:
         return sa.func.json_each(sa.bindparam("keys")).table_valued("value")
 
     def keys(self, keys: Sequence[int]) -> Any:
-        return json.dumps(keys)
+        return str(list(keys))
 
     def size(self, connection: sa.Connection) -> int:
         used = "SELECT (page_count - freelist_count) * page_size"

@@ -182,5 +182,6 @@ def test_a_prompt_that_falls_back_to_another_api_is_not_taken_for_an_edit():
         tick(chat, number)
         log.send(chat)
     fallback.now = log.now
-    log.lines += fallback.talk(1) and fallback.lines
+    fallback.talk(1)
+    log.lines += fallback.lines
     assert log.verdicts()[-1]["findings"] == []

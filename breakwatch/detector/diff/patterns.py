@@ -7,7 +7,7 @@ from rapidfuzz.distance import Postfix, Prefix
 from breakwatch.detector.parse.shapes import SHAPES, shapes_of, without_whitespace
 
 _CONTEXT = 100  # enough on each side of a change to hold the rest of its date or id
-_LONG_CHANGE = 4096  # characters
+_SHORT_CHANGE, _LONG_CHANGE = 500, 4096  # characters
 _MIN_SHARED_WORDS = 0.6
 
 
@@ -19,8 +19,10 @@ def pattern_of(old: str, new: str) -> str:
     head, tail = common_ends(old, new)
     start, spare = max(0, head - _CONTEXT), max(0, tail - _CONTEXT)
     near = old[start : len(old) - spare], new[start : len(new) - spare]
-    if max(map(len, near)) > _LONG_CHANGE:
-        return pattern_of_shapes(shapes_of(old), shapes_of(new)) if _may_have_a_pattern(*near) else "edited"
+    if (length := max(map(len, near))) > _SHORT_CHANGE and not _may_have_a_pattern(*near):
+        return "edited"
+    if length > _LONG_CHANGE:
+        return pattern_of_shapes(shapes_of(old), shapes_of(new))
     for name, shape in SHAPES:
         if name == "key_order" and sorted(without_whitespace(near[0])) != sorted(without_whitespace(near[1])):
             continue
@@ -35,7 +37,9 @@ def _may_have_a_pattern(old: str, new: str) -> bool:
     if all(old.count(letter) == new.count(letter) for letter in "hlos"):  # none is in an escape or a number
         return True
     old_words, new_words = (set(filter(str.isalpha, each[:_LONG_CHANGE].split())) for each in (old, new))
-    return len(old_words & new_words) >= len(old_words | new_words) * _MIN_SHARED_WORDS or old.isascii() != new.isascii()
+    return (
+        len(old_words & new_words) >= len(old_words | new_words) * _MIN_SHARED_WORDS or old.isascii() != new.isascii()
+    )
 
 
 def common_ends(old: str, new: str) -> tuple[int, int]:

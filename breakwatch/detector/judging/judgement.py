@@ -126,7 +126,7 @@ def first_lookups(turn: Turn) -> tuple[list[int], list[int]]:
     context = turn.context
     if context.continues or context.conversation:
         return [held_key(context)], []
-    return [lead.key for lead in Keys(turn).leads()], list(turn.layout.prefix.probes().values())
+    return [lead.key for lead in Keys(turn).leads(only_nearest=True)], list(turn.layout.prefix.probes().values())
 
 
 def _parent_of(turn: Turn, keys: Keys, history: History, texts: Texts) -> Parent | None:

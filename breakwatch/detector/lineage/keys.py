@@ -122,8 +122,8 @@ class Keys:
                 keys.append(index_key("under way", self._session))
         return keys
 
-    def leads(self) -> Iterator[Lead]:
-        """Where a parent may be filed, the most telling place first."""
+    def leads(self, *, only_nearest: bool = False) -> Iterator[Lead]:
+        """Where a parent may be filed, the most telling place first. The nearest find it unless turns are missing."""
         layout = self._layout
         # The same request again, or with blocks added to its last message.
         after_latest_reply = self.replies[0][1] if self.replies else layout.setup_end
@@ -138,6 +138,8 @@ class Keys:
                 yield from (*self._leads_by_reply(start, fingerprints), *carried)
             else:
                 yield from (*carried, *self._leads_by_reply(start, fingerprints))
+            if only_nearest:
+                return
             next_start = start
         if self._session and self.replies:
             yield Lead(index_key("named", self._session), self.replies[0][0], Match.HINT)
@@ -168,7 +170,7 @@ class Keys:
         messages = self._messages(end)
         yield Lead(index_key("same", messages, self._setup), end, Match.EVERYTHING)
         if not only_identical:
-            match = Match.MESSAGES if self._layout.reply_count(0, end) else Match.OPENING
+            match = Match.MESSAGES if self._layout.has_reply_before(end) else Match.OPENING
             yield Lead(index_key("messages", messages), end, match)
 
     def of_missing_parent(self) -> list[int]:

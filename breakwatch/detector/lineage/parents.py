@@ -1,6 +1,6 @@
 """Follows the leads of `keys`, and decides which of the turns that they find is really the parent."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from breakwatch.detector.diff.messages import MessageDiff
@@ -27,11 +27,9 @@ class Parent(NamedTuple):
 
 
 def find_parent(turn: Turn, keys: Keys, history: History, sections: Sections) -> Parent | None:
-    leads = list(keys.leads())
-    filed = history.filed_under([lead.key for lead in leads])
-
-    def parents(among: Iterable[Lead]) -> Iterator[Parent]:
-        for lead in among:
+    def parents(leads: list[Lead]) -> Iterator[Parent]:
+        filed = history.filed_under([lead.key for lead in leads])
+        for lead in leads:
             candidate = history.turn(filed[lead.key]) if lead.key in filed else None
             if candidate and came_before(candidate, turn) and _is_parent(candidate, turn, lead, sections):
                 is_summarised = lead.match is Match.SESSION and not keys.replies
@@ -39,11 +37,11 @@ def find_parent(turn: Turn, keys: Keys, history: History, sections: Sections) ->
                 is_by_hint = lead.match in (Match.HINT, Match.SESSION)
                 yield Parent(candidate, lead.parent_end, repeats_opening, is_summarised, is_by_hint=is_by_hint)
 
-    parent = next(parents(leads), None)
+    parent = next(parents(list(keys.leads(only_nearest=True))), None) or next(parents(list(keys.leads())), None)
     if parent is None or _has_same_setup(parent.turn, turn):
         return parent
     # Agents that are sent the same messages, such as a guardrail and the agent it guards, each keep their own cache.
-    own = next(parents(lead for lead in leads if lead.match is Match.EVERYTHING), None)
+    own = next(parents([lead for lead in keys.leads(only_nearest=True) if lead.match is Match.EVERYTHING]), None)
     return own if own and turn.layout.reply_count(own.end) <= 1 else parent
 
 

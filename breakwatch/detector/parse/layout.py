@@ -17,6 +17,7 @@ from breakwatch.providers.rules import LEVELS, Rules
 
 # Where a marker is inferred from usage, it is placed this much early, so that it errs towards expecting less.
 _INFERRED_MARKER_SHARE = 0.97
+_REPLY_ENDS = tuple(Role.ASSISTANT + role for role in (Role.USER, Role.SYSTEM, Role.TOOLS))
 
 
 class PlacedBlock(NamedTuple):
@@ -196,7 +197,10 @@ class Layout:
     def reply_count(self, start: int = 0, end: int | None = None) -> int:
         """How many replies lie between two positions."""
         roles = self.roles[start:end] + Role.USER
-        return sum(roles.count(Role.ASSISTANT + role) for role in (Role.USER, Role.SYSTEM, Role.TOOLS))
+        return sum(map(roles.count, _REPLY_ENDS))
+
+    def has_reply_before(self, end: int) -> bool:
+        return self.roles.find(Role.ASSISTANT, 0, end) >= 0
 
     @lazy
     def last_user_text(self) -> int:

@@ -18,7 +18,7 @@ from breakwatch.detector.blocks import Block, Field, Item
 from breakwatch.detector.lazy import lazy
 from breakwatch.detector.memos import memo
 from breakwatch.detector.parse.context import context_of
-from breakwatch.detector.parse.sections import Content, Source, outline_of
+from breakwatch.detector.parse.sections import Content, Outline, Source, outline_of
 from breakwatch.detector.parse.shapes import shapes_of
 from breakwatch.detector.parse.tokens import estimate_tokens
 from breakwatch.detector.parse.turn import Turn
@@ -62,8 +62,15 @@ class Parsed:
 
     def content(self, item: Item) -> Content | None:
         """What may be kept of it."""
-        source = self.source(item)
-        return source if source is None or self.keeps_text else outline_of(item, source, keeps_text=False)
+        if item.key in self._outlines:
+            return self._outlines[item.key]
+        if (source := self.source(item)) is None or self.keeps_text:
+            return source
+        return self._outlines.setdefault(item.key, outline_of(item, source, keeps_text=False))
+
+    @lazy
+    def _outlines(self) -> dict[bytes, Outline]:
+        return {}
 
     @lazy
     def _slices(self) -> dict[bytes, tuple[str, wire.Slice]]:

@@ -5,6 +5,8 @@ Counting those classes is far closer than bytes / 4 across prose, code and JSON,
 Estimates only ever share out a reported count among blocks, or stand in where the provider reported none.
 """
 
+from functools import lru_cache
+
 from breakwatch.core.words import utf8
 
 
@@ -37,5 +39,14 @@ _WEIGHTS = (
 
 
 def estimate_tokens(text: str) -> int:
+    return _remembered_estimate(text) if len(text) in _REMEMBERED_LENGTHS else _estimate(text)
+
+
+def _estimate(text: str) -> int:
     classes = b" " + utf8(text).translate(_CLASSES)
     return round(sum(classes.count(pattern) * weight for pattern, weight in _WEIGHTS))
+
+
+# A message comes again without its marker, and a section beside one that has changed.
+_remembered_estimate = lru_cache(128)(_estimate)
+_REMEMBERED_LENGTHS = range(256, 16_384)
