@@ -3,7 +3,6 @@
 import asyncio
 import os
 import pty
-import sqlite3
 import subprocess
 import sys
 import time
@@ -16,34 +15,17 @@ import psutil
 import sqlalchemy as sa
 
 from benchmarks import traffic
+from benchmarks.copies import SEED_TURNS, fill
 from benchmarks.measuring import Figure, apart
-from benchmarks.store import command, record_live
+from benchmarks.store import record_live
 from breakwatch.analysis.store import Store
 from breakwatch.providers import tables
-from breakwatch.storage import schema
-from breakwatch.storage import totals as rollups
 from breakwatch.storage.database import Database
 from breakwatch.tui.app import Dashboard
 from breakwatch.tui.feed import Feed
 from breakwatch.tui.scene import Place
 
-_SEED, _COPIES = 1000, 1000
-
-
-def _fill(folder: Path, db: Path) -> None:
-    agents = [traffic.Agent(traffic.SHAPES[number % 10 == 9], 500) for number in range(50)]
-    command("import", traffic.save(traffic.interleaved(agents, _SEED // 50), folder / "log.jsonl"), "--db", db)
-    moved = {name: f"{name} + n * {_SEED}" for name in ("id", "thread", "parent", "sibling", "turn")}
-    moved |= {"at": "at + n * 3600", "time": "time + n * 3600", "hour": "hour + n", "fingerprint": "random()"}
-    moved["release"] = "'week' || (n / 168)"
-    with closing(sqlite3.connect(db)) as connection, connection:
-        for table in (schema.turns, schema.findings):
-            columns = ", ".join(moved.get(column.name, f'"{column.name}"') for column in table.c)
-            copies = f"WITH RECURSIVE copies(n) AS (SELECT 1 UNION SELECT n + 1 FROM copies LIMIT {_COPIES - 1})"
-            connection.execute(f"{copies} INSERT INTO {table} SELECT {columns} FROM copies CROSS JOIN {table}")
-        connection.execute(f"UPDATE state SET last_turn = {_SEED * _COPIES}")
-    with closing(database := Database(str(db), create=False)), database.transaction(write=True):
-        rollups.add_range(database, _SEED + 1, _SEED * _COPIES)
+_HOURS = 1000
 
 
 def _first_paint(db: Path, sign: bytes) -> float:
@@ -97,7 +79,7 @@ async def _follow(db: Path) -> tuple[float, float]:
         for count in range(1, 401):
             start = time.perf_counter()
             writer.stdin.write(b"\n")
-            while not dashboard.scene or dashboard.scene.overview.totals.turns < _SEED * _COPIES + count:
+            while not dashboard.scene or dashboard.scene.overview.totals.turns < SEED_TURNS * _HOURS + count:
                 await asyncio.sleep(0.005)
             await pilot.pause()
             waits.append(time.perf_counter() - start)
@@ -116,7 +98,7 @@ def _following(db: Path) -> tuple[float, float]:
 
 
 def run(folder: Path) -> Iterator[Figure]:
-    _fill(folder, full := folder / "full.db")
+    full = fill(folder / "full.db", _HOURS)
     with closing(database := Database(str(empty := folder / "empty.db"), create=True)):
         database.size()
     paints = [(_first_paint(full, b"template"), _first_paint(empty, b"breakwatch.wrap")) for _ in range(7)]

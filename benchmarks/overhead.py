@@ -17,7 +17,7 @@ from benchmarks.traffic import BASE_URL, Agent, Provider
 
 _WARM_UP = 5
 # Bytes, turns, and the targets for the caller's thread and for all CPU.
-_SIZES = {"64 KB": (64_000, 300, 0.05, None), "800 KB": (800_000, 150, 0.02, 0.35), "8 MB": (8_000_000, 30, None, 0.35)}
+_SIZES = {"64 KB": (64_000, 100, 0.05, None), "800 KB": (800_000, 60, 0.02, 0.35), "8 MB": (8_000_000, 20, None, 0.35)}
 
 
 class Contender(NamedTuple):
@@ -97,5 +97,5 @@ def run(folder: Path) -> Iterator[Figure]:
         yield Figure(f"{label}: breakwatch, on the caller's thread", thread, "{:+.1%}", thread_target)
         yield Figure(f"{label}: breakwatch, all CPU", process, "{:+.0%}", process_target)
         for name in list(_CONTENDERS)[1:]:
-            yield Figure(f"{label}: {name}, on the caller's thread", apart(_measure, name, size, 20)[1], "{:+.0%}")
+            yield Figure(f"{label}: {name}, on the caller's thread", apart(_measure, name, size, turns)[1], "{:+.0%}")
     assert command("info")[0]["turns"] == sum(_WARM_UP + turns for _, turns, _, _ in _SIZES.values())

@@ -13,9 +13,13 @@ import breakwatch
 from benchmarks.traffic import URL, Agent, Provider
 
 
+def output_of(*arguments: object) -> bytes:
+    line = [sys.executable, "-m", "breakwatch", *map(str, arguments)]
+    return subprocess.run(line, check=True, stdout=subprocess.PIPE).stdout
+
+
 def command(*arguments: object) -> list[dict[str, Any]]:
-    line = [sys.executable, "-m", "breakwatch", *map(str, arguments), "--json"]
-    return list(map(json.loads, subprocess.run(line, check=True, stdout=subprocess.PIPE).stdout.splitlines()))
+    return list(map(json.loads, output_of(*arguments, "--json").splitlines()))
 
 
 def record_live(turns: Iterable[Agent], flush_every: int) -> None:

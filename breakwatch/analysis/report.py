@@ -15,6 +15,7 @@ from breakwatch.providers.prices import nearest_listed
 from breakwatch.storage import CauseKey, CauseRow, Gap, StoredTurn, Totals
 
 _MIN_TIMED_TURNS = 2
+_MAX_COUNTED_TURNS = 20_000  # counting a cause's conversations reads every turn that it struck
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +23,7 @@ class Cause:
     standing: Standing
     example: StoredTurn  # the latest turn that it struck
     evidence: Evidence
-    conversations: int
+    conversations: int | None  # None if they were not counted
     workload_name: str
 
     @property
@@ -54,7 +55,7 @@ class Report:
     first_byte: tuple[float, float] | None  # medians for hits and for breaks
 
 
-def report_of(store: Store, limit: int, project: Project | None = None) -> Report:
+def report_of(store: Store, limit: int, project: Project | None = None, *, counts_all: bool = False) -> Report:
     queries = store.queries
     with store.snapshot():
         parts = queries.totals_by("status", "model")
@@ -62,7 +63,7 @@ def report_of(store: Store, limit: int, project: Project | None = None) -> Repor
         for (status, _), totals in parts.items():
             statuses[status] = statuses.get(status, 0) + totals.turns
         ranked = ranked_causes(store, max(limit, 1000))
-        causes = [cause for each in ranked[:limit] if (cause := cause_of(store, each, project))]
+        causes = [cause for each in ranked[:limit] if (cause := _cause_of(store, each, project, counts_all))]
         timings = [queries.first_bytes(status) for status in ("hit", "break")]
         return Report(
             totals=Totals.of(parts.values()),
@@ -101,8 +102,10 @@ def example_of(store: Store, key: CauseKey, project: Project | None) -> tuple[St
     return None
 
 
-def cause_of(store: Store, standing: Standing, project: Project | None) -> Cause | None:
+def _cause_of(store: Store, standing: Standing, project: Project | None, counts_all: bool) -> Cause | None:
     key = standing.row.key
     if (found := example_of(store, key, project)) is None:
         return None
-    return Cause(standing, *found, store.queries.conversations_with(key), name_of(store, key.workload, found[0].id))
+    is_counted = counts_all or standing.row.turns <= _MAX_COUNTED_TURNS
+    conversations = store.queries.conversations_with(key) if is_counted else None
+    return Cause(standing, *found, conversations, name_of(store, key.workload, found[0].id))

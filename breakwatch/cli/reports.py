@@ -38,7 +38,7 @@ def why(
     from breakwatch.present.whatif import saving_json, saving_text
 
     store = open_store(db, rules, **scope)
-    report = report_of(store, limit or (1000 if as_json else 5), Project(source))
+    report = report_of(store, limit or (1000 if as_json else 5), Project(source), counts_all=as_json)
     with progress("replaying") as advance:
         saved = savings_for(
             store, {cause.row.key: cause.example.verdict for cause in report.causes if savings}, advance

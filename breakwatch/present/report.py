@@ -72,8 +72,10 @@ def report_text(
     return Group(*parts, *([Text()] if notes else []), *(Text(note, palette.muted) for note in notes))
 
 
-def _spread(turns: int, noun: str, conversations: int) -> str:
+def _spread(turns: int, noun: str, conversations: int | None) -> str:
     """One-shot requests are not called conversations."""
+    if conversations is None:
+        return counted(turns, noun)
     if turns == conversations > 1:
         return counted(turns, "request")
     return f"{counted(turns, noun)} in {counted(conversations, 'conversation')}"

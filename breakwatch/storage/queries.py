@@ -15,7 +15,7 @@ from breakwatch.storage.scoping import Condition, Scoped
 from breakwatch.storage.state import STATE
 
 PAGE = 500
-_SEARCHED_TURNS = 50_000  # a workload has no index, so a search for its turns goes no further back
+_SEARCHED_TURNS = 50_000  # workloads and statuses have no index, so a search for their turns goes no further back
 _MAX_POINTS = 2000
 _turn, _finding = schema.turns.c, schema.findings.c
 _TURN_COLUMNS = [column for column in schema.turns.c if column.name not in ("refs", "record")]
@@ -140,8 +140,9 @@ class Queries(Scoped):
         return [row[0] or 0 for row in reversed(self._all(self._newest(sa.select(_turn.lost), limit)))]
 
     def first_bytes(self, status: str, limit: int = 1000) -> list[float]:
-        query = sa.select(_turn.first_byte).where(_turn.status == status, _turn.first_byte.is_not(None))
-        return [row[0] for row in self._all(self._newest(query, limit))]
+        rows = self._newest(sa.select(_turn.status, _turn.first_byte), _SEARCHED_TURNS).subquery().c
+        query = sa.select(rows.first_byte).where(rows.status == status, rows.first_byte.is_not(None))
+        return [row[0] for row in self._all(query.limit(limit))]
 
     def prefixes(self, limit: int = 100) -> list[PrefixRow]:
         """The busiest and the newest, busiest first. A clock makes a new prefix on every turn, so there is a limit."""

@@ -11,7 +11,7 @@ def changed(old, new):
     return blame(log.verdicts()[1])
 
 
-@pytest.mark.parametrize(
+each_pattern = pytest.mark.parametrize(
     ("pattern", "old", "new"),
     [
         ("timestamp", "Today is Monday, November 2, 2026.", "Today is Tuesday, November 3, 2026."),
@@ -27,8 +27,20 @@ def changed(old, new):
         ("edited", "Be brief.", "Be thorough."),
     ],
 )
+
+
+@each_pattern
 def test_the_narrowest_pattern_is_given(pattern, old, new):
     assert changed(old, new) == [("system_changed", pattern, "system > Rules")]
+
+
+@each_pattern
+@pytest.mark.parametrize("content", ["text", "hashes"])
+@pytest.mark.parametrize("words", [3000, 40_000], ids=["in chunks", "too long to search whole"])
+def test_a_change_at_both_ends_of_a_long_section(pattern, old, new, content, words, monkeypatch):
+    monkeypatch.setenv("BREAKWATCH_CONTENT", content)
+    middle = prose("middle", words)
+    assert changed(f"{old}\n{middle}\n{old}", f"{new}\n{middle}\n{new}")[0][1] == pattern
 
 
 def test_a_heading_in_a_code_fence_starts_no_section():

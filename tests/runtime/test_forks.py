@@ -53,8 +53,8 @@ sys.addaudithook(lambda event, args: event == "exec" and getattr(args[0], "co_fi
 def test_in_the_middle_of_a_transaction(provider, tmp_path):
     hook = """
 from breakwatch.storage import totals
-add = totals.add_range
-totals.add_range = lambda *args: (add(*args), pause())
+add = totals.add
+totals.add = lambda *args: (add(*args), pause())
 """
     assert host(provider, FORK + hook + WHILE_PAUSED).stderr == ""
     assert turns_by_conversation() == {"parent": 2, "child": 2}

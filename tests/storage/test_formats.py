@@ -73,9 +73,9 @@ def released(request, store, db):
     return request.param
 
 
-def test_every_format_before_the_current_one_has_its_stores():
-    earlier = [f"{number:04}" for number in range(1, int(schema.REVISION))]
-    assert all((RELEASED / f"{each}-{content}.db.gz").exists() for each in earlier for content in ("text", "hashes"))
+def test_every_format_has_its_stores():
+    formats = [f"{number:04}" for number in range(1, int(schema.REVISION) + 1)]
+    assert all((RELEASED / f"{each}-{content}.db.gz").exists() for each in formats for content in ("text", "hashes"))
 
 
 def test_a_released_store_gives_its_verdicts_and_its_text(released):
