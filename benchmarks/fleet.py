@@ -96,11 +96,11 @@ def run(folder: Path) -> Iterator[Figure]:
         yield Figure(f"{label}: round trips for a turn, alone", one.round_trips, "{:.1f}", 4)
         yield Figure(f"{label}: the same among eight", eight.round_trips, "{:.1f}", 4)
     for label, load in (
-        ("healthy, one at a time", _Load(turns=500)),
-        ("healthy, 50 at a time", _Load(turns=2000, flush_every=50)),
-        ("the same with text", _Load(turns=2000, flush_every=50, content="text")),
-        ("a clock, 50 at a time", _Load(turns=2000, flush_every=50, shape="clock in system")),
-        ("one-shot, 50 at a time", _Load(turns=1000, flush_every=50, is_one_shot=True)),
+        ("healthy, one at a time", _Load(turns=300)),
+        ("healthy, 50 at a time", _Load(turns=1000, flush_every=50)),
+        ("the same with text", _Load(turns=1000, flush_every=50, content="text")),
+        ("a clock, 50 at a time", _Load(turns=1000, flush_every=50, shape="clock in system")),
+        ("one-shot, 50 at a time", _Load(turns=500, flush_every=50, is_one_shot=True)),
     ):
         cost = _cost(url, load)
         yield Figure(f"{label}: the server's CPU for a turn", cost.server_seconds * 1000, "{:.1f} ms")

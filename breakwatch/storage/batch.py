@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
+from breakwatch.core.verdict import Verdict
 from breakwatch.detector import (
     SAME_CALL_SECONDS,
     Content,
@@ -167,15 +168,23 @@ class HistoryBefore:
             self._entries |= dict.fromkeys(new) | {key: entry for key, (_, entry) in found.items()}
         return {key: entry for key in keys if (entry := self._entries[key])}
 
-    def doubts(self, *, minds_renewals: bool) -> Iterator[Question[bool]]:
-        """Each asks whether an answer has changed. Every turn renews a shared entry, and that seldom matters."""
-        filed, moment = {key: each for key, each in self._filed.items() if each}, self._moment
-        yield indexes.filed_under(list(self._filed), moment).then(filed.__ne__)
+    def doubt_about(self, keys: Sequence[int]) -> Question[bool]:
+        """Whether other turns are now filed under these keys."""
+        filed = {key: moment for key in keys if (moment := self._filed.get(key))}
+        return indexes.filed_under(keys, self._moment).then(filed.__ne__)
+
+    def doubts(self, verdict: Verdict) -> Iterator[Question[bool]]:
+        """Each asks whether an answer has changed in a way that could change the verdict."""
+        moment = self._moment
+        yield self.doubt_about(list(self._filed))
         for (key, count_asked), latest in self._latest.items():
             yield indexes.latest_under(key, count_asked, moment).then(latest.__ne__)
 
-        def telling(entry: Entry) -> Entry:
-            return entry if minds_renewals else entry._replace(used=None)
+        def telling(entry: Entry) -> object:
+            if verdict.evidence == "reported" and not verdict.tokens.lost:  # only what it passes on to later turns
+                return entry.pending(moment.at), entry.idle(moment.at) <= entry.lifetime, entry.lifetime
+            # Every turn renews a shared entry, and that seldom matters.
+            return entry if any(each.cause == "expired" for each in verdict.findings) else entry._replace(used=None)
 
         entries = {key: telling(entry) for key, entry in self._entries.items() if entry}
         asked = indexes.entries(list(self._entries), moment)

@@ -6,6 +6,9 @@ that changes a verdict, the same is done for that turn in its turn, until nothin
 
 Where writers work in parallel, two can each judge without seeing the other's turn. So after its commit each also asks
 whether what it read has changed. Whichever commits last sees both turns, and corrects the later one.
+
+A busy workload's openings all overlap, and would correct each other without end for nothing but the neighbour that each
+quotes. So a judgement that is *settled* sets off no correction, and asks only whether its parent has come.
 """
 
 import heapq
@@ -124,11 +127,12 @@ class Corrections:
         return indexes.waiting_for(list(keys)).then(noted)
 
     def _doubts(self, judged: Judged) -> Iterator[Check]:
-        if self._has_rivals:
-            has_expired = any(each.cause == "expired" for each in judged.judgement.verdict.findings)
-            own = [Moment.of(judged.judgement.turn)]
-            for doubt in judged.history.doubts(minds_renewals=has_expired):
-                yield doubt.then(lambda has_changed: own if has_changed else [])
+        if not self._has_rivals:
+            return
+        (judgement, history), own = judged, [Moment.of(judged.judgement.turn)]
+        about_parent = [history.doubt_about(judgement.missing_parent_keys)]
+        for doubt in about_parent if judgement.is_settled else history.doubts(judgement.verdict):
+            yield doubt.then(lambda has_changed: own if has_changed else [])
 
 
 def _without(turn_ids: set[int], moments: list[Moment]) -> list[Moment]:
@@ -136,6 +140,8 @@ def _without(turn_ids: set[int], moments: list[Moment]) -> list[Moment]:
 
 
 def _followers(judgement: Judgement) -> Iterator[Check]:
+    if judgement.is_settled:
+        return
     moment, entries = Moment.of(judgement.turn), judgement.entries
     yield indexes.filed_under(judgement.keys, moment, later=True).then(lambda found: list(found.values()))
     if (workload := judgement.turn.workload) and judgement.turn.thread == moment.turn:

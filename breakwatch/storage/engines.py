@@ -16,6 +16,7 @@ class Engine(Protocol):
     name: str  # safe to print
     insert: Any
     has_parallel_writers: bool  # the store can change between a writer's reads and its commit
+    has_lateral_joins: bool
     own_slot: sa.ColumnClause[int]  # the one that `Channel.claim_slot` took
 
     def connect(self, *, create: bool) -> sa.Connection: ...

@@ -51,15 +51,19 @@ def _beyond(table: Any, *, later: bool) -> tuple[Any, list[Any]]:
 
 
 def _nearest_in(table: sa.Table, *, later: bool) -> Statement:
-    """For each of `:keys`, the row that is next to the moment."""
+    """For each of `:keys`, the row that is next to the moment. Outer joins make the keys lead the plan."""
 
     def statement(engine: Engine) -> Any:
         keys, other = engine.table_of_keys(), table.alias("other")
         is_beyond, order = _beyond(other, later=later)
-        nearest = sa.select(other.c.at, other.c.turn).where(other.c.key == keys.c.value, is_beyond).order_by(*order)
-        first = nearest.limit(sa.literal_column("1")).correlate(keys).scalar_subquery()
-        is_nearest = (table.c.key == keys.c.value) & (sa.tuple_(table.c.at, table.c.turn) == first)
-        return sa.select(table).select_from(keys.outerjoin(table, is_nearest))  # outer, so that the keys lead the plan
+        nearest = sa.select(other).where(other.c.key == keys.c.value, is_beyond).order_by(*order)
+        nearest = nearest.limit(sa.literal_column("1")).correlate(keys)
+        if engine.has_lateral_joins:  # given the other form, PostgreSQL reads every row under a key
+            row = nearest.lateral()
+            return sa.select(row).select_from(keys.outerjoin(row, sa.true()))
+        moment = nearest.with_only_columns(other.c.at, other.c.turn).scalar_subquery()
+        is_nearest = (table.c.key == keys.c.value) & (sa.tuple_(table.c.at, table.c.turn) == moment)
+        return sa.select(table).select_from(keys.outerjoin(table, is_nearest))
 
     return statement
 
@@ -81,9 +85,12 @@ _LATEST, _NEXT = (_several_under_one_key(later=later) for later in (False, True)
 
 def _next_uses(engine: Engine) -> Any:
     turn, finding, query = schema.turns.c, schema.findings.c, cast(sa.Select[Any], _ENTRIES_NEXT(engine))
-    is_unsure = sa.exists().where(turn.id == schema.entries.c.turn, (turn.evidence == "predicted") | (turn.lost > 0))
-    has_expired = sa.exists().where(finding.turn == schema.entries.c.turn, finding.cause == "expired")
-    return query.add_columns(is_unsure.correlate(schema.entries), has_expired.correlate(schema.entries))
+    user, one = query.selected_columns.turn, sa.literal_column("1", sa.Integer)
+    is_unsure = sa.select(one).where(turn.id == user, (turn.evidence == "predicted") | (turn.lost > 0))
+    has_expired = sa.select(one).where(finding.turn == user, finding.cause == "expired")
+    # Not EXISTS, for which PostgreSQL may collect every such row first.
+    tests = (each.limit(one).correlate_except(schema.turns, schema.findings) for each in (is_unsure, has_expired))
+    return query.add_columns(*(each.scalar_subquery().is_not(None) for each in tests))
 
 
 def _waiting(engine: Engine) -> Any:

@@ -25,7 +25,7 @@ _ERRORS: dict[tuple[str, ...], type[StoreError]] = {
 
 
 class Postgres:
-    has_parallel_writers = True
+    has_parallel_writers = has_lateral_joins = True
     own_slot = sa.literal_column("current_setting('breakwatch.slot')::bigint", sa.BigInteger)
 
     def __init__(self, url: sa.URL) -> None:

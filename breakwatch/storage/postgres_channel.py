@@ -18,11 +18,13 @@ from breakwatch.storage.channel import Channel, Lock, Parameters, Rows, Sql
 STORE_LOCK = 0x627265616B  # "break". Writers share it. A migration and a step of pruning take it alone
 # Local to the transaction, so that they hold behind a connection pooler.
 SETTINGS = "SET LOCAL search_path = breakwatch; SET LOCAL lock_timeout = '2s'"
+# A writer's every lookup has an index, but a young table has no statistics to say so.
+_PLANNING = "SET LOCAL enable_seqscan = off; SET LOCAL jit = off"
 IDLE_LIMIT = "SET LOCAL idle_in_transaction_session_timeout = '30s'"
 
 _LOCK_CLASS = 0x62726B00  # "brk", and then the kind
-_BEGIN_READING = f"BEGIN ISOLATION LEVEL REPEATABLE READ; {SETTINGS}; {IDLE_LIMIT}"
-_BEGIN_WRITING = f"BEGIN ISOLATION LEVEL READ COMMITTED; {SETTINGS}"
+_BEGIN_READING = f"BEGIN ISOLATION LEVEL REPEATABLE READ; {SETTINGS}; {_PLANNING}; {IDLE_LIMIT}"
+_BEGIN_WRITING = f"BEGIN ISOLATION LEVEL READ COMMITTED; {SETTINGS}; {_PLANNING}"
 _CLAIM_SLOT = (
     "SELECT set_config('breakwatch.slot', slot::text, true) FROM (SELECT generate_series(0, 100000) AS slot) AS slots "
     f"WHERE pg_try_advisory_xact_lock({_LOCK_CLASS + Lock.SLOT}, slot) LIMIT 1"
@@ -88,7 +90,7 @@ class PostgresChannel(Channel):
         store_lock = f"SELECT pg_advisory_xact_lock{'' if self._is_alone else '_shared'}({STORE_LOCK})"
         ending = [] if self._driver.info.transaction_status == TransactionStatus.IDLE else ["ROLLBACK"]
         # What follows the COMMIT is a transaction that ends with the message.
-        self._send([*ending, _BEGIN_WRITING, store_lock, *writes, "COMMIT", SETTINGS], expected)
+        self._send([*ending, _BEGIN_WRITING, store_lock, *writes, "COMMIT", SETTINGS, _PLANNING], expected)
 
     def _opening(self) -> list[str]:
         status = self._driver.info.transaction_status

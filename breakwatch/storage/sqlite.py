@@ -24,7 +24,7 @@ _FULL_BELOW_BYTES = 2**18  # too little for SQLite's index of its log and a few 
 
 class Sqlite:
     insert = staticmethod(sqlite.insert)
-    has_parallel_writers = False
+    has_parallel_writers = has_lateral_joins = False
     own_slot = sa.literal_column("0", sa.BigInteger)
 
     def __init__(self, path: str) -> None:

@@ -54,7 +54,7 @@ def test_in_the_middle_of_a_transaction(provider, tmp_path):
     hook = """
 from breakwatch.storage import totals
 add = totals.add
-totals.add = lambda *args: (add(*args), pause())
+totals.add = lambda *args, **options: (add(*args, **options), pause())
 """
     assert host(provider, FORK + hook + WHILE_PAUSED).stderr == ""
     assert turns_by_conversation() == {"parent": 2, "child": 2}

@@ -54,7 +54,7 @@ from breakwatch.storage.writer import Writer
 chat = talk("victim", 3)
 assert breakwatch.flush(60)
 add = Writer.add  # the rows are sent by its end, and not committed
-Writer.add = lambda *args: (add(*args), os.kill(os.getpid(), 9))
+Writer.add = lambda *args, **options: (add(*args, **options), os.kill(os.getpid(), 9))
 talk("victim", 2, chat)
 time.sleep(60)
 """

@@ -260,3 +260,18 @@ def test_text_stays_text_in_a_message_of_several_statements(postgres):
     log, label = clock_log(2), "'); DROP TABLE turns; -- %s %(id)s $$ \\' ON CONFLICT VALUES é"
     run("import", "-", "--service", label, stdin=log.text())
     assert [each["service"] for each in stored()] == [label] * 2
+
+
+@pytest.mark.parametrize("grader", [broken_grader, mended_grader])
+def test_a_busy_workloads_openings_do_not_correct_each_other_and_lose_the_same(grader, hosts, db, monkeypatch):
+    lines, fleet = grader(count=12, line={"after": 1}).lines, [hosts() for _ in range(4)]
+    fleet[0].record(*lines[:4])
+    jobs = [lambda at=at: [fleet[at].record(line) for line in lines[4 + at :: 4]] for at in range(4)]
+    interleave(jobs, random.Random(0), monkeypatch)
+    with fleet[0].pipeline.database.transaction() as connection:
+        assert connection.exec_driver_sql("SELECT max(revision) FROM turns").scalar() == 0
+    found = outcome()
+    monkeypatch.setenv("BREAKWATCH_DB", str(db))
+    hosts(str(db)).record(*lines)
+    expected = outcome()
+    assert (statuses(found[0]), found[1:]) == (statuses(expected[0]), expected[1:])

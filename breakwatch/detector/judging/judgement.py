@@ -27,6 +27,7 @@ from breakwatch.detector.parse.pieces import Pieces
 from breakwatch.detector.parse.texts import Texts
 from breakwatch.detector.parse.turn import Turn
 from breakwatch.detector.workloads.membership import (
+    RECENT_OPENINGS,
     Finder,
     Membership,
     cached_key,
@@ -38,6 +39,8 @@ from breakwatch.detector.workloads.membership import (
 from breakwatch.detector.workloads.opening import Opening
 from breakwatch.detector.workloads.templates import show_a_pool
 from breakwatch.providers.prices import Price
+
+_BUSY_SECONDS = 10
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -52,6 +55,7 @@ class Judgement:
     missing_parent_keys: Sequence[int] = ()  # a turn that is filed under one of these later calls for a new judgement
     entries: Mapping[int, Entry] = field(default_factory=dict)  # what it added to the provider's cache, or renewed
     pieces: Mapping[bytes, list[Pieces]] = field(default_factory=dict)  # of an opening's items, by their keys
+    is_settled: bool = False  # an opening of a workload so busy that a neighbour which is stored late adds nothing
 
 
 def judge(sent: Turn, history: History, texts: Texts, price: Price | None) -> Judgement:
@@ -118,7 +122,17 @@ def judge(sent: Turn, history: History, texts: Texts, price: Price | None) -> Ju
         missing_parent_keys=keys.of_missing_parent() if may_lack_its_parent else (),
         entries=_entries_written(facts, entries),
         pieces=opening.item_pieces if opening and is_indexed else {},
+        is_settled=bool(is_indexed and membership and _is_settled(turn, membership, verdict)),
     )
+
+
+def _is_settled(turn: Turn, membership: Membership, verdict: Verdict) -> bool:
+    """Its usage shows what it lost, and that does not depend on when the others came."""
+    recent = membership.recent
+    if len(recent) < RECENT_OPENINGS or turn.time is None or turn.measured_read is None:
+        return False
+    rests_on_timing = any(each.cause in ("race", "expired", "provider_miss") for each in verdict.findings)
+    return turn.time - recent[-1].turn.filed_at <= _BUSY_SECONDS and not rests_on_timing
 
 
 def first_lookups(turn: Turn) -> tuple[list[int], list[int]]:
