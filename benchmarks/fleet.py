@@ -13,7 +13,7 @@ import psycopg
 import breakwatch
 from benchmarks.measuring import SPAWN, Figure
 from benchmarks.store import command, record_live
-from benchmarks.traffic import Agent
+from benchmarks.traffic import Agent, set_apart
 from tests.support.cable import Cable
 
 _CONVERSATIONS = 5  # for each writer
@@ -38,12 +38,13 @@ class _Cost(NamedTuple):
     server_bytes: float
 
 
-def _write(db: str, load: _Load, name: str, barrier: Any) -> None:
+def _write(db: str, load: _Load, number: int, barrier: Any) -> None:
+    set_apart(number)
     breakwatch.configure(db=db, content=load.content)
-    agents = [Agent(load.shape, name=name) for _ in range(max(_CONVERSATIONS, load.flush_every))]
+    agents = [Agent(load.shape) for _ in range(max(_CONVERSATIONS, load.flush_every))]
     record_live(agents * 2, flush_every=load.flush_every)
     if load.is_one_shot:
-        agents = [Agent(load.shape, name=name) for _ in range(load.turns)]
+        agents = [Agent(load.shape) for _ in range(load.turns)]
     for _ in range(2):
         barrier.wait()
     record_live((agents * load.turns)[: load.turns], flush_every=load.flush_every)
@@ -63,7 +64,7 @@ def _cost(url: str, load: _Load) -> _Cost:
         server.execute(f"CREATE DATABASE {(name := f'fleet_{os.urandom(4).hex()}')}")
         own = urlsplit(url)._replace(path=name).geturl()
         far = own.replace(f":{port}", f":{cable.port}")
-        writers = [SPAWN.Process(target=_write, args=(far, load, f"{n} ", barrier)) for n in range(load.writers)]
+        writers = [SPAWN.Process(target=_write, args=(far, load, n, barrier)) for n in range(load.writers)]
         for writer in writers:
             writer.start()
         readings = []

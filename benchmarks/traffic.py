@@ -32,6 +32,12 @@ def text(size: int, number: int | None = None) -> str:
     return f"{number}: {_library()[start : start + size]}"
 
 
+def set_apart(process: int) -> None:
+    """So that this process's calls and results are not those of another."""
+    global _serial
+    _serial = itertools.count(process * 10**6)
+
+
 def instructions(size: int, headings: int = 5) -> str:
     parts = (text(size // headings, 20 + 9 * number).replace("#", "") for number in range(headings))
     return "\n\n".join(f"## Part {number}\n{part}" if headings > 1 else part for number, part in enumerate(parts))
@@ -48,7 +54,8 @@ class Agent:
         self.opening = name + text(300)
         self.messages: list[Json] = []
         self.unique_bytes = len(json.dumps([self.tools, self.system, self.opening]))
-        self._total = self._previous = self.unique_bytes // 4
+        self._total = self.unique_bytes // 4
+        self._previous = self._total - len(self.opening) // 4  # other conversations keep the setup in the cache
 
     def grow_to(self, size: int) -> "Agent":
         while self.unique_bytes < size:
@@ -74,7 +81,7 @@ class Agent:
     def reply(self) -> Json:
         number = next(_serial)
         call = {"type": "tool_use", "id": f"toolu_{number}", "name": "tool_1", "input": {"path": f"{number}.py"}}
-        read = self._previous if self.turn and self.shape == "healthy" else 0
+        read = self._previous if self.shape == "healthy" else 0
         usage = {"input_tokens": 3, "output_tokens": 30, "cache_read_input_tokens": read}
         usage["cache_creation_input_tokens"] = self._total - read
         head = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": MODEL}

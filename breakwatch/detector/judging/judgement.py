@@ -131,8 +131,8 @@ def _is_settled(turn: Turn, membership: Membership, verdict: Verdict) -> bool:
     recent = membership.recent
     if len(recent) < RECENT_OPENINGS or turn.time is None or turn.measured_read is None:
         return False
-    rests_on_timing = any(each.cause in ("race", "expired", "provider_miss") for each in verdict.findings)
-    return turn.time - recent[-1].turn.filed_at <= _BUSY_SECONDS and not rests_on_timing
+    is_race = any(each.cause == "race" for each in verdict.findings)
+    return turn.time - recent[-1].turn.filed_at <= _BUSY_SECONDS and not is_race
 
 
 def first_lookups(turn: Turn) -> tuple[list[int], list[int]]:
