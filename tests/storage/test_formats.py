@@ -2,7 +2,7 @@
 
 Each store in `released` was made by `breakwatch import` in the release that brought its format. Beside it lie that
 release's `turns --json` and, for a store with text, its `export`. An `ongoing` store holds conversations in every
-dialect: `stored` is its log, `next` is how they go on, and `continued` is what that release made of it.
+dialect: `stored` is its log in every format, `next` is how they go on, and `continued` is what that release made of it.
 Never make them again.
 """
 
@@ -100,10 +100,10 @@ def test_a_released_store_takes_new_turns(released):
 @pytest.mark.parametrize("name", sorted(path.name.split(".")[0] for path in RELEASED.glob("*.continued.gz")))
 def test_a_released_stores_conversations_go_on(name, store, db):
     restore(name, store, db)
-    family, _, content = name.rpartition("-")
-    [again] = rows("import", RELEASED / f"{family}.stored.gz", "--content", content)
+    content = name.rpartition("-")[2]
+    [again] = rows("import", RELEASED / "0001-ongoing.stored.gz", "--content", content)
     assert (again["added"], again["already_stored"]) == (0, len(stored()))
-    run("import", RELEASED / f"{family}.next.gz", "--content", content)
+    run("import", RELEASED / "0001-ongoing.next.gz", "--content", content)
     expected = lines_of(RELEASED / f"{name}.continued.gz")
     assert narrowed(stored()[-len(expected) :], expected) == expected
     # Without usage, a hit can only come from an entry that the old store holds.
