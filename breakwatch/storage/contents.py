@@ -23,6 +23,10 @@ _MAX_REMEMBERED_NODES = 20_000
 _MAX_REMEMBERED_ENVELOPES = 500
 _MAX_KNOWN_STORED = 100_000
 _FETCH = 500
+_object = schema.objects.c
+_OBJECTS = sa.select(_object.hash, _object.refs, _object.data).where(
+    _object.hash.in_(sa.bindparam("keys", expanding=True))
+)
 _Value = TypeVar("_Value")
 
 
@@ -55,10 +59,10 @@ class ContentReader:
 
     def fetch(self, keys: Iterable[bytes]) -> dict[bytes, Object]:
         """Those that are there."""
-        wanted, row, found = list(keys), schema.objects.c, {}
+        wanted, found = list(keys), {}
         for start in range(0, len(wanted), _FETCH):
-            query = sa.select(row.hash, row.refs, row.data).where(row.hash.in_(wanted[start : start + _FETCH]))
-            found.update({key: Object(refs, data) for key, refs, data in self._database.connection.execute(query)})
+            rows = self._database.connection.execute(_OBJECTS, {"keys": wanted[start : start + _FETCH]})
+            found.update({key: Object(refs, data) for key, refs, data in rows.all()})
         return found
 
     def _require(self, keys: Collection[bytes]) -> dict[bytes, Object]:
