@@ -10,10 +10,11 @@ from tests.support.log import rows, run, statuses, stored
 
 FORK = """
 import threading
-def fork(name):
+def fork(name, then=lambda: None):
     if not (pid := os.fork()):
         resume()
         talk(name, 2)
+        then()
         os._exit(0)
     return pid
 
@@ -86,7 +87,7 @@ def test_forks_at_every_stage_of_the_workers_life(store, provider):
     code = """
 chat, children = talk("parent", 1), []
 for number in range(8):
-    children.append(fork(f"child{number}"))
+    children.append(fork(f"child{number}", lambda: breakwatch.flush(60)))  # nine writers can outlast an exit's wait
     talk("parent", 1, chat)
     time.sleep(0.15)
 assert all(map(succeeded, children)) and breakwatch.flush(60)
