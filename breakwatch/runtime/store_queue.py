@@ -48,7 +48,11 @@ class StoreQueue:
 
     @property
     def progressed_at(self) -> float:
-        return self._progressed_at or time.monotonic()
+        """Waiting for a lock counts while other writers are getting through, since this one's turn will come."""
+        own = self._progressed_at or time.monotonic()
+        if self._pipeline is None or not isinstance(self._fault, StoreBusy):
+            return own
+        return max(own, time.monotonic() - (time.time() - self._pipeline.database.engine.last_written_at()))
 
     @property
     def may_recover_soon(self) -> bool:

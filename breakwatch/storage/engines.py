@@ -51,6 +51,9 @@ class Engine(Protocol):
 
     def release_space(self, connection: sa.Connection) -> None: ...
 
+    def last_written_at(self) -> float:
+        """By anybody, in seconds since the epoch. 0 if it is not known. It takes no lock, so any thread may ask."""
+
     def make_durable(self) -> None:
         """Wait until what has been committed is on the disk."""
 

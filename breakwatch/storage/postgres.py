@@ -103,5 +103,8 @@ class Postgres:
     def release_space(self, connection: sa.Connection) -> None:
         """Autovacuum makes the space reusable."""
 
+    def last_written_at(self) -> float:
+        return 0
+
     def make_durable(self) -> None:
         """A commit has waited for the disk already."""

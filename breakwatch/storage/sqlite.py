@@ -144,6 +144,12 @@ class Sqlite:
         with closing(connection.connection.cursor()) as cursor:
             cursor.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(PASSIVE)")
 
+    def last_written_at(self) -> float:
+        try:
+            return _log_of(self._path).stat().st_mtime if self._path else 0
+        except OSError:
+            return 0
+
     def make_durable(self) -> None:
         """Commits do not wait for the disk, which keeps the write lock short. The log holds no lock to disturb."""
         if self._path is not None:

@@ -150,3 +150,24 @@ def test_a_writer_whose_machine_vanished_is_reported_once_its_lease_is_over(post
         assert rows("info")[0]["interrupted"] == 0
         connection.execute("UPDATE breakwatch.writers SET expires = expires - 90")
     assert rows("info")[0]["interrupted"] == 1
+
+
+def test_an_exit_waits_its_turn_behind_writers_that_are_getting_through(provider):
+    code = """
+import sqlite3, threading
+talk("first", 1)
+assert breakwatch.flush(60)
+rival = sqlite3.connect(os.environ["BREAKWATCH_DB"], isolation_level=None, check_same_thread=False)
+rival.execute("BEGIN IMMEDIATE")
+
+def write_for_a_while():
+    for _ in range(12):
+        time.sleep(0.5)
+        for statement in ("UPDATE slots SET commits = commits + 1", "COMMIT", "BEGIN IMMEDIATE"):
+            rival.execute(statement)
+    rival.close()
+
+threading.Thread(target=write_for_a_while, daemon=True).start()
+talk("last", 1)
+"""
+    assert (host(provider, code).stderr, len(stored())) == ("", 2)
