@@ -92,7 +92,8 @@ class Pipeline:
                     continue
                 turn = batch.next_in_line(parsed.turn)
                 if other := batch.other_record_of(turn):
-                    fuller += [(other.id, parsed)] if shows_more(turn, other) else []
+                    if shows_more(turn, other):
+                        fuller.append((other.id, parsed))
                     batch.file_in_session(other, like=turn)
                     continue
                 batch.add(parsed, judged := self._judge(turn, batch, parsed), fingerprint)

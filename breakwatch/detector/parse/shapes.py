@@ -4,7 +4,7 @@ Two texts differ only in a clock if their `timestamp` shapes are equal. Hashes o
 even when the text is not kept. They are stored, so a shape's recipe may not change.
 
 A pattern that is tried at every place is slow. So each begins with a cheap test that most places fail, and a long text
-is shaped in chunks, which are remembered. Neither changes a shape.
+is shaped in chunks, which are remembered. Neither changes a shape, unless the text has over `_MAX_CHUNKS`.
 """
 
 import json
