@@ -9,8 +9,8 @@ import zlib
 import pytest
 
 from breakwatch.storage import format as objects
-from tests.support.chat import Chat
-from tests.support.log import clock_log, python, rows, run, stored
+from tests.support.chat import Chat, prose
+from tests.support.log import Log, blame, clock_log, python, rows, run, stored, tick
 
 KEY, TEXT, MEDIA = "sk-planted-0123456789", "plantedprose", base64.b64encode(b"planted picture " * 200).decode()
 HOST = f"""
@@ -56,7 +56,7 @@ def inflated(blob):
         return b""
 
 
-@pytest.mark.parametrize("content", ["text", "hashes"])
+@pytest.mark.parametrize("content", ["text", "hashes", "opaque"])
 def test_what_is_kept(provider, collector, db, content):
     done = python(HOST, provider.url, env={**collector.environment, "BREAKWATCH_CONTENT": content})
     assert (len(stored()), rows("info")[0]["unreadable"], len(collector.spans())) == (3, 1, 3)
@@ -69,6 +69,68 @@ def test_what_is_kept(provider, collector, db, content):
     assert (TEXT.encode() in kept) == (content == "text")
     assert (Chat().sections["Role"][:40].encode() in raw(db)) == (content == "text")
     assert stat.S_IMODE(db.stat().st_mode) == 0o600
+
+
+def pasted_log(heading):
+    def paste(chat, turn):
+        chat.sections["Rules"] = f"{prose('Rules')}\n<file>\n# {heading}\nretries={turn}\n</file>"
+
+    log = Log()
+    log.talk(2, change=paste)
+    return log
+
+
+@pytest.mark.parametrize(
+    "heading",
+    [
+        "staging login: marmalade",
+        "marmalade",
+        "The password is marmalade",
+        "API_KEY=marmalade",
+        "Ask marmalade@example.com",
+        "Use marmaladeXkQ here",
+        "Remember that marmalade wants it done today",
+        "Call marmalade on 5550123",
+        "Marmalade owes us money.",
+    ],
+)
+def test_a_comment_in_a_pasted_file_is_named_by_its_position(db, heading):
+    run("import", "-", "--content", "hashes", stdin=pasted_log(heading).text())
+    assert blame(stored()[1]) == [("system_changed", "counter", "system > section 4")]
+    assert b"armalade" not in raw(db) + run("show", 2).stdout_bytes
+
+
+@pytest.mark.parametrize("heading", ["Deploy settings", "2. Tone & Style", "Контекст задачи", "注意事项"])
+def test_a_short_title_is_kept(heading):
+    run("import", "-", "--content", "hashes", stdin=pasted_log(heading).text())
+    assert stored()[1]["findings"][0]["section"] == f"system > file > {heading}"
+
+
+def test_a_conversation_that_was_stored_with_text_tells_no_more_once_text_is_turned_off():
+    log = pasted_log("staging login: marmalade")
+    system = log.lines[1]["request"]["system"][0]
+    system["text"] = system["text"].replace("# staging login: marmalade\nretries=1\n", "")
+    for line, content in zip(log.lines, ("text", "hashes"), strict=True):
+        run("import", "-", "--content", content, stdin=json.dumps(line))
+    assert (stored()[1]["status"], "marmalade" in json.dumps(stored()[1])) == ("break", False)
+
+
+def test_opaque_keeps_no_name_from_a_prompt_and_finds_the_same_faults(db):
+    def change(chat, turn):
+        tick(chat, turn)
+        chat.tools["marmalade"] = f"Spreads it. Jars left: {turn}"
+
+    log = Log()
+    log.talk(3, change=change)
+    run("import", "-", "--content", "opaque", stdin=log.text())
+    assert sorted(blame(stored()[2])) == [
+        ("system_changed", "timestamp", "system > section 3"),
+        ("tools_changed", "counter", "tools > tool 4"),
+    ]
+    shown = b"".join(run(*each.split()).stdout_bytes for each in ("why", "show 3", "workloads", "prefixes", "whatif"))
+    assert [name for name in (b"marmalade", b"Environment", b"Rules") if name in raw(db) + shown] == []
+    assert b"#" not in shown
+    assert rows("info")[0]["content"] == "opaque"
 
 
 def test_keys_in_an_imported_log_are_not_kept(db):

@@ -81,10 +81,15 @@ scope_options = _stacked(
     click.option("--conversation", help="Only this conversation's turns."),
     click.option("--tag", "tags", multiple=True, metavar="NAME=VALUE", callback=_tags, help="Only turns so tagged."),
 )
+content_option = click.option(
+    "--content",
+    type=click.Choice(settings.CONTENT_MODES),
+    help="Keep prompt text, or hashes with the names of tools and sections, or hashes alone.",
+)
 recording_options = _stacked(
     db_option,
     rules_option,
-    click.option("--content", type=click.Choice(["text", "hashes"]), help="Keep prompt text, or hashes only."),
+    content_option,
     click.option("--service", help="Label the turns with this service."),
     click.option("--release", help="Label the turns with this release."),
 )

@@ -72,6 +72,7 @@ def prepare_to_record(options: Mapping[str, Any]) -> None:
         click.echo(f"breakwatch: cannot record for now: {visible(str(error))}", err=True)
     settings.update(options)
     telemetry.use_environment()
+    intake.get_ready()
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -79,7 +79,7 @@ class _Scanner:
 @click.option("--follow", is_flag=True, help="Go on as the agents write, for `breakwatch tui` to show.")
 @common.db_option
 @common.rules_option
-@click.option("--content", type=click.Choice(["text", "hashes"]), help="Keep prompt text, or hashes only.")
+@common.content_option
 @click.option("--since", type=common.moment, metavar="WHEN", help="Report only from then on: 12h, 7d or a date.")
 @common.json_option
 def scan(follow: bool, since: float | None, as_json: bool, **options: Any) -> None:

@@ -40,7 +40,7 @@ def info(db: str | None, as_json: bool) -> None:
             None,
         )
         max_mb = settings.max_store_mb or storage.DEFAULT_CAP_MB
-    content = content or ("text" if settings.keeps_text else "hashes")
+    content = content or settings.content_mode
     cap = None if max_mb == math.inf else max_mb
     if as_json:
         first, last = (

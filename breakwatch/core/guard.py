@@ -1,13 +1,44 @@
 """Keeps our errors away from the host."""
 
 import logging
+import sys
 from collections.abc import Hashable
 from types import TracebackType
 
-log = logging.getLogger("breakwatch")
+from breakwatch.core import threads
+
+_log = logging.getLogger("breakwatch")
 
 _MAX_REMEMBERED = 10_000
 _warned: dict[Hashable, None] = {}
+_in_handlers: set[int] = set()  # the threads that are logging a warning of ours
+
+
+def warn(message: str, *args: object) -> None:
+    """Says nothing while standard error is full: a thread that blocked on it would keep the process from ending."""
+    if _is_stderr_full():
+        return
+    _in_handlers.add(threads.current_ident())
+    try:
+        _log.warning(message, *args)
+    finally:
+        _in_handlers.discard(threads.current_ident())
+
+
+def _is_stderr_full() -> bool:
+    try:
+        return not threads.select([], [sys.stderr.fileno()], [], 0)[1]
+    except (AttributeError, OSError, ValueError):  # it is not a file, or this is Windows
+        return False
+
+
+def free_log_handlers() -> None:
+    """At exit `logging` takes each handler's lock, and would wait for a warning of ours that is stuck in one."""
+    logger: logging.Logger | None = _log
+    while logger is not None and _in_handlers - {threads.current_ident()}:
+        for handler in logger.handlers:
+            handler.createLock()
+        logger = logger.parent
 
 
 def warn_once(key: Hashable, message: str, *args: object) -> None:
@@ -16,7 +47,7 @@ def warn_once(key: Hashable, message: str, *args: object) -> None:
     if len(_warned) >= _MAX_REMEMBERED:
         del _warned[next(iter(_warned))]
     _warned[key] = None
-    log.warning(message, *args)
+    warn(message, *args)
 
 
 def swallow(error: Exception) -> None:

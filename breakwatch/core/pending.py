@@ -1,7 +1,7 @@
 """A file that exists while a process holds requests that it has not stored, so that a kill -9 leaves a trace.
 
 The process keeps a lock on it. A file that anyone can lock was therefore left by a process that died with work in
-hand. It needs no library and no store, so it also covers a cold start and a store that is down.
+hand. It needs no library and no store, so it also covers a store that is down.
 """
 
 import hashlib
@@ -14,6 +14,9 @@ from typing import NamedTuple
 
 from breakwatch.core.addresses import MEMORY, is_server
 from breakwatch.core.settings import data_folder
+
+if sys.platform != "win32":
+    import fcntl
 
 _held: set[int] = set()
 
@@ -34,8 +37,6 @@ def _stem(location: str) -> Path | None:
 
 
 def _lock(descriptor: int) -> None:
-    import fcntl  # not on Windows
-
     fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 

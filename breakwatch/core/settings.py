@@ -6,17 +6,21 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args
 
 from breakwatch.core import addresses
 from breakwatch.core.addresses import MEMORY as MEMORY
 from breakwatch.core.verdict import Verdict
 
+# What is kept of a prompt: all of it; hashes, with the names of its tools and sections; or hashes alone.
+ContentMode = Literal["text", "hashes", "opaque"]
+CONTENT_MODES: tuple[ContentMode, ...] = get_args(ContentMode)
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Settings:
     db: str | None = None
-    content: str | None = None
+    content: ContentMode | None = None
     on_break: Callable[[Verdict], object] | None = None
     ignore: frozenset[str] = frozenset()
     service: str | None = None
@@ -37,10 +41,8 @@ class Settings:
         return str(data_folder() / "breakwatch.db")
 
     @property
-    def keeps_text(self) -> bool:
-        if self.content is not None:
-            return self.content == "text"
-        return not addresses.is_server(self.db or "")
+    def content_mode(self) -> ContentMode:
+        return self.content or ("hashes" if addresses.is_server(self.db or "") else "text")
 
 
 def data_folder() -> Path:
@@ -63,8 +65,8 @@ def _location(value: Any) -> str:
 
 
 def _content(value: Any) -> str:
-    if value not in ("text", "hashes"):
-        raise ValueError('must be "text" or "hashes"')
+    if value not in CONTENT_MODES:
+        raise ValueError('must be "text", "hashes" or "opaque"')
     return str(value)
 
 

@@ -4,23 +4,28 @@ As a greenlet, the worker would run on the host's own thread, and every wait for
 """
 
 import importlib.util
+import os
+import signal
 import time
 from _queue import Empty as Empty
 from _queue import SimpleQueue as SimpleQueue  # the C class, which neither library replaces
-from collections.abc import Callable
-from importlib.machinery import BuiltinImporter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.machinery import BuiltinImporter, PathFinder
 from types import BuiltinFunctionType
 from typing import Any
 
 _POLL_SECONDS = 0.002
+# A fault is delivered to the thread that caused it, and `faulthandler` must still hear of it.
+_FAULTS = {getattr(signal, name, None) for name in ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGABRT")}
 
 
 def _fresh_copy(name: str) -> Any:
     """Patches change a built-in module in place, so a second copy of it has the original functions."""
-    spec = importlib.util.spec_from_loader(name, BuiltinImporter)
-    assert spec is not None
+    spec = next(filter(None, (finder.find_spec(name) for finder in (BuiltinImporter, PathFinder))))
+    assert spec.loader is not None
     module = importlib.util.module_from_spec(spec)
-    BuiltinImporter.exec_module(module)
+    spec.loader.exec_module(module)
     return module
 
 
@@ -37,24 +42,39 @@ new_lock: Callable[[], Any] = _native.allocate_lock
 new_reentrant_lock: Callable[[], Any] = _native.RLock
 current_ident: Callable[[], int] = _native.get_ident
 sleep: Callable[[float], None] = _unpatched("time", "sleep").sleep
+select: Callable[..., Any] = _unpatched("select", "select").select
 
-own_idents: set[int] = set()  # of the threads that `start` has started in this process
+_own_idents: set[int] = set()  # of the threads that `start` has started in this process
 
 
 def start(target: Callable[[], object]) -> None:
     """Runs `target` on a thread that does not hold up exit. Raises RuntimeError if no thread can be started."""
 
     def run() -> None:
-        patched_ident = importlib.import_module("_thread").get_ident()  # what the import system knows this thread by
-        own_idents.update((current_ident(), patched_ident))
+        _own_idents.add(current_ident())
         target()
 
-    _start_new_thread(run, ())
+    with signals_blocked():
+        _start_new_thread(run, ())
+
+
+@contextmanager
+def signals_blocked() -> Iterator[None]:
+    """A thread that starts inside it takes no signal, so one that the host has blocked waits for the host."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    previous = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - _FAULTS)
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous)
 
 
 def is_own() -> bool:
     """Whether this is one of our threads."""
-    return current_ident() in own_idents
+    return current_ident() in _own_idents
 
 
 def acquire(lock: Any, timeout: float) -> bool:
@@ -80,7 +100,17 @@ class Event:
         self._unset.release()
 
     def wait(self, timeout: float) -> bool:
-        if not acquire(self._unset, timeout):
-            return False
-        self._unset.release()
-        return True
+        return self._released(acquire(self._unset, timeout))
+
+    def block(self, timeout: float) -> bool:
+        """As `wait`, but no greenlet runs meanwhile."""
+        return self._released(self._unset.acquire(True, timeout))
+
+    def _released(self, is_acquired: bool) -> bool:
+        if is_acquired:
+            self._unset.release()
+        return is_acquired
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_own_idents.clear)

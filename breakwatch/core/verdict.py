@@ -11,7 +11,7 @@ Evidence = Literal["reported", "predicted"]
 Zone = Literal["static", "dynamic", "history"]
 
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
-_NUMBERS = re.compile(r"\[\d+]|(?<![\w.])(?<!block )\d[\d:./T-]*")
+_NUMBERS = re.compile(r"\[\d+]|(?<![\w.])(?<!block )(?<!> section )(?<!> tool )\d[\d:./T-]*")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -21,7 +21,7 @@ _SECONDS_PER_TOKEN = 2e-6  # what is not read has to be processed, and that is f
 class Provider:
     def __init__(self, pause: float = 0) -> None:
         self._pause = pause
-        self._parser = Parser(tables.load().rules, keeps_text=False)
+        self._parser = Parser(tables.load().rules, "hashes")
         self._cache = SimulatedCache()
         self._numbers = count(10**11 + time.time_ns() // 10**6 % 10**11)  # no two runs share an id
         self._calls = 0

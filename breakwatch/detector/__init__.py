@@ -19,7 +19,7 @@ The *boundary* is the string `BOUNDARY`, by which a user divides static system t
 
 from breakwatch.detector.blocks import Block, Field, Item, Run
 from breakwatch.detector.cache import Breakpoint, Entry, Prefix, SimulatedCache
-from breakwatch.detector.diff.changes import Change, PlacedSection, hunks, sections_at
+from breakwatch.detector.diff.changes import Change, PlacedSection, hunks, sections_at, tool_name
 from breakwatch.detector.diff.patterns import common_ends
 from breakwatch.detector.diff.setup import setup_changes
 from breakwatch.detector.diff.turns import differences
@@ -97,5 +97,6 @@ __all__ = [
     "session_key",
     "setup_changes",
     "shows_more",
+    "tool_name",
     "volatile_in",
 ]

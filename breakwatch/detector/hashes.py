@@ -12,6 +12,7 @@ import msgspec
 from xxhash import xxh3_64_intdigest, xxh3_128_digest, xxh3_128_hexdigest, xxh32_intdigest
 
 from breakwatch.core.exchange import SectionLabel
+from breakwatch.core.settings import ContentMode
 from breakwatch.core.words import utf8
 from breakwatch.providers import Kind, Part, Role
 
@@ -20,6 +21,7 @@ DIGEST_BYTES = 16
 _MIN_UNIQUE_ID = 12  # providers' call ids are longer. Some local servers count theirs: "call_0"
 _MIN_UNIQUE_TEXT = 80  # "Done." and "You are welcome!" recur in unrelated conversations
 _END_CHARACTERS = 200
+_MODE_SEEDS = {"text": "True", "hashes": "False", "opaque": "opaque"}
 
 
 def key_of(data: bytes | memoryview, seed: int = 0) -> int:
@@ -48,9 +50,9 @@ def block_digest(part: Part) -> bytes:
     return digest_of(f"{part.role}{part.kind}{len(part.meta)}:{part.meta}{part.text}")
 
 
-def item_keys(slices: Sequence[Any], dialect: str, field: str, *, keeps_text: bool) -> list[bytes]:
-    """The same bytes are another item in another field, and are stored differently when no text is kept."""
-    seed = key_of_text(f"{dialect} {field} {keeps_text}")
+def item_keys(slices: Sequence[Any], dialect: str, field: str, mode: ContentMode) -> list[bytes]:
+    """The same bytes are another item in another field, and are stored differently in each content mode."""
+    seed = key_of_text(f"{dialect} {field} {_MODE_SEEDS[mode]}")
     return [xxh3_128_digest(raw, seed) for raw in slices]
 
 

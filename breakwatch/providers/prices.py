@@ -129,8 +129,3 @@ def nearest_listed(provider: str, model: str) -> str | None:
         (found[1], name) for name in listed if (found := family_and_version(name))[0] == family and found[1] <= version
     ]
     return max(older)[1] if older else None
-
-
-def warm_up() -> None:
-    """Loads the list, so that a short-lived host does not have to wait for that at exit."""
-    _listed("anthropic", "", 0)

@@ -11,7 +11,7 @@ from breakwatch.core import plain, settings
 from breakwatch.core.exchange import Exchange
 from breakwatch.core.verdict import Verdict
 from breakwatch.providers import REQUEST_HEADERS, endpoint_of
-from breakwatch.runtime import span_names
+from breakwatch.runtime import libraries, span_names
 from breakwatch.runtime.intake import conversation_name, current_tags, intake
 from breakwatch.sources import bodies, live
 
@@ -29,6 +29,7 @@ def wrap(client: _Client) -> _Client:
     """
     live.wrap(client, intake.take)
     span_names.watch_sdk()
+    libraries.load_early()
     return client
 
 
@@ -42,7 +43,7 @@ def install() -> None:
     """Records the generation requests of every client in the process, whenever it was made."""
     global _installation
     with _lock:
-        _installation = _installation or live.Installation(intake.take)
+        _installation = _installation or live.Installation(intake.take, on_hooked=libraries.load_early)
     span_names.watch_sdk()
 
 
@@ -62,7 +63,7 @@ def is_installed() -> bool:
 def configure(
     *,
     db: str | os.PathLike[str] | None = _UNCHANGED,
-    content: Literal["text", "hashes"] | None = _UNCHANGED,
+    content: Literal["text", "hashes", "opaque"] | None = _UNCHANGED,
     on_break: Callable[[Verdict], object] | None = _UNCHANGED,
     ignore: Iterable[str] | None = _UNCHANGED,
     service: str | None = _UNCHANGED,
@@ -82,6 +83,8 @@ def configure(
 
         tables.load(settings.checked("rules", rules))  # a mistake is easier to find here than in a later warning
     settings.update(changes)
+    if libraries.are_loaded():
+        libraries.load_early()  # another store may need other libraries
 
 
 @contextmanager

@@ -1,8 +1,9 @@
 """Runs a function before the process ends, also by the ways out that skip `atexit`.
 
-uvicorn drains its requests, puts back the signal handlers that it found, and raises the signal again. Celery's and
-multiprocessing's children call `os._exit`. A signal handler of ours would either displace the host's or be displaced
-by it, so the calls that end the process are wrapped instead. Each then does exactly what it would have done.
+A graceful stop ends in one of three calls. Celery's and multiprocessing's children call `os._exit`. uvicorn drains its
+requests, puts back the default signal handler and calls `signal.raise_signal`, and most hand-written handlers do the
+same with `os.kill`. A signal handler of ours would either displace the host's or be displaced by it, so those three
+calls are wrapped instead.
 """
 
 import atexit
@@ -10,42 +11,74 @@ import functools
 import os
 import signal
 from collections.abc import Callable
+from types import BuiltinFunctionType, ModuleType
 from typing import Any
-
-from breakwatch.core.guard import guarded
 
 _STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT") if hasattr(signal, name)]
 
 
-def _ends_the_process(number: object) -> bool:
-    return any(number == each and signal.getsignal(each) == signal.SIG_DFL for each in _STOP_SIGNALS)
+def _is_fatal(number: object) -> bool:
+    return isinstance(number, int) and number in _STOP_SIGNALS and signal.getsignal(number) == signal.SIG_DFL
 
 
-@functools.cache
+# Each with a test of whether its arguments end this process.
+_WAYS_OUT: tuple[tuple[ModuleType, str, Callable[[tuple[object, ...]], bool]], ...] = (
+    (os, "_exit", lambda arguments: True),
+    (signal, "raise_signal", lambda arguments: any(map(_is_fatal, arguments))),
+    (os, "kill", lambda arguments: arguments[:1] == (os.getpid(),) and any(map(_is_fatal, arguments[1:]))),
+)
+_register = functools.cache(atexit.register)
+
+
 def run_before_exit(last_act: Callable[[], None]) -> None:
-    """`last_act` may be run more than once. A forked child inherits the arrangement."""
-    atexit.register(last_act)
-    _wrap(os, "_exit", last_act, lambda arguments: True)
-    _wrap(signal, "raise_signal", last_act, lambda arguments: any(map(_ends_the_process, arguments)))
-    _wrap(os, "kill", last_act, _kills_this_process)
+    """`last_act` may be run more than once. A forked child inherits the arrangement.
+
+    Only the builtins are wrapped. Anything else, such as a test's mock, is left until a later call finds it gone.
+    """
+    _register(last_act)
+    for module, name, is_end in _WAYS_OUT:
+        found = getattr(module, name)
+        if type(found) is BuiltinFunctionType and found.__name__ == name:
+            setattr(module, name, _LikeBuiltin(module, found, last_act, is_end))
 
 
-def _kills_this_process(arguments: tuple[object, ...]) -> bool:
-    return arguments[:1] == (os.getpid(),) and any(map(_ends_the_process, arguments[1:]))
+class _LikeBuiltin:
+    """Not a function, which would bind as a method where a class keeps it as an attribute."""
 
+    def __init__(
+        self,
+        module: ModuleType,
+        builtin: Callable[..., Any],
+        last_act: Callable[[], None],
+        is_end: Callable[[tuple[object, ...]], bool],
+    ) -> None:
+        functools.update_wrapper(self, builtin)
+        self.__module__ = module.__name__  # so that it is pickled by name
+        self._builtin, self._last_act, self._is_end = builtin, last_act, is_end
 
-def _wrap(module: Any, name: str, last_act: Callable[[], None], is_end: Callable[[tuple[object, ...]], bool]) -> None:
-    original = getattr(module, name)
-
-    @functools.wraps(original)
-    def wrapper(*arguments: object, **options: object) -> Any:
+    def __call__(self, *arguments: object, **options: object) -> Any:
         try:
-            with guarded:
-                if is_end(arguments):
-                    last_act()
+            if self._is_end(arguments):
+                self._last_act()
         finally:  # a second Ctrl-C cuts the wait short, and must not keep the process alive
-            result = original(*arguments, **options)
+            result = self._builtin(*arguments, **options)
         return result
 
-    wrapper.__module__ = module.__name__  # so that it can still be pickled by name
-    setattr(module, name, wrapper)
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # type: ignore[override]
+        return BuiltinFunctionType
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._builtin, name)
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or other is self._builtin
+
+    def __hash__(self) -> int:
+        return hash(self._builtin)
+
+    def __repr__(self) -> str:
+        return repr(self._builtin)
+
+    def __reduce__(self) -> str:
+        return self._builtin.__name__

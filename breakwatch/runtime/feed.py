@@ -16,6 +16,7 @@ class Feed:
         self._cap, self._exports = CapKeeper(), exports
         if exports:
             telemetry.use_environment()
+            telemetry.prepare()
 
     def add(
         self, entries: Iterable[Logged | Problem], on_problem: Callable[[Problem], None]

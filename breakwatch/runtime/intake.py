@@ -13,9 +13,9 @@ from typing import Protocol
 
 from breakwatch.core import settings
 from breakwatch.core.exchange import Exchange, Provenance, SectionLabel
-from breakwatch.core.guard import guarded, warn_once
+from breakwatch.core.guard import warn_once
 from breakwatch.core.verdict import Verdict
-from breakwatch.runtime import forks, span_names
+from breakwatch.runtime import libraries, span_names
 from breakwatch.runtime.origin import origin_of_call
 from breakwatch.runtime.recorder import Recorder
 from breakwatch.sources.live import Call
@@ -79,6 +79,10 @@ class Intake:
             if len(labels) > _MAX_SECTION_LABELS:
                 labels.popitem(last=False)
 
+    def get_ready(self) -> None:
+        """Loads the libraries now, so that the first call does not wait for them."""
+        libraries.load_early()
+
     def stop(self) -> None:
         self.recorder.stop()
 
@@ -87,8 +91,6 @@ class Intake:
         self.recorder = self._new_recorder()
         if self.destination is parents:
             self.destination = self.recorder
-        with guarded:
-            forks.resume_unfinished_imports()
 
 
 def _provenance(chosen: settings.Settings, span: str | None = None) -> Provenance:
@@ -96,11 +98,6 @@ def _provenance(chosen: settings.Settings, span: str | None = None) -> Provenanc
     return Provenance(*labels, run_id=chosen.run_id, origin=origin_of_call(), span=span, tags=current_tags.get())
 
 
-def _before_fork() -> None:
-    with guarded:
-        forks.let_compiled_modules_finish()
-
-
 intake = Intake()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_child=intake.start_afresh_in_child)
+    os.register_at_fork(after_in_child=intake.start_afresh_in_child)

@@ -32,9 +32,9 @@ class Pipeline:
         self.settings = settings
         self.tables = tables.load(settings.rules)
         self.database = Database(settings.location, create=create, patience=patience)
-        self._parser = Parser(self.tables.rules, keeps_text=settings.keeps_text)
+        self._parser = Parser(self.tables.rules, settings.content_mode)
         self._history = StoredHistory(self.database, self.tables.rules, self._parser.remembered)
-        self._texts = Texts(self._history)
+        self._texts = Texts(self._history, mode=settings.content_mode)
         self._writer = Writer(self._history)
         self._corrections = Corrections(self._writer, self._judge)
         self._unsaved_cap = settings.max_store_mb
@@ -145,7 +145,7 @@ class Pipeline:
     def _judge(self, turn: Turn, batch: Batch, parsed: Parsed | None) -> Judged:
         history, texts = HistoryBefore(batch, turn), Texts(batch, parsed, like=self._texts)
         judgement = judge(turn, history, texts, price_of(turn, self.tables.prices, time.time()))
-        if not self.settings.keeps_text and judgement.verdict.findings:
+        if self.settings.content_mode != "text" and judgement.verdict.findings:
             without_text = tuple(replace(each, before=None, after=None) for each in judgement.verdict.findings)
             judgement = replace(judgement, verdict=replace(judgement.verdict, findings=without_text))
         return Judged(judgement, history)

@@ -1,10 +1,9 @@
 """The host's side of recording: queueing its calls, and the life of the thread that stores them.
 
-Nothing on the path of a call waits for I/O or, except under `run`, imports more than the standard library.
+Nothing on the path of a call waits for I/O.
 """
 
 import os
-import time
 from collections.abc import Callable
 
 from breakwatch import telemetry
@@ -12,14 +11,12 @@ from breakwatch.core import settings, threads
 from breakwatch.core.exchange import Exchange
 from breakwatch.core.guard import guarded, warn_once
 from breakwatch.core.verdict import Verdict
-from breakwatch.runtime import exits
-from breakwatch.runtime.inbox import Flush, Inbox
+from breakwatch.runtime import exits, libraries
+from breakwatch.runtime.closing import Closer
+from breakwatch.runtime.inbox import Inbox
 from breakwatch.runtime.worker import Worker
 from breakwatch.sources.live import Call
 
-_EXIT_SECONDS = 2.0  # how long exit waits for a store or a collector that takes nothing
-_MAX_EXIT_SECONDS = 20  # for a store that is taking turns. Kubernetes and gunicorn allow 30 by default
-_EXIT_POLL_SECONDS = 0.05
 _PREVIEW_WAIT_SECONDS = 5
 
 
@@ -30,13 +27,17 @@ class Recorder:
         self._worker: Worker | None = None
         self._lock = threads.new_reentrant_lock()
         self._process = os.getpid()
-        self._exit_began: float | None = None
+        self._closer: Closer | None = None
 
     def take(self, call: Call) -> bool:
         if call.settings.disabled or call.endpoint.host == call.settings.run_proxy:
             return False
-        if self._worker is None and not self._start(is_under_run=call.settings.run_id is not None):
+        libraries.load(call.settings)
+        with guarded:
+            telemetry.prepare()  # the host may have set its own up since the last call
+        if self._worker is None and not self._start():
             return False
+        exits.run_before_exit(self._at_exit)
         self._inbox.begin(call)
         return True
 
@@ -46,22 +47,18 @@ class Recorder:
         self.settle(_PREVIEW_WAIT_SECONDS)  # the parent may still be in the queue
         return preview_in_store(exchange, settings.current())
 
-    def _start(self, *, is_under_run: bool) -> bool:
-        """At the first request, so that the worker's imports overlap the wait for the provider."""
-        if is_under_run:
-            with guarded:  # here, because exporters cannot be made once a short program has begun to exit
-                telemetry.use_environment()
-                telemetry.destination()
+    def _start(self) -> bool:
         with self._lock:
             if self._worker is None:
                 worker = Worker(self._inbox)
+                closer = Closer(self._inbox, worker)
                 try:
+                    threads.start(closer.run)
                     threads.start(worker.run)
                 except RuntimeError:  # the interpreter is shutting down, or has no threads left
                     warn_once("thread", "breakwatch is not recording: it could not start its thread.")
                     return False
-                self._worker = worker
-                exits.run_before_exit(self._at_exit)
+                self._closer, self._worker = closer, worker
         return True
 
     def settle(self, timeout: float) -> bool:
@@ -80,25 +77,6 @@ class Recorder:
         return not self._inbox.take_loss() and is_stored
 
     def stop(self) -> None:
-        worker = self._worker
-        # A C library can fork without running Python's fork hooks, and its child has no worker.
-        if worker is None or self._process != os.getpid() or worker.is_current_thread():
-            return
-        with guarded:
-            began = self._exit_began = self._exit_began or time.monotonic()
-            for call in self._inbox.in_flight():
-                if call.status:  # a stream that the host left open
-                    call.finish()
-            _wait_while_progressing(self._inbox.request_flush(_MAX_EXIT_SECONDS, closes_stores=True), worker, began)
-            if self._inbox.queued_bytes and not worker.has_warned:
-                warn_once("exit", "breakwatch: the last requests were not stored in time. Call flush() before exiting.")
-            deadline = max(began, worker.progressed_at) + _EXIT_SECONDS
-            worker.wait_for_listeners(deadline)
-            telemetry.export(deadline)
-
-
-def _wait_while_progressing(flush: Flush, worker: Worker, began: float) -> None:
-    while not flush.done.wait(_EXIT_POLL_SECONDS):
-        now = time.monotonic()
-        if now > max(began, worker.progressed_at) + _EXIT_SECONDS or now > flush.deadline:
-            return
+        # A C library can fork without running Python's fork hooks, and its child has no threads of ours.
+        if self._closer and self._worker and self._process == os.getpid() and not self._worker.is_current_thread():
+            self._closer.close()

@@ -6,7 +6,7 @@ from collections import deque
 from breakwatch import storage, telemetry
 from breakwatch.core import threads
 from breakwatch.core.exchange import Unreadable
-from breakwatch.core.guard import log, swallow
+from breakwatch.core.guard import swallow, warn
 from breakwatch.core.settings import Settings
 from breakwatch.detector import Parsed
 from breakwatch.providers.tables import RuleFileError
@@ -20,6 +20,7 @@ from breakwatch.storage import Gap, Presence, RowRefused, StoreBusy, StoreError,
 PATIENCE_SECONDS = 60  # how long calls wait in the queue for a store that is failing
 _MAX_BACKOFF_SECONDS = 2
 _BRIEF_FAULT_SECONDS = 10  # other writers' locks and a server's restart are over by then
+_SLOW_STEP_SECONDS = 3  # a step that takes longer is stuck, as on a server that has frozen
 _PAUSE_SECONDS = 0.0001  # hands the interpreter to the host, which would otherwise wait 5 ms for it
 _PRUNE_PAUSE_SECONDS = 0.02
 _MAX_GAPS = 1000
@@ -30,7 +31,7 @@ class StoreQueue:
     def __init__(self, settings: Settings, inbox: Inbox, listeners: Listeners, writer_id: int) -> None:
         self.waiting: deque[Call] = deque()
         self.has_warned = False
-        self._progressed_at: float | None = time.monotonic()  # None while it is at work on a store that is sound
+        self._progressed_at = time.monotonic()  # it lies ahead while a step is under way on a store that is sound
         self._settings, self._inbox, self._listeners = settings, inbox, listeners
         self._presence = Presence(settings.location, writer_id)
         self._pipeline: Pipeline | None = None
@@ -49,7 +50,7 @@ class StoreQueue:
     @property
     def progressed_at(self) -> float:
         """Waiting for a lock counts while other writers are getting through, since this one's turn will come."""
-        own = self._progressed_at or time.monotonic()
+        own = min(self._progressed_at, time.monotonic())
         if self._pipeline is None or not isinstance(self._fault, StoreBusy):
             return own
         return max(own, time.monotonic() - (time.time() - self._pipeline.database.engine.last_written_at()))
@@ -74,12 +75,15 @@ class StoreQueue:
     def step(self) -> bool:
         """One transaction's worth. True if the next should follow at once."""
         before = self._progressed_at
-        if self._fault is None:
-            self._progressed_at = None
+        self._expect_progress()
         try:
             return self._step()
         finally:
             self._progressed_at = time.monotonic() if self._fault is None else before
+
+    def _expect_progress(self) -> None:
+        if self._fault is None:
+            self._progressed_at = time.monotonic() + _SLOW_STEP_SECONDS
 
     def _step(self) -> bool:
         try:
@@ -158,6 +162,7 @@ class StoreQueue:
             except Exception as error:
                 self._give_up(call, error)
             threads.sleep(_PAUSE_SECONDS)
+            self._expect_progress()
         return batch
 
     def _give_up(self, call: Call, error: Exception) -> None:
@@ -188,7 +193,7 @@ class StoreQueue:
         is_brief_wait = isinstance(error, StoreBusy) and now - self._failing_since <= _BRIEF_FAULT_SECONDS
         if not self.has_warned and not is_brief_wait:
             self.has_warned = True
-            log.warning("breakwatch cannot record: %s. Your requests are not affected.", error)
+            warn("breakwatch cannot record: %s. Your requests are not affected.", error)
         while self.waiting and now - self.waiting[0].started - (self.waiting[0].duration or 0) > PATIENCE_SECONDS:
             self._discard(self.waiting.popleft(), "dropped", "the store could not be written")
 

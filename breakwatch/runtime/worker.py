@@ -1,6 +1,6 @@
 """The thread that takes finished calls, puts them in the order in which they started, and has them stored.
 
-Importing this module loads the standard library only. The thread itself imports the rest.
+Importing this module loads the standard library only. `libraries` loads the rest before the thread starts.
 """
 
 import math
@@ -8,7 +8,6 @@ import os
 import time
 from typing import TYPE_CHECKING
 
-from breakwatch import telemetry
 from breakwatch.core import threads
 from breakwatch.core.guard import guarded
 from breakwatch.core.pending import PendingFile
@@ -38,13 +37,10 @@ class Worker:
         self._id = int.from_bytes(os.urandom(7))
         self._pending_files: dict[str, PendingFile] = {}
         self._ident: int | None = None
-        self._is_importing = True
 
     @property
     def progressed_at(self) -> float:
         """When it last got further, as opposed to waiting for a store."""
-        if self._is_importing:
-            return time.monotonic()
         return max((queue.progressed_at for queue in list(self._queues.values())), default=0)
 
     @property
@@ -85,7 +81,7 @@ class Worker:
         self._held += [each for each in messages if isinstance(each, Call)]
         messages.clear()
         for settings in {id(each): each for each in bound_for if isinstance(each, Settings)}.values():
-            self._pending_file(settings).create()  # before the queue, whose imports take a second
+            self._pending_file(settings).create()
             self._queue_for(settings)
         for settings, when in self._inbox.take_drops():
             self._queue_for(settings).note_drop("the queue was full", when)
@@ -137,21 +133,13 @@ class Worker:
         return self._pending_files[location]
 
     def _queue_for(self, settings: Settings) -> "StoreQueue":
-        key = settings.location, settings.keeps_text, settings.rules, settings.max_store_mb
+        key = settings.location, settings.content_mode, settings.rules, settings.max_store_mb
         if key not in self._queues:
             for old in [old for old, queue in self._queues.items() if not queue.has_work][: 1 - _MAX_QUEUES]:
                 self._queues.pop(old).close()
-            self._is_importing = True
-            try:
-                from breakwatch.providers import prices
-                from breakwatch.runtime.store_queue import StoreQueue
+            from breakwatch.runtime.store_queue import StoreQueue
 
-                prices.warm_up()
-                with guarded:
-                    telemetry.destination()
-                self._queues[key] = StoreQueue(settings, self._inbox, self._listeners, self._id)
-            finally:
-                self._is_importing = False
+            self._queues[key] = StoreQueue(settings, self._inbox, self._listeners, self._id)
         return self._queues[key]
 
 

@@ -2,7 +2,7 @@
 
 from breakwatch.storage.batch import Batch, HistoryBefore, Judged
 from breakwatch.storage.corrections import Corrections
-from breakwatch.storage.database import LOCK_WAIT_SECONDS, Database, despite_conflicts
+from breakwatch.storage.database import LOCK_WAIT_SECONDS, Database, despite_conflicts, load_libraries_for
 from breakwatch.storage.errors import NoStore, RowRefused, StoreBusy, StoreError, StoreUnreachable
 from breakwatch.storage.export import Exporter
 from breakwatch.storage.format import fingerprint_of, repeat_fingerprint, view_fingerprint
@@ -49,6 +49,7 @@ __all__ = [
     "despite_conflicts",
     "fingerprint_of",
     "interruptions",
+    "load_libraries_for",
     "not_scanned",
     "note_scanned",
     "repeat_fingerprint",

@@ -210,7 +210,7 @@ class ContentWriter:
             for key, piece in pieces.items():
                 self._put(key, b"", piece)
         else:
-            record.outline = format.outline_record(outline_of(item, content, keeps_text=False))
+            record.outline = format.outline_record(outline_of(item, content, "hashes"))
         self._put(item.key, refs, msgspec.msgpack.encode(record))
 
     def keep(self, key: bytes) -> bool:

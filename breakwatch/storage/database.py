@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from breakwatch.core import threads
-from breakwatch.storage import schema
+from breakwatch.storage import upgrading
 from breakwatch.storage.channel import Channel, Lock, Parameters, Sql
 from breakwatch.storage.engines import engine_for
 from breakwatch.storage.errors import NoStore, StoreBusy, StoreConflict, StoreError, StoreUnreachable
@@ -138,42 +138,16 @@ class Database:
         try:
             self._channel = self.engine.channel(self._connection)
             with self._begun(partial(self.engine.begin, write=False)):
-                revision = self._revision()
-            if revision is None and not self._create:
+                found = upgrading.format_of(self.connection, self.name)
+            if found is None and not self._create:
                 raise NoStore(f"{self.name}: nothing has been recorded here yet")
             self.engine.adopt(self._connection)
-            if revision != schema.REVISION:
+            if found is None or not found.is_current:
                 with self._begun(partial(self.engine.begin, write=True)):
-                    self._bring_up_to_date()
+                    upgrading.bring_up_to_date(self.connection, self.name)
         except BaseException:
             self.close()
             raise
-
-    def _revision(self) -> str | None:
-        """None for an empty database. Raises if the database is not one that this version may change."""
-        tables = sa.inspect(self.connection).get_table_names()
-        if not tables:
-            return None
-        if not {schema.version.name, schema.turns.name, schema.state.name} <= set(tables):
-            raise StoreError(f"{self.name}: this is another program's database, so it was left as it is")
-        revision = str(self.connection.scalar(sa.select(schema.version)))
-        # Revisions are numbered in order.
-        if not revision.isdecimal() or int(revision) > int(schema.REVISION):
-            raise StoreError(f"{self.name}: this store was written by a newer breakwatch. Upgrade to use it")
-        return revision
-
-    def _bring_up_to_date(self) -> None:
-        revision = self._revision()  # again, under the lock: another process may have been first
-        if revision is None:
-            # Alembic takes half a second to import and keeps global state, so a new store is made without it.
-            schema.metadata.create_all(self.connection, checkfirst=False)
-            schema.version.create(self.connection)
-            self.connection.execute(schema.version.insert().values(version_num=schema.REVISION))
-            self.connection.execute(schema.state.insert().values({c.name: 0 for c in schema.state.c if not c.nullable}))
-        elif revision != schema.REVISION:
-            from breakwatch import migrations
-
-            migrations.upgrade(self.connection)
 
     def answer(self, question: Question[Answer]) -> Answer:
         return question.answer_of(self.channel.rows(self._sql(question.statement, question.parameters)))
@@ -244,6 +218,15 @@ class Database:
             if connection is not None:
                 with suppress(sa.exc.SQLAlchemyError):
                     connection.close()
+
+
+def load_libraries_for(location: str) -> None:
+    """Imports all that opening this store may need. A fault of the store's is left for whoever opens it."""
+    with suppress(StoreError):
+        engine = engine_for(location)
+        engine.load_driver()
+        if engine.may_need_migration():
+            upgrading.load_migrations()
 
 
 def despite_conflicts(attempt: Callable[[], Answer]) -> Answer:

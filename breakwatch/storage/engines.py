@@ -19,6 +19,12 @@ class Engine(Protocol):
     has_lateral_joins: bool
     own_slot: sa.ColumnClause[int]  # the one that `Channel.claim_slot` took
 
+    def load_driver(self) -> None:
+        """Imports what `connect` would."""
+
+    def may_need_migration(self) -> bool:
+        """Whether the store may be of the first format, as far as can be told without the network."""
+
     def connect(self, *, create: bool) -> sa.Connection: ...
 
     def adopt(self, connection: sa.Connection) -> None:

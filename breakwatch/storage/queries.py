@@ -169,8 +169,8 @@ class Queries(Scoped):
         return bool(self._all(sa.select(_turn.id).where(~_turn.has_text, *self._in_scope()).limit(1)))
 
     def latest_content(self) -> str | None:
-        latest = self._all(sa.select(_turn.has_text).order_by(_turn.id.desc()).limit(1))
-        return next(("text" if row[0] else "hashes" for row in latest), None)
+        latest = self._all(sa.select(_turn.has_text, _turn.is_opaque).order_by(_turn.id.desc()).limit(1))
+        return next(("text" if row.has_text else "opaque" if row.is_opaque else "hashes" for row in latest), None)
 
     def gaps(self) -> list[Gap]:
         gaps = schema.gaps.c

@@ -1,4 +1,4 @@
-"""The tables. A change here needs a migration, and a new `REVISION`."""
+"""The tables. Older releases share a store with this one, so a change here only ever adds: see `upgrading`."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ from sqlalchemy import (
     false,
 )
 
-REVISION = "0002"
+REVISION = "0002"  # it stays, because the release that brought it refuses any other
 
 metadata = MetaData()
 Id = BigInteger().with_variant(Integer(), "sqlite")  # SQLite uses only INTEGER as its row id
@@ -126,6 +126,7 @@ turns = Table(
     Column("unseen", Text),  # the parts of the request that its source did not show, with blanks between
     _required("slot", BigInteger, default="0"),  # whose running totals count it
     _required("revision", BigInteger, default="0"),  # rises when the row is changed
+    Column("is_opaque", Boolean),
     Index("turns_by_fingerprint", "fingerprint"),
     Index("turns_by_thread", "thread", "id"),
     Index("turns_by_time", "at"),
@@ -196,6 +197,9 @@ gaps = Table(
 
 # Processes that hold requests which they have not stored. A row that has expired is a process that died so.
 writers = Table("writers", metadata, _key("id", Id), _required("since", Double), _required("expires", Double))
+
+# One row for each of `upgrading.STEPS` that has been made.
+additions = Table("additions", metadata, _key("step", Id))
 
 # The files that `scan` has read, each by a hash of its path, with a hash of its size and time as they were then.
 scanned = Table("scanned", metadata, _key("file", Id), _required("version", BigInteger))

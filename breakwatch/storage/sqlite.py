@@ -15,7 +15,7 @@ from sqlalchemy.dialects import sqlite
 from sqlalchemy.pool import NullPool
 
 from breakwatch.core.addresses import MEMORY
-from breakwatch.storage import schema, sqlite_forks
+from breakwatch.storage import schema, sqlite_forks, upgrading
 from breakwatch.storage.channel import Channel
 from breakwatch.storage.errors import NoStore, RowRefused, StoreBusy, StoreError
 
@@ -33,6 +33,17 @@ class Sqlite:
         self._driver: sqlite3.Connection | None = None
         self._is_read_only = False
         self._opened: tuple[object, ...] = ()
+
+    def load_driver(self) -> None:
+        """It is in the standard library."""
+
+    def may_need_migration(self) -> bool:
+        path = self._path
+        return (
+            path is not None
+            and os.access(path, os.R_OK)
+            and _peek(path, "SELECT * FROM alembic_version") != schema.REVISION
+        )
 
     def connect(self, *, create: bool) -> sa.Connection:
         driver = self._driver = self._open(create=create)
@@ -57,9 +68,8 @@ class Sqlite:
     def _open_read_only(self, path: Path) -> sqlite3.Connection:
         """Even to read, SQLite makes files beside a store unless it is told that nothing will change."""
         has_log = _log_of(path).exists()
-        with suppress(sqlite3.Error), closing(sqlite_forks.connect(path, query := _read_only(has_log))) as probe:
-            if probe.cursor().execute("SELECT * FROM alembic_version").fetchall() >= [(schema.REVISION,)]:
-                return sqlite_forks.connect(path, query)
+        if int(_peek(path, "SELECT count(*) FROM additions") or 0) >= len(upgrading.STEPS):
+            return sqlite_forks.connect(path, _read_only(has_log))
         # An older format must be migrated, and a log without its index recovered, so the work is done on a copy.
         copy = Path(tempfile.mkdtemp(prefix="breakwatch-"), "store.db")
         weakref.finalize(self, shutil.rmtree, copy.parent, ignore_errors=True)
@@ -163,6 +173,13 @@ def _log_of(path: Path) -> Path:
 
 def _read_only(has_log: bool) -> str:
     return "mode=ro" if has_log else "immutable=1"
+
+
+def _peek(path: Path, query: str) -> Any:
+    """One value, read without changing or making any file. None if it cannot be."""
+    with suppress(sqlite3.Error), closing(sqlite_forks.connect(path, _read_only(_log_of(path).exists()))) as probe:
+        return next((row[0] for row in probe.cursor().execute(query).fetchall()), None)
+    return None
 
 
 def _is_full(path: Path) -> bool:

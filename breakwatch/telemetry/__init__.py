@@ -32,19 +32,23 @@ def _host_traces() -> bool:
     )
 
 
-def destination() -> "Signals | None":
-    """Where verdicts go now, if anywhere. A host that traces has chosen its own exporters."""
+def prepare() -> None:
+    """Imports and sets up what `destination` needs, so it is never called on a thread of ours."""
     global _exporters, _hosts
     if _wanted and not _host_traces():
-        from breakwatch.telemetry.otlp import Exporters
+        if _exporters is None:
+            from breakwatch.telemetry.otlp import Exporters
 
-        _exporters = _exporters or Exporters(_wanted)
-        return _exporters.signals
-    if _hosts is None and (_host_traces() or any(name in sys.modules for name in _SDKS)):
+            _exporters = Exporters(_wanted)
+    elif _hosts is None and (_host_traces() or any(name in sys.modules for name in _SDKS)):
         from breakwatch.telemetry.signals import Signals
 
         _hosts = Signals()
-    return _hosts
+
+
+def destination() -> "Signals | None":
+    """Where verdicts go now, if anywhere. A host that traces has chosen its own exporters."""
+    return _exporters.signals if _exporters and not _host_traces() else _hosts
 
 
 def export(deadline: float) -> bool:

@@ -1,7 +1,6 @@
 """Providers for our own commands, set up from the standard `OTEL_*` variables. None of them is made global."""
 
 import os
-import threading
 import time
 from typing import Any
 
@@ -17,7 +16,8 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-from breakwatch.core.guard import warn_once
+from breakwatch.core import threads
+from breakwatch.core.guard import guarded, warn_once
 from breakwatch.telemetry.signals import Signals
 
 _QUEUE = 32768  # `import` makes spans far faster than the SDK's default queue expects
@@ -26,6 +26,7 @@ _QUEUE = 32768  # `import` makes spans far faster than the SDK's default queue e
 class Exporters:
     """The SDK's exit handlers are off: against a dead collector they would hold the process for half a minute."""
 
+    @threads.signals_blocked()  # the SDK starts threads
     def __init__(self, wanted: set[str]) -> None:
         if os.environ.get("OTEL_EXPORTER_OTLP_PROTOCOL", "http/protobuf") != "http/protobuf":
             warn_once(
@@ -50,27 +51,27 @@ class Exporters:
         self.signals = Signals(tracers, meters, loggers)
 
     def export(self, deadline: float) -> bool:
-        for flusher in self._flushers:
-            flusher.request()
-        return all(flusher.done.wait(max(0, deadline - time.monotonic())) for flusher in self._flushers)
+        requests = [flusher.request() for flusher in self._flushers]
+        return all(done.wait(deadline - time.monotonic()) for done in requests)
 
 
 class _Flusher:
     """`force_flush` ignores its timeout, so it gets a thread. Started early: none can start during exit."""
 
     def __init__(self, provider: Any) -> None:
-        self._provider, self._wanted, self.done = provider, threading.Event(), threading.Event()
-        threading.Thread(target=self._run, name="breakwatch export", daemon=True).start()
+        self._provider = provider
+        self._requests: threads.SimpleQueue[threads.Event] = threads.SimpleQueue()
+        threads.start(self._run)
 
-    def request(self) -> None:
-        self.done.clear()
-        self._wanted.set()
+    def request(self) -> threads.Event:
+        self._requests.put(done := threads.Event())
+        return done
 
     def _run(self) -> None:
-        while self._wanted.wait():
-            self._wanted.clear()
-            self._provider.force_flush()
-            self.done.set()
+        while done := self._requests.get():
+            with guarded:
+                self._provider.force_flush()
+            done.set()
 
 
 def _queue(processor: str) -> int | None:

@@ -19,7 +19,7 @@ def test_a_turn_is_judged_in_a_read_transaction_and_left_as_it_was(store):
     body = {**chat.body("responses"), "input": "And then?", "previous_response_id": "resp_0"}
     exchange = Exchange(url=chat.url("responses"), dialect="openai-responses", request=json.dumps(body).encode())
     rules = tables.load().rules
-    parsed = Parser(rules, keeps_text=True).parse(exchange)
+    parsed = Parser(rules, "text").parse(exchange)
     turn = parsed.turn.but(id=2, filed_at=2e9)
     before = copy.deepcopy(turn.fields), turn.thread
     with closing(Database(store, create=False)) as database, database.transaction():  # PostgreSQL refuses writes in it

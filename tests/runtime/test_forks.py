@@ -3,8 +3,6 @@
 import sqlite3
 from contextlib import closing
 
-import pytest
-
 from tests.runtime.processes import host, turns_by_conversation
 from tests.support.log import rows, run, statuses, stored
 
@@ -40,14 +38,21 @@ assert breakwatch.flush(60)
 """
 
 
-@pytest.mark.parametrize("module", ["breakwatch.detector.cache", "sqlalchemy.sql.schema", "genai_prices.data"])
-def test_in_the_middle_of_an_import(provider, module):
+def test_while_another_thread_of_the_host_loads_the_libraries(provider):
     """The audit event comes as the module's code begins, with its lock and those of its importers held."""
-    hook = f"""
-name = {module!r}.replace(".", "/") + ".py"
-sys.addaudithook(lambda event, args: event == "exec" and getattr(args[0], "co_filename", "").endswith(name) and pause())
+    code = """
+def slowly(event, args):
+    if event == "exec" and getattr(args[0], "co_filename", "").endswith("sqlalchemy/sql/schema.py"):
+        reached.set(), time.sleep(0.3)
+sys.addaudithook(slowly)
+import httpx2
+(other := threading.Thread(target=breakwatch.wrap, args=[httpx2.Client()])).start()
+reached.wait()
+assert succeeded(fork("child"))
+other.join()
+talk("parent", 2)
 """
-    assert host(provider, FORK + hook + WHILE_PAUSED).stderr == ""
+    assert host(provider, FORK + code).stderr == ""
     assert turns_by_conversation() == {"parent": 2, "child": 2}
 
 
@@ -55,7 +60,7 @@ def test_in_the_middle_of_a_transaction(provider, tmp_path):
     hook = """
 from breakwatch.storage import totals
 add = totals.add
-totals.add = lambda *args, **options: (add(*args, **options), pause())
+totals.add = lambda *args, **options: (add(*args, **options), breakwatch.core.threads.is_own() and pause())
 """
     assert host(provider, FORK + hook + WHILE_PAUSED).stderr == ""
     assert turns_by_conversation() == {"parent": 2, "child": 2}

@@ -23,7 +23,7 @@ from msgspec import msgpack
 from breakwatch import migrations
 from breakwatch.core import settings
 from breakwatch.detector.hashes import index_key
-from breakwatch.storage import Database, schema
+from breakwatch.storage import Database, schema, upgrading
 from breakwatch.storage.engines import engine_for
 from breakwatch.storage.format import inflate
 from breakwatch.storage.totals import ALL as ROLLUPS
@@ -152,6 +152,15 @@ def test_a_released_stores_totals_are_those_of_its_turns(released):
     assert sum(each["requests"] for each in rows("workloads")) == len(stored())
 
 
+def test_a_store_with_additions_that_this_release_does_not_know_is_used(store):
+    run("import", "-", stdin=clock_log(2).text())
+    with closing(Database(store, create=False)) as database, database.change():
+        database.execute(sa.text("ALTER TABLE turns ADD COLUMN from_a_later_release TEXT"))
+        database.execute(schema.additions.insert().values(step=len(upgrading.STEPS) + 1))
+    run("import", "-", stdin=clock_log(3).text())
+    assert statuses(stored()) == ["cold", "break", "break"]
+
+
 def test_the_migrations_make_the_tables_that_a_new_store_has(store):
     assert ScriptDirectory.from_config(migrations.configuration()).get_current_head() == schema.REVISION
     engine = engine_for(store)
@@ -160,6 +169,7 @@ def test_the_migrations_make_the_tables_that_a_new_store_has(store):
         with connection.begin():
             engine.begin(connection, write=True)
             migrations.upgrade(connection)
+            upgrading.bring_up_to_date(connection, store)
             assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
             assert connection.scalar(sa.select(schema.version)) == schema.REVISION
     run("import", "-", stdin=clock_log().text())

@@ -11,6 +11,7 @@ from breakwatch.core.exchange import SectionLabel
 from breakwatch.core.verdict import Zone
 from breakwatch.detector.diff import patterns
 from breakwatch.detector.parse.layout import Layout, PlacedBlock
+from breakwatch.detector.parse.names import is_veiled
 from breakwatch.detector.parse.sections import Section, Sections
 from breakwatch.detector.parse.tokens import estimate_tokens
 from breakwatch.providers import Kind, Role
@@ -74,30 +75,37 @@ class Change:
 def sections_at(layout: Layout, position: int, sections: Sections) -> list[PlacedSection]:
     placed = layout.placed(position)
     estimate, placed_sections = layout.estimates[position], []
-    for section in sections(placed.item)[placed.rank]:
+    for number, section in enumerate(sections(placed.item)[placed.rank], 1):
         zone: Zone = "history"
         if position < layout.setup_end:
             is_static = placed.block.role == Role.TOOLS or (position < layout.static_end and not section.dynamic)
             zone = "static" if is_static else "dynamic"
         placed_sections.append(
-            PlacedSection(section, placed, position, estimate, _name(layout, position, placed, section), zone)
+            PlacedSection(section, placed, position, estimate, _name(layout, position, placed, section, number), zone)
         )
         estimate += section.estimate
     return placed_sections
 
 
-def _name(layout: Layout, position: int, placed: PlacedBlock, section: Section) -> str:
+def _name(layout: Layout, position: int, placed: PlacedBlock, section: Section, number: int) -> str:
     block = placed.block
     if position >= layout.setup_end:
         if section.text is None:
             return f"{placed.field.name}[{placed.element}]"
         return f"messages > {section.name or _KIND_NAMES.get(block.kind) or _ROLE_NAMES[block.role]}"
     if block.role == Role.TOOLS:
-        return f"tools > {block.name}"
+        return f"tools > {tool_name(layout, position)}"
+    blocks = layout.roles.count(Role.SYSTEM, 0, position + 1)
+    if is_veiled(section.name):
+        return f"system > block {blocks} > section {number}" if blocks > 1 else f"system > section {number}"
     if name := section.name or _KIND_NAMES.get(block.kind):
         return f"system > {name}"
-    number = layout.roles.count(Role.SYSTEM, 0, position + 1)
-    return "system > after the boundary" if section.dynamic else f"system > block {number}" if number > 1 else "system"
+    return "system > after the boundary" if section.dynamic else f"system > block {blocks}" if blocks > 1 else "system"
+
+
+def tool_name(layout: Layout, position: int) -> str:
+    name = layout.setup[position].block.name
+    return f"tool {layout.roles.count(Role.TOOLS, 0, position + 1)}" if is_veiled(name) else name
 
 
 def hunks(old: Sequence[Hashable], new: Sequence[Hashable]) -> Iterator[tuple[range, range]]:

@@ -1,7 +1,8 @@
 """The changes to the tools and the system text."""
 
-from breakwatch.detector.diff.changes import MAX_CHANGES, Change, edit, section_changes, sections_at
+from breakwatch.detector.diff.changes import MAX_CHANGES, Change, edit, section_changes, sections_at, tool_name
 from breakwatch.detector.parse.layout import Layout
+from breakwatch.detector.parse.names import veiled
 from breakwatch.detector.parse.sections import Sections
 from breakwatch.providers import Role
 
@@ -16,6 +17,10 @@ def setup_changes(old: Layout, new: Layout, sections: Sections) -> list[Change]:
 
 def _positions(layout: Layout, role: str) -> list[int]:
     return [position for position, placed in enumerate(layout.setup) if placed.block.role == role]
+
+
+def _names(layout: Layout) -> str:
+    return "\n".join(tool_name(layout, position) for position in _positions(layout, Role.TOOLS))
 
 
 def _are_equal(old: Layout, new: Layout, role: str) -> bool:
@@ -39,7 +44,7 @@ class _ToolDiff:
     def __init__(self, old: Layout, new: Layout, sections: Sections) -> None:
         self._old, self._new, self._sections = old, new, sections
         self._before, self._after = (
-            {each.setup[at].block.name: at for at in _positions(each, Role.TOOLS)} for each in (old, new)
+            {veiled(each.setup[at].block.name): at for at in _positions(each, Role.TOOLS)} for each in (old, new)
         )
 
     def changes(self) -> list[Change]:
@@ -79,7 +84,7 @@ class _ToolDiff:
         change = Change(
             cause="tools_changed",
             pattern=pattern,
-            section="tools" if is_whole_list else f"tools > {names[0]}",
+            section="tools" if is_whole_list else f"tools > {tool_name(layout, positions[names[0]])}",
             zone="static",
             position=position,
             estimate_before=self._old.estimates[position],
@@ -88,5 +93,5 @@ class _ToolDiff:
         )
         (change.old_places if pattern == "removed" else change.new_places).extend((positions[n], 0) for n in names)
         if self._sections(tools[0].item)[tools[0].rank][0].text is not None:
-            change.old, change.new = "\n".join(self._before), "\n".join(self._after)
+            change.old, change.new = _names(self._old), _names(self._new)
         return change

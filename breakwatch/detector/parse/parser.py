@@ -11,12 +11,14 @@ from typing import Any
 import msgspec
 
 from breakwatch.core.exchange import BOUNDARY, Exchange, Provenance, SectionLabel, checked_tags
+from breakwatch.core.settings import ContentMode
 from breakwatch.core.verdict import trace_id_of
 from breakwatch.core.words import safe_name
 from breakwatch.detector import hashes
 from breakwatch.detector.blocks import Block, Field, Item
 from breakwatch.detector.lazy import lazy
 from breakwatch.detector.memos import memo
+from breakwatch.detector.parse import names
 from breakwatch.detector.parse.context import context_of
 from breakwatch.detector.parse.sections import Content, Outline, Source, outline_of
 from breakwatch.detector.parse.shapes import shapes_of
@@ -38,14 +40,14 @@ class Parsed:
 
     turn: Turn
     exchange: Exchange
-    keeps_text: bool
+    mode: ContentMode
     _request: wire.RawRequest
     _new_items: dict[bytes, Source]  # those that had to be decoded anyway
 
     @property
     def envelope(self) -> dict[str, Any] | None:
         """The request's members that hold no prompt. None if text is not kept."""
-        return self._request.envelope if self.keeps_text else None
+        return self._request.envelope if self.mode == "text" else None
 
     @property
     def headers(self) -> dict[str, str]:
@@ -64,9 +66,9 @@ class Parsed:
         """What may be kept of it."""
         if item.key in self._outlines:
             return self._outlines[item.key]
-        if (source := self.source(item)) is None or self.keeps_text:
+        if (source := self.source(item)) is None or self.mode == "text":
             return source
-        return self._outlines.setdefault(item.key, outline_of(item, source, keeps_text=False))
+        return self._outlines.setdefault(item.key, outline_of(item, source, self.mode))
 
     @lazy
     def _outlines(self) -> dict[bytes, Outline]:
@@ -82,9 +84,9 @@ class Parsed:
 
 
 class Parser:
-    def __init__(self, rules: RuleBook, *, keeps_text: bool) -> None:
+    def __init__(self, rules: RuleBook, mode: ContentMode) -> None:
         self._rules = rules
-        self._keeps_text = keeps_text
+        self._mode, self._keeps_text = mode, mode == "text"
         self._items = memo(_MAX_REMEMBERED_BLOCKS, _block_count)
 
     def remembered(self, key: bytes) -> Item | None:
@@ -121,21 +123,19 @@ class Parser:
             provenance=_provenance(exchange, keeps_text=self._keeps_text),
             view=exchange.view,
         )
-        return Parsed(turn, exchange, self._keeps_text, request, new_items)
+        return Parsed(turn, exchange, self._mode, request, new_items)
 
     def _items_of(
         self, request: wire.RawRequest, field: str, labels: Mapping[str, SectionLabel], new_items: dict[bytes, Source]
     ) -> list[Item]:
         dialect, slices, remembered = request.dialect, request.fields[field].slices, self._items
         items = []
-        for key, raw in zip(
-            hashes.item_keys(slices, dialect.name, field, keeps_text=self._keeps_text), slices, strict=True
-        ):
+        for key, raw in zip(hashes.item_keys(slices, dialect.name, field, self._mode), slices, strict=True):
             try:
                 items.append(remembered[key])
             except KeyError:
                 source = Source(dialect.name, field, wire.decode(raw))
-                item = remembered[key] = _item(key, source.parts(), labels)
+                item = remembered[key] = _item(key, source.parts(), labels, self._mode)
                 new_items[item.key] = source
                 items.append(item)
         return items
@@ -165,12 +165,12 @@ def _provenance(exchange: Exchange, *, keeps_text: bool) -> Provenance:
     )
 
 
-def _item(key: bytes, parts: Iterable[Part], labels: Mapping[str, SectionLabel]) -> Item:
+def _item(key: bytes, parts: Iterable[Part], labels: Mapping[str, SectionLabel], mode: ContentMode) -> Item:
     blocks: list[Block] = []
     markers = []
     for part in parts:
         if part.is_block:
-            blocks.append(_block(part, labels))
+            blocks.append(_block(part, labels, mode))
         if part.marker is not None:
             markers.append((len(blocks), part.marker))
     if any(block.label for block in blocks):
@@ -178,9 +178,10 @@ def _item(key: bytes, parts: Iterable[Part], labels: Mapping[str, SectionLabel])
     return Item.of(key, tuple(blocks), tuple(markers))
 
 
-def _block(part: Part, labels: Mapping[str, SectionLabel]) -> Block:
+def _block(part: Part, labels: Mapping[str, SectionLabel], mode: ContentMode) -> Block:
     digest, estimate = hashes.block_digest(part), _BLOCK_TOKENS + estimate_tokens(part.text) + part.hidden_tokens
-    block = Block(digest, part.role, part.kind, estimate, part.path, part.name, hashes.reply_fingerprint(part))
+    name = names.veiled(part.name) if mode == "opaque" else part.name
+    block = Block(digest, part.role, part.kind, estimate, part.path, name, hashes.reply_fingerprint(part))
     if part.role != Role.SYSTEM or part.kind != Kind.TEXT:
         return block
     static, boundary, _ = part.text.partition(BOUNDARY)

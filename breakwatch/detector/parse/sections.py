@@ -2,14 +2,18 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from breakwatch.core.exchange import BOUNDARY, SectionLabel
+from breakwatch.core.settings import ContentMode
 from breakwatch.core.words import storable
-from breakwatch.detector.blocks import Item
+from breakwatch.detector.blocks import Block, Item
 from breakwatch.detector.hashes import key_of, key_of_text
+from breakwatch.detector.parse import names
 from breakwatch.detector.parse.shapes import shapes_of
 from breakwatch.detector.parse.tokens import estimate_tokens
 from breakwatch.providers import DIALECTS, Kind, Part, Role
@@ -63,15 +67,16 @@ Content = Source | Outline  # what is kept of an item: its JSON or, in `hashes` 
 Sections = Callable[[Item], Outline]
 
 
-def outline_of(item: Item, content: Content | None, *, keeps_text: bool) -> Outline:
+def outline_of(item: Item, content: Content | None, mode: ContentMode) -> Outline:
     """With no content, each block is one section."""
     if content is None:
         return [[Section("", 0, block.estimate, key_of(block.digest), key_of(block.digest))] for block in item.blocks]
-    if not isinstance(content, Source):
-        return content
+    if not isinstance(content, Source):  # it may have been stored under a mode, or by a release, that kept more names
+        return content if mode == "text" else list(map(partial(_with_kept_names, mode), item.blocks, content))
     pairs = zip([part for part in content.parts() if part.is_block], item.blocks, strict=True)
-    outline = [(part, _sections_of(part, block.label)) for part, block in pairs]
-    return [sections if keeps_text else _without_text(part, sections) for part, sections in outline]
+    if mode == "text":
+        return [_sections_of(part, block.label) for part, block in pairs]
+    return [_with_kept_names(mode, block, _without_text(part, block.label), part.text) for part, block in pairs]
 
 
 def _sections_of(part: Part, label: SectionLabel | None) -> list[Section]:
@@ -86,18 +91,28 @@ def _sections_of(part: Part, label: SectionLabel | None) -> list[Section]:
     return [*sections, _section("", META, part.meta, False)] if part.meta else sections
 
 
-def _without_text(part: Part, sections: list[Section]) -> list[Section]:
-    """What `content="hashes"` keeps. In a message, a hash of the name is all that is left to pair sections by."""
+def _without_text(part: Part, label: SectionLabel | None) -> list[Section]:
+    """In a message, a hash of the name is all that is left to pair sections by."""
     named = part.role == Role.SYSTEM
     shaped = part.kind != Kind.RESULT or len(part.text) <= _MAX_SHAPED_RESULT
     return [
-        msgspec.structs.replace(
+        replace(
             section,
             name=section.name if named or not section.name else f"{key_of_text(section.name):x}",
             shapes=shapes_of(section.text or "") if shaped else (),
             text=None,
         )
-        for section in sections
+        for section in _sections_of(part, label)
+    ]
+
+
+def _with_kept_names(mode: ContentMode, block: Block, sections: list[Section], text: str = "") -> list[Section]:
+    """A label is the user's own name for a block, and is not taken from the prompt."""
+    if block.role != Role.SYSTEM or block.label:
+        return sections
+    return [
+        each if mode == "hashes" and names.is_title(each.name, text) else replace(each, name=names.veiled(each.name))
+        for each in sections
     ]
 
 

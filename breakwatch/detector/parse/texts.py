@@ -5,6 +5,7 @@ from typing import Protocol
 
 from cachetools import Cache
 
+from breakwatch.core.settings import ContentMode
 from breakwatch.detector.blocks import Item
 from breakwatch.detector.memos import memo
 from breakwatch.detector.parse.pieces import Pieces, is_cut, one_piece, pieces_of
@@ -33,16 +34,23 @@ class Texts:
     """Looks in the request at hand, if there is one, and then in the store. An item never changes, so neither does
     what is remembered about it."""
 
-    def __init__(self, stored: StoredTexts, sent: SentTexts | None = None, like: "Texts | None" = None) -> None:
-        """Shares its memory with `like`."""
+    def __init__(
+        self,
+        stored: StoredTexts,
+        sent: SentTexts | None = None,
+        like: "Texts | None" = None,
+        mode: ContentMode = "text",
+    ) -> None:
+        """Shares its memory and its mode with `like`. It shows no more than the mode keeps, whatever was stored."""
         self._stored, self._sent = stored, sent
+        self._mode: ContentMode = like._mode if like else mode
         self._outlines: Cache[bytes, Outline] = like._outlines if like else memo(_MAX_REMEMBERED_TOKENS, _tokens_in)
         self._pieces: Cache[bytes, list[Pieces]] = like._pieces if like else memo(_MAX_REMEMBERED_PIECES, _pieces_in)
 
     def sections(self, item: Item) -> Outline:
         if (outline := self._outlines.get(item.key)) is None:
             content = (self._sent.content(item) if self._sent else None) or self._stored.content(item)
-            outline = outline_of(item, content, keeps_text=True)
+            outline = outline_of(item, content, self._mode)
             if content is not None:  # a later request may bring the text
                 self._outlines[item.key] = outline
         return outline

@@ -1,6 +1,7 @@
 """Finds the part of an SDK's client that sends, and hooks it; or hooks every client in the process."""
 
 import functools
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -42,8 +43,9 @@ def _senders(client: Any) -> list[tuple[ModuleType, Any]]:
 class Installation:
     """Hooks on the libraries' classes, so clients made before and after are both seen."""
 
-    def __init__(self, take: Take) -> None:
-        self._take = take
+    def __init__(self, take: Take, on_hooked: Callable[[], None]) -> None:
+        """`on_hooked` is called for each library that the host has imported, or imports later."""
+        self._take, self._on_hooked = take, on_hooked
         self._patches: list[Patch] = []
         hooks_of = {
             **dict.fromkeys(httpx_hooks.LIBRARIES, httpx_hooks),
@@ -55,6 +57,7 @@ class Installation:
 
     def _patch(self, hooks: ModuleType, module: ModuleType) -> None:
         self._patches += hooks.install(module, self._take)
+        self._on_hooked()
 
     def undo(self) -> None:
         self._watch.stop()
