@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from breakwatch.core import settings
+from breakwatch.core.exchange import CONTENT_MODES
 from breakwatch.core.settings import Settings
 from breakwatch.core.words import HOW_TO_START, storable, visible
 from breakwatch.providers import DIALECTS
@@ -83,7 +84,7 @@ scope_options = _stacked(
 )
 content_option = click.option(
     "--content",
-    type=click.Choice(settings.CONTENT_MODES),
+    type=click.Choice(CONTENT_MODES),
     help="Keep prompt text, or hashes with the names of tools and sections, or hashes alone.",
 )
 recording_options = _stacked(

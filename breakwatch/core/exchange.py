@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from breakwatch.core.words import safe_name
 
@@ -11,6 +11,10 @@ BOUNDARY = "__SYSTEM_PROMPT_DYNAMIC_BOUNDARY__"
 MAX_BODY_BYTES = 64 * 2**20
 TOO_LARGE = f"the request is larger than {MAX_BODY_BYTES >> 20} MB"
 MAX_TAGS, MAX_TAG_NAME, MAX_TAG_VALUE = 16, 64, 200
+
+# What is kept of a prompt: all of it; hashes, with the names of its tools and sections; or hashes alone.
+ContentMode = Literal["text", "hashes", "opaque"]
+CONTENT_MODES: tuple[ContentMode, ...] = get_args(ContentMode)
 
 
 class SectionLabel(NamedTuple):

@@ -6,15 +6,12 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any
 
 from breakwatch.core import addresses
 from breakwatch.core.addresses import MEMORY as MEMORY
+from breakwatch.core.exchange import CONTENT_MODES, ContentMode
 from breakwatch.core.verdict import Verdict
-
-# What is kept of a prompt: all of it; hashes, with the names of its tools and sections; or hashes alone.
-ContentMode = Literal["text", "hashes", "opaque"]
-CONTENT_MODES: tuple[ContentMode, ...] = get_args(ContentMode)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -11,8 +11,7 @@ from typing import Any
 import msgspec
 from xxhash import xxh3_64_intdigest, xxh3_128_digest, xxh3_128_hexdigest, xxh32_intdigest
 
-from breakwatch.core.exchange import SectionLabel
-from breakwatch.core.settings import ContentMode
+from breakwatch.core.exchange import ContentMode, SectionLabel
 from breakwatch.core.words import utf8
 from breakwatch.providers import Kind, Part, Role
 

@@ -65,7 +65,7 @@ class _LikeBuiltin:
         return result
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         return BuiltinFunctionType
 
     def __getattr__(self, name: str) -> Any:

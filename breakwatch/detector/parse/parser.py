@@ -10,8 +10,7 @@ from typing import Any
 
 import msgspec
 
-from breakwatch.core.exchange import BOUNDARY, Exchange, Provenance, SectionLabel, checked_tags
-from breakwatch.core.settings import ContentMode
+from breakwatch.core.exchange import BOUNDARY, ContentMode, Exchange, Provenance, SectionLabel, checked_tags
 from breakwatch.core.verdict import trace_id_of
 from breakwatch.core.words import safe_name
 from breakwatch.detector import hashes

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from breakwatch.core.exchange import BOUNDARY, SectionLabel
-from breakwatch.core.settings import ContentMode
+from breakwatch.core.exchange import BOUNDARY, ContentMode, SectionLabel
 from breakwatch.core.words import storable
 from breakwatch.detector.blocks import Block, Item
 from breakwatch.detector.hashes import key_of, key_of_text

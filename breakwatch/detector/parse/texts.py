@@ -5,7 +5,7 @@ from typing import Protocol
 
 from cachetools import Cache
 
-from breakwatch.core.settings import ContentMode
+from breakwatch.core.exchange import ContentMode
 from breakwatch.detector.blocks import Item
 from breakwatch.detector.memos import memo
 from breakwatch.detector.parse.pieces import Pieces, is_cut, one_piece, pieces_of
