@@ -47,7 +47,7 @@ _HABITS = {
         "Keep one account and one endpoint for a session: caches are not shared between them.",
     ),
     **dict.fromkeys(
-        ("tools_changed: added", "tools_changed: removed"),
+        ("tools_changed: added", "tools_changed: removed", "tools_changed: swapped"),
         "Set up MCP servers and allowed tools before a session starts, and resume it with the same options.",
     ),
     "system_changed": (
@@ -63,7 +63,7 @@ _UPGRADED = "{title} was upgraded in the middle of this session. After an upgrad
 _VENDOR = (
     "{title} does this by itself, and no setting is known to stop it. Upgrade, or report it with `breakwatch show`."
 )
-_FACTS = ("server_edit", "below_minimum")  # their advice asks for no change of code
+_FACTS = ("server_edit", "below_minimum", "no_cache")  # their advice asks for no change of code
 _LONGEST_LIFETIME = "lifetime 60m"
 
 

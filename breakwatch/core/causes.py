@@ -50,6 +50,7 @@ PATTERNS = {
     "encoding": Pattern("A changed encoding in {}", is_slip=True),
     "added": Pattern("Added: {}"),
     "removed": Pattern("Removed: {}"),
+    "swapped": Pattern("Some {} replaced others"),
     "moved": Pattern("Moved: {}", is_slip=True),
     "cleared": Pattern("Cleared: {}"),
     "truncated": Pattern("The oldest {} were dropped"),
@@ -114,6 +115,8 @@ CAUSES = {
             "workspace": _pin("workspace"),
             "host": _pin("host or region"),
             "upstream": Advice("Pin the gateway to one upstream provider: caches are not shared between them."),
+            "the old upstream caches": Advice("Pin the gateway to {before}, which caches: upstreams share no cache."),
+            "the new upstream caches": Advice("Pin the gateway to {after}, which caches: upstreams share no cache."),
         },
     ),
     "tools_changed": Cause(
@@ -140,6 +143,7 @@ CAUSES = {
                 "keep_tools",
             ),
             "removed": Advice(_KEEP_TOOLS, "keep_tools"),
+            "swapped": Advice(_KEEP_TOOLS, "keep_tools"),
             "reordered": Advice(_SORT_TOOLS),
             "reordered: tools": Advice(_SORT_TOOLS, "sort_tools"),
             "removed: tools": Advice(_KEEP_TOOLS, "reuse_prefix"),
@@ -211,12 +215,12 @@ CAUSES = {
                 f"Leave {{varying}} in past messages as it was first sent. Put the new value {_TO_NEWEST}."
             ),
             "another agent": Advice("Hand the other agent the history as it was sent, and append to it."),
-            "answer": Advice(
+            "the previous answer": Advice(
                 "This server keeps its own answer in the cache. Replay it byte for byte as it was generated: "
                 "do not parse, sort or tidy it.",
                 NO_REMEDY,
             ),
-            "reasoning": Advice(
+            "the previous reasoning": Advice(
                 "This server keeps its own answer in the cache, reasoning included. Send that back too.",
                 NO_REMEDY,
             ),
@@ -259,7 +263,7 @@ CAUSES = {
     ),
     "marker_misplaced": Cause(
         "break",
-        "The cache marker comes after the text that differs",
+        "The cache marker is in the wrong place",
         Advice("Add a cache marker at the end of the shared part, before the text that differs.", "add_marker"),
         order=50,
         between_requests=Advice(
@@ -267,6 +271,12 @@ CAUSES = {
             "End a block where they end, and put the cache marker ({marker}) there.",
             "mark_fixed",
         ),
+        cases={
+            "behind": Advice(
+                "The last marker ({marker}) stops short of the end of the prompt, so what follows it is paid for in "
+                "full, and again on the next turn. Mark the last block."
+            )
+        },
     ),
     "lookback_exceeded": Cause(
         "break",
@@ -295,7 +305,7 @@ CAUSES = {
     "no_marker": Cause(
         "uncached",
         "No cache marker ({})",
-        Advice("Turn caching on: mark the end of the system prompt and the last message.", "add_marker"),
+        Advice("Turn caching on: put a marker ({marker}) on the system prompt and on the last message.", "add_marker"),
         order=70,
         between_requests=Advice(
             "{fixed} tokens repeat between requests. Put a cache marker ({marker}) where they end, "
@@ -303,16 +313,38 @@ CAUSES = {
             "mark_fixed",
         ),
         cases={
-            "history": Advice("Only the system prompt is cached. Put a marker on the last message too."),
+            "history": Advice("The growing history is not cached. Put a marker ({marker}) on the last message too."),
+            "named cache": Advice(
+                "Only the named cache is read, and the history after it is paid for on every turn. Move the history "
+                "into a new cache every few turns, or name none and leave it to the implicit cache.",
+                NO_REMEDY,
+            ),
             "instructions": Advice(
                 "This model does not cache `instructions`. Send the text as a leading developer message.", NO_REMEDY
+            ),
+        },
+    ),
+    "no_cache": Cause(
+        "uncached",
+        "Nothing has ever been cached here ({})",
+        Advice(
+            "This endpoint has never reported a read or a write for this model, so no change to the prompt is known "
+            "to help. Check that it has a prompt cache, that it reports it, and that no gateway strips markers.",
+            NO_REMEDY,
+        ),
+        order=70,
+        avoidable=False,
+        cases={
+            "known": Advice("{known}"),
+            "upstream": Advice(
+                "The upstream {section} has never reported a read or a write for this model. Route to one that caches."
             ),
         },
     ),
     "below_minimum": Cause(
         "uncached",
         "Too short to be cached ({})",
-        Advice("Nothing to mend: the prompt is shorter than the least that this model caches."),
+        Advice("The text that repeats is under this model's minimum of {minimum} tokens, so it cannot be cached."),
         order=70,
         avoidable=False,
         cases={
@@ -356,7 +388,16 @@ CAUSES = {
                 "The marked tool result holds an image, and is not cached. Send the image after it, and mark that."
             ),
             "markers ignored": Advice(
-                "The request has markers, but nothing is written. Check that no gateway strips them."
+                "The request has markers, but nothing is written. Either the marked text is under the model's "
+                "minimum, which may be above the {minimum} tokens that are documented, or a gateway strips them."
+            ),
+            "replicas": Advice(
+                "It read just what the request {back} turns back had left, and so did earlier turns. The conversation "
+                "is being spread over replicas that each have their own cache. Keep it on one replica."
+            ),
+            "batch": Advice(
+                "A batch runs at another time and place than live requests, and its cache is best effort. Give the "
+                "shared text the longest lifetime that the provider has, and let one item write it first."
             ),
         },
     ),

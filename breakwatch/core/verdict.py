@@ -30,6 +30,7 @@ class Finding:
     fix: str = ""
     side_effect: bool = False  # of an earlier finding, such as a change of model
     vendor: bool = False  # it lies in a coding agent's own code, so only the agent's maker can mend it
+    lost: int | None = None  # its share of the turn's lost tokens. None for a turn that an earlier release judged
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -10,6 +10,7 @@ Read it in this order:
     diff/       names what changed between two prompts
     lineage/    finds the turn's parent: the earlier request that it continues
     workloads/  for a turn with no parent: finds the requests that its template made, and their fixed text
+    placement   puts a turn in its thread and its workload, with those two
     judging/    `judge`, in `judgement`, uses all of those to give a `Judgement`
 
 Some more terms. A *turn* is a request and its reply. The *setup* is the tools and the leading system text, and
@@ -26,7 +27,7 @@ from breakwatch.detector.diff.turns import differences
 from breakwatch.detector.hashes import DIGEST_BYTES, key_of
 from breakwatch.detector.history import History
 from breakwatch.detector.judging.costs import Bill, price_of
-from breakwatch.detector.judging.judgement import Judgement, first_lookups, judge
+from breakwatch.detector.judging.judgement import Judgement, judge
 from breakwatch.detector.lineage.by_ids import session_key
 from breakwatch.detector.lineage.keys import response_identity, response_key
 from breakwatch.detector.lineage.same_call import SAME_CALL_SECONDS, is_same_call, same_call_keys, shows_more
@@ -40,6 +41,7 @@ from breakwatch.detector.parse.shapes import volatile_in
 from breakwatch.detector.parse.texts import Texts
 from breakwatch.detector.parse.tokens import estimate_tokens
 from breakwatch.detector.parse.turn import Turn
+from breakwatch.detector.placement import first_lookups
 from breakwatch.detector.workloads.membership import RECENT_OPENINGS, members_key
 from breakwatch.detector.workloads.opening import Opening, Stretch
 from breakwatch.detector.workloads.templates import in_a_row

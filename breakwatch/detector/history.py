@@ -1,10 +1,12 @@
 """What the detector needs to be told about earlier turns. It only ever reads."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
 from breakwatch.detector.cache import Entry
 from breakwatch.detector.parse.turn import Turn
+
+LOOKED_BACK = 8  # turns, to see how a provider has behaved
 
 
 class History(Protocol):
@@ -27,3 +29,13 @@ class History(Protocol):
 
     def dropped_between(self, start: float, end: float) -> bool:
         """Whether any request went unrecorded in that time."""
+
+
+def ancestors(turn: Turn, history: History) -> Iterator[Turn]:
+    """`turn`, its parent and so on, for a few turns."""
+    each: Turn | None = turn
+    for _ in range(LOOKED_BACK):
+        if each is None:
+            return
+        yield each
+        each = history.turn(each.parent) if each.parent else None

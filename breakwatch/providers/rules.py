@@ -1,5 +1,6 @@
 """How each provider's cache behaves, chosen by model and host. The rows are in `rules.toml`."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -46,6 +47,8 @@ class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tru
     routing_key: str | None = None
     miss_advice: str | None = None
     default_effort: str | None = None
+    first_party: bool = False
+    no_cache_in: dict[str, str] = {}
     breaks: dict[str, Level] = {}
     may_break: dict[str, Level] = {}
 
@@ -65,6 +68,15 @@ class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tru
         if self.caching != "none" or not (usage.read or usage.write):
             return self
         return msgspec.structs.replace(self, caching="prefix" if usage.write is None else "markers")
+
+    @property
+    def is_known(self) -> bool:
+        """Whether the table has reason to expect a cache here."""
+        return self.lifetime < math.inf or self.provider == "self-hosted" or self.routing_key is not None
+
+    def without_cache(self, dialect: str) -> str | None:
+        """What to do instead, if this API of the host's caches nothing."""
+        return self.no_cache_in.get(dialect)
 
     def is_never_cached(self, field: str) -> bool:
         return field == "instructions" and not self.caches_instructions

@@ -77,7 +77,8 @@ def verdict_columns(judgement: Judgement) -> dict[str, Any]:
         "sibling": judgement.turn.sibling,
         "horizon": judgement.parent and judgement.parent.end,
         "unseen": " ".join(verdict.unseen) or None,
-        "alarm": bool(alarms(verdict)),
+        "alarm": bool(alarming := alarms(verdict)),
+        "avoidable": sum(each.lost or 0 for each in alarming),
     }
 
 

@@ -106,7 +106,7 @@ class CauseKey(NamedTuple):
 class CauseRow(NamedTuple):
     key: CauseKey
     turns: int
-    leading: int  # turns on which it was the first finding, and so owns the loss
+    leading: int  # turns on which it was charged a loss
     predicted: int
     lost: int
     unpriced: int

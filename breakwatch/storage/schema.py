@@ -127,6 +127,7 @@ turns = Table(
     _required("slot", BigInteger, default="0"),  # whose running totals count it
     _required("revision", BigInteger, default="0"),  # rises when the row is changed
     Column("is_opaque", Boolean),
+    Column("avoidable", BigInteger),  # the lost tokens that avoidable findings are charged
     Index("turns_by_fingerprint", "fingerprint"),
     Index("turns_by_thread", "thread", "id"),
     Index("turns_by_time", "at"),
@@ -150,6 +151,7 @@ findings = Table(
     _required("avoidable", Boolean),
     Column("side_effect", Boolean, nullable=False, server_default=false()),
     Column("vendor", Boolean, nullable=False, server_default=false()),
+    Column("lost", BigInteger),  # null if an earlier release judged the turn, and charged all to its first finding
     Index("findings_by_cause", "cause", "place", "turn"),
     sqlite_with_rowid=False,
 )
@@ -256,7 +258,7 @@ causes = Table(
     _key("hour", BigInteger),
     _key("slot", BigInteger),
     _required("turns", BigInteger),
-    _required("leading", BigInteger),  # turns on which it was the first finding
+    _required("leading", BigInteger),  # turns on which it was charged
     _required("predicted", BigInteger),
     _required("lost", BigInteger),
     _required("unpriced", BigInteger),

@@ -27,6 +27,11 @@ def _text(column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
     return sa.func.coalesce(column, sa.literal_column("''"))
 
 
+def _dollars_for(tokens: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
+    """Their share of what the turn's lost tokens cost."""
+    return _number(_turn.lost_usd * tokens / sa.func.nullif(_turn.lost, sa.literal_column("0"), type_=sa.Double))
+
+
 # What one turn gives to each column. Unknown text is '', because it may be part of a primary key.
 _OF_TURN: dict[str, sa.ColumnElement[Any]] = {
     **{name: _turn[name] for name in ("hour", "thread", "status", "family", "sub_agent", "tools", "slot")},
@@ -37,7 +42,7 @@ _OF_TURN: dict[str, sa.ColumnElement[Any]] = {
     "served": sa.case((_turn.fresh.is_(None), sa.literal_column("0")), else_=_number(_turn.read)),
     "unknown": sa.func.coalesce(_turn.unknown, _number(_turn.input - _turn.lost)),
     "unknown_usd": sa.func.coalesce(_turn.unknown_usd, _number(_turn.input_usd - _turn.lost_usd)),
-    "avoidable_usd": sa.case((_turn.alarm, _number(_turn.lost_usd)), else_=sa.literal_column("0")),
+    "avoidable_usd": _dollars_for(sa.func.coalesce(_turn.avoidable, _turn.lost * _count(_turn.alarm))),
     "turns": sa.literal_column("1"),
     "alarms": _count(_turn.alarm),
     "predicted": _count(_turn.evidence == sa.literal_column("'predicted'")),
@@ -46,15 +51,17 @@ _OF_TURN: dict[str, sa.ColumnElement[Any]] = {
     "last_at": _turn.at,
     "last_turn": _turn.id,
 }
-# A turn's loss goes to its first finding, because mending any later one alone would save nothing.
-_leads = _count(_finding.rank == sa.literal_column("0"))
+# Earlier releases charged all of a turn's loss to its first finding.
+_charged = sa.func.coalesce(_finding.lost, _OF_TURN["lost"] * _count(_finding.rank == sa.literal_column("0")))
 _OF_FINDING: dict[str, sa.ColumnElement[Any]] = {
     **_OF_TURN,
-    **{name: _OF_TURN[name] * _leads for name in ("lost", "lost_usd", "unpriced")},
+    "lost": _charged,
+    "lost_usd": _dollars_for(_charged),
+    "unpriced": _charged * _count(_turn.lost_usd.is_(None)),
     "cause": _finding.cause,
     "pattern": _text(_finding.pattern),
     "place": _finding.place,
-    "leading": _leads,
+    "leading": _count(_charged > sa.literal_column("0")),
 }
 
 

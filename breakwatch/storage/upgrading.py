@@ -20,7 +20,9 @@ from breakwatch.storage.errors import StoreError
 _MIGRATIONS = "breakwatch.migrations"
 
 # In order. A released step is never edited.
-STEPS: tuple[tuple[sa.Table | sa.Column[Any], ...], ...] = ((schema.additions, schema.turns.c.is_opaque),)
+STEPS: tuple[tuple[sa.Table | sa.Column[Any], ...], ...] = (
+    (schema.additions, schema.turns.c.is_opaque, schema.turns.c.avoidable, schema.findings.c.lost),
+)
 
 
 class Format(NamedTuple):

@@ -17,7 +17,7 @@ from breakwatch.detector.parse.sections import Sections
 from breakwatch.providers import Kind, Role
 
 _CAUSE = "history_changed"
-_MIN_SUMMARY_TOKENS = 20  # anything shorter is a note that messages were left out
+MIN_SUMMARY_TOKENS = 20  # anything shorter is a note that messages were left out
 
 
 def shared_blocks(old: Layout, new: Layout) -> int:
@@ -119,11 +119,11 @@ class MessageDiff:
         if new.kinds[at] == Kind.COMPACTION:
             return new.digests_of(at, at + 1) not in before
         estimate = new.estimates[at + 1] - new.estimates[at]
-        if new.kinds[at] != Kind.TEXT or estimate < _MIN_SUMMARY_TOKENS or new.digests_of(at, at + 1) in before:
+        if new.kinds[at] != Kind.TEXT or estimate < MIN_SUMMARY_TOKENS or new.digests_of(at, at + 1) in before:
             return False
         # An opening message whose clock moved on is no summary, but one that a summary was added to is.
         edits = self._block_changes(first_changed, at)
-        return sum(change.estimate for change in edits if change.pattern in ("edited", "added")) >= _MIN_SUMMARY_TOKENS
+        return sum(change.estimate for change in edits if change.pattern in ("edited", "added")) >= MIN_SUMMARY_TOKENS
 
     def _edits(self, was: list[int], now: list[int], before: list[bytes], after: list[bytes]) -> Iterator[Change]:
         old, new = self._old, self._new

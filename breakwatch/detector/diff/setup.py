@@ -1,5 +1,7 @@
 """The changes to the tools and the system text."""
 
+from dataclasses import replace
+
 from breakwatch.detector.diff.changes import MAX_CHANGES, Change, edit, section_changes, sections_at, tool_name
 from breakwatch.detector.parse.layout import Layout
 from breakwatch.detector.parse.names import veiled
@@ -38,6 +40,20 @@ def _system_changes(old: Layout, new: Layout, sections: Sections) -> list[Change
     return section_changes("system_changed", before, after, end, old.estimates[end])
 
 
+def _swap(removal: Change, addition: Change) -> Change:
+    """Tools that go as others come are one thing to mend."""
+    first = min(removal, addition, key=lambda change: change.position)
+    return replace(
+        addition,
+        pattern="swapped",
+        section="tools",
+        position=first.position,
+        estimate_before=first.estimate_before,
+        estimate=removal.estimate + addition.estimate,
+        old_places=removal.old_places,
+    )
+
+
 class _ToolDiff:
     """Tools are paired by name."""
 
@@ -51,12 +67,15 @@ class _ToolDiff:
         if _are_equal(self._old, self._new, Role.TOOLS):
             return []
         before, after, found = self._before, self._after, []
-        if removed := [name for name in before if name not in after]:
+        removed, added = [name for name in before if name not in after], [name for name in after if name not in before]
+        if removed:
             found.append(self._whole_tools("removed", removed, before[removed[0]]))
-        if added := [name for name in after if name not in before]:
+        if added:
             pushed_back = (before[name] for name in after if name in before and after[name] > after[added[0]])
             end = max(before.values(), default=self._old.tools_end - 1) + 1
             found.append(self._whole_tools("added", added, next(pushed_back, end)))
+        if removed and added:
+            found = [_swap(*found)]
         kept = zip([name for name in before if name in after], [name for name in after if name in before], strict=True)
         if displaced := [(was, now) for was, now in kept if was != now]:
             found.append(self._whole_tools("reordered", [now for _, now in displaced], before[displaced[0][0]]))

@@ -1,10 +1,10 @@
 """Rewords the findings of a coding agent's turn for its user."""
 
 from breakwatch.core.agents import left_to_vendor, with_habit
-from breakwatch.detector.judging.outcome import Facts, Outcome
+from breakwatch.detector.judging.facts import Facts, Outcome
 from breakwatch.detector.lineage.parents import Parent
 
-_NEW_SESSION = ("expired", "unexplained", "provider_miss", "model_changed", "below_minimum")
+_NEW_SESSION = ("expired", "unexplained", "provider_miss", "model_changed", "below_minimum", "no_cache")
 
 
 def for_agents_user(outcome: Outcome, facts: Facts, parent: Parent | None) -> Outcome:

@@ -34,19 +34,24 @@ SHARED_PART_ERROR = 0.15  # up to where two first turns part
 PLACE_ERROR = 0.25  # up to a change inside a block
 PLACE_ERROR_TOKENS = 256  # on top of that, for the text that a provider adds before the tools
 
-# With this much of the system text replaced, the request is another agent's, so advice on one section would mislead.
-REPLACED_SHARE = 0.8
-
 # How many blocks behind a fork to search for an entry. A turn of parallel tool calls adds up to about 26.
 FORK_SEARCH_BLOCKS = 64
 
 # Less of a previous answer than this is evaluated again whenever a template closes a turn in its own way.
 MIN_ANSWER_LOSS_TOKENS = 256
 
-# How many turns back to look for how a server has behaved.
-ANCESTORS = 8
+# No model is known to need more. Below it, a marker that the provider itself ignores is taken to be under its minimum.
+LARGEST_MINIMUM_TOKENS = 4096
+
+# A self-hosted server reads whole blocks, of up to this many tokens by default.
+CACHE_BLOCK_TOKENS = 256
+
+# A field is the cause once it has differed on this many misses, on every miss, and on no hit.
+MISSES_FOR_A_CAUSE = 2
+# A best-effort cache can miss once. An endpoint that we know nothing of has no cache after this many in a row.
+MISSES_FOR_NO_CACHE = 2
 
 
-def least_miss(rules: Rules) -> int:
-    """The smallest partial loss on a best-effort cache that is called a miss."""
-    return max(BEST_EFFORT_SHORTFALL_TOKENS, rules.lag + 1)
+def least_miss(rules: Rules, read: int) -> int:
+    """The smallest loss that is called a miss. A best-effort cache that read something may fall short by chance."""
+    return 0 if rules.exact or not read else max(BEST_EFFORT_SHORTFALL_TOKENS, rules.lag + 1)

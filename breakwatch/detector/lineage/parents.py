@@ -25,6 +25,20 @@ class Parent(NamedTuple):
     is_by_id: bool = False  # only the source's own ids link the two
     is_by_hint: bool = False  # a turn that is not stored yet may fit better
 
+    def is_comparable_with(self, child: Turn) -> bool:
+        """By content. Two sources write one prompt down in two ways, which would look like edits."""
+        pair = self.turn, child
+        if all(each.view is None for each in pair):
+            return True
+        if any(each.lacks_messages for each in pair) or (self.is_by_id and not self.is_summarised):
+            return False
+        return len({(each.view and each.view.source, each.context.dialect) for each in pair}) == 1
+
+    def only_opens_like(self, child: Turn) -> bool:
+        """One-shot requests that are the same up to their marker look like retries, and are not."""
+        is_retry = self.turn.layout.run.digests == child.layout.run.digests
+        return self.repeats_opening and not is_retry and self.is_comparable_with(child)
+
 
 def find_parent(turn: Turn, keys: Keys, history: History, sections: Sections) -> Parent | None:
     def parents(leads: list[Lead]) -> Iterator[Parent]:

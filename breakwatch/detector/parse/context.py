@@ -38,7 +38,7 @@ class Context:
     others: Mapping[str, int] | None = None
     client: str = ""  # the coding agent that sent it, if that is known
 
-    def has(self, name: str, value: str | bool) -> bool:
+    def has(self, name: str, value: object) -> bool:
         return (self.others or {}).get(name) == setting_hash(name, value)
 
 

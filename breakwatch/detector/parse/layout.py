@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from breakwatch.core.verdict import Zone
 from breakwatch.detector import hashes
 from breakwatch.detector.blocks import Block, Field, Item, Run
 from breakwatch.detector.cache import Breakpoint, Prefix
@@ -140,6 +141,14 @@ class Layout:
             scopes.append((end, hashes.scope_key(self._context.host, self._context.model, levels)))
         rules = replace(self.rules, lookback=0) if self._context.explicit_only else self.rules
         return Prefix(rules, self.run, self.breakpoints, scopes)
+
+    @property
+    def tool_names(self) -> list[str]:
+        return [placed.block.name for placed in self.setup if placed.block.role == Role.TOOLS]
+
+    def zone_of(self, position: int) -> Zone:
+        """Of the block that starts there."""
+        return "history" if position >= self.setup_end else "static" if position < self.static_end else "dynamic"
 
     def start_of(self, level: str) -> int:
         return {"tools": 0, "system": self.tools_end, "messages": self.setup_end}[level]

@@ -5,12 +5,19 @@ from typing import Any
 
 from breakwatch.core.exchange import Provenance, SourceView
 from breakwatch.detector.blocks import Field
-from breakwatch.detector.hashes import key_of_text
+from breakwatch.detector.hashes import index_key, key_of_text
 from breakwatch.detector.lazy import lazy
 from breakwatch.detector.parse.context import Context
 from breakwatch.detector.parse.layout import Layout
 from breakwatch.providers import REASONING_CONTEXT, Reply, Usage
 from breakwatch.providers.rules import Rules
+
+# Only hashes of such fields are kept, so each common spelling is listed.
+_KEEP_REASONING = [
+    {**keep, **other}
+    for keep in ({"preserve_thinking": True}, {"clear_thinking": False})
+    for other in ({}, {"enable_thinking": True})
+]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -72,6 +79,36 @@ class Turn:
         if self.context.keeps_thinking or self.context.has(REASONING_CONTEXT, "all_turns"):
             return False
         return self.rules.strips_thinking or self.context.has(REASONING_CONTEXT, "current_turn")
+
+    @property
+    def preserves_thinking(self) -> bool:
+        """Whether it asks a local server's chat template to keep earlier reasoning."""
+        return any(self.context.has("chat_template_kwargs", each) for each in _KEEP_REASONING)
+
+    @property
+    def marker_name(self) -> str | None:
+        """None for a provider that takes no markers."""
+        return None if self.rules.caching == "prefix" else self.rules.marker_name(self.context.dialect)
+
+    @property
+    def destination_key(self) -> int:
+        """Turns that show a cache are filed under it."""
+        context = self.context
+        return index_key("caches", context.host, context.dialect, self.reply.route.get("upstream"), self.model)
+
+    def since(self, earlier: "Turn") -> float:
+        """In seconds. 0 if either has no time."""
+        return 0 if self.time is None or earlier.time is None else self.time - earlier.time
+
+    @property
+    def shows_cache(self) -> bool:
+        """Whether its usage reports a read or a write."""
+        return bool(self.reply.usage.read or self.reply.usage.write)
+
+    @property
+    def used_cache(self) -> bool:
+        """A cache that matches any prefix reports no writes, so there only a read counts."""
+        return bool(self.measured_read if self.rules.caching == "prefix" else self.cached)
 
     @property
     def usage(self) -> Usage:

@@ -15,7 +15,7 @@ from breakwatch.detector.parse.layout import PlacedBlock
 from breakwatch.detector.parse.pieces import Pieces, one_piece
 from breakwatch.detector.parse.texts import Texts
 from breakwatch.detector.parse.turn import Turn
-from breakwatch.providers import Kind, Role
+from breakwatch.providers import Kind
 
 _MAX_CUT_BLOCKS = 200  # of the messages. A turn whose parent was never seen can bring thousands
 _MIN_KEY_CHARACTERS = 16  # "---" and "Input:" are in many templates
@@ -72,7 +72,7 @@ class Opening:
 
     @lazy
     def tool_names(self) -> frozenset[str]:
-        return frozenset(each.block.name for each in self.turn.layout.setup if each.block.role == Role.TOOLS)
+        return frozenset(self.turn.layout.tool_names)
 
     def size_of(self, hashes: Collection[int]) -> float:
         """The estimated tokens of those of its pieces that are among `hashes`."""

@@ -1,6 +1,8 @@
 """Names the text that varies where two openings part."""
 
 from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from breakwatch.core.causes import PATTERNS
@@ -9,10 +11,11 @@ from breakwatch.detector.diff.changes import Change, PlacedSection, sections_at
 from breakwatch.detector.diff.setup import setup_changes
 from breakwatch.detector.parse.sections import Sections
 from breakwatch.detector.workloads.opening import Opening
-from breakwatch.providers import Role
+from breakwatch.providers import Kind, Role
 
 _MAX_VALUE_CHARACTERS = 400  # more is a payload, not a clock or an id, and is not searched for one
 _SMALL_SHARE = 0.1  # of the setup
+_WELL_PAST_TOKENS = 256
 
 
 class _Value(NamedTuple):
@@ -60,6 +63,22 @@ def variations(opening: Opening, other: Opening, index: int, sections: Sections)
     if change.old is not None and change.new is not None:
         change.offset = now.offset + patterns.common_ends(change.old, change.new)[0]
     return [change]
+
+
+def is_one_edit(recent: Sequence[Opening], changes: list[Change]) -> bool:
+    """The latest requests agree well past the first change, so the template has just been changed."""
+    if len(recent) < 2 or not changes or PATTERNS[changes[0].pattern].varying or PATTERNS[changes[0].pattern].is_slip:
+        return False
+    agreed = min(sum(newer.sizes[: newer.first_difference(older)]) for newer, older in pairwise(recent))
+    if changes[0].zone != "history":
+        return agreed >= recent[0].size_of(recent[0].setup) - 1
+    return agreed > changes[0].estimate_before + _WELL_PAST_TOKENS
+
+
+def is_renamed_file(opening: Opening, other: Opening, index: int) -> bool:
+    position = opening.block_at(index)
+    content = opening.hashes[opening.starts[position + 1] - 1]
+    return opening.blocks[position].block.kind == Kind.FILE and content in other.all
 
 
 def _value_at(opening: Opening, index: int, other: Opening, sections: Sections) -> _Value:

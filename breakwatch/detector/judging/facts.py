@@ -1,4 +1,4 @@
-"""What the two ways of judging a turn start from, and what they arrive at."""
+"""What judging starts from, and what it arrives at."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from breakwatch.detector.parse.turn import Turn
 class Outcome(NamedTuple):
     reusable: int
     read: int  # measured or predicted
-    findings: Sequence[Finding] = ()
+    findings: Sequence[Finding] = ()  # whose `lost` add up to the difference of the two
     unjudged: int = 0  # tokens of which it cannot be said whether they could have been read
 
     @property
@@ -23,6 +23,10 @@ class Outcome(NamedTuple):
         if self.findings:
             return CAUSES[self.findings[0].cause].status
         return "hit" if self.read > TEMPLATE_OPENING_TOKENS else "cold"
+
+    @property
+    def is_avoidable(self) -> bool:
+        return any(finding.avoidable for finding in self.findings)
 
 
 class Facts(NamedTuple):
@@ -34,19 +38,16 @@ class Facts(NamedTuple):
     texts: Texts
 
     @property
+    def has_usage(self) -> bool:
+        return self.turn.measured_read is not None
+
+    @property
     def read(self) -> int:
         """Reported usage overrules the model."""
         measured = self.turn.measured_read
         return min(self.expected.tokens, self.turn.size) if measured is None else measured
 
-    def nothing_lost(self, read: int | None = None) -> Outcome:
-        """With nothing to mend, what was reusable is what was read."""
-        read = self.read if read is None else read
-        return Outcome(read, read)
-
-    def is_race_with(self, writer: Turn) -> bool:
-        """Whether the loss may be blamed on an entry of `writer`'s that was not readable yet."""
-        measured, is_exact = self.turn.measured_read, self.turn.rules.exact
-        if measured is None:
-            return is_exact and writer.reply.streamed  # only a stream shows when its response began
-        return is_exact or measured == 0
+    def nothing_lost(self, read: int = 0, *, unjudged: int = 0) -> Outcome:
+        """With nothing to mend, what was reusable is what was read. `read` is a prediction above the model's."""
+        read = max(read, self.read)
+        return Outcome(read, read, (), max(0, unjudged))

@@ -1,0 +1,179 @@
+"""What an opening could have read of the earlier requests that its template made.
+
+*Fixed* is all the text that repeats. *Intact* is the part of it that comes before the first difference from the previous
+request. *Reachable* is the part of that which the cache could serve: all of it where any prefix is matched, and
+otherwise up to the last marker in it. Fixed text beyond that is reusable only if there is enough of it, and if it is
+no one-off, such as the first request after the template was edited.
+"""
+
+import math
+from dataclasses import replace
+from itertools import pairwise
+
+from breakwatch.detector.diff.changes import Change
+from breakwatch.detector.diff.scope import ScopeChange, scope_changes
+from breakwatch.detector.judging import thresholds
+from breakwatch.detector.judging.bases.basis import Basis
+from breakwatch.detector.judging.facts import Facts
+from breakwatch.detector.lazy import lazy
+from breakwatch.detector.parse.turn import Turn
+from breakwatch.detector.placement import AmongOpenings
+from breakwatch.detector.workloads.membership import cached_key
+from breakwatch.detector.workloads.templates import Template
+from breakwatch.detector.workloads.variation import is_one_edit, is_renamed_file, variations
+
+
+def of_sibling(facts: Facts, among: AmongOpenings, template: Template) -> Basis | None:
+    return _Sibling(facts, among, template).basis()
+
+
+def unjudged_repeats(facts: Facts, among: AmongOpenings, read: int) -> int:
+    """Repeated text that was not read and that no template accounts for. It may be chance, or too little."""
+    closest, turn = among.membership.closest, facts.turn
+    if not closest or closest.turn.model != turn.model or turn.since(closest.turn) > thresholds.LONGEST_GAP_SECONDS:
+        return 0
+    repeated = turn.tokens(round(among.opening.size_of(closest.all)))
+    return (repeated - read) * (repeated - read > repeated * thresholds.SHARED_PART_ERROR)
+
+
+class _Sibling:
+    def __init__(self, facts: Facts, among: AmongOpenings, template: Template) -> None:
+        self._facts, self._among, self._opening, self._template = facts, among, among.opening, template
+        self._turn, self._rules, self._other = facts.turn, facts.turn.rules, template.earlier[0].turn
+        self._is_pair = len(template.earlier) == 1
+        self._difference = self._opening.first_difference(template.earlier[0])
+        self._fixed, self._intact = self._fixed_to(None), self._fixed_to(self._difference)
+        same_to = min(self._opening.block_at(self._difference), self._turn.layout.cached_end)
+        marks = [mark.position for mark in self._other.layout.breakpoints]
+        self._entry_end = max(filter(same_to.__ge__, marks), default=0)
+        in_entry = self._fixed_to(self._opening.starts[self._entry_end])
+        reachable = self._intact if self._rules.caching == "prefix" else in_entry
+        self._reachable = reachable * (reachable >= self._rules.minimum or facts.read > 0)
+
+    def _fixed_to(self, end: int | None, start: int = 0) -> int:
+        return self._turn.tokens(round(self._template.fixed_size(self._opening, start, end)))
+
+    def basis(self) -> Basis | None:
+        if self._is_cold_start():
+            return None
+        in_order = self._in_order()
+        if outside := self._fixed_outside_the_cache():
+            return replace(in_order, reusable=self._fixed + outside, cached=self._fixed)
+        if self._fixed < self._rules.minimum * (1 + thresholds.MARKER_ERROR) and not self._shows_caching():
+            return self._too_short(in_order)
+        return self._with_layout_faults(in_order) if self._has_much_out_of_reach() else in_order
+
+    def _in_order(self) -> Basis:
+        """With only the reachable text reusable."""
+        turn, rules, behind = self._turn, self._rules, self._fixed - self._intact
+        is_batch = any(each.context.has("processing", "batch") for each in (turn, self._other))
+        may_miss = (not self._is_pair or is_batch) and not self._scopes[1]
+        return Basis(
+            earlier=self._other,
+            reusable=self._reachable,
+            cached=self._reachable,
+            end=self._entry_end,
+            repeats_to=self._opening.block_at(max(0, self._difference - 1)) + 1,
+            noise=max(rules.rounding, round(self._reachable * thresholds.SHARED_PART_ERROR)),
+            least_miss=thresholds.least_miss(rules, self._facts.read) if may_miss else math.inf,
+            scopes=lambda: self._scopes[0],
+            line=self._among.latest,
+            advice={
+                "fixed": f"{self._fixed:,}",
+                "behind": f"{behind:,}" if behind else None,
+                "marker": turn.marker_name,
+            },
+        )
+
+    def _is_cold_start(self) -> bool:
+        """No lifetime that can be bought would have spanned the gap, or one pair shows no habit of coming late."""
+        lifetime = max((mark.lifetime for mark in self._other.layout.breakpoints), default=self._rules.lifetime)
+        longest = max(lifetime, self._rules.long_lifetime, thresholds.LONGEST_GAP_SECONDS)
+        if self._is_pair:
+            longest = max(lifetime, self._rules.max_lifetime * (not self._facts.has_usage))
+        return self._turn.since(self._other) > min(longest, thresholds.COLD_AFTER_SECONDS) and not self._facts.read
+
+    @lazy
+    def _scopes(self) -> tuple[list[ScopeChange], bool]:
+        """Those that differ on every request, and whether all that differ are new.
+
+        The first request under a new key starts cold, once. Models are compared side by side on purpose.
+        """
+        found = list(scope_changes(self._other, self._turn, max(1, self._entry_end)))
+        earlier = [each.turn for each in self._template.earlier]
+
+        def is_habit(scope: ScopeChange) -> bool:
+            names = ({each.name for each in scope_changes(a, b, a.layout.end)} for b, a in pairwise(earlier))
+            return len(earlier) >= 2 + (scope.name in ("model", "host")) and all(scope.name in each for each in names)
+
+        habits = list(filter(is_habit, found))
+        return habits, bool(found) and not habits
+
+    def _fixed_outside_the_cache(self) -> int:
+        """Some models reportedly never cache `instructions`. That counts only where usage confirms it."""
+        tokens = self._fixed_to(len(self._opening.hashes), self._opening.cacheable_end)
+        is_confirmed = self._facts.has_usage and not self._is_pair and self._facts.read < self._fixed + tokens / 2
+        return tokens * (is_confirmed and tokens >= thresholds.MIN_UNMARKED_TOKENS)
+
+    def _shows_caching(self) -> bool:
+        """Our count is an estimate, so near the minimum the provider's own behaviour decides."""
+        if self._rules.caching == "prefix":
+            return self._facts.read >= self._rules.minimum > 0
+        return bool(self._entry_end and (self._other.cached or self._facts.read)) and self._fixed >= self._rules.minimum
+
+    def _too_short(self, in_order: Basis) -> Basis | None:
+        """It is worth saying only if the program evidently meant the text to be cached."""
+        if self._facts.read or not self._fixed:
+            return None
+        short = replace(in_order, reusable=self._fixed, cached=0, case="short")
+        cached = self._among.finder.newest_under(cached_key(self._among.membership.workload))
+        if cached and cached.turn.model != self._turn.model and cached.turn.rules.minimum <= self._fixed:
+            return replace(short, earlier=cached.turn)
+        is_marked = any(at <= self._entry_end for at in self._other.layout.markers)
+        return short if is_marked and not self._other.cached and not self._turn.cached else None
+
+    def _has_much_out_of_reach(self) -> bool:
+        has_markers, reachable, read = self._rules.caching != "prefix", self._reachable, self._facts.read
+        usual = max(self._rules.minimum, thresholds.MIN_OPENING_LOSS_TOKENS)
+        is_read_anyway = read > reachable * (1 + thresholds.PLACE_ERROR) + thresholds.PLACE_ERROR_TOKENS
+        if is_read_anyway and self._fixed - read <= max(usual, self._fixed * thresholds.SHARED_PART_ERROR):
+            return False
+        if not (reachable or read):
+            return True
+        is_in_setup = self._opening.block_at(self._difference) < self._turn.layout.setup_end
+        least = thresholds.MIN_OPENING_LOSS_TOKENS if is_in_setup and not has_markers else usual
+        least = max(least, thresholds.MIN_UNMARKED_TOKENS * bool(has_markers and reachable))
+        return self._fixed - max(read, reachable) >= least
+
+    def _with_layout_faults(self, in_order: Basis) -> Basis:
+        opening, sibling = self._opening, self._template.earlier[0]
+        if self._was_never_going_to_share(self._other):
+            return in_order
+        changes = variations(opening, sibling, self._difference, self._facts.texts.sections)
+        is_mended = not self._is_pair and self._template.has_just_moved_up(opening)
+        if is_mended or is_one_edit(self._among.membership.recent, changes):
+            return in_order
+        whole = replace(in_order, reusable=self._fixed, noise=self._rules.rounding, changes=lambda: changes)
+        if self._is_order_at_fault(changes):
+            return replace(whole, case="file" if is_renamed_file(opening, sibling, self._difference) else "order")
+        layout = self._turn.layout
+        takes_markers = self._rules.caching != "prefix" and not (layout.inferred or self._other.layout.inferred)
+        is_unmarked = takes_markers and (self._intact > self._reachable or not layout.markers)
+        return replace(whole, case="unmarked") if is_unmarked else in_order
+
+    def _was_never_going_to_share(self, other: Turn) -> bool:
+        """A release that edits the template starts cold once. Two APIs, or a pair with two scopes, share nothing."""
+        turn = self._turn
+        releases = {each.provenance.release for each in (other, turn)}
+        has_other_scope = self._is_pair and other.layout.prefix.scopes[1][1] != turn.layout.prefix.scopes[1][1]
+        return len(releases - {None}) > 1 or other.context.dialect != turn.context.dialect or has_other_scope
+
+    def _is_order_at_fault(self, changes: list[Change]) -> bool:
+        behind = self._fixed - self._intact
+        least = 1 if self._rules.caching == "prefix" else thresholds.MIN_OPENING_LOSS_TOKENS
+        # With little behind it, a clock or an edit in the setup still spoils the marker that follows it.
+        return any(behind >= least or self._spoils_a_marker(first) for first in changes[:1])
+
+    def _spoils_a_marker(self, change: Change) -> bool:
+        is_slip = change.estimate > 0 or change.pattern != "edited"
+        return change.zone != "history" and is_slip and any(at > change.position for at in self._turn.layout.markers)

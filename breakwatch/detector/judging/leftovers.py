@@ -1,0 +1,250 @@
+"""Names the part of a loss that no difference explains.
+
+`_QUIRKS` is tried from the top. Each row has a *signature*, which looks at the figures and at how the provider has
+behaved, and gives the finding's own fields if it fits. If none does, all that is normally ignored is compared: what
+differs on two misses and on no hit is the cause, and with less evidence it is a *lead*.
+"""
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from breakwatch.core.advice import miss_advice, unexplained_advice
+from breakwatch.core.verdict import Finding
+from breakwatch.detector.diff.ignored import MARKER_LIFETIME, ignored_differences, lifetimes_of, rewritten
+from breakwatch.detector.judging import findings, thresholds
+from breakwatch.detector.judging.bases.basis import Basis
+from breakwatch.detector.judging.facts import Facts
+from breakwatch.detector.judging.markers import lookback_exceeded
+from breakwatch.detector.parse.turn import Turn
+from breakwatch.providers import Kind, Role
+
+_MAX_LEADS = 3
+
+
+class Leftover(NamedTuple):
+    facts: Facts
+    basis: Basis
+    expected: int  # the read that the certain differences allow
+    read: int
+    suspects: list[Finding]  # the differences that are not certain
+    is_intact: bool  # the prompt is the earlier one's
+
+    @property
+    def turn(self) -> Turn:
+        return self.facts.turn
+
+    @property
+    def earlier(self) -> Turn:
+        return self.basis.earlier
+
+
+def caches_nothing(facts: Facts, basis: Basis) -> bool:
+    """Whether the figures show that nothing would be cached here, whatever the request held."""
+    turn, earlier = facts.turn, basis.earlier
+    if turn.shows_cache or earlier.shows_cache or not turn.usage.input or not basis.has_places:
+        return False
+    is_long_enough = basis.reusable >= max(turn.rules.minimum, thresholds.MIN_UNMARKED_LOSS_TOKENS)
+    return is_long_enough and (_ignores_markers(facts, basis) or (_is_silent(turn) and _has_never_cached(facts, turn)))
+
+
+def _ignores_markers(facts: Facts, basis: Basis) -> bool:
+    turn, earlier = facts.turn, basis.earlier
+    is_marked = turn.rules.caching == "markers" and bool(turn.layout.markers) and basis.end > 0
+    return is_marked and facts.has_usage and earlier.tokens_at(basis.end) >= turn.rules.minimum
+
+
+def _is_silent(turn: Turn) -> bool:
+    """The rules know of no cache here, or it gives no cache figures although its model's own API always would."""
+    rules = turn.rules
+    if rules.caching == "none" or rules.without_cache(turn.context.dialect):
+        return True
+    expects_figures = bool(turn.layout.markers) if rules.caching == "markers" else not rules.is_known
+    return expects_figures and turn.usage.read is None and turn.view is None
+
+
+def _has_never_cached(facts: Facts, turn: Turn) -> bool:
+    return not facts.history.filed_under([turn.destination_key])
+
+
+# Signatures
+
+
+_Fields = dict[str, Any] | None
+
+
+def _no_cache(left: Leftover) -> _Fields:
+    turn = left.turn
+    line = [each for each in left.basis.line() if each.destination_key == turn.destination_key]
+    is_shown = _is_silent(turn) or (not turn.rules.is_known and len(line) >= thresholds.MISSES_FOR_NO_CACHE)
+    has_cached = any(each.shows_cache for each in (turn, left.earlier, *line))
+    if not is_shown or has_cached or not _has_never_cached(left.facts, turn):
+        return None
+    upstream = turn.reply.route.get("upstream")
+    case = "known" if (known := turn.rules.without_cache(turn.context.dialect)) else "upstream" * bool(upstream)
+    return {"case": case, "section": upstream, "values": {"known": known}}
+
+
+def _reported_edit(left: Leftover) -> _Fields:
+    return {"section": edit} if (edit := left.turn.reply.server_edit) else None
+
+
+def _servers_summary(left: Leftover) -> _Fields:
+    turn, start = left.turn, left.basis.reply_start
+    has_shrunk = turn.size < left.earlier.size + _growth(left) / 2
+    summary = turn.layout.kinds.find(Kind.COMPACTION, start)
+    return {"position": summary + 1, "pattern": "compacted"} if start and has_shrunk and summary >= 0 else None
+
+
+def _growth(left: Leftover) -> int:
+    return left.earlier.tokens(left.turn.layout.estimate - left.earlier.layout.estimate)
+
+
+def _dropped_thinking(left: Leftover) -> _Fields:
+    """A suspect is likelier if nothing was read, since dropped thinking would have left the start."""
+    turn, old = left.turn, left.earlier.layout
+    thinking = old.kinds.find(Kind.THINKING, old.last_user_text, left.basis.end)
+    if (
+        thinking < 0
+        or not 0 < left.basis.reply_start <= turn.layout.last_user_text
+        or (left.suspects and not left.read)
+    ):
+        return None
+    # On a server whose chat template we do not know, the place where the read stops suggests it.
+    stops_there = 0 < left.read <= left.earlier.tokens_at(thinking) * (1 + thresholds.PLACE_ERROR)
+    is_dropped = turn.strips_thinking or (turn.rules.provider == "self-hosted" and stops_there)
+    return {"position": thinking + 1, "section": "thinking"} if is_dropped else None
+
+
+def _shrunk(left: Leftover) -> _Fields:
+    was, now = left.earlier.size, left.turn.size
+    has_grown = left.basis.reply_start and _growth(left) > 0 and left.earlier.measured_read is not None
+    is_shrunk = has_grown and now < was * (1 - thresholds.MARKER_ERROR)
+    return {"case": "shrunk", "before": f"{was:,} tokens", "after": f"then {now:,}"} if is_shrunk else None
+
+
+def _unwritten(left: Leftover) -> _Fields:
+    """The marker is on the wire, and the provider neither read nor wrote."""
+    turn = left.turn
+    is_unwritten = not turn.shows_cache and _ignores_markers(left.facts, left.basis)
+    return {"case": "markers ignored", "values": {"minimum": f"{turn.rules.minimum:,}"}} if is_unwritten else None
+
+
+def _own_answer(left: Leftover) -> _Fields:
+    is_answer = left.basis.case in ("answer", "reasoning")
+    return {"case": "answer", "position": left.basis.reply_start + 1} if is_answer else None
+
+
+def _replicas(left: Leftover) -> _Fields:
+    """This turn and an earlier one each read just what some older request than their parent had cached."""
+    line = [left.turn, *left.basis.line()]
+    error = max(left.turn.rules.rounding, thresholds.CACHE_BLOCK_TOKENS)
+
+    def requests_back(at: int) -> int:
+        read = line[at].measured_read or 0
+        backs = (back for back, older in enumerate(line[at + 1 :], 1) if read and 0 <= older.cached - read < error)
+        return next(backs, 0)
+
+    others = {line[at].measured_read for at in range(1, len(line)) if requests_back(at) > 1} - {left.read}
+    back = requests_back(0) * bool(left.basis.reply_start)
+    return {"case": "replicas", "section": "replicas", "values": {"back": str(back)}} if back > 1 and others else None
+
+
+def _batch(left: Leftover) -> _Fields:
+    is_batch = any(each.context.has("processing", "batch") for each in (left.turn, left.earlier))
+    return {"case": "batch", "section": "batch"} if is_batch else None
+
+
+def _quirk(cause: str, signature: Callable[[Leftover], _Fields]) -> Callable[[Leftover], Finding | None]:
+    def finding(left: Leftover) -> Finding | None:
+        fields = signature(left)
+        return None if fields is None else findings.at_position(cause, left.turn, fields.pop("position", 0), **fields)
+
+    return finding
+
+
+def _expiry(left: Leftover) -> Finding | None:
+    return next((each for each in left.suspects if each.cause == "expired"), None)
+
+
+def _suspect(left: Leftover) -> Finding | None:
+    return next(iter(left.suspects), None)
+
+
+def _unsure_lookback(left: Leftover) -> Finding | None:
+    """The model of the cache counts a run of tool blocks as one, and thinking as none. The provider may not."""
+    new, rules, end = left.turn.layout, left.turn.rules, left.basis.end
+    blocks = min((mark.position - end for mark in new.breakpoints if mark.position >= end), default=0)
+    is_unsure = not rules.merges_tool_runs or Kind.THINKING in new.kinds[end : end + blocks]
+    is_far = rules.caching == "markers" and not new.inferred and blocks >= rules.lookback
+    is_seen = left.basis.reply_start and left.is_intact and "markers" not in left.turn.unseen
+    return lookback_exceeded(left.facts, end) if is_seen and is_far and is_unsure else None
+
+
+def _unseen(left: Leftover) -> Finding | None:
+    """The provider is not blamed for what may lie in a part of the request that the source does not show."""
+    turn, unseen = left.turn, {*left.turn.unseen, *left.earlier.unseen}
+    is_uncached = turn.rules.caching == "markers" and not turn.cached
+    fix = unexplained_advice(turn.view.source if turn.view else "", unseen, is_uncached=is_uncached)
+    return findings.of_cause("unexplained", fix=fix) if unseen or left.basis.case == "figures" else None
+
+
+def _proven_field(left: Leftover) -> Finding | None:
+    turn, leads = left.turn, _leads(left)
+    proven = [name for name, misses in leads.items() if misses >= thresholds.MISSES_FOR_A_CAUSE]
+    if (key := turn.rules.routing_key) in ignored_differences(left.earlier, turn):
+        return findings.of_setting(key, case="routing key")
+    return findings.of_setting(proven[0], between_requests=left.basis.advice) if len(proven) == 1 else None
+
+
+_QUIRKS: tuple[Callable[[Leftover], Finding | None], ...] = (
+    _expiry,
+    _quirk("no_cache", _no_cache),
+    _quirk("server_edit", _reported_edit),
+    _quirk("history_changed", _servers_summary),
+    _quirk("server_edit", _dropped_thinking),
+    _suspect,
+    _quirk("server_edit", _shrunk),
+    _unsure_lookback,
+    _unseen,
+    _quirk("provider_miss", _unwritten),
+    _quirk("provider_miss", _own_answer),
+    _proven_field,
+    _quirk("provider_miss", _replicas),
+    _quirk("provider_miss", _batch),
+)
+
+
+def finding_for(left: Leftover) -> Finding:
+    return next(filter(None, (quirk(left) for quirk in _QUIRKS)), None) or _provider_miss(left)
+
+
+def _leads(left: Leftover) -> dict[str, int]:
+    """What differs now and has differed on no hit, with the number of misses that it explains: 1 if not all of them."""
+    differing = ignored_differences(left.earlier, left.turn)
+    on_hits: list[set[str]] = []
+    on_misses = [differing]
+    for newer, older in pairwise(left.basis.line() if differing else ()):
+        offered = min(older.cached, left.basis.reusable)
+        if newer.measured_read is not None and offered:
+            is_hit = offered - newer.measured_read <= max(left.basis.noise, offered * thresholds.SHARED_PART_ERROR)
+            (on_hits if is_hit else on_misses).append(ignored_differences(older, newer))
+    always = set.intersection(*on_misses)
+    return {name: len(on_misses) if name in always else 1 for name in sorted(differing.difference(*on_hits))}
+
+
+def _provider_miss(left: Leftover) -> Finding:
+    turn, earlier, rules = left.turn, left.earlier, left.turn.rules
+    leads = [*_leads(left), *rewritten(earlier, turn)][:_MAX_LEADS]
+    lifetimes = {"before": lifetimes_of(earlier), "after": lifetimes_of(turn)} if MARKER_LIFETIME in leads else {}
+    key, (old, new) = rules.routing_key, (each.layout for each in (earlier, turn))
+    hoisted = new.roles.count(Role.SYSTEM, new.setup_end) > old.roles.count(Role.SYSTEM, old.setup_end)
+    hints = {
+        "hoisted": hoisted and not rules.exact,
+        "no breakpoint": rules.caching == "breakpoints" and not new.markers,
+        "no routing key": key and key not in turn.context.settings and key not in (turn.context.others or {}),
+        "own server": rules.provider == "self-hosted",
+    }
+    hint = next((name for name, applies in hints.items() if applies), None)
+    fix = miss_advice(leads, hint, {"key": key, **lifetimes}, rules.miss_advice, is_intact=left.is_intact)
+    return findings.of_cause("provider_miss", section=next(iter(leads), None), fix=fix, **lifetimes)
