@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import sqlalchemy as sa
@@ -16,6 +16,14 @@ _ROW_BYTES = 80  # a row's header and its index entry
 _TURN_BYTES = 2000  # a turn's row, with its keys and its share of the totals
 # A network that goes silent must end in an error, not in a worker that waits for ever.
 _NETWORK = {"connect_timeout": "3", "keepalives_idle": "10", "tcp_user_timeout": "15000"}
+
+_MAY_USE_SCHEMA = "SELECT has_schema_privilege(to_regnamespace('breakwatch'), 'USAGE')"  # null if there is none
+_HAS_STORE = "SELECT to_regclass('breakwatch.turns') IS NOT NULL"
+_MAY_MAKE_STORE = (
+    "SELECT coalesce(has_schema_privilege(to_regnamespace('breakwatch'), 'CREATE'), "
+    "has_database_privilege(current_database(), 'CREATE'))"
+)
+_SEE_GRANTS = "docs/production.md lists the grants"
 
 # By the start of the SQLSTATE code. A connection that fails or is lost has none.
 _ERRORS: dict[tuple[str, ...], type[StoreError]] = {
@@ -55,15 +63,30 @@ class Postgres:
             raise StoreError(f"{self.name}: install breakwatch with its `postgres` extra") from None
         except (sa.exc.ArgumentError, ValueError):
             raise StoreError(f"{self.name}: the hosts and ports in the URL cannot be read") from None
-        return engine.connect()
+        from breakwatch.storage.postgres_channel import agree_on_encoding
+
+        # Ahead of SQLAlchemy's own first queries, which fail on a SQL_ASCII connection.
+        sa.event.listen(engine, "connect", lambda driver, _: agree_on_encoding(driver), insert=True)
+        with ExitStack() as on_failure:
+            connection = on_failure.enter_context(engine.connect())
+            # A schema that the role may not use is left out of the search path, so the store would look empty.
+            if _ask(connection, _MAY_USE_SCHEMA) is False:
+                raise StoreError(f"{self.name}: this role needs USAGE on the schema breakwatch. {_SEE_GRANTS}")
+            on_failure.pop_all()
+        return connection
 
     def adopt(self, connection: sa.Connection) -> None:
+        if _ask(connection, _HAS_STORE):
+            return
+        if not _ask(connection, _MAY_MAKE_STORE):
+            raise StoreError(
+                f"{self.name}: there is no store here, and this role may not create one. "
+                f"Record or import one request as a role that may. {_SEE_GRANTS}"
+            )
         with connection.begin():
-            self.begin(connection, write=False)
-            exists = connection.exec_driver_sql("SELECT to_regnamespace('breakwatch')").scalar()
-        if not exists:
-            with connection.begin():
-                self.begin(connection, write=True)
+            self.begin(connection, write=True)
+            # IF NOT EXISTS would need the right to create schemas even where this one exists.
+            if not connection.exec_driver_sql("SELECT to_regnamespace('breakwatch')").scalar():
                 connection.exec_driver_sql("CREATE SCHEMA IF NOT EXISTS breakwatch")
 
     def channel(self, connection: sa.Connection) -> Channel:
@@ -75,8 +98,8 @@ class Postgres:
         from breakwatch.storage.postgres_channel import IDLE_LIMIT, SETTINGS, STORE_LOCK
 
         level = "READ COMMITTED" if write else "REPEATABLE READ READ ONLY"
-        alone = [IDLE_LIMIT, f"SELECT pg_advisory_xact_lock({STORE_LOCK})"] if write else []
-        connection.exec_driver_sql("; ".join([f"BEGIN ISOLATION LEVEL {level}", SETTINGS, *alone]))
+        alone = f", {IDLE_LIMIT}; SELECT pg_advisory_xact_lock({STORE_LOCK})" if write else ""
+        connection.exec_driver_sql(f"BEGIN ISOLATION LEVEL {level}; SELECT {SETTINGS}{alone}")
 
     def require_writable(self) -> None:
         """The server says so itself."""
@@ -102,7 +125,7 @@ class Postgres:
         return keys.table_valued("value").render_derived()
 
     def keys(self, keys: Sequence[int]) -> Any:
-        return "{" + ",".join(map(str, keys)) + "}"
+        return list(keys)
 
     def size(self, connection: sa.Connection) -> int:
         """Counted from the rows: PostgreSQL's files do not shrink, so their size would never come under a cap."""
@@ -119,3 +142,8 @@ class Postgres:
 
     def make_durable(self) -> None:
         """A commit has waited for the disk already."""
+
+
+def _ask(connection: sa.Connection, query: str) -> Any:
+    with connection.begin():
+        return connection.exec_driver_sql(query).scalar()

@@ -1,6 +1,7 @@
 """Writers that work on one PostgreSQL at the same time."""
 
 import json
+import os
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +17,7 @@ from breakwatch.core.settings import Settings
 from breakwatch.providers import tables
 from breakwatch.runtime.pipeline import Pipeline
 from breakwatch.sources.files import jsonl
-from breakwatch.storage import Database, Pruning, fingerprint_of, totals
+from breakwatch.storage import Database, Pruning, fingerprint_of, schema, totals
 from breakwatch.storage.postgres_channel import PostgresChannel
 from breakwatch.tui.feed import Feed
 from breakwatch.tui.scene import Place
@@ -139,7 +140,7 @@ def assert_totals_are_those_of_the_turns(database):
             assert [v for row in kept for v in row] == pytest.approx([v for row in counted for v in row])
 
 
-@pytest.mark.parametrize("seed", range(int(__import__("os").environ.get("SEEDS", 8))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 8))))
 def test_any_interleaving_ends_as_one_writer_does(seed, postgres, hosts, db, monkeypatch):
     chance, lines, content = random.Random(seed), fleet_traffic(), ("text", "hashes")[seed % 2]
     shares = {hosts(content=content): [] for _ in range(3)}
@@ -153,11 +154,6 @@ def test_any_interleaving_ends_as_one_writer_does(seed, postgres, hosts, db, mon
     monkeypatch.setenv("BREAKWATCH_DB", str(db))
     hosts(str(db), content=content).record(*lines)
     expected = outcome()
-    [
-        print("TT", i, v["time"], v["parent"], v["status"], v["conversation"])
-        for i, v in enumerate(expected[0])
-        if seed == 0
-    ]
     assert differences(found[0], expected[0]) == []
     assert found == expected
 
@@ -242,6 +238,33 @@ def test_a_host_that_freezes_at_any_point_holds_up_no_other(work, postgres, host
     assert set(statuses(stored())[1:]) == {"hit"}
 
 
+def test_a_commit_that_is_cut_short_at_any_message_holds_no_lock(postgres, hosts):
+    """No message of the protocol is shorter than five bytes, so these steps stop inside every one."""
+
+    def commit(database):
+        with database.change(alone=True):
+            database.execute(schema.state.update().values(sweeps=schema.state.c.sweeps + 1))
+
+    other, commits = hosts().pipeline.database, 0
+    with cable_to(postgres) as (cable, url), ThreadPoolExecutor(1) as pool:
+        frozen = hosts(url).pipeline.database
+        for point in range(1, 10**6, 5):
+            cable.freeze(after_bytes=point)
+            job = pool.submit(commit, frozen)
+            while not (cable.is_frozen.wait(0.01) or job.done()):
+                pass
+            try:
+                commit(other)  # it raises if it has to wait for a lock
+            finally:
+                cable.thaw()
+            job.result()
+            commits += 2
+            if not cable.is_frozen.is_set():
+                break
+    with other.transaction() as connection:
+        assert connection.scalar(sa.select(schema.state.c.sweeps)) == commits > 200
+
+
 @pytest.mark.parametrize(("change", "most"), [(lambda *_: None, 2), (tick, 3)], ids=["healthy", "with a clock"])
 def test_round_trips_for_a_turn(postgres, hosts, change, most):
     log = Log()
@@ -256,7 +279,7 @@ def test_round_trips_for_a_turn(postgres, hosts, change, most):
         assert (cable.round_trips - before) / 5 <= most
 
 
-def test_text_stays_text_in_a_message_of_several_statements(postgres):
+def test_text_that_looks_like_sql_stays_text(postgres):
     log, label = clock_log(2), "'); DROP TABLE turns; -- %s %(id)s $$ \\' ON CONFLICT VALUES é"
     run("import", "-", "--service", label, stdin=log.text())
     assert [each["service"] for each in stored()] == [label] * 2

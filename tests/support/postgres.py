@@ -22,14 +22,27 @@ def admin(url=None):
 
 
 @contextmanager
-def scratch_database():
+def scratch_database(encoding=None):
     name = f"scratch_{uuid.uuid4().hex}"
     with admin() as connection:
-        connection.execute(f"CREATE DATABASE {name}")
+        options = f"TEMPLATE template0 LOCALE 'C' ENCODING '{encoding}'" if encoding else ""
+        connection.execute(f"CREATE DATABASE {name} {options}")
         try:
             yield f"{SERVER.rpartition('/')[0]}/{name}"
         finally:
             connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@contextmanager
+def scratch_role(url):
+    """One that may log in, and has been granted nothing. Gives its name, and `url` for it."""
+    name = f"role_{uuid.uuid4().hex}"
+    with admin(url) as connection:
+        connection.execute(f"CREATE ROLE {name} LOGIN")
+        try:
+            yield name, url.replace("//postgres@", f"//{name}@")
+        finally:
+            connection.execute(f"DROP OWNED BY {name} CASCADE; DROP ROLE {name}")
 
 
 def free_port():
@@ -68,6 +81,9 @@ class OwnServer:
     def start(self):
         options = f"-h 127.0.0.1 -p {self._port} -k {self._folder} -c wal_writer_delay=10s"
         self.run("pg_ctl", "start", "-w", "-l", self._folder / "log", "-o", options)
+
+    def log(self):
+        return (self._folder / "log").read_text()
 
     def crash(self):
         self.run("pg_ctl", "stop", "-m", "immediate")
