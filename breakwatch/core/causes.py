@@ -348,10 +348,14 @@ CAUSES = {
         order=70,
         avoidable=False,
         cases={
+            "measured": Advice(
+                "The marker is on the wire, and the provider wrote nothing. So the marked text is under this model's "
+                "real minimum, although {minimum} tokens is what is documented."
+            ),
             "model": Advice(
                 "This workload was cached on {before}. It now goes to {after}, which caches nothing under {minimum} "
                 "tokens, and its fixed text has {fixed}. Go back to the old model, or accept the full price."
-            )
+            ),
         },
     ),
     "server_edit": Cause(

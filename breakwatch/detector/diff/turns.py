@@ -82,7 +82,7 @@ def has_change(turn: Turn, change: Change, sections: Sections, older: Turn) -> b
 
 
 def was_cut_by_source(earlier: Turn, turn: Turn, parent_end: int, change: Change) -> bool:
-    """A source may shorten what it logs. Text is then gone from the history, and the provider's count has not fallen."""
+    """A source may shorten what it logs. Text is then gone from the history, but the provider's count is no lower."""
     if change.cause != "history_changed" or change.pattern == "compacted" or not (turn.unseen or earlier.unseen):
         return False
     old, new = earlier.layout, turn.layout

@@ -8,13 +8,14 @@
 """
 
 from dataclasses import replace
+from typing import Any
 
 from breakwatch.detector.judging import findings, thresholds
 from breakwatch.detector.judging.bases.basis import Basis
 from breakwatch.detector.judging.charges import charged
 from breakwatch.detector.judging.differences import Difference, differences_of
 from breakwatch.detector.judging.facts import Facts, Outcome
-from breakwatch.detector.judging.leftovers import Leftover, caches_nothing, finding_for
+from breakwatch.detector.judging.leftovers import Leftover, caches_nothing, finding_for, ignores_markers
 
 
 def attribute(facts: Facts, basis: Basis) -> Outcome:
@@ -36,42 +37,37 @@ def attribute(facts: Facts, basis: Basis) -> Outcome:
     suspects = [each.finding for each in standing if not each.is_certain]
 
     expected = _expected_read(facts, basis, certain)
-    leftover = Leftover(
-        facts, basis, expected, read, suspects, is_intact=not listed or (listed == standing and not certain)
-    )
-    rest = finding_for(leftover) if is_uncached or _is_unexplained(leftover, certain) else None
+    leftover = Leftover(facts, basis, expected, read, suspects, is_intact=not basis.changes())
+    rest = finding_for(leftover) if (is_uncached or facts.has_usage) and _is_unexplained(leftover, certain) else None
     found = charged(facts, basis, certain, expected if rest else read)
     found += [replace(rest, lost=expected - read)] if rest else []
     return Outcome(basis.reusable, read, found) if found else facts.nothing_lost(read, unjudged=basis.reusable - read)
 
 
 def _is_too_short(facts: Facts, basis: Basis) -> bool:
-    turn, old = facts.turn, basis.earlier.layout
+    turn, earlier, old = facts.turn, basis.earlier, basis.earlier.layout
+    if turn.rules.first_party and ignores_markers(facts, basis):
+        return basis.reusable < thresholds.LARGEST_MINIMUM_TOKENS
     if basis.is_opening or basis.cached or turn.cached or facts.read:
         return basis.case == "short"
-    if (
-        old.cached_end
-        and turn.layout.cached_end
-        and basis.reusable <= turn.rules.minimum + thresholds.MIN_UNMARKED_TOKENS
-    ):
-        is_estimate = old.cached_end < old.end
-        return basis.earlier.tokens_at(old.cached_end) < turn.rules.minimum * (1 + thresholds.PLACE_ERROR * is_estimate)
-    return basis.reusable < turn.rules.minimum
+    least = turn.rules.minimum
+    if old.cached_end and turn.layout.cached_end and basis.reusable <= least + thresholds.MIN_UNMARKED_TOKENS:
+        error = thresholds.PLACE_ERROR if old.cached_end < old.end else 0
+        return earlier.tokens_at(old.cached_end) < least * (1 + error)
+    return basis.reusable < least
 
 
 def _below_minimum(facts: Facts, basis: Basis) -> Outcome:
     """Nothing is lost, unless the same text was being cached on another model."""
     turn, earlier = facts.turn, basis.earlier
-    is_swap = earlier.used_cache and earlier.model != turn.model
-    lost = basis.reusable * is_swap
-    values = {
-        **(basis.advice or {}),
-        "before": earlier.model,
-        "after": turn.model,
-        "minimum": f"{turn.rules.minimum:,}",
-    }
-    fields = {"case": "model", "section": "model", "before": earlier.model, "after": turn.model} if is_swap else {}
-    return Outcome(lost, 0, [findings.of_cause("below_minimum", values=values, lost=lost, **fields)])
+    values: dict[str, str | None] = {**(basis.advice or {}), "minimum": f"{turn.rules.minimum:,}"}
+    fields: dict[str, Any]
+    if earlier.used_cache and earlier.model != turn.model:
+        models = {"before": earlier.model, "after": turn.model}
+        lost, fields = basis.reusable, {"case": "model", "section": "model", "values": values | models, **models}
+    else:
+        lost, fields = 0, {"case": "measured" if ignores_markers(facts, basis) else None, "values": values}
+    return Outcome(lost, 0, [replace(findings.of_cause("below_minimum", **fields), lost=lost)])
 
 
 def _follows_gap(facts: Facts, basis: Basis) -> bool:
@@ -101,10 +97,10 @@ def _is_unexplained(leftover: Leftover, certain: list[Difference]) -> bool:
     """Beside a difference, the rest must also exceed the error in our estimate of where that difference lies."""
     facts, basis, expected, read = leftover[:4]
     if not certain:
-        return facts.has_usage and (expected - read >= basis.least_miss or bool(leftover.suspects and not read))
+        return expected - read >= basis.least_miss or bool(leftover.suspects and not read)
     rules = facts.turn.rules
     error = thresholds.PLACE_ERROR if rules.caching == "prefix" else thresholds.MARKER_ERROR
     least = max(
         basis.least_miss, thresholds.least_miss(rules, 1), expected * error + thresholds.MIN_UNMARKED_LOSS_TOKENS
     )
-    return facts.has_usage and expected - read >= least
+    return expected - read >= least

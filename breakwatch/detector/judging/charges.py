@@ -38,7 +38,8 @@ def charged(facts: Facts, basis: Basis, differences: list[Difference], floor: in
         undone = _next_to_undo(standing & avoidable or standing, standing, read_with, differences)
         standing -= undone
         gain = read_with(standing) - level
-        gain *= gain > facts.turn.rules.rounding or not standing
+        if standing and gain <= facts.turn.rules.rounding:
+            continue
         for rank, index in enumerate(sorted(undone)):
             lost[index] = gain // len(undone) + (rank < gain % len(undone))
         level += gain

@@ -20,7 +20,7 @@ def explain(facts: Facts, placed: Placed) -> tuple[Outcome, int | None]:
             return _against_workload(facts, among)
         # An agent's session starts cold. Any other call may repeat what cannot be seen.
         is_cold = turn.lacks_messages and bool(turn.context.client)
-        return facts.nothing_lost(unjudged=(turn.size - facts.read) * (not is_cold)), None
+        return facts.nothing_lost(unjudged=0 if is_cold else turn.size - facts.read), None
     outcome = _against_parent(facts, parent)
     if among and parent.only_opens_like(turn) and not outcome.is_avoidable:
         in_workload, sibling = _against_workload(facts, among)
@@ -52,14 +52,14 @@ def _against_parent(facts: Facts, parent: Parent) -> Outcome:
 def _against_workload(facts: Facts, among: AmongOpenings) -> tuple[Outcome, int | None]:
     """Each kind of evidence of a template is tried, and the largest alarm stands."""
     closest = among.membership.closest
-    found = [(facts.nothing_lost(), closest and closest.turn)]
+    found = [(facts.nothing_lost(), closest.turn.id if closest else None)]
     for template in templates_of(*among):
         if basis := of_sibling(facts, among, template):
-            found.append((attribute(facts, basis), template.earlier[0].turn))
+            found.append((attribute(facts, basis), template.earlier[0].turn.id))
     best, sibling = max(found, key=lambda pair: _rank(pair[0]))
     if not best.findings:
         best, sibling = best._replace(unjudged=unjudged_repeats(facts, among, best.read)), found[0][1]
-    return best, sibling and sibling.id
+    return best, sibling
 
 
 def _rank(outcome: Outcome) -> tuple[bool, int, int, int]:

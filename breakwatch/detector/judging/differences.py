@@ -80,7 +80,7 @@ class _Reach(NamedTuple):
         if rules.caching != "prefix":
             return last_entry(self.facts, earlier, position, lambda entry: entry.idle(self.now) <= entry.lifetime)
         tokens = earlier.tokens(estimate)
-        return tokens * (tokens >= rules.minimum)
+        return tokens if tokens >= rules.minimum else 0
 
 
 def last_entry(facts: Facts, earlier: Turn, end: int, is_usable: Callable[[Entry], bool]) -> int:
@@ -123,7 +123,7 @@ def _of_content(facts: Facts, basis: Basis, reach: _Reach, change: Change, case:
     return Difference(
         finding,
         reads_to,
-        _FIRST if case == "summary" else CAUSES[change.cause].order + _LAST * is_uncached,
+        _FIRST if case == "summary" else CAUSES[change.cause].order + (_LAST if is_uncached else 0),
         passed_at=_passed_at(facts, basis, change),
         is_seen=not (basis.has_places and turns.was_cut_by_source(basis.earlier, turn, basis.reply_start, change)),
         stands_against=partial(turns.has_change, turn, change, facts.texts.sections),
@@ -138,7 +138,7 @@ def _passed_at(facts: Facts, basis: Basis, change: Change) -> float:
     if earlier.layout.kinds[change.position :].startswith(Kind.BILLING):  # a gateway may leave it out of the prompt
         return setup * (1 - thresholds.PLACE_ERROR)
     # Another conversation may have cached this turn's own setup, or more.
-    place = max(earlier.tokens(change.estimate_before), facts.expected.tokens, setup * turn.rules.exact)
+    place = max(earlier.tokens(change.estimate_before), facts.expected.tokens, setup if turn.rules.exact else 0)
     return place * (1 + thresholds.PLACE_ERROR) + thresholds.PLACE_ERROR_TOKENS
 
 
@@ -163,26 +163,26 @@ def _entry_of(facts: Facts, basis: Basis) -> Entry:
     if entry is not None and entry.exists(facts.turn.time):
         return entry
     lifetimes = [earlier.context.lifetime or earlier.rules.lifetime, *(mark.lifetime for mark in old.breakpoints)]
-    readable = earlier.time and earlier.time + (earlier.first_byte or 0) * basis.is_opening
+    readable = earlier.time + (earlier.first_byte or 0) if earlier.time and basis.is_opening else earlier.time
     return Entry(basis.cached, earlier.time, readable, earlier.time, lifetimes[-1])
 
 
 def _of_time(facts: Facts, basis: Basis, entry: Entry) -> Iterator[Difference]:
     turn, earlier, rules = facts.turn, basis.earlier, facts.turn.rules
-    idle, left = entry.idle(turn.time), facts.expected.tokens * (rules.caching != "prefix")
+    idle, left = entry.idle(turn.time), 0 if rules.caching == "prefix" else facts.expected.tokens
     if basis.case in ("summary", "answer", "reasoning") or not (basis.cached or basis.is_opening):
         return
     if idle > entry.lifetime:
         # An entry may outlive its lifetime, and markers that a source does not show may have asked for the long one.
         may_be_long = "markers" in earlier.unseen and not earlier.context.lifetime
-        is_gone = idle > max(rules.max_lifetime, rules.long_lifetime * may_be_long)
+        is_gone = idle > max(rules.max_lifetime, rules.long_lifetime if may_be_long else 0)
         is_certain = is_gone or basis.case == "figures" or (basis.is_opening and turn.measured_read == 0)
         before, after = f"lifetime {span(entry.lifetime)}", f"idle {span(idle)}"
         finding = findings.of_cause("expired", between_requests=basis.advice, before=before, after=after)
         reads_to = min(left, facts.read) if basis.has_places else facts.read
         yield Difference(finding, reads_to, _FIRST, is_certain, passed_at=1 if basis.is_opening else math.inf)
     elif basis.cached and basis.has_places and _is_race(facts, basis, entry):
-        yield Difference(findings.of_cause("race"), left, CAUSES["race"].order)
+        yield Difference(findings.of_cause("race"), min(left, facts.read), CAUSES["race"].order)
 
 
 def _is_race(facts: Facts, basis: Basis, entry: Entry) -> bool:

@@ -56,7 +56,9 @@ def of_setting(name: str, **fields: Any) -> Finding:
 
 def of_change(change: Change, case: str | None = None, between_requests: Values | None = None) -> Finding:
     before, after = excerpts_of(change)
-    fields = {"fix": _DECLARED_UNCACHED.format(change.label.reason)} if change.label and change.label.reason else {}
+    fields: dict[str, Any] = (
+        {"fix": _DECLARED_UNCACHED.format(change.label.reason)} if change.label and change.label.reason else {}
+    )
     return of_cause(
         change.cause,
         case=case,

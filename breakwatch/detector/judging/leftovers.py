@@ -45,13 +45,15 @@ def caches_nothing(facts: Facts, basis: Basis) -> bool:
     if turn.shows_cache or earlier.shows_cache or not turn.usage.input or not basis.has_places:
         return False
     is_long_enough = basis.reusable >= max(turn.rules.minimum, thresholds.MIN_UNMARKED_LOSS_TOKENS)
-    return is_long_enough and (_ignores_markers(facts, basis) or (_is_silent(turn) and _has_never_cached(facts, turn)))
+    return is_long_enough and (ignores_markers(facts, basis) or (_is_silent(turn) and _has_never_cached(facts, turn)))
 
 
-def _ignores_markers(facts: Facts, basis: Basis) -> bool:
+def ignores_markers(facts: Facts, basis: Basis) -> bool:
+    """Both requests mark enough text, and the provider says that it neither read nor wrote any."""
     turn, earlier = facts.turn, basis.earlier
     is_marked = turn.rules.caching == "markers" and bool(turn.layout.markers) and basis.end > 0
-    return is_marked and facts.has_usage and earlier.tokens_at(basis.end) >= turn.rules.minimum
+    is_unwritten = turn.usage.write == earlier.usage.write == 0 and not (turn.shows_cache or earlier.shows_cache)
+    return is_marked and is_unwritten and earlier.tokens_at(basis.end) >= turn.rules.minimum
 
 
 def _is_silent(turn: Turn) -> bool:
@@ -81,7 +83,7 @@ def _no_cache(left: Leftover) -> _Fields:
     if not is_shown or has_cached or not _has_never_cached(left.facts, turn):
         return None
     upstream = turn.reply.route.get("upstream")
-    case = "known" if (known := turn.rules.without_cache(turn.context.dialect)) else "upstream" * bool(upstream)
+    case = "known" if (known := turn.rules.without_cache(turn.context.dialect)) else upstream and "upstream"
     return {"case": case, "section": upstream, "values": {"known": known}}
 
 
@@ -126,7 +128,9 @@ def _shrunk(left: Leftover) -> _Fields:
 def _unwritten(left: Leftover) -> _Fields:
     """The marker is on the wire, and the provider neither read nor wrote."""
     turn = left.turn
-    is_unwritten = not turn.shows_cache and _ignores_markers(left.facts, left.basis)
+    has_cached = any(each.shows_cache for each in (turn, *left.basis.line()))
+    is_marked = turn.rules.caching == "markers" and bool(turn.layout.markers)
+    is_unwritten = ignores_markers(left.facts, left.basis) or (is_marked and not has_cached)
     return {"case": "markers ignored", "values": {"minimum": f"{turn.rules.minimum:,}"}} if is_unwritten else None
 
 
@@ -146,7 +150,7 @@ def _replicas(left: Leftover) -> _Fields:
         return next(backs, 0)
 
     others = {line[at].measured_read for at in range(1, len(line)) if requests_back(at) > 1} - {left.read}
-    back = requests_back(0) * bool(left.basis.reply_start)
+    back = 0 if left.basis.is_opening else requests_back(0)
     return {"case": "replicas", "section": "replicas", "values": {"back": str(back)}} if back > 1 and others else None
 
 
@@ -236,7 +240,9 @@ def _leads(left: Leftover) -> dict[str, int]:
 def _provider_miss(left: Leftover) -> Finding:
     turn, earlier, rules = left.turn, left.earlier, left.turn.rules
     leads = [*_leads(left), *rewritten(earlier, turn)][:_MAX_LEADS]
-    lifetimes = {"before": lifetimes_of(earlier), "after": lifetimes_of(turn)} if MARKER_LIFETIME in leads else {}
+    lifetimes: dict[str, Any] = (
+        {"before": lifetimes_of(earlier), "after": lifetimes_of(turn)} if MARKER_LIFETIME in leads else {}
+    )
     key, (old, new) = rules.routing_key, (each.layout for each in (earlier, turn))
     hoisted = new.roles.count(Role.SYSTEM, new.setup_end) > old.roles.count(Role.SYSTEM, old.setup_end)
     hints = {

@@ -22,7 +22,7 @@ def of_figures(facts: Facts, parent: Turn) -> Basis | None:
     if event == "summarised":  # the history was bound to go, so no more could be read than the session began with
         opening = facts.history.turn(turn.thread)
         sizes.append(opening.cached if opening else 0)
-    reusable = min(sizes) * (min(sizes) >= rules.minimum)
+    reusable = min(sizes) if min(sizes) >= rules.minimum else 0
     is_other_prompt = turn.size < parent.size * (1 - thresholds.MARKER_ERROR) and event is None
     changes = (
         [Change("history_changed", _PATTERN_OF_EVENT[event], "messages", "history", 0, 0, 0, None)] if event else []

@@ -31,7 +31,7 @@ def of_parent(facts: Facts, parent: Parent) -> Basis:
         end=entry.position,
         repeats_to=turn.layout.setup_end + shared,
         reply_start=parent.end,
-        noise=turn.rules.rounding + is_estimate * round(cached * thresholds.MARKER_ERROR),
+        noise=turn.rules.rounding + (round(cached * thresholds.MARKER_ERROR) if is_estimate else 0),
         least_miss=thresholds.least_miss(turn.rules, facts.read),
         changes=cache(partial(changes_between, earlier, turn, changed_to, parent.end, facts.texts.sections)),
         scopes=partial(scope_changes, earlier, turn, entry.position),
@@ -53,7 +53,7 @@ def _usable_entry(facts: Facts, earlier: Turn, shared: int) -> tuple[Hit, bool]:
     if (end := min(ends)) == old.cached_end:
         return Hit(end, earlier.cached), earlier.cached_is_measured
     entry = Hit(end, earlier.tokens_at(end)) if rules.caching == "prefix" else _last_entry_up_to(facts, earlier, end)
-    return Hit(entry.position, entry.tokens * (entry.tokens >= rules.minimum)), False
+    return entry if entry.tokens >= rules.minimum else Hit(entry.position), False
 
 
 def _last_entry_up_to(facts: Facts, earlier: Turn, end: int) -> Hit:
@@ -80,7 +80,7 @@ def _repeated_outside_the_cache(facts: Facts, earlier: Turn) -> int:
     """Some models reportedly never cache `instructions`. That counts only where usage confirms it."""
     before, now = ([placed.block for placed in each.layout.uncached] for each in (earlier, facts.turn))
     is_confirmed = before == now and earlier.cached_is_measured and facts.has_usage
-    return is_confirmed * earlier.tokens(sum(block.estimate for block in before))
+    return earlier.tokens(sum(block.estimate for block in before)) if is_confirmed else 0
 
 
 def _leaves_its_end_uncached(turn: Turn) -> bool:
@@ -97,7 +97,7 @@ def after_summary(facts: Facts, parent: Parent) -> Basis:
     turn, old, new = facts.turn, parent.turn.layout, facts.turn.layout
     earlier = {old.placed(position).block.digest for position in range(old.end)}
     blocks = [new.placed(position).block for position in range(new.end)]
-    kept = facts.has_usage * turn.tokens(sum(block.estimate for block in blocks if block.digest in earlier))
+    kept = turn.tokens(sum(block.estimate for block in blocks if block.digest in earlier)) if facts.has_usage else 0
     summary = Change("history_changed", "compacted", "messages", "history", 0, 0, 0, new.placed(new.setup_end).path)
     return Basis(
         earlier=parent.turn,

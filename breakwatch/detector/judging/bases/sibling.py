@@ -1,9 +1,9 @@
 """What an opening could have read of the earlier requests that its template made.
 
-*Fixed* is all the text that repeats. *Intact* is the part of it that comes before the first difference from the previous
-request. *Reachable* is the part of that which the cache could serve: all of it where any prefix is matched, and
-otherwise up to the last marker in it. Fixed text beyond that is reusable only if there is enough of it, and if it is
-no one-off, such as the first request after the template was edited.
+*Fixed* is all the text that repeats. *Intact* is the part of it that comes before the first difference from the
+previous request. *Reachable* is the part of that which the cache could serve: all of it where any prefix is matched,
+and otherwise up to the last marker in it. Fixed text beyond that is reusable only if there is enough of it, and if its
+loss is no one-off, as in the first request after the template was edited.
 """
 
 import math
@@ -33,7 +33,7 @@ def unjudged_repeats(facts: Facts, among: AmongOpenings, read: int) -> int:
     if not closest or closest.turn.model != turn.model or turn.since(closest.turn) > thresholds.LONGEST_GAP_SECONDS:
         return 0
     repeated = turn.tokens(round(among.opening.size_of(closest.all)))
-    return (repeated - read) * (repeated - read > repeated * thresholds.SHARED_PART_ERROR)
+    return repeated - read if repeated - read > repeated * thresholds.SHARED_PART_ERROR else 0
 
 
 class _Sibling:
@@ -48,7 +48,7 @@ class _Sibling:
         self._entry_end = max(filter(same_to.__ge__, marks), default=0)
         in_entry = self._fixed_to(self._opening.starts[self._entry_end])
         reachable = self._intact if self._rules.caching == "prefix" else in_entry
-        self._reachable = reachable * (reachable >= self._rules.minimum or facts.read > 0)
+        self._reachable = reachable if reachable >= self._rules.minimum or facts.read else 0
 
     def _fixed_to(self, end: int | None, start: int = 0) -> int:
         return self._turn.tokens(round(self._template.fixed_size(self._opening, start, end)))
@@ -90,7 +90,7 @@ class _Sibling:
         lifetime = max((mark.lifetime for mark in self._other.layout.breakpoints), default=self._rules.lifetime)
         longest = max(lifetime, self._rules.long_lifetime, thresholds.LONGEST_GAP_SECONDS)
         if self._is_pair:
-            longest = max(lifetime, self._rules.max_lifetime * (not self._facts.has_usage))
+            longest = lifetime if self._facts.has_usage else max(lifetime, self._rules.max_lifetime)
         return self._turn.since(self._other) > min(longest, thresholds.COLD_AFTER_SECONDS) and not self._facts.read
 
     @lazy
@@ -104,7 +104,9 @@ class _Sibling:
 
         def is_habit(scope: ScopeChange) -> bool:
             names = ({each.name for each in scope_changes(a, b, a.layout.end)} for b, a in pairwise(earlier))
-            return len(earlier) >= 2 + (scope.name in ("model", "host")) and all(scope.name in each for each in names)
+            return len(earlier) >= (3 if scope.name in ("model", "host") else 2) and all(
+                scope.name in each for each in names
+            )
 
         habits = list(filter(is_habit, found))
         return habits, bool(found) and not habits
@@ -113,7 +115,7 @@ class _Sibling:
         """Some models reportedly never cache `instructions`. That counts only where usage confirms it."""
         tokens = self._fixed_to(len(self._opening.hashes), self._opening.cacheable_end)
         is_confirmed = self._facts.has_usage and not self._is_pair and self._facts.read < self._fixed + tokens / 2
-        return tokens * (is_confirmed and tokens >= thresholds.MIN_UNMARKED_TOKENS)
+        return tokens if is_confirmed and tokens >= thresholds.MIN_UNMARKED_TOKENS else 0
 
     def _shows_caching(self) -> bool:
         """Our count is an estimate, so near the minimum the provider's own behaviour decides."""
@@ -142,7 +144,8 @@ class _Sibling:
             return True
         is_in_setup = self._opening.block_at(self._difference) < self._turn.layout.setup_end
         least = thresholds.MIN_OPENING_LOSS_TOKENS if is_in_setup and not has_markers else usual
-        least = max(least, thresholds.MIN_UNMARKED_TOKENS * bool(has_markers and reachable))
+        if has_markers and reachable:
+            least = max(least, thresholds.MIN_UNMARKED_TOKENS)
         return self._fixed - max(read, reachable) >= least
 
     def _with_layout_faults(self, in_order: Basis) -> Basis:
