@@ -1,7 +1,12 @@
 """The line that wrote the text."""
 
+import shutil
+import subprocess
+from pathlib import Path
+
 import pytest
 
+from breakwatch.analysis.source.files import read_all
 from tests.support.chat import Chat, prose
 from tests.support.jobs import RUBRIC, broken_grader
 from tests.support.log import Log, rows, run
@@ -90,3 +95,34 @@ def test_check_puts_its_annotation_on_that_line(project):
     log = clock_log().save(project({"app/prompts.py": PYTHON}) / "log.jsonl")
     assert "::error file=app/prompts.py,line=4," in run("check", log, "--format", "github", status=1).stdout
     assert "Written at app/prompts.py:4" in run("check", log, status=1).stdout
+
+
+def git(*args):
+    subprocess.run(["git", "-c", "user.name=a", "-c", "user.email=a@example.com", *args], check=True)
+
+
+def names_read(root="."):
+    return sorted(path.relative_to(root).as_posix() for path in read_all(Path(root))[0])
+
+
+@pytest.mark.parametrize("has_git", [True, False])
+def test_a_subfolder_inherits_all_that_its_repository_ignores(project, has_git, tmp_path, monkeypatch):
+    sources = "top.py anchored.py deep/anchored.py own.py users.py kept.py out/a.py after.py outer.py".split()
+    ignores = {".gitignore": "top.py\nkept.py\n/app/anchored.py\nout/\n!\nafter.py", "app/.gitignore": "!kept.py"}
+    ignores |= {".git/info/exclude": "own.py", "../.config/git/ignore": "users.py", "../.gitignore": "outer.py"}
+    monkeypatch.chdir(project(ignores | {f"app/{name}": "" for name in sources}) / "app")
+    if not has_git:
+        monkeypatch.setenv("PATH", str(tmp_path))
+    assert names_read() == ["deep/anchored.py", "kept.py", "outer.py"]
+    assert names_read("out") == []
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+def test_git_says_where_a_worktrees_excludes_are_and_runs_nothing_of_the_repositorys(project, tmp_path):
+    git("init", "-q")
+    git("commit", "-q", "--allow-empty", "-m", "Begin")
+    git("worktree", "add", "-q", "../tree")
+    git("config", "core.fsmonitor", f"touch {tmp_path}/ran; false")
+    project({"../.gitconfig": "[core]\nexcludesFile = ~/mine", "../mine": "users.py", ".git/info/exclude": "own.py"})
+    project({f"../tree/app/{name}.py": "" for name in ("users", "own", "kept")})
+    assert (names_read("../tree/app"), (tmp_path / "ran").exists()) == (["kept.py"], False)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from pathspec import GitIgnoreSpec
+from breakwatch.analysis.source.ignores import Ignores
 
 _MAX_SECONDS = 1.0
 _MAX_FILE_BYTES = 512 * 1024
@@ -20,8 +20,6 @@ _TEMPLATES = "md txt prompt prompty baml j2 jinja jinja2 tmpl tpl hbs mustache l
 _SUFFIXES = tuple(f".{each}" for each in f"{_CODE} {_TEMPLATES}".split())
 _RECORDING = re.compile(r'^interactions:|"(?:request|entries|messages)"\s*:', re.MULTILINE)
 
-_Ignores = list[tuple[Path, GitIgnoreSpec]]
-
 
 def is_project(folder: Path) -> bool:
     return any((folder / name).exists() for name in _PROJECT_SIGNS)
@@ -30,8 +28,9 @@ def is_project(folder: Path) -> bool:
 def read_all(root: Path) -> tuple[dict[Path, str], bool]:
     """The texts, and whether the limits let all be read."""
     texts: dict[Path, str] = {}
-    size, deadline = 0, time.monotonic() + _MAX_SECONDS
+    size, deadline = 0, None
     for path in _paths_in(root):
+        deadline = deadline or time.monotonic() + _MAX_SECONDS  # from when git has answered
         if size > _MAX_BYTES or time.monotonic() > deadline:
             return texts, False
         if path.name.endswith(_SUFFIXES) and (text := _text_of(path)) is not None:
@@ -51,25 +50,19 @@ def _text_of(path: Path) -> str | None:
 
 def _paths_in(root: Path) -> Iterator[Path]:
     """Folders too, so that the caller can stop in a tree that has few files."""
-    ignores_in: dict[Path, _Ignores] = {}
-    for name, folders, files in os.walk(root):
+    start = root.resolve()
+    if (inherited := Ignores.above(start)) is None:
+        return
+    ignores_in = {start: inherited}
+    for name, folders, files in os.walk(start):
         folder = Path(name)
-        ignores = ignores_in[folder] = ignores_in.get(folder.parent, []) + _ignores_of(folder)
-        if folder != root and _ENVIRONMENT_SIGNS.intersection(folders + files):
+        if folder != start and _ENVIRONMENT_SIGNS.intersection(folders + files):
             folders.clear()
             continue
+        ignores = ignores_in.pop(folder).inside(folder)
         visible = (each for each in folders if not each.startswith(".") and each not in _SKIPPED_FOLDERS)
-        folders[:] = sorted(each for each in visible if not _is_ignored(folder / each, "/", ignores))
-        yield folder
-        yield from (folder / each for each in sorted(files) if not _is_ignored(folder / each, "", ignores))
-
-
-def _ignores_of(folder: Path) -> _Ignores:
-    with suppress(ValueError):  # a pattern that git would not take either
-        if text := _text_of(folder / ".gitignore"):
-            return [(folder, GitIgnoreSpec.from_lines(text.splitlines()))]
-    return []
-
-
-def _is_ignored(path: Path, ending: str, ignores: _Ignores) -> bool:
-    return any(spec.match_file(path.relative_to(folder).as_posix() + ending) for folder, spec in ignores)
+        folders[:] = sorted(each for each in visible if not ignores.covers(folder / each, is_folder=True))
+        ignores_in |= {folder / each: ignores for each in folders}
+        as_given = root / folder.relative_to(start)
+        yield as_given
+        yield from (as_given / each for each in sorted(files) if not ignores.covers(folder / each))
