@@ -2,6 +2,8 @@ import json
 import signal
 import subprocess
 
+import pytest
+
 from breakwatch.sources.files import GrowingFile
 from tests.support.log import COMMAND, Log, clock_log, rows, run, statuses, stored
 from tests.support.transcripts import claude_rows, codex_rows, gemini_rows, opencode_database, saved
@@ -61,3 +63,27 @@ def test_following_stores_each_call_as_it_is_written(tmp_path):
         finally:
             scan.send_signal(signal.SIGINT)
     assert scan.returncode == 0
+
+
+def calls_read(file):
+    return [each.exchange.view.call for each in file.read(is_at_rest=True)]
+
+
+@pytest.mark.parametrize("is_recreated", [False, True])
+@pytest.mark.parametrize("turns", [2, 3, 5], ids=["shorter", "as long", "longer"])
+def test_a_file_that_is_written_anew_is_read_from_its_start(turns, is_recreated, tmp_path):
+    file = GrowingFile(str(path := saved(tmp_path / "a.jsonl", claude_rows(clock_log(3)))))
+    assert calls_read(file) == ["msg_0", "msg_1", "msg_2"]
+    if is_recreated:
+        path.unlink()
+    saved(path, json.loads(json.dumps(claude_rows(clock_log(turns))).replace("msg_", "new_")))
+    assert calls_read(file) == [f"new_{turn}" for turn in range(turns)]
+
+
+def test_a_change_in_the_middle_of_a_file_is_seen_and_an_append_is_not_taken_for_one(tmp_path):
+    file = GrowingFile(str(path := saved(tmp_path / "a.jsonl", claude_rows(clock_log(2)))))
+    calls_read(file)
+    saved(path, claude_rows(clock_log(3)))
+    assert calls_read(file) == ["msg_2"]
+    path.write_text(path.read_text().replace("msg_1", "new_1"))
+    assert calls_read(file) == ["msg_0", "new_1", "msg_2"]

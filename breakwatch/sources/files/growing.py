@@ -2,19 +2,31 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
+
+import xxhash
 
 from breakwatch.sources.files.entry import Logged, Problem
 from breakwatch.sources.files.recording import Recording
 from breakwatch.sources.files.rows import MAX_LINE, Row, Rows
 
+_STEP = 2**18
+
 
 class GrowingFile:
-    """Each reading goes on where the last one stopped. `position` is the end of the last whole line."""
+    """Each reading goes on where the last one stopped, or starts again if what was read has changed.
+
+    `position` is the end of the last whole line.
+    """
 
     def __init__(self, name: str) -> None:
         self._path = Path(name)
-        self._rows = Rows(name, None)
-        self.position = self._lines = self._inode = 0
+        self._start()
+
+    def _start(self) -> None:
+        self._rows = Rows(str(self._path), None)
+        self._digest = xxhash.xxh3_128()  # of the bytes before `position`
+        self.position = self._lines = 0
 
     def read(self, *, is_at_rest: bool) -> Iterator[Logged | Problem]:
         """While the file is being written, its last call may not be whole, so that waits for a later reading."""
@@ -22,22 +34,31 @@ class GrowingFile:
             yield from Recording(str(self._path)) if is_at_rest else ()
             return
         try:
-            status = self._path.stat()
-            if status.st_ino != self._inode or status.st_size < self.position:
-                self._rows, self.position, self._lines, self._inode = Rows(str(self._path), None), 0, 0, status.st_ino
-            yield from self._rows.feed(self._new_lines())
+            with self._path.open("rb") as file:
+                if not self._begins_as_read(file):
+                    yield from self._rows.finish()
+                    self._start()
+                    file.seek(0)
+                yield from self._rows.feed(self._new_lines(file))
         except OSError as error:
             yield Problem(None, error.strerror or "cannot be read")
         if is_at_rest:
             yield from self._rows.finish()
             yield from self._rows.problems()
 
-    def _new_lines(self) -> Iterator[Row | Problem]:
-        with self._path.open("rb") as file:
-            file.seek(self.position)
-            while (line := file.readline(MAX_LINE)).endswith(b"\n"):
-                self.position, self._lines = self.position + len(line), self._lines + 1
-                if (text := line.decode("utf-8-sig", "surrogateescape")).strip():
-                    yield self._lines, text
-            if len(line) == MAX_LINE:
-                yield Problem(self._lines + 1, f"the line is longer than {MAX_LINE >> 20} MB, so the rest is not read")
+    def _begins_as_read(self, file: IO[bytes]) -> bool:
+        """Only the bytes can tell: a rewritten file may be as long as it was, and a new one may get the old inode."""
+        digest, left = xxhash.xxh3_128(), self.position
+        while piece := file.read(min(left, _STEP)):
+            digest.update(piece)
+            left -= len(piece)
+        return digest.digest() == self._digest.digest()
+
+    def _new_lines(self, file: IO[bytes]) -> Iterator[Row | Problem]:
+        while (line := file.readline(MAX_LINE)).endswith(b"\n"):
+            self._digest.update(line)
+            self.position, self._lines = self.position + len(line), self._lines + 1
+            if (text := line.decode("utf-8-sig", "surrogateescape")).strip():
+                yield self._lines, text
+        if len(line) == MAX_LINE:
+            yield Problem(self._lines + 1, f"the line is longer than {MAX_LINE >> 20} MB, so the rest is not read")
