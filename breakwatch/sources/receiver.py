@@ -1,6 +1,7 @@
 """Receives traces over OTLP/HTTP. A batch is acknowledged only once it is stored, so a sender's retry loses nothing."""
 
 import asyncio
+import io
 import json
 import logging
 import socket
@@ -9,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import Any
 
+import httpx2
 from aiohttp import web
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError, Message
@@ -31,6 +33,10 @@ class CannotStore(Exception):
     """For now. The sender is asked to try again."""
 
 
+class _TooLarge(Exception):
+    pass
+
+
 Store = Callable[[Sequence[Logged]], Sequence[str]]  # gives a reason for each call that could not be read
 
 
@@ -38,9 +44,10 @@ Store = Callable[[Sequence[Logged]], Sequence[str]]  # gives a reason for each c
 async def receiving(listener: socket.socket, store: Store, max_bytes: int) -> AsyncIterator[None]:
     """`store` is called on one thread. `max_bytes` is for a request once it is decompressed."""
     with ThreadPoolExecutor(1, "breakwatch-collect") as thread:
-        application = web.Application(client_max_size=max_bytes)
+        application = web.Application()
         application.router.add_post("/v1/traces", _Receiver(store, thread, max_bytes).handle)
-        runner = web.AppRunner(application, access_log=None, logger=_SILENT, shutdown_timeout=10)
+        # aiohttp would inflate all of a body, even one that has been refused.
+        runner = web.AppRunner(application, access_log=None, logger=_SILENT, shutdown_timeout=10, auto_decompress=False)
         await runner.setup()
         try:
             await web.SockSite(runner, listener).start()
@@ -62,32 +69,68 @@ class _Receiver:
             return _answer(503, Status(message="breakwatch is behind"), kind)
         self._waiting += 1
         try:
-            if (request.content_length or 0) > self._max_bytes:
-                raise web.HTTPRequestEntityTooLarge(self._max_bytes, request.content_length or 0)
-            body = await asyncio.wait_for(request.read(), _READ_SECONDS)
-            reasons = await asyncio.get_running_loop().run_in_executor(self._thread, self._take, body, kind)
-        except web.HTTPRequestEntityTooLarge:
-            advice = "Send smaller batches, or raise --max-request-mb"
-            return _answer(413, Status(message=f"the request is over {self._max_bytes >> 20} MB. {advice}"), kind)
-        except (web.RequestPayloadError, TimeoutError, BadEntry) as error:
-            cause = str(error) if isinstance(error, BadEntry) else "the body was cut short, or is badly compressed"
-            return _answer(400, Status(message=cause), kind)
-        except CannotStore:
-            return _answer(503, Status(message="the store cannot be written for now"), kind)
+            async with asyncio.timeout(_READ_SECONDS):
+                sent = await self._read(request)
+            encoding = request.headers.get("content-encoding", "identity")
+            return await asyncio.get_running_loop().run_in_executor(self._thread, self._take, sent, encoding, kind)
+        except _TooLarge:
+            return self._too_large(kind)
+        except (web.RequestPayloadError, TimeoutError):
+            return _answer(400, Status(message="the body was cut short"), kind)
         finally:
             self._waiting -= 1
+
+    async def _read(self, request: web.Request) -> list[bytes]:
+        if (request.content_length or 0) > self._max_bytes:
+            raise _TooLarge
+        pieces, size = [], 0
+        async for piece in request.content.iter_any():
+            if (size := size + len(piece)) > self._max_bytes:
+                raise _TooLarge
+            pieces.append(piece)
+        return pieces
+
+    def _take(self, sent: list[bytes], encoding: str, kind: str) -> web.Response:
+        """Refusals are answered here. An error that left through a future would keep the body alive in a cycle."""
+        try:
+            calls = _calls_in(self._decompressed(sent, encoding), kind)
+            reasons = self._store(calls) if calls else ()
+        except _TooLarge:
+            return self._too_large(kind)
+        except BadEntry as error:
+            return _answer(400, Status(message=str(error)), kind)
+        except CannotStore:
+            return _answer(503, Status(message="the store cannot be written for now"), kind)
         response = ExportTraceServiceResponse()
         if reasons:
             response.partial_success.rejected_spans, response.partial_success.error_message = len(reasons), reasons[0]
         return _answer(200, response, kind)
 
-    def _take(self, body: bytes, kind: str) -> Sequence[str]:
-        reader = Traces()
+    def _decompressed(self, sent: list[bytes], encoding: str) -> bytes:
+        """httpx2 inflates a megabyte at a time, so this stops at the limit."""
+        headers, body = [(b"content-encoding", encoding.encode(errors="replace"))], io.BytesIO()
         try:
-            calls = [*reader.take(_export_request(body, kind), 1), *reader.finish()]
-        except RecursionError:
-            raise BadEntry("the request is nested too deeply") from None
-        return self._store(calls) if calls else ()
+            for piece in httpx2.Response(200, headers=headers, content=iter(sent)).iter_bytes():
+                if body.tell() + len(piece) > self._max_bytes:
+                    raise _TooLarge
+                body.write(piece)
+        except httpx2.DecodingError:
+            raise BadEntry("the body is badly compressed") from None
+        finally:
+            sent.clear()  # httpx2 leaves its response, and so this list, to the garbage collector
+        return body.getvalue()
+
+    def _too_large(self, kind: str) -> web.Response:
+        advice = "Send smaller batches, or raise --max-request-mb"
+        return _answer(413, Status(message=f"the request is over {self._max_bytes >> 20} MB. {advice}"), kind)
+
+
+def _calls_in(body: bytes, kind: str) -> list[Logged]:
+    reader = Traces()
+    try:
+        return [*reader.take(_export_request(body, kind), 1), *reader.finish()]
+    except RecursionError:
+        raise BadEntry("the request is nested too deeply") from None
 
 
 def _export_request(body: bytes, kind: str) -> dict[str, Any]:

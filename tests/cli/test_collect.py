@@ -1,20 +1,29 @@
 """`collect`, fed by the OpenTelemetry SDK's own exporter and by plain HTTP."""
 
+import asyncio
+import gc
 import gzip
 import json
 import os
 import re
+import socket
 import sqlite3
 import subprocess
+import tracemalloc
+import zlib
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing, contextmanager
+from http.client import HTTPConnection
 
+import brotli
 import httpx2
+import pytest
 
-from breakwatch.sources.receiver import MAX_WAITING
+from breakwatch.sources.receiver import MAX_WAITING, receiving
 from tests.support.collector import attributes
 from tests.support.log import CLOCK, COMMAND, blame, clock_log, python, stored
 from tests.support.spans import TRACE, traced
+from tests.tui.driving import in_loop
 
 TRACED_HOST = """
 import sys, anthropic
@@ -96,3 +105,39 @@ def test_it_pushes_back_while_it_is_behind_and_loses_nothing(db):
         assert (first.status_code, first.headers["retry-after"]) == (503, "2")
         assert 200 in [each.result().status_code for each in sent]
     assert len(stored()) == 4
+
+
+@pytest.mark.parametrize(
+    ("encoding", "compress"), [("gzip", gzip.compress), ("deflate", zlib.compress), ("br", brotli.compress)]
+)
+def test_a_compressed_batch_is_stored_and_a_damaged_one_is_refused(encoding, compress):
+    body = compress(json.dumps(traced(clock_log())).encode())
+    headers = {"content-type": "application/json", "content-encoding": encoding}
+    with collecting() as url:
+        answers = [httpx2.post(url, content=each, headers=headers, timeout=120) for each in (body[:-40], body)]
+    assert ([each.status_code for each in answers], len(stored())) == ([400, 200], 4)
+
+
+@pytest.mark.parametrize("encoding", ["gzip", "identity"])
+@in_loop
+async def test_a_refused_body_is_not_inflated_past_the_limit_and_is_not_kept(encoding):
+    limit, spaces = 2**22, b" " * 2**16
+    pieces = [gzip.compress(spaces * 1024)] if encoding == "gzip" else [spaces] * 100
+    headers = {"content-type": "application/json", "content-encoding": encoding}
+
+    def post(url):
+        with closing(HTTPConnection(*url, timeout=120)) as connection:
+            connection.request("POST", "/v1/traces", iter(pieces), headers)
+            return connection.getresponse().status
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        async with receiving(listener, lambda calls: (), limit):
+            gc.disable()  # a server that is otherwise idle seldom collects
+            tracemalloc.start()
+            try:
+                answers = [await asyncio.to_thread(post, listener.getsockname()) for _ in range(6)]
+                peak = tracemalloc.get_traced_memory()[1]
+            finally:
+                tracemalloc.stop()
+                gc.enable()
+    assert (answers, peak < 3 * limit) == ([413] * 6, True), peak
