@@ -16,6 +16,8 @@ _DOUBTFUL_SHARE = 0.1  # of the input. With more than this not known, nothing is
 def doubt_of(totals: Totals) -> str | None:
     """Why a lack of findings does not show that the cache is healthy."""
     whole = totals.served + totals.fresh + totals.lost + totals.unknown
+    if totals.predicted and not whole:  # the store's first format kept no size for a turn without usage
+        return "none of the input could be judged"
     if totals.unknown <= whole * _DOUBTFUL_SHARE:
         return None
     return f"{words.percent(totals.unknown / whole)} of the input could not be judged"
@@ -39,9 +41,9 @@ def account_table(totals: Totals, palette: Palette) -> Table:
     for justify in ("left", "right", "right", "right", "left"):
         table.add_column(justify=justify)
     for title, tokens, usd, remark in rows:
-        if tokens or (title == "not known" and usd > _LEAST_USD):  # a gateway's own figure, which cannot be split
-            figures = words.counted(tokens, "token"), words.percent(tokens / whole), words.dollars(usd) * is_priced
-            table.add_row(title, *figures, Text(remark, palette.muted))
+        if tokens or (title == "not known" and usd > _LEAST_USD):  # dollars can be known where tokens are not
+            size = (words.counted(tokens, "token"), words.percent(tokens / whole)) if tokens else ("", "")
+            table.add_row(title, *size, words.dollars(usd) if is_priced else "", Text(remark, palette.muted))
     if is_priced:
         best = words.dollars(totals.input_usd - totals.avoidable_usd)
         remark = f"about {best} at best, with every avoidable loss mended" if totals.avoidable_usd else ""
