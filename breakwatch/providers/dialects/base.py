@@ -5,6 +5,7 @@ the provider, not we, decides what a valid request is.
 """
 
 import json
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,6 +20,7 @@ MARKER_KEYS = ("cache_control", "prompt_cache_breakpoint", "cachePoint")
 VERTEX_PROJECT = r"(?:/projects/[^/]+/locations/[^/]+)?"
 MEDIA_TOKENS = 1000  # bytes say nothing about the cost of an image or a file; this is a typical image
 _MAX_COUNT = 2**31 - 1
+_COUNT_AS_TEXT = re.compile(r"\s*\d{1,10}(?:\.\d*)?\s*", re.ASCII)
 _UNITS = {"s": 1, "m": 60, "h": 3600}
 
 
@@ -67,8 +69,10 @@ def string(value: Any) -> str:
 
 
 def count(*candidates: Any) -> int | None:
-    """The first candidate that is a plausible token count."""
+    """The first candidate that is a plausible token count. Some gateways, and protobuf's JSON, write them as text."""
     for value in candidates:
+        if isinstance(value, str) and _COUNT_AS_TEXT.fullmatch(value):
+            value = float(value)
         if type(value) in (int, float) and 0 <= value <= _MAX_COUNT:
             return int(value)
     return None

@@ -97,7 +97,7 @@ def _reply(body: Json) -> tuple[Reply, Iterable[Part]]:
         input=count(stated.get("promptTokenCount")),
         read=count(stated.get("cachedContentTokenCount")),
         output=count(stated.get("candidatesTokenCount")),
-        summed=bool(stated.get("toolUsePromptTokenCount")),
+        summed=bool(count(stated.get("toolUsePromptTokenCount"))),
     )
     reply = Reply(usage=usage, id=safe_name(body.get("responseId")), model=safe_name(body.get("modelVersion")))
     return reply, base.content_parts(_parts_of(body), Role.ASSISTANT, _part)

@@ -78,7 +78,7 @@ def _reply(body: Json) -> tuple[Reply, Iterable[Part]]:
         input=count(stated.get("total_input_tokens")),
         read=count(stated.get("total_cached_tokens")),
         output=count(stated.get("total_output_tokens")),
-        summed=bool(stated.get("total_tool_use_tokens")),
+        summed=bool(count(stated.get("total_tool_use_tokens"))),
     )
     tier = safe_name(base.unless(body.get("service_tier"), "standard"))
     route = {"service_tier": tier} if tier else {}

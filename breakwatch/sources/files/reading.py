@@ -13,7 +13,7 @@ import msgspec
 from breakwatch.core.exchange import PARTS, Exchange, Provenance, SourceView
 from breakwatch.core.words import safe_name, utf8
 from breakwatch.providers import MARKER_KEYS, Json, count, string
-from breakwatch.sources.files.entry import BadEntry, Logged, seconds_of
+from breakwatch.sources.files.entry import BadEntry, Logged, Problem, seconds_of
 
 _HOUR = 3600
 _FIVE_MINUTES = 300
@@ -41,9 +41,9 @@ class RowReader:
         """The calls that were waiting for further rows. More rows may still follow."""
         return ()
 
-    def complaint(self) -> str | None:
-        """About the file as a whole, once it has been read."""
-        return None
+    def problems(self) -> Iterable[Problem]:
+        """With the file as a whole, once it has been read."""
+        return ()
 
 
 class Figures(NamedTuple):

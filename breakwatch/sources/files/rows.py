@@ -144,8 +144,8 @@ class Rows:
 
     def problems(self) -> Iterator[Problem]:
         """With the file as a whole."""
-        if self._reader and (complaint := self._reader.complaint()):
-            yield Problem(None, complaint)
+        if self._reader:
+            yield from self._reader.problems()
         if len(self._unrecognised) == 1:
             try:
                 _decoded(self._unrecognised[0][1])

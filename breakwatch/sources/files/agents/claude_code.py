@@ -130,7 +130,7 @@ class ClaudeCode(Transcript):
             return
         row, message = reply.row, obj(reply.row.get("message"))
         usage, call = obj(message.get("usage")), id_of(message.get("id"))
-        if not (call and _figures(usage).input):
+        if not (self.has_input(_figures(usage), reply.line) and call):
             return
         self._lifetime = lifetime_of(obj(usage.get("cache_creation"))) or self._lifetime
         view = replace(self._view(call, self.agent), follows=reply.before.reply, event=reply.before.event)
@@ -167,7 +167,8 @@ class ClaudeCode(Transcript):
             self._summary_request = {**obj(call["sent"]), "timestamp": row.get("timestamp")}
         came, sent = obj(call.get("came")), self._summary_request
         figures = _figures(obj(came.get("usage")))
-        if figures.input and (call_id := id_of(came.get("requestId"), row.get("uuid"))):
+        call_id = id_of(came.get("requestId"), row.get("uuid"))
+        if "usage" in came and self.has_input(figures, line) and call_id:
             first_run = obj(next(iter(seq(obj(sent.get("from")).get("runs"))), None))
             agent = None if first_run.get("agentId") == _CALL_RECORDS else id_of(first_run.get("agentId"))
             view = replace(self._view(call_id, agent), event="summary request")

@@ -106,7 +106,7 @@ class Codex(Transcript):
 
     def _add_call(self, row: Json, line: int, usage: Json, response_id: str | None) -> None:
         figures, start, self._reply_start = _figures(usage), self._reply_start, None
-        if not figures.input:
+        if not self.has_input(figures, line):
             return
         call = response_id or f"{self.session} {count(obj(self._total).get('total_tokens'))} {figures.input}"
         view = SourceView(source=self.source, call=call, session=self.session, agent=self.agent, event=self._event)

@@ -59,7 +59,7 @@ class GeminiCli(Transcript):
             return
         self.replies += 1
         figures = Figures(count(tokens.get("input")), count(tokens.get("cached")), None, count(tokens.get("output")))
-        if figures.input:
+        if "tokens" in message and self.has_input(figures, line, call):
             self._counted.add(call)
             view = SourceView(source=self.source, call=call, session=self.session, event=self._event)
             self._event, time = None, time_of(message.get("timestamp"))

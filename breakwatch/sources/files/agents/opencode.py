@@ -8,7 +8,7 @@ from typing import Any
 
 from breakwatch.core.exchange import Event, Provenance, SourceView
 from breakwatch.providers import obj, string
-from breakwatch.sources.files.agents.session import names_of, project_of
+from breakwatch.sources.files.agents.session import left_out, names_of, project_of
 from breakwatch.sources.files.entry import BadEntry, Logged, Problem
 from breakwatch.sources.files.reading import Figures, decoded, id_of, reply_body, time_of, usage_only
 
@@ -29,24 +29,30 @@ def read(path: Path) -> Iterator[Logged | Problem]:
     # Even to read, SQLite makes files beside a database that has no log, unless it is told that nothing will change.
     address = f"{path.absolute().as_uri()}?{'mode=ro' if log_of(path).exists() else 'immutable=1'}"
     summarised: set[Any] = set()
+    uncounted: list[int] = []
     try:
         with closing(sqlite3.connect(address, uri=True)) as database:
             for number, *row in database.execute(_MESSAGES):
                 try:
-                    yield from _call(number, summarised, *row)
+                    yield from _call(number, summarised, uncounted, *row)
                 except BadEntry as error:
                     yield Problem(number, str(error))
     except sqlite3.Error as error:
         yield Problem(None, f"this is not a database of opencode's that breakwatch can read ({error})")
+    yield from left_out(uncounted)
 
 
-def _call(number: int, summarised: set[Any], call: Any, data: Any, *of_session: Any) -> Iterator[Logged]:
-    session, parent, folder, title, version = of_session
+def _call(number: int, summarised: set[Any], uncounted: list[int], *row: Any) -> Iterator[Logged]:
+    call, data, session, parent, folder, title, version = row
     message = obj(decoded(data))
     tokens, model = obj(message.get("tokens")), message.get("modelID")
     cache = obj(tokens.get("cache"))
     figures = Figures.of_rest(tokens.get("input"), cache.get("read"), cache.get("write"), tokens.get("output"))
-    if message.get("role") != "assistant" or not figures.input:  # its figures are zeros until it ends
+    if message.get("role") != "assistant":
+        return
+    if figures.input is None:
+        uncounted.append(number)
+    if not figures.input:  # its figures are zeros until it ends
         return
     event: Event | None = "summarised" if session in summarised else None
     summarised.discard(session)

@@ -1,15 +1,15 @@
-"""What the readers of transcripts share: a session's name, and the complaint about a version that cannot be read."""
+"""What the readers of transcripts share: a session's name, and the report of usage that cannot be read."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import PureWindowsPath
 from typing import Any
 
 from breakwatch.core.agents import AGENTS
 from breakwatch.core.exchange import Provenance
-from breakwatch.core.words import safe_name
+from breakwatch.core.words import counted, safe_name
 from breakwatch.providers import string
-from breakwatch.sources.files.entry import Logged
-from breakwatch.sources.files.reading import RowReader
+from breakwatch.sources.files.entry import Logged, Problem
+from breakwatch.sources.files.reading import Figures, RowReader
 
 _MAX_TITLE = 48
 _ID_CHARACTERS = 6
@@ -30,6 +30,12 @@ def names_of(project: str, title: str, session: str | None) -> tuple[str, str | 
     return f"{project} {mark}", f"{project}: {title} {mark}" if title else None
 
 
+def left_out(lines: Collection[int]) -> Iterator[Problem]:
+    """One problem for all the replies at these lines."""
+    if lines:
+        yield Problem(min(lines), f"left out {counted(len(lines), 'call')} whose count of input tokens is not a number")
+
+
 class Transcript(RowReader):
     is_transcript = True
     source = ""
@@ -42,6 +48,7 @@ class Transcript(RowReader):
         self.replies = self.calls = 0
         self._names: tuple[str, str | None] | None = None
         self._unnamed: list[Logged] = []
+        self._uncounted: dict[object, int] = {}  # the line of each call that has no count and is yet to be reported
 
     @property
     def provenance(self) -> Provenance:
@@ -51,6 +58,14 @@ class Transcript(RowReader):
         """Agents put their own notes in the user's role too, inside tags."""
         if not self.first_prompt and not text.lstrip().startswith(("<", "# AGENTS.md", "Caveat:")):
             self.first_prompt = text[: _MAX_TITLE * 4]
+
+    def has_input(self, figures: Figures, line: int, call: str | None = None) -> bool:
+        """Zero is what an interrupted call has. No number at all is reported, unless a later row of `call` has one."""
+        if figures.input is None:
+            self._uncounted.setdefault(call or line, line)
+        else:
+            self._uncounted.pop(call, None)
+        return bool(figures.input)
 
     def named(self, calls: Iterable[Logged], *, at_once: bool = False) -> Iterator[Logged]:
         """Holds the first few back, so that a session keeps one name."""
@@ -66,8 +81,10 @@ class Transcript(RowReader):
             exchange.titled = self._names[1]
             yield call
 
-    def complaint(self) -> str | None:
-        if self.calls or self.replies < _REPLIES_WITHOUT_USAGE:
-            return None
-        writer = " ".join(filter(None, [AGENTS[self.source].title, safe_name(self.version, 40)]))
-        return f"{writer} wrote this in a form whose usage breakwatch cannot read. Try a newer breakwatch"
+    def problems(self) -> Iterator[Problem]:
+        uncounted, self._uncounted = self._uncounted, {}
+        yield from left_out(uncounted.values())
+        if not self.calls and self.replies >= _REPLIES_WITHOUT_USAGE:
+            writer = " ".join(filter(None, [AGENTS[self.source].title, safe_name(self.version, 40)]))
+            cause = f"{writer} wrote this in a form whose usage breakwatch cannot read. Try a newer breakwatch"
+            yield Problem(None, cause)
