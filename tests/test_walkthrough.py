@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
@@ -31,13 +32,15 @@ def deploy(release, folder, provider):
         "app.main:api",
         "--workers",
         "3",
+        "--timeout-worker-healthcheck",  # on a busy machine, uvicorn kills a worker that is slow to start
+        "300",
         "--port",
         str(port := free_port()),
     ]
 
     def post(number):
         url = f"http://127.0.0.1:{port}/tenant{number % 2}/tickets"
-        httpx2.post(url, params={"ticket": prose((release, number), 40)}, timeout=60, verify=False).raise_for_status()
+        httpx2.post(url, params={"ticket": prose((release, number), 40)}, timeout=300, verify=False).raise_for_status()
 
     with subprocess.Popen(command, cwd=folder, env=os.environ | variables, stdout=subprocess.DEVNULL) as server:
         try:
@@ -45,8 +48,16 @@ def deploy(release, folder, provider):
             post(0)
             with ThreadPoolExecutor(3) as pool:
                 list(pool.map(post, range(1, REQUESTS)))
+            wait_until_stored(release, server)
         finally:
             server.terminate()
+
+
+def wait_until_stored(release, server):
+    """A worker that is stopped gives up on its last turns at a deadline, which a busy machine can miss."""
+    while len(run("turns", "--release", release, "--json", status=None).stdout.splitlines()) < REQUESTS:
+        assert server.poll() is None
+        time.sleep(0.2)
 
 
 def shape(text):
