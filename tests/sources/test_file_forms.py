@@ -84,7 +84,10 @@ def test_a_batch_is_judged_before_it_is_sent_and_with_its_results(dialect, tmp_p
     before, after, direct = rows("check", requests)[-1], rows("check", results, requests)[-1], log.verdicts()[-1]
     assert (before["evidence"], before["findings"][0]["cause"]) == ("predicted", "out_of_order")
     assert after["tokens"] == direct["tokens"]
-    assert after["lost_usd"] < direct["lost_usd"] or dialect == "chat"
+    # A batch is at half price, but for gpt-4.1 the list halves only what is not read.
+    per_million = {"anthropic": [3.75 - 0.3, (3.75 - 0.3) / 2], "chat": [2 - 0.5, 1 - 0.5]}[dialect]
+    expected = [direct["tokens"]["lost"] * each / 1e6 for each in per_million]
+    assert [direct["lost_usd"], after["lost_usd"]] == pytest.approx(expected)
     assert rows("import", results, requests)[0]["added"] == len(sent)
     assert "input file" in run("check", results, status=2).stderr
 
