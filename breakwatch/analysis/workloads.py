@@ -10,7 +10,7 @@ from breakwatch.analysis.store import Store
 from breakwatch.core.agents import AGENTS
 from breakwatch.core.exchange import Provenance
 from breakwatch.core.words import counted
-from breakwatch.detector import Opening, Section, Stretch, in_a_row, is_cut
+from breakwatch.detector import Opening, Section, Stretch, in_a_row, is_cut, tool_name
 from breakwatch.providers import Role
 from breakwatch.storage import Totals
 
@@ -47,7 +47,9 @@ class Template:
         opening, position = self.opening, self.opening.block_at(start)
         block = opening.blocks[position].block
         if block.role == Role.TOOLS:
-            return ", ".join(each.block.name for each in opening.blocks[position : opening.block_at(end - 1) + 1])
+            return ", ".join(
+                tool_name(opening.turn.layout, at) for at in range(position, opening.block_at(end - 1) + 1)
+            )
         texts = [each.text for each in self.sections[position] if not each.is_meta]
         if not texts or None in texts:
             return None
@@ -131,7 +133,11 @@ def _name_of(template: Template) -> str:
     if origin := turn.provenance.origin:
         place, _, function = origin.rpartition(" in ")
         return f"{function} in {place.rpartition(':')[0]}"
-    if tools := sorted(template.opening.tool_names):
+    if tools := sorted(
+        tool_name(turn.layout, at)
+        for at, role in enumerate(turn.layout.roles[: turn.layout.setup_end])
+        if role == Role.TOOLS
+    ):
         more = f" and {len(tools) - _NAMED_TOOLS} more" if len(tools) > _NAMED_TOOLS else ""
         return f"agent with {', '.join(tools[:_NAMED_TOOLS])}{more}"
     if turn.view and turn.lacks_messages:

@@ -79,7 +79,7 @@ def export(file: str, db: str | None, **scope: Any) -> None:
 
     store = common.open_store(db, **scope)
     if store.queries.lacks_text():
-        raise common.BadInput("these turns were recorded in `hashes` mode, so there is no text to export")
+        raise common.BadInput("these turns were recorded in `hashes` or `opaque` mode, so there is no text to export")
     exporter = Exporter(store.history)
     exchanges = (exporter.exchange_of(each.id) for each in store.queries.every_turn(as_judged=True))
     lines = (line_of(exchange) + "\n" for exchange in exchanges if exchange)

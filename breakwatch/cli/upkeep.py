@@ -12,6 +12,11 @@ from breakwatch.core.verdict import moment_of, rfc3339
 from breakwatch.core.words import counted, visible
 
 _MB = 2**20
+_KEPT = {
+    "text": "prompts are kept, for diffs",
+    "hashes": "no prompt text is kept, but for the names of tools and sections",
+    "opaque": "no prompt text or name is kept",
+}
 _GAP_KINDS = "dropped", "unreadable", "interrupted"
 
 
@@ -71,7 +76,7 @@ def info(db: str | None, as_json: bool) -> None:
         "Version": f"{version('breakwatch-llm')}, with prices from genai-prices {version('genai-prices')}",
         "Store": visible(store.database.name),
         "Size": "not created yet" if size is None else f"{size / _MB:.1f} MB ({limit}), format {storage.REVISION}",
-        "Content": "text: prompts are kept, for diffs" if content == "text" else "hashes: no prompt text is kept",
+        "Content": f"{content}: {_KEPT[content]}",
         "Rules": visible(settings.rules or "built in"),
         "Turns": held,
         "Missing": f"\n{'':9}".join(gaps_of(gaps)) or "none dropped, none unreadable",
