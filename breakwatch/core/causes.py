@@ -84,6 +84,7 @@ _SHARE_SETTING = Advice(
     "The same {fixed} tokens are sent with another {section} each time. Give every request of this workload the same.",
     "keep_setting",
 )
+_PROVEN = Advice("{section} has differed on every miss, and on no hit. Keep it the same.")
 
 
 def _pin(what: str) -> Advice:
@@ -111,6 +112,7 @@ CAUSES = {
         between_requests=_SHARE_SETTING,
         cases={
             "prompt_cache_key": Advice("Keep one prompt_cache_key for a conversation and its forks."),
+            "proven": _PROVEN,
             "routing key": Advice("This provider picks its server by {section}. Keep it the same, in forks too."),
             "workspace": _pin("workspace"),
             "host": _pin("host or region"),
@@ -184,6 +186,7 @@ CAUSES = {
         order=35,
         between_requests=_SHARE_SETTING,
         cases={
+            "proven": _PROVEN,
             "tool_choice": Advice(
                 "Keep tool_choice the same for the whole conversation. Ask for the tool in a message instead."
             ),

@@ -8,25 +8,31 @@ from breakwatch.detector.diff.patterns import common_ends
 
 _MARGIN = 60
 _MAX_EXCERPT = 240
-_REST_OF_WORD = re.compile(r"\w{0,40}")
+_MAX_WORD = 40
+_REST_OF_WORD = re.compile(rf"\w{{0,{_MAX_WORD}}}")
 
 
 def excerpts_of(change: Change) -> tuple[str | None, str | None]:
-    """The lines that differ, or as many whole words of them as are near the first difference."""
     if change.old is None or change.new is None:
         return None, None
     if change.cause == "tools_changed" and change.offset is None:
         return _names(change.old, change.new), _names(change.new, change.old)
-    head, tail = common_ends(change.old, change.new)
-    start = max(change.old.rfind("\n", 0, head) + 1, head - _MARGIN)
-    start -= _word_length(change.old[max(0, start - 40) : start][::-1], 0)
-    excerpts = []
-    for text in (change.old, change.new):
+    return near_difference(change.old, change.new)
+
+
+def near_difference(old: str, new: str) -> tuple[str, str]:
+    """The lines that differ, or as many whole words of them as are near the first difference."""
+    head, tail = common_ends(old, new)
+    start = max(old.rfind("\n", 0, head) + 1, head - _MARGIN)
+    start -= _word_length(old[max(0, start - _MAX_WORD) : start][::-1], 0)
+
+    def excerpt(text: str) -> str:
         differs_to = len(text) - tail
         line_end = text.find("\n", differs_to)
         end = min(len(text) if line_end < 0 else line_end, differs_to + _MARGIN, start + _MAX_EXCERPT)
-        excerpts.append(storable(text[start : end + _word_length(text, end)]))
-    return excerpts[0], excerpts[1]
+        return storable(text[start : end + _word_length(text, end)])
+
+    return excerpt(old), excerpt(new)
 
 
 def _word_length(text: str, start: int) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from breakwatch.detector.diff.excerpts import near_difference
 from breakwatch.detector.parse.turn import Turn
 from breakwatch.providers import THINKING_OFF, Kind
 from breakwatch.providers.rules import LEVELS, RESPONSE_SETTINGS, ROUTE_SETTINGS
@@ -56,7 +57,10 @@ def _of_setting(name: str, earlier: Turn, turn: Turn, level: str, is_confirmed: 
         case = "screenshot"
     elif name == "upstream" and earlier.shows_cache != turn.shows_cache:
         case = "the old upstream caches" if earlier.shows_cache else "the new upstream caches"
-    return ScopeChange(name, _value_of(name, earlier), _value_of(name, turn), level, is_confirmed, case)
+    before, after = _value_of(name, earlier), _value_of(name, turn)
+    if before and after:
+        before, after = near_difference(before, after)
+    return ScopeChange(name, before, after, level, is_confirmed, case)
 
 
 def _value_of(name: str, turn: Turn) -> str | None:

@@ -32,7 +32,7 @@ def attribute(facts: Facts, basis: Basis) -> Outcome:
     read = 0 if is_uncached else _read_of(facts, basis, allowed)
     if basis.reusable - read <= basis.noise:
         return facts.nothing_lost(read)
-    standing = [each for each in listed if each.is_seen and read < each.passed_at]
+    standing = [each for each in listed if each.is_seen and not _was_read_past(each, basis, read)]
     certain = [each for each in standing if each.is_certain]
     suspects = [each.finding for each in standing if not each.is_certain]
 
@@ -83,6 +83,13 @@ def _read_of(facts: Facts, basis: Basis, allowed: int) -> int:
         return facts.read
     predicted, usage = max(facts.read, allowed), facts.turn.usage
     return min(predicted, usage.read or 0) if usage.summed else predicted  # no pass read more than all of them did
+
+
+def _was_read_past(difference: Difference, basis: Basis, read: int) -> bool:
+    """If an older request lacks the difference, the read may have come from that one."""
+    return read >= difference.passed_at and (
+        not difference.is_certain or all(map(difference.stands_against, basis.line()))
+    )
 
 
 def _expected_read(facts: Facts, basis: Basis, certain: list[Difference]) -> int:

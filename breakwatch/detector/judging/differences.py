@@ -18,6 +18,7 @@ from breakwatch.detector.judging import findings, thresholds
 from breakwatch.detector.judging.bases.basis import Basis
 from breakwatch.detector.judging.facts import Facts
 from breakwatch.detector.judging.markers import marker_faults
+from breakwatch.detector.judging.reach import Reach
 from breakwatch.detector.parse.turn import Turn
 from breakwatch.providers import Kind
 
@@ -51,7 +52,7 @@ class Difference(NamedTuple):
 def differences_of(facts: Facts, basis: Basis) -> list[Difference]:
     """In the order of the prefix."""
     entry = _entry_of(facts, basis)
-    reach = _Reach(facts, basis, min(facts.turn.time or 0, (entry.used or 0) + entry.lifetime))
+    reach = Reach(facts, basis, min(facts.turn.time or 0, (entry.used or 0) + entry.lifetime))
     changes = [] if basis.case == "unmarked" else basis.changes()
     case = basis.case or turns.kind_of_swap(basis.earlier, facts.turn, changes)
     found = [
@@ -66,33 +67,7 @@ def differences_of(facts: Facts, basis: Basis) -> list[Difference]:
     return _with_side_effects(sorted(in_reach, key=lambda each: each.order), case in ("another agent", "side request"))
 
 
-class _Reach(NamedTuple):
-    """How much of the earlier prompt a turn can read, if it parts from it at some place."""
-
-    facts: Facts
-    basis: Basis
-    now: float  # no later than the end of the basis's own entry, whose expiry is a difference of its own
-
-    def up_to(self, position: int, estimate: int) -> int:
-        rules, earlier = self.facts.turn.rules, self.basis.earlier
-        if not self.basis.has_places:
-            return self.facts.read
-        if rules.caching != "prefix":
-            return last_entry(self.facts, earlier, position, lambda entry: entry.idle(self.now) <= entry.lifetime)
-        tokens = earlier.tokens(estimate)
-        return tokens if tokens >= rules.minimum else 0
-
-
-def last_entry(facts: Facts, earlier: Turn, end: int, is_usable: Callable[[Entry], bool]) -> int:
-    """The tokens of the longest entry of the earlier prompt, up to `end`, that the turn's markers would find."""
-    old, new = earlier.layout, facts.turn.layout
-    positions = {at - new.setup_end + old.setup_end for at in new.prefix.probes() if at > new.setup_end}
-    positions.update(mark.position for mark in old.breakpoints if mark.position <= old.setup_end)
-    entries = facts.history.entries([old.prefix.key(at) for at in sorted(positions) if at <= min(end, old.end)])
-    return max((entry.tokens for entry in filter(is_usable, entries.values())), default=0)
-
-
-def _of_scope(facts: Facts, basis: Basis, reach: _Reach) -> Iterator[Difference]:
+def _of_scope(facts: Facts, basis: Basis, reach: Reach) -> Iterator[Difference]:
     turn, earlier = facts.turn, basis.earlier
     # Where the read lags by itself, a new route has lost nothing unless the read fell.
     held_at = (earlier.measured_read or math.inf) if not turn.rules.exact else math.inf
@@ -112,7 +87,7 @@ def _differs_in(name: str, turn: Turn, older: Turn) -> bool:
     return any(each.name == name for each in scope_changes(older, turn, older.layout.end))
 
 
-def _of_content(facts: Facts, basis: Basis, reach: _Reach, change: Change, case: str | None) -> Difference:
+def _of_content(facts: Facts, basis: Basis, reach: Reach, change: Change, case: str | None) -> Difference:
     turn, finding = facts.turn, findings.of_change(change, case, basis.advice)
     reads_to = reach.up_to(change.position, change.estimate_before)
     if basis.is_opening and change is basis.changes()[0]:
@@ -169,7 +144,7 @@ def _entry_of(facts: Facts, basis: Basis) -> Entry:
 
 def _of_time(facts: Facts, basis: Basis, entry: Entry) -> Iterator[Difference]:
     turn, earlier, rules = facts.turn, basis.earlier, facts.turn.rules
-    idle, left = entry.idle(turn.time), 0 if rules.caching == "prefix" else facts.expected.tokens
+    idle = entry.idle(turn.time)
     if basis.case in ("summary", "answer", "reasoning") or not (basis.cached or basis.is_opening):
         return
     if idle > entry.lifetime:
@@ -179,10 +154,10 @@ def _of_time(facts: Facts, basis: Basis, entry: Entry) -> Iterator[Difference]:
         is_certain = is_gone or basis.case == "figures" or (basis.is_opening and turn.measured_read == 0)
         before, after = f"lifetime {span(entry.lifetime)}", f"idle {span(idle)}"
         finding = findings.of_cause("expired", between_requests=basis.advice, before=before, after=after)
-        reads_to = min(left, facts.read) if basis.has_places else facts.read
+        reads_to = Reach(facts, basis, turn.time or 0).up_to(basis.end, 0)
         yield Difference(finding, reads_to, _FIRST, is_certain, passed_at=1 if basis.is_opening else math.inf)
     elif basis.cached and basis.has_places and _is_race(facts, basis, entry):
-        yield Difference(findings.of_cause("race"), min(left, facts.read), CAUSES["race"].order)
+        yield Difference(findings.of_cause("race"), min(facts.expected.tokens, facts.read), CAUSES["race"].order)
 
 
 def _is_race(facts: Facts, basis: Basis, entry: Entry) -> bool:

@@ -6,7 +6,6 @@ differs on two misses and on no hit is the cause, and with less evidence it is a
 """
 
 from collections.abc import Callable
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 from breakwatch.core.advice import miss_advice, unexplained_advice
@@ -198,7 +197,7 @@ def _proven_field(left: Leftover) -> Finding | None:
     proven = [name for name, misses in leads.items() if misses >= thresholds.MISSES_FOR_A_CAUSE]
     if (key := turn.rules.routing_key) in ignored_differences(left.earlier, turn):
         return findings.of_setting(key, case="routing key")
-    return findings.of_setting(proven[0], between_requests=left.basis.advice) if len(proven) == 1 else None
+    return findings.of_setting(proven[0], case="proven") if len(proven) == 1 else None
 
 
 _QUIRKS: tuple[Callable[[Leftover], Finding | None], ...] = (
@@ -225,14 +224,21 @@ def finding_for(left: Leftover) -> Finding:
 
 def _leads(left: Leftover) -> dict[str, int]:
     """What differs now and has differed on no hit, with the number of misses that it explains: 1 if not all of them."""
-    differing = ignored_differences(left.earlier, left.turn)
+    line = [left.turn, left.earlier, *(each for each in left.basis.line() if each.id != left.earlier.id)]
+
+    def differing_at(at: int) -> set[str]:
+        """A conversation reads from its parent alone, and an opening from any request that was like it."""
+        sources = line[at + 1 :] if left.basis.is_opening else line[at + 1 : at + 2]
+        return set.intersection(*(ignored_differences(older, line[at]) for older in sources))
+
+    differing = differing_at(0)
     on_hits: list[set[str]] = []
     on_misses = [differing]
-    for newer, older in pairwise(left.basis.line() if differing else ()):
-        offered = min(older.cached, left.basis.reusable)
-        if newer.measured_read is not None and offered:
-            is_hit = offered - newer.measured_read <= max(left.basis.noise, offered * thresholds.SHARED_PART_ERROR)
-            (on_hits if is_hit else on_misses).append(ignored_differences(older, newer))
+    for at in range(1, len(line) - 1) if differing else ():
+        offered, read = min(line[at + 1].cached, left.basis.reusable), line[at].measured_read
+        if read is not None and offered:
+            is_hit = offered - read <= max(left.basis.noise, offered * thresholds.SHARED_PART_ERROR)
+            (on_hits if is_hit else on_misses).append(differing_at(at))
     always = set.intersection(*on_misses)
     return {name: len(on_misses) if name in always else 1 for name in sorted(differing.difference(*on_hits))}
 

@@ -12,7 +12,7 @@ from breakwatch.detector.hashes import key_of_text, setting_hash
 from breakwatch.providers import ROUTING_HEADERS, Reply, client_of, session_of
 from breakwatch.providers.wire import RawRequest
 
-_MAX_SHOWN = 120
+_MAX_SHOWN = 8000  # a schema may differ anywhere
 _MAX_URL = 1000
 
 
