@@ -63,6 +63,23 @@ def test_the_bill_is_split_into_read_new_and_paid_again():
     ]
 
 
+def test_a_write_that_is_not_reported_is_taken_from_the_marker():
+    log = two_turns((4000, 0, 0), (9000, 4000, 0), change=lambda chat, turn: None)
+    for line in log.lines:
+        del line["response"]["usage"]["cache_creation_input_tokens"]
+    assert bill_of(log) == dollars(9000 * 3.75 + 4000 * 0.3)
+
+
+@pytest.mark.parametrize("model", ["claude-sonnet-4-6", "claude-sonnet-9-9"], ids=["priced", "unpriced"])
+@pytest.mark.parametrize(("has_figures", "split"), [(True, [4000, 9000, 0]), (False, [0, 0, 13_000])])
+def test_tokens_are_read_or_new_only_where_the_figures_say_so(model, has_figures, split):
+    log = two_turns((4000, 0, 4000), (9000, 4000, 5000), model=model, change=lambda chat, turn: None)
+    for line, size in zip(log.lines, (4000, 9000), strict=True):
+        line["response"] |= {} if has_figures else {"usage": {"input_tokens": size}}
+    [workload] = workloads_of(log)
+    assert [workload[name] for name in ("read", "new", "unknown")] == split
+
+
 def test_a_cache_that_writes_for_free_loses_the_discount_alone():
     """gpt-4.1 costs $2 a million tokens, and $0.50 to read."""
     log = two_turns((4096, 0, 0), (4500, 0, 0), dialect="chat")
