@@ -14,7 +14,7 @@ from breakwatch.analysis.whatif import outlook_of
 from breakwatch.present.diff import diff_lines
 from breakwatch.present.style import TERMINAL
 from breakwatch.providers import prices, tables
-from breakwatch.storage.database import Database
+from breakwatch.storage.engines.database import Database
 
 _SIZE = 200_000
 

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from benchmarks import traffic
 from benchmarks.store import command
-from breakwatch.storage import Database, schema, totals
+from breakwatch.storage import Database
+from breakwatch.storage.format import schema
+from breakwatch.storage.tables import totals
 
 SEED_TURNS = 1000
 

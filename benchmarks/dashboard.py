@@ -20,7 +20,7 @@ from benchmarks.measuring import Figure, apart
 from benchmarks.store import record_live
 from breakwatch.analysis.store import Store
 from breakwatch.providers import tables
-from breakwatch.storage.database import Database
+from breakwatch.storage.engines.database import Database
 from breakwatch.tui.app import Dashboard
 from breakwatch.tui.feed import Feed
 from breakwatch.tui.scene import Place

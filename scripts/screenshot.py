@@ -11,7 +11,7 @@ from pathlib import Path
 
 from breakwatch.analysis.store import Store
 from breakwatch.providers import tables
-from breakwatch.storage.database import Database
+from breakwatch.storage.engines.database import Database
 from breakwatch.tui.app import Dashboard
 from breakwatch.tui.scene import Place
 

@@ -8,7 +8,7 @@ import zlib
 
 import pytest
 
-from breakwatch.storage import format as objects
+from breakwatch.storage.format import encodings as objects
 from tests.support.chat import Chat, prose
 from tests.support.log import Log, blame, clock_log, python, rows, run, stored, tick
 

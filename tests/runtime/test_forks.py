@@ -58,7 +58,7 @@ talk("parent", 2)
 
 def test_in_the_middle_of_a_transaction(provider, tmp_path):
     hook = """
-from breakwatch.storage import totals
+from breakwatch.storage.tables import totals
 add = totals.add
 totals.add = lambda *args, **options: (add(*args, **options), breakwatch.core.threads.is_own() and pause())
 """

@@ -50,7 +50,7 @@ for line in sys.stdin:
 
 def test_kill_9_in_the_middle_of_a_write_loses_nothing_stored(store, provider, tmp_path):
     code = """
-from breakwatch.storage.writer import Writer
+from breakwatch.storage.writing.writer import Writer
 chat = talk("victim", 3)
 assert breakwatch.flush(60)
 add = Writer.add  # the rows are sent by its end, and not committed

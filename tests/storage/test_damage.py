@@ -7,8 +7,8 @@ from contextlib import closing
 import pytest
 
 import breakwatch
-from breakwatch.storage.database import Database
-from breakwatch.storage.retention import Pruning
+from breakwatch.storage.engines.database import Database
+from breakwatch.storage.writing.retention import Pruning
 from tests.support.chat import Chat, prose
 from tests.support.hosts import claude, converse, recorded
 from tests.support.log import Log, rows, run, statuses, stored, tick

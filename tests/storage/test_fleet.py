@@ -17,8 +17,10 @@ from breakwatch.core.settings import Settings
 from breakwatch.providers import tables
 from breakwatch.runtime.pipeline import Pipeline
 from breakwatch.sources.files import jsonl
-from breakwatch.storage import Database, Pruning, fingerprint_of, schema, totals
-from breakwatch.storage.postgres_channel import PostgresChannel
+from breakwatch.storage import Database, Pruning, fingerprint_of
+from breakwatch.storage.engines.postgres_channel import PostgresChannel
+from breakwatch.storage.format import schema
+from breakwatch.storage.tables import totals
 from breakwatch.tui.feed import Feed
 from breakwatch.tui.scene import Place
 from tests.support.cable import Cable

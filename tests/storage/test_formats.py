@@ -23,10 +23,11 @@ from msgspec import msgpack
 from breakwatch import migrations
 from breakwatch.core import settings
 from breakwatch.detector.hashes import index_key
-from breakwatch.storage import Database, schema, upgrading
-from breakwatch.storage.engines import engine_for
-from breakwatch.storage.format import inflate
-from breakwatch.storage.totals import ALL as ROLLUPS
+from breakwatch.storage import Database
+from breakwatch.storage.engines.choice import engine_for
+from breakwatch.storage.format import schema, upgrading
+from breakwatch.storage.format.encodings import inflate
+from breakwatch.storage.tables.totals import ALL as ROLLUPS
 from tests.support.log import clock_log, rows, run, statuses, stored
 
 RELEASED = Path(__file__).parent / "released"

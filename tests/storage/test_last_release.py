@@ -9,7 +9,7 @@ import pytest
 import sqlalchemy as sa
 
 from breakwatch.storage import Database
-from breakwatch.storage.totals import ALL as ROLLUPS
+from breakwatch.storage.tables.totals import ALL as ROLLUPS
 from tests.support.log import ROOT, clock_log, rows, run, statuses, stored
 
 LAST_RELEASE = "5c4b41d"

@@ -7,9 +7,10 @@ from contextlib import closing
 import pytest
 
 import breakwatch
-from breakwatch.storage import Database, schema
+from breakwatch.storage import Database
+from breakwatch.storage.engines.statements import insert_into
 from breakwatch.storage.errors import RowRefused, StoreBusy
-from breakwatch.storage.statements import insert_into
+from breakwatch.storage.format import schema
 from tests.runtime.processes import host, turns_by_conversation
 from tests.support.hosts import claude, converse, recorded
 from tests.support.log import Log, clock_log, rows, run, statuses, stored

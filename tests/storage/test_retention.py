@@ -3,7 +3,7 @@ import subprocess
 from datetime import timedelta
 
 import breakwatch
-from breakwatch.storage import retention
+from breakwatch.storage.writing import retention
 from tests.support.chat import Chat, prose
 from tests.support.hosts import claude, converse, recorded
 from tests.support.log import CLOCK, COMMAND, START, Log, blame, rows, run, statuses, stored, tick

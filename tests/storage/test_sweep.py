@@ -7,7 +7,9 @@ from datetime import timedelta
 import pytest
 import sqlalchemy as sa
 
-from breakwatch.storage import Database, retention, schema
+from breakwatch.storage import Database
+from breakwatch.storage.format import schema
+from breakwatch.storage.writing import retention
 from tests.storage.test_retention import daily_log
 from tests.support.log import START, Log, rows, run, stored
 

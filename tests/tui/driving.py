@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 
 from breakwatch.analysis.store import Store
 from breakwatch.providers import tables
-from breakwatch.storage.database import Database
+from breakwatch.storage.engines.database import Database
 from breakwatch.tui.app import Dashboard
 from breakwatch.tui.scene import Place
 

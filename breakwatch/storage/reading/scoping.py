@@ -7,9 +7,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from breakwatch.storage import schema, totals
-from breakwatch.storage.database import Database
+from breakwatch.storage.engines.database import Database
+from breakwatch.storage.format import schema
 from breakwatch.storage.rows import Scope
+from breakwatch.storage.tables import totals
 
 Condition = sa.ColumnElement[bool]
 _turn = schema.turns.c

@@ -6,10 +6,10 @@ from typing import Any, Protocol
 import sqlalchemy as sa
 
 from breakwatch.core.addresses import MEMORY, is_server
-from breakwatch.storage.channel import Channel
+from breakwatch.storage.engines.channel import Channel
+from breakwatch.storage.engines.postgres import Postgres
+from breakwatch.storage.engines.sqlite import Sqlite
 from breakwatch.storage.errors import StoreError
-from breakwatch.storage.postgres import Postgres
-from breakwatch.storage.sqlite import Sqlite
 
 
 class Engine(Protocol):

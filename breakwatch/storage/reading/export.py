@@ -9,10 +9,10 @@ import sqlalchemy as sa
 from breakwatch.core.exchange import Exchange
 from breakwatch.detector import Item, Source, memo
 from breakwatch.providers import wire
-from breakwatch.storage import format, schema
-from breakwatch.storage.contents import Damaged, decode
-from breakwatch.storage.format import TurnRecord
-from breakwatch.storage.history import StoredHistory
+from breakwatch.storage.format import encodings, schema
+from breakwatch.storage.format.encodings import TurnRecord
+from breakwatch.storage.reading.history import StoredHistory
+from breakwatch.storage.tables.contents import Damaged, decode
 
 _MAX_REMEMBERED_TOKENS = 20_000_000
 _ITEM_OVERHEAD_TOKENS = 30
@@ -29,7 +29,7 @@ class Exporter:
             row = connection.execute(sa.select(schema.turns).where(schema.turns.c.id == turn_id)).first()
             if row is None or (turn := next(self._history.load([turn_id]), None)) is None:
                 return None
-            key, record = format.split(row.refs)[0], decode(row.record, TurnRecord)
+            key, record = encodings.split(row.refs)[0], decode(row.record, TurnRecord)
             envelope = self._history.contents.envelopes([key])[key]
             if envelope.members is None:
                 return None

@@ -20,11 +20,11 @@ from breakwatch.detector import (
     same_call_keys,
     session_key,
 )
-from breakwatch.storage import indexes
-from breakwatch.storage.history import StoredHistory, changed_since
-from breakwatch.storage.indexes import IndexChanges, Moment
+from breakwatch.storage.engines.statements import Question
+from breakwatch.storage.reading.history import StoredHistory, changed_since
 from breakwatch.storage.rows import State
-from breakwatch.storage.statements import Question
+from breakwatch.storage.tables import indexes
+from breakwatch.storage.tables.indexes import IndexChanges, Moment
 
 _MAX_ALIKE = 8  # calls with the same figures at about the same time
 _ABOVE_EVERY_ID = 2**63 - 1

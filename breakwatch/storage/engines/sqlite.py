@@ -15,9 +15,10 @@ from sqlalchemy.dialects import sqlite
 from sqlalchemy.pool import NullPool
 
 from breakwatch.core.addresses import MEMORY
-from breakwatch.storage import schema, sqlite_forks, upgrading
-from breakwatch.storage.channel import Channel
+from breakwatch.storage.engines import sqlite_forks
+from breakwatch.storage.engines.channel import Channel
 from breakwatch.storage.errors import NoStore, RowRefused, StoreBusy, StoreError
+from breakwatch.storage.format import schema, upgrading
 
 _FULL_BELOW_BYTES = 2**18  # too little for SQLite's index of its log and a few pages
 

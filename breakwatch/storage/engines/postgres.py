@@ -8,9 +8,9 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.pool import NullPool
 
-from breakwatch.storage import schema
-from breakwatch.storage.channel import Channel
+from breakwatch.storage.engines.channel import Channel
 from breakwatch.storage.errors import RowRefused, StoreBusy, StoreConflict, StoreError, StoreUnreachable
+from breakwatch.storage.format import schema
 
 _ROW_BYTES = 80  # a row's header and its index entry
 _TURN_BYTES = 2000  # a turn's row, with its keys and its share of the totals
@@ -48,7 +48,7 @@ class Postgres:
     def load_driver(self) -> None:
         with suppress(ImportError, sa.exc.ArgumentError, ValueError):  # `connect` explains each
             sa.create_engine(self._url, poolclass=NullPool)
-            for name in ("breakwatch.storage.postgres_channel", "psycopg.types.hstore"):
+            for name in ("breakwatch.storage.engines.postgres_channel", "psycopg.types.hstore"):
                 importlib.import_module(name)
 
     def may_need_migration(self) -> bool:
@@ -63,7 +63,7 @@ class Postgres:
             raise StoreError(f"{self.name}: install breakwatch with its `postgres` extra") from None
         except (sa.exc.ArgumentError, ValueError):
             raise StoreError(f"{self.name}: the hosts and ports in the URL cannot be read") from None
-        from breakwatch.storage.postgres_channel import agree_on_encoding
+        from breakwatch.storage.engines.postgres_channel import agree_on_encoding
 
         # Ahead of SQLAlchemy's own first queries, which fail on a SQL_ASCII connection.
         sa.event.listen(engine, "connect", lambda driver, _: agree_on_encoding(driver), insert=True)
@@ -90,12 +90,12 @@ class Postgres:
                 connection.exec_driver_sql("CREATE SCHEMA IF NOT EXISTS breakwatch")
 
     def channel(self, connection: sa.Connection) -> Channel:
-        from breakwatch.storage.postgres_channel import PostgresChannel  # it needs the `postgres` extra
+        from breakwatch.storage.engines.postgres_channel import PostgresChannel  # it needs the `postgres` extra
 
         return PostgresChannel(connection)
 
     def begin(self, connection: sa.Connection, *, write: bool) -> None:
-        from breakwatch.storage.postgres_channel import IDLE_LIMIT, SETTINGS, STORE_LOCK
+        from breakwatch.storage.engines.postgres_channel import IDLE_LIMIT, SETTINGS, STORE_LOCK
 
         level = "READ COMMITTED" if write else "REPEATABLE READ READ ONLY"
         alone = f", {IDLE_LIMIT}; SELECT pg_advisory_xact_lock({STORE_LOCK})" if write else ""

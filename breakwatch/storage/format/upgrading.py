@@ -14,8 +14,8 @@ import sqlalchemy as sa
 from sqlalchemy.schema import CreateColumn
 
 from breakwatch.core import threads
-from breakwatch.storage import schema
 from breakwatch.storage.errors import StoreError
+from breakwatch.storage.format import schema
 
 _MIGRATIONS = "breakwatch.migrations"
 

@@ -19,13 +19,14 @@ from typing import Any
 
 from breakwatch.core.verdict import Verdict
 from breakwatch.detector import RECENT_OPENINGS, Entry, Judgement, Parsed, Turn, members_key
-from breakwatch.storage import indexes, replacing, state
-from breakwatch.storage.batch import Batch, Judged, questions_about
-from breakwatch.storage.database import despite_conflicts
+from breakwatch.storage.engines.database import despite_conflicts
+from breakwatch.storage.engines.statements import Question
 from breakwatch.storage.errors import StoreError
-from breakwatch.storage.indexes import Moment, Use
-from breakwatch.storage.statements import Question
-from breakwatch.storage.writer import Writer
+from breakwatch.storage.tables import indexes, state
+from breakwatch.storage.tables.indexes import Moment, Use
+from breakwatch.storage.writing import replacing
+from breakwatch.storage.writing.batch import Batch, Judged, questions_about
+from breakwatch.storage.writing.writer import Writer
 
 _MAX_JUDGED_AGAIN = 500  # after one batch
 

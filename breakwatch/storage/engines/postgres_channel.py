@@ -27,8 +27,8 @@ from psycopg.abc import Buffer
 from psycopg.adapt import Dumper, Loader
 from psycopg.pq import TransactionStatus
 
-from breakwatch.storage.channel import Channel, Lock, Parameters, Rows, Sql
-from breakwatch.storage.postgres_text import escape, unescape
+from breakwatch.storage.engines.channel import Channel, Lock, Parameters, Rows, Sql
+from breakwatch.storage.engines.postgres_text import escape, unescape
 
 STORE_LOCK = 0x627265616B  # "break". Writers share it. A migration and a step of pruning take it alone
 # Local to the transaction, so that they hold behind a connection pooler.

@@ -7,15 +7,16 @@ from typing import Any
 import sqlalchemy as sa
 
 from breakwatch.detector import Judgement, Parsed, Turn
-from breakwatch.storage import schema, state, totals
-from breakwatch.storage.batch import Batch, first_questions
-from breakwatch.storage.channel import Lock
-from breakwatch.storage.columns import INSERT_FINDINGS, finding_rows, request_columns, verdict_columns
-from breakwatch.storage.contents import ContentWriter
-from breakwatch.storage.engines import Engine
-from breakwatch.storage.history import StoredHistory
+from breakwatch.storage.engines.channel import Lock
+from breakwatch.storage.engines.choice import Engine
+from breakwatch.storage.engines.statements import Question, parameters
+from breakwatch.storage.format import schema
+from breakwatch.storage.reading.history import StoredHistory
 from breakwatch.storage.rows import Gap
-from breakwatch.storage.statements import Question, parameters
+from breakwatch.storage.tables import state, totals
+from breakwatch.storage.tables.contents import ContentWriter
+from breakwatch.storage.writing.batch import Batch, first_questions
+from breakwatch.storage.writing.columns import INSERT_FINDINGS, finding_rows, request_columns, verdict_columns
 
 _turn = schema.turns.c
 

@@ -9,11 +9,11 @@ from typing import Any
 import sqlalchemy as sa
 
 from breakwatch.core import threads
-from breakwatch.storage import upgrading
-from breakwatch.storage.channel import Channel, Lock, Parameters, Sql
-from breakwatch.storage.engines import engine_for
+from breakwatch.storage.engines.channel import Channel, Lock, Parameters, Sql
+from breakwatch.storage.engines.choice import engine_for
+from breakwatch.storage.engines.statements import Answer, Question, Statement
 from breakwatch.storage.errors import NoStore, StoreBusy, StoreConflict, StoreError, StoreUnreachable
-from breakwatch.storage.statements import Answer, Question, Statement
+from breakwatch.storage.format import upgrading
 
 LOCK_WAIT_SECONDS = 2
 _LOCK_POLL_SECONDS = 0.003

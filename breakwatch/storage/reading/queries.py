@@ -9,10 +9,11 @@ from typing import Any
 import sqlalchemy as sa
 
 from breakwatch.core.verdict import Finding, Tokens, Verdict, conversation_name, moment_of, trace_id_of
-from breakwatch.storage import presence, schema, totals
+from breakwatch.storage.format import schema
+from breakwatch.storage.reading.scoping import Condition, Scoped
 from breakwatch.storage.rows import CauseKey, CauseRow, Gap, Point, PrefixRow, State, StoredTurn, ThreadRow, Totals
-from breakwatch.storage.scoping import Condition, Scoped
-from breakwatch.storage.state import STATE
+from breakwatch.storage.tables import presence, totals
+from breakwatch.storage.tables.state import STATE
 
 PAGE = 500
 _SEARCHED_TURNS = 50_000  # workloads and statuses have no index, so a search for their turns goes no further back

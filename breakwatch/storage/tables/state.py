@@ -5,11 +5,11 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from breakwatch.storage import schema
-from breakwatch.storage.database import Database
-from breakwatch.storage.engines import Engine
+from breakwatch.storage.engines.choice import Engine
+from breakwatch.storage.engines.database import Database
+from breakwatch.storage.engines.statements import Question, number
+from breakwatch.storage.format import schema
 from breakwatch.storage.rows import State
-from breakwatch.storage.statements import Question, number
 
 _slot = schema.slots.c
 

@@ -6,8 +6,8 @@ from typing import Any, Generic, TypeVar
 
 import sqlalchemy as sa
 
-from breakwatch.storage.channel import Parameters, Rows
-from breakwatch.storage.engines import Engine
+from breakwatch.storage.engines.channel import Parameters, Rows
+from breakwatch.storage.engines.choice import Engine
 
 Statement = Callable[[Engine], sa.ClauseElement]
 Answer = TypeVar("Answer")

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 import sqlalchemy as sa
 
 from breakwatch.detector import key_of
-from breakwatch.storage import schema
-from breakwatch.storage.database import Database
-from breakwatch.storage.statements import insert_or_replace_in
+from breakwatch.storage.engines.database import Database
+from breakwatch.storage.engines.statements import insert_or_replace_in
+from breakwatch.storage.format import schema
 
 _SET = insert_or_replace_in(schema.scanned)
 

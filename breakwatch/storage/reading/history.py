@@ -10,15 +10,16 @@ import sqlalchemy as sa
 from breakwatch.core.exchange import Provenance
 from breakwatch.detector import Content, Field, Item, Pieces, Turn, memo, response_key
 from breakwatch.providers.rules import RuleBook
-from breakwatch.storage import format, indexes, schema
-from breakwatch.storage.contents import ContentReader, Damaged, decode
-from breakwatch.storage.database import Database
-from breakwatch.storage.engines import Engine
-from breakwatch.storage.format import TurnRecord
-from breakwatch.storage.indexes import Moment
+from breakwatch.storage.engines.choice import Engine
+from breakwatch.storage.engines.database import Database
+from breakwatch.storage.engines.statements import Question
+from breakwatch.storage.format import encodings, schema
+from breakwatch.storage.format.encodings import TurnRecord
 from breakwatch.storage.rows import State
-from breakwatch.storage.state import STATE, count_correction
-from breakwatch.storage.statements import Question
+from breakwatch.storage.tables import indexes
+from breakwatch.storage.tables.contents import ContentReader, Damaged, decode
+from breakwatch.storage.tables.indexes import Moment
+from breakwatch.storage.tables.state import STATE, count_correction
 
 _MAX_REMEMBERED_ITEMS = 100_000
 _TURN_OVERHEAD_ITEMS = 30
@@ -139,14 +140,17 @@ class StoredHistory:
     def _load_together(self, ids: Sequence[int]) -> Iterator[tuple[Turn, int]]:
         """All their content is fetched before the first is given."""
         rows = self.database.answer(Question(_turns, {"keys": ids}, lambda found: {row[0]: row for row in found}))
-        refs = {each: format.split(row[1]) for each, row in rows.items()}
+        refs = {each: encodings.split(row[1]) for each, row in rows.items()}
         records = {each: decode(row[2], TurnRecord) for each, row in rows.items()}
         fields = {each: list(zip(records[each].fields, refs[each][1:], strict=False)) for each in rows}
         items_of = self.contents.items_under({(root, f.height) for pairs in fields.values() for f, root in pairs})
         envelopes = self.contents.envelopes({keys[0] for keys in refs.values()})
         for each in [each for each in ids if each in rows]:
             revision, time, first_byte, thread, workload, parent, sibling, filed_at, tags, *provenance = rows[each][3:]
-            context, reply = format.context_of(envelopes[refs[each][0]].context), format.reply_of(records[each].reply)
+            context, reply = (
+                encodings.context_of(envelopes[refs[each][0]].context),
+                encodings.reply_of(records[each].reply),
+            )
             turn = Turn(
                 context=context,
                 fields=[Field(f.name, items_of(root, f.height), f.is_list, f.held) for f, root in fields[each]],
@@ -155,7 +159,7 @@ class StoredHistory:
                 time=time,
                 first_byte=first_byte,
                 provenance=Provenance(*provenance)._replace(tags=json.loads(tags or "{}")),
-                view=format.view_of(records[each].view),
+                view=encodings.view_of(records[each].view),
                 id=each,
                 thread=thread,
                 workload=workload,

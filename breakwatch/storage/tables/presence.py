@@ -13,8 +13,8 @@ import sqlalchemy as sa
 
 from breakwatch.core import pending
 from breakwatch.core.addresses import is_server
-from breakwatch.storage import schema
-from breakwatch.storage.database import Database
+from breakwatch.storage.engines.database import Database
+from breakwatch.storage.format import schema
 from breakwatch.storage.rows import Gap
 
 LEASE_SECONDS = 90  # longer than a writer waits for a store that is failing

@@ -14,10 +14,11 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from breakwatch.storage import format, schema, totals
-from breakwatch.storage.database import Database, despite_conflicts
-from breakwatch.storage.engines import Engine
-from breakwatch.storage.statements import Answer, number
+from breakwatch.storage.engines.choice import Engine
+from breakwatch.storage.engines.database import Database, despite_conflicts
+from breakwatch.storage.engines.statements import Answer, number
+from breakwatch.storage.format import encodings, schema
+from breakwatch.storage.tables import totals
 
 DEFAULT_CAP_MB = 500
 _STEP = 2000
@@ -199,7 +200,7 @@ class Pruning:
         return len(rows) == _TURNS_PER_STEP
 
     def _newly_marked(self, refs: Iterable[bytes]) -> list[bytes]:
-        fresh = [key for key in set(format.split(b"".join(refs))) if _part_of(key) not in self._marked]
+        fresh = [key for key in set(encodings.split(b"".join(refs))) if _part_of(key) not in self._marked]
         self._marked.update(map(_part_of, fresh))
         return fresh
 

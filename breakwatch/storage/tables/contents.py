@@ -1,4 +1,4 @@
-"""Reads and writes the objects that hold turns' content. `format` says what is in them."""
+"""Reads and writes the objects that hold turns' content. `encodings` says what is in them."""
 
 import json
 import struct
@@ -12,11 +12,11 @@ import sqlalchemy as sa
 from cachetools import Cache
 
 from breakwatch.detector import Content, Field, Item, Parsed, Pieces, Source, is_cut, memo, outline_of
-from breakwatch.storage import format, schema
-from breakwatch.storage.database import Database
-from breakwatch.storage.engines import Engine
-from breakwatch.storage.format import EnvelopeRecord, FieldRecord, ItemRecord, Object
-from breakwatch.storage.statements import number, parameters
+from breakwatch.storage.engines.choice import Engine
+from breakwatch.storage.engines.database import Database
+from breakwatch.storage.engines.statements import number, parameters
+from breakwatch.storage.format import encodings, schema
+from breakwatch.storage.format.encodings import EnvelopeRecord, FieldRecord, ItemRecord, Object
 
 _MAX_REMEMBERED_ITEMS = 20_000
 _MAX_REMEMBERED_NODES = 20_000
@@ -43,7 +43,7 @@ def decode(data: bytes, kind: type[_Value]) -> _Value:
 
 def _inflate(data: bytes) -> bytes:
     try:
-        return format.inflate(data)
+        return encodings.inflate(data)
     except zlib.error:
         raise Damaged from None
 
@@ -88,7 +88,7 @@ class ContentReader:
         for height in range(max((height for _, height in trees), default=0), -1, -1):
             level.update(root for root, its_height in trees if its_height == height)
             if height:
-                nodes.update(self._recall(level, self._nodes, lambda _, found: format.split(found.refs)))
+                nodes.update(self._recall(level, self._nodes, lambda _, found: encodings.split(found.refs)))
                 level = {child for key in level for child in nodes[key]}
         items = {key: item for key in level if (item := self._known_item(key)) is not None}
         items.update(self._recall(level - items.keys(), self._items, _item_of))
@@ -103,24 +103,24 @@ class ContentReader:
 
     def content(self, item: Item) -> Content:
         found = self._require([item.key])[item.key]
-        record, refs = decode(_inflate(found.data), ItemRecord), format.split(found.refs)
+        record, refs = decode(_inflate(found.data), ItemRecord), encodings.split(found.refs)
         if record.outline is not None:
-            return format.outline_of(record.outline)
+            return encodings.outline_of(record.outline)
         pieces = self._require(set(refs))
-        value = format.restore_strings(record, [_inflate(pieces[ref].data) for ref in refs])
+        value = encodings.restore_strings(record, [_inflate(pieces[ref].data) for ref in refs])
         return Source(record.dialect, record.field, value)
 
     def pieces(self, items: Iterable[Item]) -> dict[bytes, list[Pieces]]:
         """For those that have any that can be read."""
-        keys, pieces = {format.pieces_key(item.key): item.key for item in items}, {}
+        keys, pieces = {encodings.pieces_key(item.key): item.key for item in items}, {}
         for key, found in self.fetch(keys).items():
             with suppress(zlib.error, msgspec.DecodeError, struct.error):
-                pieces[keys[key]] = format.decode_pieces(format.inflate(found.data))
+                pieces[keys[key]] = encodings.decode_pieces(encodings.inflate(found.data))
         return pieces
 
 
 def _item_of(key: bytes, found: Object) -> Item:
-    return format.item_of(key, decode(_inflate(found.data), ItemRecord))
+    return encodings.item_of(key, decode(_inflate(found.data), ItemRecord))
 
 
 def _insert_objects(engine: Engine) -> Any:
@@ -164,15 +164,15 @@ class ContentWriter:
 
     def put_envelope(self, parsed: Parsed) -> bytes:
         members = None if parsed.envelope is None else json.dumps(parsed.envelope)
-        record = EnvelopeRecord(format.context_record(parsed.turn.context), members, parsed.headers)
+        record = EnvelopeRecord(encodings.context_record(parsed.turn.context), members, parsed.headers)
         encoded = msgspec.msgpack.encode(record)
-        self._put(key := format.record_hash(encoded), b"", encoded)
+        self._put(key := encodings.record_hash(encoded), b"", encoded)
         return key
 
     def put_field(self, field: Field, parsed: Parsed | None) -> tuple[bytes, FieldRecord]:
         """Gives its root. `parsed` has the content of the items that are not stored yet."""
         keys = [item.key for item in field.items]
-        root, height, levels = format.tree_of(keys)
+        root, height, levels = encodings.tree_of(keys)
         if root not in self._stored:
             for item, key in zip(field.items, keys, strict=True):
                 if key not in self._stored:
@@ -183,15 +183,15 @@ class ContentWriter:
     def put_pieces(self, items: Iterable[Item], pieces: Mapping[bytes, list[Pieces]]) -> bytes:
         """Gives the root of a tree over them, or nothing if no item has any. The tree only keeps them from a sweep."""
         wanted = {
-            format.pieces_key(item.key): item.key
+            encodings.pieces_key(item.key): item.key
             for item in items
             if item.key in pieces and any(map(is_cut, item.blocks))
         }
         if not wanted:
             return b""
         for key in wanted.keys() - self._stored:
-            self._put(key, b"", format.encode_pieces(pieces[wanted[key]]))
-        root, _, levels = format.tree_of(list(wanted))
+            self._put(key, b"", encodings.encode_pieces(pieces[wanted[key]]))
+        root, _, levels = encodings.tree_of(list(wanted))
         self._put_nodes(levels)
         return root
 
@@ -203,14 +203,14 @@ class ContentWriter:
     def _put_item(self, item: Item, content: Content | None) -> None:
         if content is None and self.keep(item.key):  # it came with an earlier turn, unless it stands for a reply
             return
-        record, refs = format.item_record(item), b""
+        record, refs = encodings.item_record(item), b""
         if isinstance(content, Source):
             record.dialect, record.field = content.dialect, content.field
-            record.skeleton, record.pieces, pieces, refs = format.take_strings(content.value)
+            record.skeleton, record.pieces, pieces, refs = encodings.take_strings(content.value)
             for key, piece in pieces.items():
                 self._put(key, b"", piece)
         else:
-            record.outline = format.outline_record(outline_of(item, content, "hashes"))
+            record.outline = encodings.outline_record(outline_of(item, content, "hashes"))
         self._put(item.key, refs, msgspec.msgpack.encode(record))
 
     def keep(self, key: bytes) -> bool:
@@ -218,12 +218,12 @@ class ContentWriter:
         if key not in self._stored and (found := self._reader.fetch([key]).get(key)):
             self._stored.add(key)
             self._unsent[key] = found
-            for ref in format.split(found.refs):
+            for ref in encodings.split(found.refs):
                 self.keep(ref)
         return key in self._stored
 
     def _put(self, key: bytes, refs: bytes, data: bytes) -> None:
         if key not in self._stored:
             self._stored.add(key)
-            self._unsent[key] = found = Object(refs, data and format.deflate(data))
+            self._unsent[key] = found = Object(refs, data and encodings.deflate(data))
             self.bytes_written += len(found.refs) + len(found.data)

@@ -6,9 +6,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from breakwatch.storage import schema
-from breakwatch.storage.database import Database
-from breakwatch.storage.engines import Engine
+from breakwatch.storage.engines.choice import Engine
+from breakwatch.storage.engines.database import Database
+from breakwatch.storage.format import schema
 
 _turn, _finding = schema.turns.c, schema.findings.c
 _SMALLEST = frozenset({"first_at"})

@@ -9,10 +9,10 @@ import msgspec
 from breakwatch.core.verdict import Finding, alarms, place_of
 from breakwatch.detector import Judgement, Parsed
 from breakwatch.providers import Role
-from breakwatch.storage import format, schema
-from breakwatch.storage.contents import ContentWriter
-from breakwatch.storage.format import TurnRecord
-from breakwatch.storage.statements import insert_into
+from breakwatch.storage.engines.statements import insert_into
+from breakwatch.storage.format import encodings, schema
+from breakwatch.storage.format.encodings import TurnRecord
+from breakwatch.storage.tables.contents import ContentWriter
 
 INSERT_FINDINGS = insert_into(schema.findings)
 
@@ -36,11 +36,11 @@ def content_columns(
     )
     record = TurnRecord(
         [field for _, field in trees],
-        format.reply_record(turn.reply),
+        encodings.reply_record(turn.reply),
         turn.opening_replies,
         status,
         error,
-        format.view_record(turn.view),
+        encodings.view_record(turn.view),
     )
     refs = b"".join([envelope, *(root for root, _ in trees), pieces or b""])
     return {"refs": refs, "record": msgspec.msgpack.encode(record)}

@@ -6,15 +6,22 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from breakwatch.detector import Judgement, Parsed, members_key
-from breakwatch.storage import format, indexes, schema, totals
-from breakwatch.storage.channel import Lock
-from breakwatch.storage.columns import INSERT_FINDINGS, content_columns, finding_rows, request_columns, verdict_columns
-from breakwatch.storage.contents import decode
-from breakwatch.storage.engines import Engine
-from breakwatch.storage.format import TurnRecord
-from breakwatch.storage.indexes import IndexChanges, Moment
-from breakwatch.storage.statements import Question, Statement, number, parameters
-from breakwatch.storage.writer import Writer
+from breakwatch.storage.engines.channel import Lock
+from breakwatch.storage.engines.choice import Engine
+from breakwatch.storage.engines.statements import Question, Statement, number, parameters
+from breakwatch.storage.format import encodings, schema
+from breakwatch.storage.format.encodings import TurnRecord
+from breakwatch.storage.tables import indexes, totals
+from breakwatch.storage.tables.contents import decode
+from breakwatch.storage.tables.indexes import IndexChanges, Moment
+from breakwatch.storage.writing.columns import (
+    INSERT_FINDINGS,
+    content_columns,
+    finding_rows,
+    request_columns,
+    verdict_columns,
+)
+from breakwatch.storage.writing.writer import Writer
 
 _turn, _finding = schema.turns.c, schema.findings.c
 
@@ -104,10 +111,10 @@ def replace(writer: Writer, judgement: Judgement, parsed: Parsed | None, *, is_c
         IndexChanges([judgement]).send(database)
         return Replacement(is_written=True, affects_others=old_entries != judgement.entries)
 
-    record, envelope = decode(stored["record"], TurnRecord), format.split(stored["refs"])[0]
+    record, envelope = decode(stored["record"], TurnRecord), encodings.split(stored["refs"])[0]
     if parsed:
         columns |= request_columns(writer.contents, judgement, parsed)
-        columns["fingerprint"] = format.fingerprint_of(parsed.turn)
+        columns["fingerprint"] = encodings.fingerprint_of(parsed.turn)
     elif has_new_parent or is_completed:  # with a new parent, the server may hold history for it
         writer.contents.keep(envelope)
         columns |= content_columns(writer.contents, judgement, None, envelope, record.status, record.error)

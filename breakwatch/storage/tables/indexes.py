@@ -11,11 +11,11 @@ from typing import Any, NamedTuple, cast
 import sqlalchemy as sa
 
 from breakwatch.detector import Entry, Judgement, Turn
-from breakwatch.storage import schema
-from breakwatch.storage.channel import Rows
-from breakwatch.storage.database import Database
-from breakwatch.storage.engines import Engine
-from breakwatch.storage.statements import Question, Statement, insert_or_replace_in, number
+from breakwatch.storage.engines.channel import Rows
+from breakwatch.storage.engines.choice import Engine
+from breakwatch.storage.engines.database import Database
+from breakwatch.storage.engines.statements import Question, Statement, insert_or_replace_in, number
+from breakwatch.storage.format import schema
 
 _MAX_WAITING = 500
 _FILE, _SET_ENTRIES, _AWAIT = map(insert_or_replace_in, (schema.anchors, schema.entries, schema.orphans))

@@ -1,0 +1,1 @@
+"""What is stored: the tables, the encodings inside them, and the steps from one format to the next."""

@@ -1,0 +1,1 @@
+"""Stored turns for the detector, the views and `export`."""

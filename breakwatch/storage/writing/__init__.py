@@ -1,0 +1,1 @@
+"""Adds turns, judges them again, and removes them."""
