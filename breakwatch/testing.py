@@ -11,11 +11,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from breakwatch.analysis.evidence import evidence_of
+from breakwatch.analysis.gate import Gate
 from breakwatch.analysis.source.search import Project
 from breakwatch.analysis.store import Store
 from breakwatch.core import settings
 from breakwatch.core.exchange import Exchange, Unreadable
-from breakwatch.core.verdict import Verdict, alarms
+from breakwatch.core.verdict import Verdict
 from breakwatch.core.words import counted, visible
 from breakwatch.present.finding import explanation
 from breakwatch.present.style import plain
@@ -88,7 +89,8 @@ class _Judged:
                     parsed = replace(parsed, turn=parsed.turn.but(reply=replace(parsed.turn.reply, usage=Usage())))
                 by_turn |= {each.turn: each for each in self.pipeline.record([parsed]) if each}
         self.verdicts = list(by_turn.values())
-        self._broken = [each for each in self.verdicts if alarms(each, chosen.ignore)]
+        self._gate = Gate(chosen.ignore)
+        self._broken = [each for each in self.verdicts if self._gate.count(each).avoidable]
 
     @property
     def may_be_stubbed(self) -> bool:
@@ -107,7 +109,7 @@ class _Judged:
             return f"breakwatch could not read {counted(len(self._unreadable), 'request')}: {self._unreadable[0]}."
         if not self.verdicts:
             return _NOTHING_SEEN
-        if all(each.status == "failed" for each in self.verdicts):
+        if self._gate.proves_nothing:
             return "Every request that breakwatch saw had failed, so this check proves nothing."
         if {finding.cause for each in self.verdicts for finding in each.findings} == {"below_minimum"} and not any(
             each.status == "hit" for each in self.verdicts

@@ -182,3 +182,7 @@ def merge_orders(main: list[str], other: list[str]) -> list[str]:
         else:
             after.setdefault(previous, []).append(name)
     return [*after.get(None, []), *(each for name in main for each in (name, *after.get(name, [])))]
+
+
+def short_hash(value: int | None) -> str | None:
+    return None if value is None else f"{value & 0xFFFFFFFF:08x}"

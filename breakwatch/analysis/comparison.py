@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal, NamedTuple
 
+from breakwatch.analysis import money
 from breakwatch.analysis.evidence import Evidence
 from breakwatch.analysis.report import example_of
 from breakwatch.analysis.source.search import Project
@@ -88,7 +89,7 @@ class Comparison:
 
     @property
     def extra_usd(self) -> float | None:
-        is_unpriced = any(side.totals.unpriced for side in (self.before, self.after) if side)
+        is_unpriced = any(money.whole_lost_usd(side.totals) is None for side in (self.before, self.after) if side)
         return None if is_unpriced else self._extra("lost_usd")
 
     @property

@@ -6,6 +6,7 @@ from statistics import median
 from typing import NamedTuple
 
 from breakwatch.analysis.evidence import Evidence, evidence_of
+from breakwatch.analysis.health import Health, health_of
 from breakwatch.analysis.source.search import Project
 from breakwatch.analysis.standing import Standing, ranked_causes
 from breakwatch.analysis.store import Store
@@ -49,7 +50,7 @@ class Report:
     workloads: int
     causes: list[Cause]
     more_causes: int
-    is_mended: bool
+    health: Health
     unpriced_models: list[Unpriced]
     gaps: list[Gap]
     first_byte: tuple[float, float] | None  # medians for hits and for breaks
@@ -65,14 +66,15 @@ def report_of(store: Store, limit: int, project: Project | None = None, *, count
         ranked = ranked_causes(store, max(limit, 1000))
         causes = [cause for each in ranked[:limit] if (cause := _cause_of(store, each, project, counts_all))]
         timings = [queries.first_bytes(status) for status in ("hit", "break")]
+        whole = Totals.of(parts.values())
         return Report(
-            totals=Totals.of(parts.values()),
+            totals=whole,
             statuses=statuses,
             conversations=queries.conversation_count(),
             workloads=queries.workload_count(),
             causes=sorted(causes, key=lambda cause: cause.finding.vendor),
             more_causes=len(ranked[limit:]),
-            is_mended=is_mended(ranked),
+            health=health_of(whole, is_mended=is_mended(ranked)),
             unpriced_models=list(_unpriced(store, parts)),
             gaps=queries.gaps(),
             first_byte=(median(timings[0]), median(timings[1])) if min(map(len, timings)) >= _MIN_TIMED_TURNS else None,

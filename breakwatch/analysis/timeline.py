@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import Literal
 
 from breakwatch.analysis.column import Cell, Column, merge_orders, merged
@@ -117,3 +118,22 @@ def _event_cell(label: str, column: Column) -> Cell | None:
 
 def _group_cell(names: tuple[str, ...], column: Column) -> Cell | None:
     return merged(column.setup[name] for name in names if name in column.setup)
+
+
+def cells_of(column: Column, *, open_all: bool) -> Iterator[tuple[Row, Cell | None]]:
+    """The rows of a turn that is shown alone."""
+    for row in rows_of([column], open_all=open_all):
+        if row.kind not in ("event", "open"):
+            if row.span:  # old and new messages, apart
+                yield from _split_at_new(row, column)
+            else:
+                yield row, row.cell(column)
+
+
+def _split_at_new(row: Row, column: Column) -> Iterator[tuple[Row, Cell | None]]:
+    cuts = sorted(
+        {row.span.start, row.span.stop} | {at for at in (column.lost_messages.start, column.new_from) if at in row.span}
+    )
+    for start, end in pairwise(cuts):
+        label = f"message {end}" if end - start == 1 else f"messages {start + 1}-{end}"
+        yield Row(label, label, row.cell), column.messages(start, end)

@@ -2,15 +2,12 @@
 
 import functools
 import json
-import re
 import signal
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -19,7 +16,7 @@ import click
 from breakwatch.core import settings
 from breakwatch.core.exchange import CONTENT_MODES
 from breakwatch.core.settings import Settings
-from breakwatch.core.words import HOW_TO_START, storable, visible
+from breakwatch.core.words import HOW_TO_START, visible
 from breakwatch.providers import DIALECTS
 
 if TYPE_CHECKING:
@@ -28,7 +25,7 @@ if TYPE_CHECKING:
     from breakwatch.analysis.store import Store
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_Value = TypeVar("_Value")
 
 
 class BadInput(click.ClickException):
@@ -39,21 +36,23 @@ class BadInput(click.ClickException):
 
 
 def moment(value: str) -> float:
-    """A length of time ago, or a date or time, which is local unless it has a zone."""
-    if ago := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])", value):
-        return time.time() - float(ago[1]) * _UNITS[ago[2]]
+    from breakwatch.analysis import scopes
+
+    return _parsed(scopes.moment, value)
+
+
+def _tag(value: str) -> tuple[str, str]:
+    from breakwatch.analysis import scopes
+
+    return _parsed(scopes.tag, value)
+
+
+def _parsed(parse: Callable[[str], _Value], value: str) -> _Value:
+    """As click's own error, so that the message names the option."""
     try:
-        return datetime.fromisoformat(value).timestamp()
-    except (ValueError, OverflowError):
-        raise click.BadParameter(
-            f"{value!r} is neither a length, such as 30m, 12h or 7d, nor a date, such as 2026-11-03T09:00."
-        ) from None
-
-
-def _tags(context: click.Context, option: object, given: tuple[str, ...]) -> tuple[tuple[str, str], ...] | None:
-    if bad := [each for each in given if not all(each.partition("="))]:
-        raise click.BadParameter(f"{bad[0]!r} is not NAME=VALUE.")
-    return tuple(each.partition("=")[::2] for each in given) or None
+        return parse(value)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def _stacked(*options: Callable[[_Command], _Command]) -> Callable[[_Command], _Command]:
@@ -80,7 +79,7 @@ scope_options = _stacked(
     click.option("--release", help="Only this release's turns."),
     click.option("--workload", metavar="ID|NAME", help="Only this workload's turns. Part of its name will do."),
     click.option("--conversation", help="Only this conversation's turns."),
-    click.option("--tag", "tags", multiple=True, metavar="NAME=VALUE", callback=_tags, help="Only turns so tagged."),
+    click.option("--tag", "tags", multiple=True, metavar="NAME=VALUE", type=_tag, help="Only turns so tagged."),
 )
 content_option = click.option(
     "--content",
@@ -107,36 +106,13 @@ def settings_with(**options: Any) -> Settings:
 
 
 def open_store(db: str | None, rules: str | None = None, **scope: Any) -> "Store":
-    from breakwatch.analysis.store import Store
-    from breakwatch.providers import tables
-    from breakwatch.storage import Database
+    from breakwatch.analysis import scopes
 
-    chosen = settings_with(db=db, rules=rules)
-    click.get_current_context().meta["names_store"] = db is not None
-    database = Database(chosen.location, create=False)
-    click.get_current_context().call_on_close(database.close)
-    return narrowed(Store(database, tables.load(chosen.rules)), **scope)
-
-
-def narrowed(store: "Store", **scope: Any) -> "Store":
-    from breakwatch.storage import Scope
-
-    scope |= {name: storable(value) for name, value in scope.items() if isinstance(value, str)}
-    if scope.get("workload") is not None:
-        scope["workload"] = _workload_called(store, scope["workload"])
-    return store.within(Scope(**scope))
-
-
-def _workload_called(store: "Store", wanted: str) -> str:
-    from breakwatch.analysis.workloads import matching
-
-    found = matching(store, wanted)
-    if not found:
-        raise BadInput(f"no workload is called {wanted!r}. `breakwatch workloads` lists them")
-    if len(found) > 1:
-        listed = "".join(f"\n  {each.id}  {each.name}" for each in found[:10])
-        raise BadInput(f"{wanted!r} fits {len(found)} workloads. Give the id of one:{listed}")
-    return found[0].id
+    context = click.get_current_context()
+    context.meta["names_store"] = db is not None
+    store = scopes.open_store(settings_with(db=db, rules=rules), **scope)
+    context.call_on_close(store.database.close)
+    return store
 
 
 def say_nothing_found(store: "Store") -> None:

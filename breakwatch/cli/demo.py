@@ -34,11 +34,12 @@ def demo(db: str | None, fixed: bool, tui: bool, as_json: bool) -> None:
     from rich.text import Text
 
     from breakwatch.analysis.report import report_of
+    from breakwatch.analysis.rows import bill_rows, cause_row
     from breakwatch.cli.dashboard import require_terminal, run_dashboard
     from breakwatch.demo.agents import FirstAgent, RebuiltAgent
     from breakwatch.demo.script import play
-    from breakwatch.present.bills import bills_json, bills_table
-    from breakwatch.present.report import cause_json, report_text
+    from breakwatch.present.bills import bills_table
+    from breakwatch.present.report import report_text
 
     logging.getLogger("breakwatch").setLevel(logging.ERROR)  # the report says the same, better
     kind = RebuiltAgent if fixed else FirstAgent
@@ -59,7 +60,7 @@ def demo(db: str | None, fixed: bool, tui: bool, as_json: bool) -> None:
             _play(FirstAgent)
             bills = {"first version": report_of(first, 0).totals, "with breakwatch.prompt": report.totals}
     if as_json:
-        common.print_json(bills_json(bills) if fixed else map(cause_json, report.causes))
+        common.print_json(bill_rows(bills) if fixed else map(cause_row, report.causes))
         return
     common.show(report_text(report, {}), *((Text(), bills_table(bills)) if fixed else ()))
     where = f"--db {shlex.quote(store.database.name)}"

@@ -47,13 +47,14 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except Exception as error:
+            from breakwatch.analysis.scopes import ScopeError
             from breakwatch.providers.tables import RuleFileError
             from breakwatch.storage import NoStore, StoreError
 
             if isinstance(error, NoStore):
                 click.echo(f"{click.format_filename(str(error))}.\n\n{HOW_TO_START}", err=True)
                 ctx.exit(2 if ctx.meta.get("names_store") else 0)  # a path that was typed may be mistyped
-            if isinstance(error, StoreError | RuleFileError):
+            if isinstance(error, StoreError | RuleFileError | ScopeError):
                 raise BadInput(str(error)) from None
             raise
 

@@ -9,8 +9,9 @@ from typing import Any
 
 import click
 
+from breakwatch.analysis.scopes import narrowed
 from breakwatch.analysis.store import Store
-from breakwatch.cli.common import console, narrowed, open_store, settings_with
+from breakwatch.cli.common import console, open_store, settings_with
 from breakwatch.core.settings import MEMORY, Settings
 from breakwatch.core.words import visible
 from breakwatch.runtime import importer

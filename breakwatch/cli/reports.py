@@ -31,21 +31,22 @@ def why(
     """What broke the cache, ranked by what it cost."""
 
     from breakwatch.analysis.report import report_of
+    from breakwatch.analysis.rows import MAX_CAUSES, cause_row
     from breakwatch.analysis.source.search import Project
     from breakwatch.analysis.whatif import savings_for
     from breakwatch.cli.recordings import progress
-    from breakwatch.present.report import cause_json, gaps_of, report_text
+    from breakwatch.present.report import gaps_of, report_text
     from breakwatch.present.whatif import saving_json, saving_text
 
     store = open_store(db, rules, **scope)
-    report = report_of(store, limit or (1000 if as_json else 5), Project(source), counts_all=as_json)
+    report = report_of(store, limit or (MAX_CAUSES if as_json else 5), Project(source), counts_all=as_json)
     with progress("replaying") as advance:
         saved = savings_for(
             store, {cause.row.key: cause.example.verdict for cause in report.causes if savings}, advance
         )
     if as_json:
         print_json(
-            {**cause_json(cause), **(saving_json(saved.get(cause.row.key)) if savings else {})}
+            {**cause_row(cause), **(saving_json(saved.get(cause.row.key)) if savings else {})}
             for cause in report.causes
         )
     elif not report.totals.turns:
@@ -67,12 +68,12 @@ def why(
 @json_option
 def turns(db: str | None, limit: int | None, as_json: bool, **scope: Any) -> None:
     """The stored verdicts, oldest first."""
+    from breakwatch.analysis.rows import turn_rows
     from breakwatch.present.turn import turns_table
 
     store = open_store(db, **scope)
     if as_json:
-        found = store.queries.latest(limit) if limit else store.queries.every_turn()
-        print_json(stored.verdict.as_dict() for stored in found)
+        print_json(turn_rows(store, limit))
     elif latest := store.queries.latest(limit or _LISTED_TURNS):
         common.show(turns_table([stored.verdict for stored in latest], common.console().width))
         if not limit and len(latest) == _LISTED_TURNS:
@@ -94,18 +95,19 @@ def show(turn: int, db: str | None, open_all: bool, source: Path | None, rules: 
 
     from breakwatch.analysis.column import column_of
     from breakwatch.analysis.evidence import evidence_of
+    from breakwatch.analysis.rows import turn_row
+    from breakwatch.analysis.scopes import turn_numbered
     from breakwatch.analysis.source.search import Project
     from breakwatch.present.finding import explanation
-    from breakwatch.present.turn import sections_json, sections_table, title_of
+    from breakwatch.present.turn import sections_table, title_of
 
     store = open_store(db, rules)
-    with store.snapshot():
-        if (stored := store.queries.turn(turn)) is None:
-            raise common.BadInput(f"{store.database.name} has no turn {turn}. `breakwatch turns` lists them")
-        column, found = column_of(store, stored), evidence_of(store, stored, Project(source))
     if as_json:
-        print_json([{**stored.verdict.as_dict(), "sections": sections_json(column)}])
+        print_json([turn_row(store, turn)])
     else:
+        with store.snapshot():
+            stored = turn_numbered(store, turn)
+            column, found = column_of(store, stored), evidence_of(store, stored, Project(source))
         table = (sections_table(column, open_all=open_all), Text()) if column.message_count or column.setup else ()
         common.show(title_of(stored), Text(), *table, explanation(stored.verdict, found))
     common.note_damage(store)
@@ -119,13 +121,13 @@ def show(turn: int, db: str | None, open_all: bool, source: Path | None, rules: 
 def prefixes(db: str | None, rules: str | None, as_json: bool, **scope: Any) -> None:
     """The static prefixes in use, and the sections that split them."""
     from breakwatch.analysis.prefixes import prefix_groups_of
-    from breakwatch.present.prefixes import prefixes_json, prefixes_text
+    from breakwatch.analysis.rows import prefix_rows
+    from breakwatch.present.prefixes import prefixes_text
 
     store = open_store(db, rules, **scope)
-    agents = prefix_groups_of(store)
     if as_json:
-        print_json(prefixes_json(agents))
-    elif agents:
+        print_json(prefix_rows(store))
+    elif agents := prefix_groups_of(store):
         common.show(prefixes_text(agents))
     else:
         common.say_nothing_found(store)

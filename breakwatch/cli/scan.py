@@ -18,11 +18,10 @@ from breakwatch.analysis.store import Store
 from breakwatch.cli import common
 from breakwatch.cli.files import finish_importing
 from breakwatch.cli.recordings import Recordings, progress
-from breakwatch.core import words
 from breakwatch.core.agents import AGENTS
-from breakwatch.core.verdict import Verdict
+from breakwatch.core.verdict import Verdict, charged
 from breakwatch.core.words import counted, visible
-from breakwatch.present.finding import cost_of
+from breakwatch.present.finding import charges_of
 from breakwatch.present.report import report_text
 from breakwatch.runtime.feed import Feed
 from breakwatch.sources.files import Found, GrowingFile, agent_folders, transcripts_in
@@ -142,6 +141,6 @@ def _tell(verdict: Verdict, *, as_json: bool) -> None:
         common.print_json([verdict.as_dict()])
         sys.stdout.flush()
     elif verdict.tokens.lost:
-        first, cost = verdict.findings[0], cost_of(verdict.tokens.lost, verdict.lost_usd)
-        headline = words.headline(first.cause, first.pattern, first.section)
-        click.echo(f"Turn {verdict.turn}, {visible(verdict.conversation or '')}: {headline} ({cost})")
+        click.echo(
+            f"Turn {verdict.turn}, {visible(verdict.conversation or '')}: {charges_of(verdict, charged(verdict))}"
+        )

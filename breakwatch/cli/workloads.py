@@ -26,14 +26,14 @@ def workloads(
     """
     from rich.text import Text
 
+    from breakwatch.analysis.rows import workload_rows
     from breakwatch.analysis.workloads import workloads_of
-    from breakwatch.present.workloads import workload_json, workload_text, workloads_table
+    from breakwatch.present.workloads import workload_text, workloads_table
 
     store = common.open_store(db, rules, **{**scope, "workload": name or scope["workload"]})
-    found = workloads_of(store, limit or (None if as_json else _LISTED))
     if as_json:
-        common.print_json(map(workload_json, found))
-    elif not found:
+        common.print_json(workload_rows(store, limit))
+    elif not (found := workloads_of(store, limit or _LISTED)):
         common.say_nothing_found(store)
     elif store.queries.scope.workload:
         steps = [f"{command} --workload {found[0].id}" for command in ("why", "whatif")]

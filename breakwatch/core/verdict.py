@@ -1,9 +1,10 @@
 """What breakwatch says about one request. The field names are the keys of `check --json`."""
 
 import re
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from breakwatch.core.causes import Status
 
@@ -107,12 +108,45 @@ def public_section(finding: Finding) -> str | None:
     return (finding.path or "messages").partition(".")[0]
 
 
+class Share(NamedTuple):
+    """A part of what one turn lost."""
+
+    tokens: int
+    usd: float | None  # None if the model has no known price
+
+
+def share_of(verdict: Verdict, findings: Collection[Finding]) -> Share:
+    """What these findings of the turn are charged together. `storage.tables.totals` has the same rule in SQL."""
+    whole, tokens = verdict.tokens.lost or 0, 0
+    for rank, finding in enumerate(verdict.findings):
+        if finding not in findings:
+            continue
+        if finding.lost is not None:
+            tokens += finding.lost
+        elif rank == 0:  # earlier releases charged everything to the first finding
+            tokens += whole
+    if verdict.lost_usd is None:
+        return Share(tokens, None)
+    return Share(tokens, verdict.lost_usd * (tokens / whole) if whole else 0)
+
+
+def charged(verdict: Verdict) -> list[Finding]:
+    """The findings that have a share of the loss."""
+    return [finding for finding in verdict.findings if share_of(verdict, [finding]).tokens]
+
+
 def alarms(verdict: Verdict, ignore: frozenset[str] = frozenset()) -> list[Finding]:
     """The findings that warnings, callbacks and gates fire on: avoidable, costly and not ignored."""
-    if not verdict.tokens.lost or verdict.workload in ignore or verdict.tags.get("workload") in ignore:
+    if not verdict.tokens.lost:
         return []
-    own = [finding for finding in verdict.findings if finding.avoidable and not finding.side_effect]
-    return [finding for finding in own if not is_ignored(finding, ignore)]
+    return [each for each in heeded(verdict, ignore) if each.avoidable and not each.side_effect and each.lost != 0]
+
+
+def heeded(verdict: Verdict, ignore: frozenset[str]) -> list[Finding]:
+    """The findings that are not ignored, by their own names or by their workload's."""
+    if verdict.workload in ignore or verdict.tags.get("workload") in ignore:
+        return []
+    return [finding for finding in verdict.findings if not is_ignored(finding, ignore)]
 
 
 def is_ignored(finding: Finding, ignore: frozenset[str]) -> bool:

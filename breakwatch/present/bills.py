@@ -1,7 +1,6 @@
 """The bills of two runs, side by side."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
 
 from rich.table import Table
 
@@ -25,16 +24,3 @@ def bills_table(bills: Mapping[str, Totals]) -> Table:
     for title, value_of in _ROWS.items():
         table.add_row(title, *map(value_of, bills.values()), style="bold" if title == "input bill" else None)
     return table
-
-
-def bills_json(bills: Mapping[str, Totals]) -> Iterator[dict[str, Any]]:
-    for name, totals in bills.items():
-        yield {
-            "agent": name,
-            "turns": totals.turns,
-            "breaks": totals.alarms,
-            "input_tokens": totals.input,
-            "read_tokens": totals.read,
-            "lost_tokens": totals.lost,
-            "input_usd": round(totals.input_usd, 9),
-        }

@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
+from breakwatch.analysis import money
 from breakwatch.analysis.comparison import CauseChange, Comparison, Passage, Side, TemplateChange
 from breakwatch.core import words
 from breakwatch.core.words import counted, visible
@@ -27,7 +27,6 @@ _OUTCOMES = {
     "gone": "only in {0}",
     "unknown": "too little in {1} to tell",
 }
-_OF_FINDING = "cause", "pattern", "section", "before", "after", "avoidable", "fix"
 
 
 def comparison_text(found: Sequence[Comparison], names: Sequence[str], palette: Palette = TERMINAL) -> Group:
@@ -80,7 +79,8 @@ def _details(comparison: Comparison, palette: Palette) -> Iterator[RenderableTyp
 
 
 def _per_request(side: Side) -> str:
-    return words.dollars(side.totals.input_usd / side.totals.turns) if side.totals.input_usd else "?"
+    bill = money.input_usd(side.totals)
+    return "?" if bill is None else words.dollars(bill / side.totals.turns)
 
 
 def _template_notes(change: TemplateChange) -> Iterator[str]:
@@ -107,39 +107,3 @@ def _cause(cause: CauseChange, palette: Palette) -> Iterator[RenderableType]:
     yield Text.assemble((f"{cause.change.capitalize()}: ", f"bold {style}"), headline(finding), (turns, palette.muted))
     if cause.change == "came" and (finding.avoidable or finding.before):
         yield Padding(Group(*remedy_of(cause.evidence, cause.example, palette)), (0, 0, 0, 2), expand=False)
-
-
-def comparison_json(comparison: Comparison) -> dict[str, Any]:
-    usd, template = comparison.extra_usd, comparison.template
-    return {
-        "workload": comparison.workload.id,
-        "name": comparison.workload.name,
-        "origin": comparison.workload.provenance.origin,
-        "outcome": comparison.outcome,
-        "before": _side_json(comparison.before),
-        "after": _side_json(comparison.after),
-        "extra_usd": usd and round(usd, 9),
-        "extra_tokens": round(comparison.extra_tokens),
-        "findings": list(map(_cause_json, comparison.causes)),
-        "added_tokens": sum(each.tokens for each in template.added) if template else None,
-        "removed_tokens": sum(each.tokens for each in template.removed) if template else None,
-    }
-
-
-def _side_json(side: Side | None) -> dict[str, Any] | None:
-    if side is None:
-        return None
-    totals = side.totals
-    usd = round(totals.input_usd, 9) or None
-    return {"requests": totals.turns, "input": totals.input, "read": totals.read, "input_usd": usd}
-
-
-def _cause_json(cause: CauseChange) -> dict[str, Any]:
-    finding, written_at = cause.evidence.finding, cause.evidence.written_at
-    return {
-        **{name: getattr(finding, name) for name in _OF_FINDING},
-        "change": cause.change,
-        "turns_before": cause.before,
-        "turns_after": cause.after,
-        "written_at": written_at and str(written_at),
-    }

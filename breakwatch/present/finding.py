@@ -12,7 +12,7 @@ from rich.text import Text
 from breakwatch.analysis.evidence import Evidence
 from breakwatch.analysis.source.search import Line
 from breakwatch.core import words
-from breakwatch.core.verdict import Finding, Verdict, alarms
+from breakwatch.core.verdict import Finding, Verdict, alarms, charged, share_of
 from breakwatch.core.words import visible
 from breakwatch.present.diff import diff_lines
 from breakwatch.present.style import STATUS_GLYPHS, TERMINAL, Palette
@@ -43,6 +43,15 @@ def cost_of(lost: int, usd: float | None, *, is_partial: bool = False) -> str:
         if usd is None
         else f"{tokens}, {'at least ' if is_partial else ''}{words.dollars(usd)}"
     )
+
+
+def charges_of(verdict: Verdict, findings: Sequence[Finding]) -> str:
+    """The headlines on one line, each with its own share of the loss if it has one."""
+    parts = []
+    for finding in findings:
+        share = share_of(verdict, [finding])
+        parts.append(f"{headline(finding)} ({cost_of(*share)})" if share.tokens else headline(finding))
+    return "; ".join(parts)
 
 
 def evidence_of(is_reported: bool, verdict: Verdict) -> str:
@@ -129,12 +138,15 @@ def explanation(
     if verdict.unseen and not nested and not any(each.cause == "unexplained" for each in verdict.findings):
         parts.append(Text(f"Its source does not show the request's {words.listed(verdict.unseen)}.", palette.muted))
     found = [each for each in found if not each.finding.side_effect]
+    sharing = charged(verdict)
     for number, (finding, old, new, written_at) in enumerate(found, 1):
         title = Text(
             (f"{number}. " if len(found) > 1 else "") + headline(finding),
             f"bold {palette.bad if finding.avoidable else palette.warn}",
         )
         body: list[RenderableType] = [Text(place_of(finding), palette.muted)]
+        if len(sharing) > 1 and finding in sharing:
+            body.append(Text(f"Its share: {cost_of(*share_of(verdict, [finding]))}"))
         body += change_of(finding, old, new, palette, context)
         body += side_effects_of(finding, verdict, palette)
         body.append(labelled("Fix:", visible(finding.fix), f"bold {palette.accent}"))

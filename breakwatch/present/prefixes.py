@@ -1,7 +1,6 @@
 """The static prefixes, by workload."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
@@ -67,23 +66,3 @@ def _variant(variant: Variant, palette: Palette) -> Text:
 def _split(split: Split) -> str:
     is_switch = split.pattern == "added" and split.versions == 2
     return f"{visible(split.section)} ({'on or off' if is_switch else f'{split.versions} versions, {split.pattern}'})"
-
-
-def prefixes_json(agents: Sequence[PrefixGroup]) -> Iterator[dict[str, Any]]:
-    for agent in agents:
-        about = {
-            "split_by": [each._asdict() for each in agent.splits],
-            "advice": [each._asdict() for each in agent.advice],
-        }
-        for variant in agent.variants:
-            row = variant.row
-            yield {
-                "static_hash": row.static_hash,
-                "agent": agent.variants[0].row.static_hash,
-                "model": row.model or None,
-                "turns": row.turns,
-                "tokens": variant.tokens,
-                "latest_turn": row.last_turn,
-                "workload": row.workload,
-                **about,
-            }

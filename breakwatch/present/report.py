@@ -3,20 +3,21 @@
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from itertools import groupby, islice
-from typing import Any
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
+from breakwatch.analysis import money
 from breakwatch.analysis.evidence import Evidence
+from breakwatch.analysis.health import State
 from breakwatch.analysis.report import Cause, Report
 from breakwatch.analysis.standing import Standing
 from breakwatch.core import words
-from breakwatch.core.verdict import moment_of, rfc3339
+from breakwatch.core.verdict import Finding
 from breakwatch.core.words import counted, visible
 from breakwatch.present import finding as findings
-from breakwatch.present.account import account_table, doubt_of
+from breakwatch.present.account import account_table
 from breakwatch.present.style import TERMINAL, Palette
 from breakwatch.storage import CauseKey, CauseRow, Gap, StoredTurn, Totals
 
@@ -36,9 +37,17 @@ def period_of(totals: Totals) -> str:
     return start if start == end else f"{start} to {end.removeprefix(f'{first:%Y-%m-%d} ')}"
 
 
-def loss_of(row: Totals | CauseRow) -> str:
-    is_unpriced = row.unpriced == row.lost > 0
-    return findings.cost_of(row.lost, None if is_unpriced else row.lost_usd, is_partial=row.unpriced > 0)
+def loss_of(row: money.Losses) -> str:
+    return findings.cost_of(row.lost, money.lost_usd(row), is_partial=row.unpriced > 0)
+
+
+def charge_of(row: CauseRow, finding: Finding) -> str:
+    """What a cause cost, or why it cost nothing."""
+    if row.leading:
+        return loss_of(row)
+    if finding.lost is None or finding.side_effect:  # its loss is counted under the finding before it
+        return "hidden behind an earlier cause"
+    return "too short to be cached" if finding.cause == "below_minimum" else "would have been lost anyway"
 
 
 def gaps_of(gaps: Sequence[Gap]) -> list[str]:
@@ -82,21 +91,21 @@ def _spread(turns: int, noun: str, conversations: int | None) -> str:
 
 
 def _verdict_line(report: Report, palette: Palette) -> Text:
-    totals = report.totals
-    if not totals.lost and (doubt := doubt_of(totals)):
+    totals, (state, doubt) = report.totals, report.health
+    if state is State.DOUBTFUL:
         return Text(f"No loss was found, but {doubt}.", "bold")
-    if not totals.reusable:
+    if state is State.NOTHING_TO_REUSE:
         return Text("Nothing was lost: no request had anything to reuse yet.", "bold")
-    if not totals.lost:
+    if state is State.HEALTHY:
         return Text(f"The cache is healthy: all {totals.reusable:,} reusable tokens were read.", f"bold {palette.good}")
     share = words.percent(totals.lost / totals.reusable)
     line = f"You paid again for {totals.lost:,} of {totals.reusable:,} reusable tokens ({share})"
-    if totals.unpriced < totals.lost:
-        line += f", {'at least' if totals.unpriced else 'about'} {words.dollars(totals.lost_usd)}"
+    if (usd := money.lost_usd(totals)) is not None:
+        line += f", {'at least' if totals.unpriced else 'about'} {words.dollars(usd)}"
         line += f" of a {words.dollars(totals.input_usd)} input bill" if not totals.unpriced else ""
-    if not totals.alarms:
+    if state is State.UNAVOIDABLE:
         return Text(f"{line}. None of it was avoidable.", "bold")
-    if report.is_mended:
+    if state is State.MENDED:
         return Text.assemble(f"{line}. ", ("Every avoidable cause is gone now.", palette.good), style="bold")
     return Text(f"{line}.", f"bold {palette.bad}")
 
@@ -134,7 +143,7 @@ def _cause(
     )
     title.style = title.style if cause.standing.is_live else "bold"
     yield Text.assemble(title, standing_text(cause.standing, palette))
-    cost = loss_of(row) if row.leading else "hidden behind an earlier cause"
+    cost = charge_of(row, finding)
     if daily := cause.standing.daily_usd:
         cost += f", about {words.dollars(daily)} a day"
     evidence = findings.evidence_of(row.predicted < row.turns, cause.example.verdict)
@@ -162,7 +171,7 @@ def _notes(report: Report, brief: bool) -> Iterator[str]:
         yield "Median time to first byte: {:.2f} s on hits, {:.2f} s on breaks.".format(*report.first_byte)
     if predicted := report.totals.predicted - report.statuses.get("failed", 0):
         yield f"{counted(predicted, 'request')} came back with no cache figures, and got a predicted verdict."
-    if doubt_of(report.totals) and not brief:
+    if report.health.doubt and not brief:
         yield _NOT_KNOWN
     if report.unpriced_models:
         names = visible(", ".join(each.model or "(no model named)" for each in report.unpriced_models))
@@ -171,31 +180,3 @@ def _notes(report: Report, brief: bool) -> Iterator[str]:
         if relative:
             yield f"A guess: priced like {relative}, the loss on {visible(model)} would be about {words.dollars(usd)}."
     yield from (f"{line}." for line in gaps_of(report.gaps))
-
-
-def cause_json(cause: Cause) -> dict[str, Any]:
-    row, finding = cause.row, cause.finding
-    first, last = (moment and rfc3339(moment) for moment in map(moment_of, (row.first_at, row.last_at)))
-    return {
-        **{
-            name: getattr(finding, name)
-            for name in ("cause", "pattern", "section", "path", "zone", "before", "after", "avoidable", "fix", "vendor")
-        },
-        "turns": row.turns,
-        "conversations": cause.conversations,
-        "lost_tokens": row.lost,
-        "lost_usd": None if row.unpriced == row.lost > 0 else round(row.lost_usd, 9),
-        "unpriced_tokens": row.unpriced,
-        "evidence": "reported" if row.predicted < row.turns else "predicted",
-        "first_time": first,
-        "last_time": last,
-        "latest_turn": cause.example.id,
-        "since_release": cause.standing.new_in,
-        "gone_since": cause.standing.gone_since,
-        "live": cause.standing.is_live,
-        "daily_usd": cause.standing.daily_usd and round(cause.standing.daily_usd, 9),
-        "origin": cause.example.verdict.origin,
-        "written_at": cause.evidence.written_at and str(cause.evidence.written_at),
-        "workload": row.key.workload,
-        "workload_name": cause.workload_name,
-    }

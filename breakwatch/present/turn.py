@@ -1,14 +1,12 @@
 """Turns as lines of a list, and one turn's sections against its parent's."""
 
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
-from typing import Any
+from collections.abc import Sequence
 
 from rich.table import Table
 from rich.text import Text
 
-from breakwatch.analysis.column import Cell, Column
-from breakwatch.analysis.timeline import Row, rows_of
+from breakwatch.analysis.column import Column, short_hash
+from breakwatch.analysis.timeline import cells_of
 from breakwatch.core import words
 from breakwatch.core.verdict import Verdict
 from breakwatch.core.words import visible
@@ -109,35 +107,13 @@ def title_of(stored: StoredTurn, palette: Palette = TERMINAL) -> Text:
     return title
 
 
-def short_hash(value: int | None) -> str | None:
-    return None if value is None else f"{value & 0xFFFFFFFF:08x}"
-
-
-def _cells(column: Column, *, open_all: bool) -> Iterator[tuple[Row, Cell | None]]:
-    for row in rows_of([column], open_all=open_all):
-        if row.kind not in ("event", "open"):
-            if row.span:  # old and new messages, apart
-                yield from _split_at_new(row, column)
-            else:
-                yield row, row.cell(column)
-
-
-def _split_at_new(row: Row, column: Column) -> Iterator[tuple[Row, Cell | None]]:
-    cuts = sorted(
-        {row.span.start, row.span.stop} | {at for at in (column.lost_messages.start, column.new_from) if at in row.span}
-    )
-    for start, end in pairwise(cuts):
-        label = f"message {end}" if end - start == 1 else f"messages {start + 1}-{end}"
-        yield Row(label, label, row.cell), column.messages(start, end)
-
-
 def sections_table(column: Column, *, open_all: bool, palette: Palette = TERMINAL) -> Table:
     table = Table(box=None, header_style=palette.muted, pad_edge=False)
     table.add_column("section", overflow="fold")
     table.add_column("tokens", justify="right", no_wrap=True)
     for title in (f"turn {column.basis.id}" if column.basis else "", f"turn {column.stored.id}", ""):
         table.add_column(title, no_wrap=True)
-    for row, cell in _cells(column, open_all=open_all):
+    for row, cell in cells_of(column, open_all=open_all):
         if row.kind == "boundary":
             table.add_row(Text("── boundary ──", palette.accent))
         elif cell is not None:
@@ -153,19 +129,3 @@ def sections_table(column: Column, *, open_all: bool, palette: Palette = TERMINA
                 Text(visible(row.label), style if cell.state == "changed" else ""), f"{cell.tokens:,}", *hashes, state
             )
     return table
-
-
-def sections_json(column: Column) -> list[dict[str, Any]]:
-    return [
-        {
-            "section": row.label,
-            "zone": cell.zone,
-            "state": cell.state,
-            "hash": short_hash(cell.hash),
-            "parent_hash": short_hash(cell.was),
-            "tokens": cell.tokens,
-            "marker": cell.marked,
-        }
-        for row, cell in _cells(column, open_all=True)
-        if cell is not None
-    ]

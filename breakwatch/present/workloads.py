@@ -1,16 +1,16 @@
 """The list of workloads, and one workload's template."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from breakwatch.analysis import money
 from breakwatch.analysis.workloads import Template, Workload
 from breakwatch.core import words
 from breakwatch.core.words import counted, visible
-from breakwatch.present.account import account_json, account_table, bill_of
+from breakwatch.present.account import account_table, bill_of
 from breakwatch.present.finding import code_of
 from breakwatch.present.style import MARKER, TERMINAL, Palette
 from breakwatch.storage import CauseRow, Totals
@@ -45,7 +45,8 @@ def shares_of(totals: Totals) -> tuple[str, str]:
 def short_loss_of(totals: Totals | CauseRow) -> str:
     if not totals.lost:
         return ""
-    return f"{words.compact(totals.lost)} tokens" if totals.unpriced else words.dollars(totals.lost_usd)
+    usd = money.whole_lost_usd(totals)
+    return f"{words.compact(totals.lost)} tokens" if usd is None else words.dollars(usd)
 
 
 def workload_text(workload: Workload, palette: Palette = TERMINAL) -> Group:
@@ -85,22 +86,3 @@ def _basis_of(template: Template) -> str:
     if template.requests == 1:
         return "Its one opening request, in tokens. What varies cannot be told from one."
     return f"Its template in tokens, from the latest {template.requests} opening requests:"
-
-
-def workload_json(workload: Workload) -> dict[str, Any]:
-    template = workload.template
-    parts = [
-        {"place": part.place, "fixed": part.is_fixed, "tokens": part.tokens, "marked": part.is_marked}
-        for part in (template.parts if template and template.requests > 1 else ())
-    ]
-    return {
-        "workload": workload.id,
-        "name": workload.name,
-        "origin": workload.provenance.origin,
-        "span": workload.provenance.span,
-        "model": workload.model,
-        "requests": workload.totals.turns,
-        **account_json(workload.totals),
-        "latest_turn": workload.totals.last_turn,
-        "template": parts or None,
-    }

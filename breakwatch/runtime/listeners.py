@@ -10,7 +10,7 @@ from breakwatch import telemetry
 from breakwatch.core import threads
 from breakwatch.core.guard import guarded, warn_once
 from breakwatch.core.settings import Settings
-from breakwatch.core.verdict import Verdict, alarms, place_of, public_section
+from breakwatch.core.verdict import Verdict, alarms, place_of, public_section, share_of
 from breakwatch.core.words import visible
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ class Listeners:
                     warn_once(
                         (settings.db, verdict.workload, finding.cause, place_of(finding)),
                         "breakwatch: %s cached tokens lost (%s) in conversation %s. See `breakwatch show %s%s`.",
-                        f"{verdict.tokens.lost:,}",
+                        f"{share_of(verdict, [finding]).tokens:,}",
                         visible(what),
                         visible(verdict.conversation or ""),
                         verdict.turn,

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from breakwatch.core.settings import Settings
-from breakwatch.core.verdict import Verdict, alarms, public_section
+from breakwatch.core.verdict import Verdict, alarms, public_section, share_of
 from breakwatch.core.words import headline, visible
 from breakwatch.detector import Parsed
 from breakwatch.providers import DIALECTS
@@ -70,7 +70,7 @@ def event_of(verdict: Verdict, parsed: Parsed, settings: Settings) -> Event:
         traceparent=parsed.turn.provenance.traceparent,
         attributes=_known({**labels, **details}, "breakwatch."),
         labels=_known(labels, "breakwatch."),
-        alarm=f"{headline(first.cause, first.pattern, section)}: {tokens.lost:,} tokens lost"
+        alarm=f"{headline(first.cause, first.pattern, section)}: {share_of(verdict, [first]).tokens:,} tokens lost"
         if first and alarming
         else None,
         genai=_genai(verdict, parsed) if settings.otel_genai else None,

@@ -9,11 +9,12 @@ from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
 from textual.widgets import Static
 
+from breakwatch.analysis.health import health_of
 from breakwatch.analysis.standing import Standing
 from breakwatch.core import words
-from breakwatch.present.account import account_table, doubt_of
+from breakwatch.present.account import account_table
 from breakwatch.present.finding import Explained, code_of, explanation, headline, labelled
-from breakwatch.present.report import loss_of, remedy_of, standing_text
+from breakwatch.present.report import charge_of, loss_of, remedy_of, standing_text
 from breakwatch.present.style import Palette
 from breakwatch.present.turn import title_of
 from breakwatch.present.workloads import short_loss_of, template_text
@@ -63,9 +64,9 @@ def cause_detail(
 ) -> Group:
     row = standing.row
     own = [each for each in found if CauseKey.of(each.finding, example.verdict) == row.key][:1]
-    cost = loss_of(row) if row.leading else "Its loss is counted under an earlier cause in the same prompt"
+    cost = charge_of(row, own[0].finding) if own else loss_of(row)
     return Group(
-        Text(f"{cost} · {words.counted(row.turns, 'turn')}, the latest being turn {example.id}")
+        Text(f"{cost.capitalize()} · {words.counted(row.turns, 'turn')}, the latest being turn {example.id}")
         + standing_text(standing, palette),
         explanation(example.verdict, own, palette, context=context, nested=True),
         labelled("Replay:", saving or "press w to see what the fix would have saved", f"bold {palette.good}"),
@@ -82,7 +83,7 @@ def workload_detail(story: Story, width: int, palette: Palette, *, is_short: boo
         parts += remedy_of(evidence, example, palette, width=width if is_short else None)
     else:
         if not story.causes:
-            doubt = doubt_of(workload.totals)
+            doubt = health_of(workload.totals).doubt
             parts.append(Text(f"No loss was found{f', but {doubt}' if doubt else ''}.", "" if doubt else palette.good))
         parts += code_of(None, workload.provenance.origin, palette, workload.provenance.span)
     parts += [_cause_headline(each.row.key.headline, each, palette) for each in story.causes[1 : 1 + _MAX_OTHER_CAUSES]]

@@ -9,9 +9,10 @@ from textual.containers import HorizontalGroup, VerticalGroup
 from textual.message import Message
 from textual.widgets import Sparkline, Static
 
+from breakwatch.analysis import money
+from breakwatch.analysis.health import State, health_of
 from breakwatch.analysis.report import is_mended
 from breakwatch.core import words
-from breakwatch.present.account import doubt_of
 from breakwatch.present.report import gaps_of, loss_of, period_of
 from breakwatch.present.style import Palette
 from breakwatch.tui.colours import palette_of
@@ -82,30 +83,32 @@ def _short(period: str) -> str:
 
 
 def _health(overview: Overview, palette: Palette) -> Text:
-    totals = overview.totals
+    totals, health = overview.totals, health_of(overview.totals)
     if totals.read_share is None:
-        state = "no reuse was seen" if doubt_of(totals) else "nothing to reuse yet"
+        state = "no reuse was seen" if health.doubt else "nothing to reuse yet"
         return Text(f"○ {words.counted(totals.turns, 'request')}, {state}", "bold")
-    glyph, colour = ("✗", palette.bad) if totals.alarms else ("✓", palette.good)
+    glyph, colour = ("✗", palette.bad) if health.had_avoidable_loss else ("✓", palette.good)
     line = Text.assemble((f"{glyph} {words.percent(totals.read_share)}", f"bold {colour}"), " of reusable tokens read")
     if totals.lost:
-        line.append(" · lost ").append(loss_of(totals), f"bold {colour}" if totals.alarms else "bold")
+        line.append(" · lost ").append(loss_of(totals), f"bold {colour}" if health.had_avoidable_loss else "bold")
     return line
 
 
 def _blame(overview: Overview, palette: Palette) -> Text:
     totals = overview.totals
-    if not totals.alarms and (doubt := doubt_of(totals)):
-        return Text(f"No avoidable loss was found, but {doubt}.", palette.muted)
-    if not totals.alarms or not overview.causes:
-        state = "No loss was avoidable" if totals.lost else "The cache is healthy"
-        return Text(
-            (f"{state}, over {words.counted(totals.turns, 'request')}." if totals.reusable else ""), palette.muted
-        )
-    if is_mended(overview.causes):
+    health = health_of(totals, is_mended=is_mended(overview.causes))
+    if health.doubt and not health.had_avoidable_loss:
+        return Text(f"No avoidable loss was found, but {health.doubt}.", palette.muted)
+    if health.state is State.NOTHING_TO_REUSE:
+        return Text("", palette.muted)
+    if health.state is State.MENDED:
         return Text("Every avoidable cause is gone now.", palette.good)
+    if health.state is not State.BROKEN or not overview.causes:
+        state = "The cache is healthy" if health.state is State.HEALTHY else "No loss was avoidable"
+        return Text(f"{state}, over {words.counted(totals.turns, 'request')}.", palette.muted)
     worst = overview.causes[0].row
-    cost = words.dollars(worst.lost_usd) if worst.unpriced < worst.lost else f"{words.compact(worst.lost)} tokens"
+    usd = money.lost_usd(worst)
+    cost = words.dollars(usd) if worst.lost and usd is not None else f"{words.compact(worst.lost)} tokens"
     return Text.assemble(("Costliest: ", palette.muted), (worst.key.headline, "bold"), f", {cost}")
 
 

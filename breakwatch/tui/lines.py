@@ -3,13 +3,15 @@
 from rich.cells import cell_len
 from rich.text import Text
 
+from breakwatch.analysis import money
 from breakwatch.analysis.conversations import Conversation
+from breakwatch.analysis.health import State, health_of
 from breakwatch.analysis.prefixes import PrefixGroup
 from breakwatch.analysis.standing import Standing
 from breakwatch.core import words
 from breakwatch.core.words import visible
 from breakwatch.present import prefixes, turn
-from breakwatch.present.account import bill_of, doubt_of
+from breakwatch.present.account import bill_of
 from breakwatch.present.finding import status_of
 from breakwatch.present.report import standing_text
 from breakwatch.present.style import STATUS_GLYPHS, Palette
@@ -31,7 +33,8 @@ def fitted(text: Text | str, width: int, style: str = "") -> Text:
 def _price(row: ThreadRow | CauseRow) -> str:
     if not row.lost:
         return ""
-    return words.compact(row.lost) if row.unpriced == row.lost else words.dollars(row.lost_usd)
+    usd = money.lost_usd(row)
+    return words.compact(row.lost) if usd is None else words.dollars(usd)
 
 
 def conversation_line(conversation: Conversation, width: int, palette: Palette) -> Text:
@@ -67,7 +70,8 @@ def turn_line(stored: StoredTurn, width: int, palette: Palette) -> Text:
 
 def workload_line(listed: ListedWorkload, width: int, palette: Palette) -> Text:
     totals, is_broken = listed.totals, any(listed.live_loss)
-    status = "break" if is_broken else "hit" if totals.reusable and not doubt_of(totals) else "cold"
+    state, doubt = health_of(totals)
+    status = "break" if is_broken else "cold" if doubt or state is State.NOTHING_TO_REUSE else "hit"
     figures = Text.assemble(
         (f" {words.counted(totals.turns, 'request'):>15}", palette.muted),
         f" {shares_of(totals)[0]:>4} read {bill_of(totals):>8}",
@@ -82,7 +86,8 @@ def workload_line(listed: ListedWorkload, width: int, palette: Palette) -> Text:
 
 def cause_line(standing: Standing, width: int, palette: Palette) -> Text:
     row = standing.row
-    cost = words.dollars(row.lost_usd) if row.unpriced < row.lost else "no price" if row.lost else ""
+    usd = money.lost_usd(row)
+    cost = "no price" if usd is None else words.dollars(usd) if row.lost else ""
     return Text.assemble(
         (f"{cost:>9} ", f"bold {palette.bad}" if standing.is_live else palette.muted),
         f"{words.compact(row.lost):>6} tokens ",

@@ -8,12 +8,11 @@ from rich.text import Text
 from textual import events
 from textual.message import Message
 
-from breakwatch.analysis.column import Cell, Column
+from breakwatch.analysis.column import Cell, Column, short_hash
 from breakwatch.analysis.timeline import Row, rows_of
 from breakwatch.core import words
 from breakwatch.core.verdict import alarms
 from breakwatch.present.style import GLYPHS, MARKER, STATUS_GLYPHS, Palette
-from breakwatch.present.turn import short_hash
 from breakwatch.storage import StoredTurn
 from breakwatch.tui.colours import cursor_style, palette_of
 from breakwatch.tui.cursor import POINTER, CursorPane

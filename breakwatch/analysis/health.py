@@ -1,0 +1,49 @@
+"""Whether the cache is healthy. Every view words this one decision."""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+from breakwatch.core import words
+from breakwatch.storage import Totals
+
+_DOUBTFUL_SHARE = 0.1  # of the input. With more than this not known, nothing is called healthy
+
+
+class State(Enum):
+    DOUBTFUL = auto()  # no loss was found, but too much could not be judged
+    NOTHING_TO_REUSE = auto()
+    HEALTHY = auto()
+    UNAVOIDABLE = auto()  # there was loss, and none of it was avoidable
+    MENDED = auto()  # there was avoidable loss, and its causes are gone
+    BROKEN = auto()
+
+
+class Health(NamedTuple):
+    state: State
+    doubt: str | None  # in any state, since more may have been lost than was found
+
+    @property
+    def had_avoidable_loss(self) -> bool:
+        return self.state in (State.MENDED, State.BROKEN)
+
+
+def health_of(totals: Totals, *, is_mended: bool = False) -> Health:
+    """Totals do not show whether the causes are gone: `report.is_mended` does."""
+    doubt = _doubt_of(totals)
+    if totals.alarms:
+        return Health(State.MENDED if is_mended else State.BROKEN, doubt)
+    if totals.lost:
+        return Health(State.UNAVOIDABLE, doubt)
+    if doubt:
+        return Health(State.DOUBTFUL, doubt)
+    return Health(State.HEALTHY if totals.reusable else State.NOTHING_TO_REUSE, None)
+
+
+def _doubt_of(totals: Totals) -> str | None:
+    """Why a lack of findings does not show that the cache is healthy."""
+    whole = totals.served + totals.fresh + totals.lost + totals.unknown
+    if totals.predicted and not whole:  # the store's first format kept no size for a turn without usage
+        return "none of the input could be judged"
+    if totals.unknown <= whole * _DOUBTFUL_SHARE:
+        return None
+    return f"{words.percent(totals.unknown / whole)} of the input could not be judged"

@@ -1,0 +1,220 @@
+"""The rows that `--json` prints. Their keys are a promise."""
+
+from collections.abc import Iterator, Mapping
+from importlib.metadata import version
+from typing import Any
+
+from breakwatch.analysis import money
+from breakwatch.analysis.column import Column, column_of, short_hash
+from breakwatch.analysis.comparison import CauseChange, Comparison, Side, compare
+from breakwatch.analysis.inventory import Inventory
+from breakwatch.analysis.prefixes import prefix_groups_of
+from breakwatch.analysis.report import Cause, report_of
+from breakwatch.analysis.scopes import side_of, turn_numbered
+from breakwatch.analysis.source.search import Project
+from breakwatch.analysis.store import Store
+from breakwatch.analysis.timeline import cells_of
+from breakwatch.analysis.workloads import Workload, workloads_of
+from breakwatch.core.verdict import moment_of, rfc3339
+from breakwatch.storage import Totals
+
+Row = dict[str, Any]
+
+MAX_CAUSES = 1000
+_GAP_KINDS = "dropped", "unreadable", "interrupted"
+_OF_FINDING = "cause", "pattern", "section", "before", "after", "avoidable", "fix"
+
+
+def cause_rows(store: Store, limit: int | None = None, project: Project | None = None) -> list[Row]:
+    """`why`."""
+    return [cause_row(each) for each in report_of(store, limit or MAX_CAUSES, project, counts_all=True).causes]
+
+
+def workload_rows(store: Store, limit: int | None = None) -> list[Row]:
+    return [_workload_row(each) for each in workloads_of(store, limit)]
+
+
+def comparison_rows(store: Store, before: str, after: str, project: Project | None = None) -> list[Row]:
+    return [_comparison_row(each) for each in compare(side_of(store, before), side_of(store, after), project)]
+
+
+def turn_rows(store: Store, limit: int | None = None) -> Iterator[Row]:
+    """Oldest first. A limit keeps the latest."""
+    found = store.queries.latest(limit) if limit else store.queries.every_turn()
+    return (stored.verdict.as_dict() for stored in found)
+
+
+def turn_row(store: Store, turn: int) -> Row:
+    """`show`."""
+    with store.snapshot():
+        stored = turn_numbered(store, turn)
+        column = column_of(store, stored)
+    return {**stored.verdict.as_dict(), "sections": _section_rows(column)}
+
+
+def inventory_row(held: Inventory) -> Row:
+    """`info`."""
+    totals, gaps = held.totals, held.gaps
+    first, last = (
+        rfc3339(at) if totals.turns and (at := moment_of(each)) else None for each in (totals.first_at, totals.last_at)
+    )
+    return {
+        "version": version("breakwatch-llm"),
+        "db": held.name,
+        "format": held.format,
+        "bytes": held.size,
+        "max_store_mb": held.cap_mb,
+        "content": held.content,
+        "turns": totals.turns,
+        "conversations": held.conversations,
+        "first_time": first,
+        "last_time": last,
+        **{kind: sum(gap.requests for gap in gaps if gap.kind == kind) for kind in _GAP_KINDS},
+        "gaps": [{"kind": gap.kind, "reason": gap.reason, "requests": gap.requests} for gap in gaps],
+    }
+
+
+def cause_row(cause: Cause) -> Row:
+    row, finding = cause.row, cause.finding
+    first, last = (moment and rfc3339(moment) for moment in map(moment_of, (row.first_at, row.last_at)))
+    return {
+        **{
+            name: getattr(finding, name)
+            for name in ("cause", "pattern", "section", "path", "zone", "before", "after", "avoidable", "fix", "vendor")
+        },
+        "turns": row.turns,
+        "conversations": cause.conversations,
+        "lost_tokens": row.lost,
+        "lost_usd": money.rounded(money.lost_usd(row)),
+        "unpriced_tokens": row.unpriced,
+        "evidence": "reported" if row.predicted < row.turns else "predicted",
+        "first_time": first,
+        "last_time": last,
+        "latest_turn": cause.example.id,
+        "since_release": cause.standing.new_in,
+        "gone_since": cause.standing.gone_since,
+        "live": cause.standing.is_live,
+        "daily_usd": money.rounded(cause.standing.daily_usd),
+        "origin": cause.example.verdict.origin,
+        "written_at": cause.evidence.written_at and str(cause.evidence.written_at),
+        "workload": row.key.workload,
+        "workload_name": cause.workload_name,
+    }
+
+
+def _workload_row(workload: Workload) -> Row:
+    template = workload.template
+    parts = [
+        {"place": part.place, "fixed": part.is_fixed, "tokens": part.tokens, "marked": part.is_marked}
+        for part in (template.parts if template and template.requests > 1 else ())
+    ]
+    return {
+        "workload": workload.id,
+        "name": workload.name,
+        "origin": workload.provenance.origin,
+        "span": workload.provenance.span,
+        "model": workload.model,
+        "requests": workload.totals.turns,
+        **_account(workload.totals),
+        "latest_turn": workload.totals.last_turn,
+        "template": parts or None,
+    }
+
+
+def _account(totals: Totals) -> Row:
+    bill = money.input_usd(totals)
+    return {
+        "input": totals.input,
+        "read": totals.served,
+        "new": totals.fresh,
+        "lost": totals.lost,
+        "unknown": totals.unknown,
+        "input_usd": money.rounded(bill),
+        "lost_usd": None if bill is None else money.rounded(totals.lost_usd),
+        "best_usd": money.rounded(money.best_usd(totals)),
+    }
+
+
+def _comparison_row(comparison: Comparison) -> Row:
+    usd, template = comparison.extra_usd, comparison.template
+    return {
+        "workload": comparison.workload.id,
+        "name": comparison.workload.name,
+        "origin": comparison.workload.provenance.origin,
+        "outcome": comparison.outcome,
+        "before": _side_row(comparison.before),
+        "after": _side_row(comparison.after),
+        "extra_usd": money.rounded(usd),
+        "extra_tokens": round(comparison.extra_tokens),
+        "findings": list(map(_change_row, comparison.causes)),
+        "added_tokens": sum(each.tokens for each in template.added) if template else None,
+        "removed_tokens": sum(each.tokens for each in template.removed) if template else None,
+    }
+
+
+def _side_row(side: Side | None) -> Row | None:
+    if side is None:
+        return None
+    totals = side.totals
+    usd = money.rounded(money.input_usd(totals))
+    return {"requests": totals.turns, "input": totals.input, "read": totals.read, "input_usd": usd}
+
+
+def _change_row(cause: CauseChange) -> Row:
+    finding, written_at = cause.evidence.finding, cause.evidence.written_at
+    return {
+        **{name: getattr(finding, name) for name in _OF_FINDING},
+        "change": cause.change,
+        "turns_before": cause.before,
+        "turns_after": cause.after,
+        "written_at": written_at and str(written_at),
+    }
+
+
+def _section_rows(column: Column) -> list[Row]:
+    return [
+        {
+            "section": row.label,
+            "zone": cell.zone,
+            "state": cell.state,
+            "hash": short_hash(cell.hash),
+            "parent_hash": short_hash(cell.was),
+            "tokens": cell.tokens,
+            "marker": cell.marked,
+        }
+        for row, cell in cells_of(column, open_all=True)
+        if cell is not None
+    ]
+
+
+def prefix_rows(store: Store) -> Iterator[Row]:
+    for agent in prefix_groups_of(store):
+        about = {
+            "split_by": [each._asdict() for each in agent.splits],
+            "advice": [each._asdict() for each in agent.advice],
+        }
+        for variant in agent.variants:
+            row = variant.row
+            yield {
+                "static_hash": row.static_hash,
+                "agent": agent.variants[0].row.static_hash,
+                "model": row.model or None,
+                "turns": row.turns,
+                "tokens": variant.tokens,
+                "latest_turn": row.last_turn,
+                "workload": row.workload,
+                **about,
+            }
+
+
+def bill_rows(bills: Mapping[str, Totals]) -> Iterator[Row]:
+    for name, totals in bills.items():
+        yield {
+            "agent": name,
+            "turns": totals.turns,
+            "breaks": totals.alarms,
+            "input_tokens": totals.input,
+            "read_tokens": totals.read,
+            "lost_tokens": totals.lost,
+            "input_usd": money.rounded(totals.input_usd),
+        }

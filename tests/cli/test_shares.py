@@ -1,0 +1,86 @@
+"""Each finding is charged its own share of its turn's loss, wherever a loss is told."""
+
+from dataclasses import replace
+
+import pytest
+
+from breakwatch.analysis.evidence import Evidence
+from breakwatch.analysis.gate import Gate, Loss
+from breakwatch.cli.check import _annotation
+from breakwatch.core.verdict import Finding, Tokens, Verdict, share_of
+from breakwatch.present.finding import charges_of, explanation
+from breakwatch.present.style import plain
+from tests.support.chat import Chat
+from tests.support.log import Log, run
+
+EDIT = Finding(cause="system_changed", pattern="timestamp", section="system > Clock", lost=3000)
+MISS = Finding(cause="provider_miss", avoidable=False, lost=9000)
+BOTH = Verdict(
+    **dict.fromkeys(["conversation", "time", "model", "response_id", "trace_id", "service", "release", "static_hash"]),
+    turn=2,
+    parent=1,
+    provider="openai",
+    status="break",
+    evidence="reported",
+    tokens=Tokens(input=21_000, read=8000, reusable=20_000, lost=12_000),
+    lost_usd=2.0,
+    findings=(EDIT, MISS),
+    provider_reason=None,
+    provider_agrees=None,
+)
+
+
+def gate_of(verdict, *ignored):
+    gate = Gate(frozenset(ignored))
+    gate.count(verdict)
+    return gate
+
+
+def test_dollars_follow_tokens():
+    assert [share_of(BOTH, each) for each in ([EDIT], [MISS], [EDIT, MISS])] == [(3000, 0.5), (9000, 1.5), (12_000, 2)]
+    assert share_of(replace(BOTH, lost_usd=None), [EDIT]) == (3000, None)
+
+
+def test_the_first_finding_of_an_earlier_release_owns_all():
+    old = replace(BOTH, findings=tuple(replace(each, lost=None) for each in BOTH.findings))
+    assert [share_of(old, [each]) for each in old.findings] == [(12_000, 2), (0, 0)]
+
+
+@pytest.mark.parametrize(
+    ("ignored", "avoidable", "other"),
+    [
+        ("race", Loss(1, 3000, 0, 0.5), Loss(1, 9000, 0, 1.5)),
+        ("Clock", Loss(), Loss(1, 9000, 0, 1.5)),
+        ("provider_miss", Loss(1, 3000, 0, 0.5), Loss()),
+    ],
+)
+def test_one_turn_adds_to_both_sums_unless_ignored(ignored, avoidable, other):
+    gate = gate_of(BOTH, ignored)
+    assert (gate.avoidable, gate.other) == (avoidable, other)
+
+
+def test_limits_hold_the_avoidable_share_only():
+    assert not list(gate_of(BOTH).excesses(3000, 0.5, 15))
+    assert len(list(gate_of(BOTH).excesses(2999, 0.49, 14.9))) == 3
+    assert list(gate_of(replace(BOTH, lost_usd=None)).excesses(usd=9)) == ["some of it has no known price"]
+
+
+def test_each_share_is_told():
+    line = charges_of(BOTH, BOTH.findings)
+    text = plain(explanation(BOTH, [Evidence(each, None, None) for each in BOTH.findings]))
+    for cost in ("3,000 tokens, $0.5", "9,000 tokens, $1.5"):
+        assert f"({cost}" in line and f"Its share: {cost}" in text
+    assert " 3,000 tokens lost." in _annotation("log.jsonl", 2, BOTH, EDIT, None)
+
+
+def test_a_short_prompt_is_told_and_is_no_loss(tmp_path):
+    log, chat = Log(), Chat()
+    chat.tools.clear()
+    chat.sections = {"Role": "You answer questions about the weather, briefly and politely. " * 20}
+    log.talk(3, chat)
+    path = log.save(tmp_path / "log.jsonl")
+    checked = run("check", path, status=0).stdout
+    assert "Too short to be cached" in checked and "other loss" not in checked
+    run("import", path)
+    why = run("why").stdout
+    assert "too short to be cached ·" in why and "hidden behind" not in why and "paid again" not in why
