@@ -7,8 +7,7 @@ from contextlib import closing
 from breakwatch.core.exchange import Exchange
 from breakwatch.detector import Parser, Texts, judge
 from breakwatch.providers import tables
-from breakwatch.storage import Database, Queries, StoredHistory
-from breakwatch.storage.batch import Batch, HistoryBefore
+from breakwatch.storage import Batch, Database, HistoryBefore, Queries, StoredHistory
 from tests.support.log import Log, run
 
 
