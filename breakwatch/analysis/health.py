@@ -16,6 +16,7 @@ class State(Enum):
     UNAVOIDABLE = auto()  # there was loss, and none of it was avoidable
     MENDED = auto()  # there was avoidable loss, and its causes are gone
     BROKEN = auto()
+    TOO_DEAR = auto()  # no request is at fault now, and a plan would lower the bill
 
 
 class Health(NamedTuple):
@@ -27,9 +28,11 @@ class Health(NamedTuple):
         return self.state in (State.MENDED, State.BROKEN)
 
 
-def health_of(totals: Totals, *, is_mended: bool = False) -> Health:
+def health_of(totals: Totals, *, has_plan: bool, is_mended: bool = False) -> Health:
     """Totals do not show whether the causes are gone: `report.is_mended` does."""
     doubt = _doubt_of(totals)
+    if has_plan and (is_mended or not totals.alarms):
+        return Health(State.TOO_DEAR, doubt)
     if totals.alarms:
         return Health(State.MENDED if is_mended else State.BROKEN, doubt)
     if totals.lost:

@@ -33,10 +33,9 @@ def input_usd(totals: Totals) -> float | None:
     return totals.input_usd or None
 
 
-def best_usd(totals: Totals) -> float | None:
-    """The input bill with every avoidable loss mended."""
-    bill = input_usd(totals)
-    return None if bill is None else bill - totals.avoidable_usd
+def best_usd(totals: Totals, saved_usd: float) -> float | None:
+    """The input bill less what its plan saves."""
+    return None if input_usd(totals) is None else totals.input_usd - saved_usd
 
 
 def rounded(usd: float | None) -> float | None:

@@ -5,8 +5,12 @@ from dataclasses import dataclass
 from statistics import median
 from typing import NamedTuple
 
+from breakwatch.analysis.advising import Advised, advised, with_best_fix
 from breakwatch.analysis.evidence import Evidence, evidence_of
 from breakwatch.analysis.health import Health, health_of
+from breakwatch.analysis.planning.planner import plans_of
+from breakwatch.analysis.plans import Plans
+from breakwatch.analysis.replay.traffic import Progress
 from breakwatch.analysis.source.search import Project
 from breakwatch.analysis.standing import Standing, ranked_causes
 from breakwatch.analysis.store import Store
@@ -48,6 +52,7 @@ class Report:
     statuses: dict[str, int]
     conversations: int
     workloads: int
+    steps: list[Advised]  # of the plans, the largest first
     causes: list[Cause]
     more_causes: int
     health: Health
@@ -56,15 +61,23 @@ class Report:
     first_byte: tuple[float, float] | None  # medians for hits and for breaks
 
 
-def report_of(store: Store, limit: int, project: Project | None = None, *, counts_all: bool = False) -> Report:
-    queries = store.queries
+def report_of(
+    store: Store,
+    limit: int,
+    project: Project | None = None,
+    *,
+    counts_all: bool = False,
+    progress: Progress = lambda done, total: None,
+) -> Report:
+    queries, plans = store.queries, plans_of(store, progress)
+    steps = advised(store, plans, project)
     with store.snapshot():
         parts = queries.totals_by("status", "model")
         statuses: dict[str, int] = {}
         for (status, _), totals in parts.items():
             statuses[status] = statuses.get(status, 0) + totals.turns
         ranked = ranked_causes(store, max(limit, 1000))
-        causes = [cause for each in ranked[:limit] if (cause := _cause_of(store, each, project, counts_all))]
+        causes = [cause for each in ranked[:limit] if (cause := _cause_of(store, each, plans, project, counts_all))]
         timings = [queries.first_bytes(status) for status in ("hit", "break")]
         whole = Totals.of(parts.values())
         return Report(
@@ -72,9 +85,10 @@ def report_of(store: Store, limit: int, project: Project | None = None, *, count
             statuses=statuses,
             conversations=queries.conversation_count(),
             workloads=queries.workload_count(),
+            steps=steps,
             causes=sorted(causes, key=lambda cause: cause.finding.vendor),
             more_causes=len(ranked[limit:]),
-            health=health_of(whole, is_mended=is_mended(ranked)),
+            health=health_of(whole, has_plan=bool(steps), is_mended=is_mended(ranked)),
             unpriced_models=list(_unpriced(store, parts)),
             gaps=queries.gaps(),
             first_byte=(median(timings[0]), median(timings[1])) if min(map(len, timings)) >= _MIN_TIMED_TURNS else None,
@@ -104,10 +118,14 @@ def example_of(store: Store, key: CauseKey, project: Project | None) -> tuple[St
     return None
 
 
-def _cause_of(store: Store, standing: Standing, project: Project | None, counts_all: bool) -> Cause | None:
+def _cause_of(
+    store: Store, standing: Standing, plans: Plans, project: Project | None, counts_all: bool
+) -> Cause | None:
     key = standing.row.key
     if (found := example_of(store, key, project)) is None:
         return None
     is_counted = counts_all or standing.row.turns <= _MAX_COUNTED_TURNS
     conversations = store.queries.conversations_with(key) if is_counted else None
-    return Cause(standing, *found, conversations, name_of(store, key.workload, found[0].id))
+    example, evidence = found
+    evidence = evidence._replace(finding=with_best_fix(evidence.finding, key, plans))
+    return Cause(standing, example, evidence, conversations, name_of(store, key.workload, example.id))

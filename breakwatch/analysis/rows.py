@@ -5,33 +5,40 @@ from importlib.metadata import version
 from typing import Any
 
 from breakwatch.analysis import money
+from breakwatch.analysis.advising import Advised
 from breakwatch.analysis.column import Column, column_of, short_hash
 from breakwatch.analysis.comparison import CauseChange, Comparison, Side, compare
 from breakwatch.analysis.inventory import Inventory
+from breakwatch.analysis.plan_rows import plan_rows, saving_row
+from breakwatch.analysis.plans import NO_PLAN, Plan, Plans, Waste
 from breakwatch.analysis.prefixes import prefix_groups_of
-from breakwatch.analysis.report import Cause, report_of
+from breakwatch.analysis.report import Cause, Report
 from breakwatch.analysis.scopes import side_of, turn_numbered
 from breakwatch.analysis.source.search import Project
 from breakwatch.analysis.store import Store
 from breakwatch.analysis.timeline import cells_of
+from breakwatch.analysis.whatif import Saving
 from breakwatch.analysis.workloads import Workload, workloads_of
 from breakwatch.core.verdict import moment_of, rfc3339
-from breakwatch.storage import Totals
+from breakwatch.storage import CauseKey, Totals
 
 Row = dict[str, Any]
 
 MAX_CAUSES = 1000
+_NO_CAUSE = CauseKey("", "", "", "")
 _GAP_KINDS = "dropped", "unreadable", "interrupted"
 _OF_FINDING = "cause", "pattern", "section", "before", "after", "avoidable", "fix"
 
 
-def cause_rows(store: Store, limit: int | None = None, project: Project | None = None) -> list[Row]:
-    """`why`."""
-    return [cause_row(each) for each in report_of(store, limit or MAX_CAUSES, project, counts_all=True).causes]
+def cause_rows(report: Report, savings: Mapping[CauseKey, Saving] | None = None) -> list[Row]:
+    """`why`: the causes that requests show, and then those that only a workload's plan does."""
+    rows = [(cause_row(each), each.row.key) for each in report.causes]
+    rows += [(_waste_row(each, waste), _NO_CAUSE) for each in report.steps for waste in each.step.wastes]
+    return [row if savings is None else row | saving_row(savings.get(key)) for row, key in rows]
 
 
-def workload_rows(store: Store, limit: int | None = None) -> list[Row]:
-    return [_workload_row(each) for each in workloads_of(store, limit)]
+def workload_rows(store: Store, plans: Plans, limit: int | None = None) -> list[Row]:
+    return [_workload_row(each, plans.get(each.id, NO_PLAN)) for each in workloads_of(store, limit, plans)]
 
 
 def comparison_rows(store: Store, before: str, after: str, project: Project | None = None) -> list[Row]:
@@ -102,7 +109,32 @@ def cause_row(cause: Cause) -> Row:
     }
 
 
-def _workload_row(workload: Workload) -> Row:
+def _waste_row(advised: Advised, waste: Waste) -> Row:
+    workload, totals = advised.workload, advised.workload.totals
+    first, last = (moment and rfc3339(moment) for moment in map(moment_of, (totals.first_at, totals.last_at)))
+    unknown = "pattern section path zone before after conversations since_release gone_since daily_usd written_at"
+    return {
+        **dict.fromkeys(unknown.split()),
+        "cause": waste.cause,
+        "avoidable": True,
+        "fix": advised.step.fix,
+        "vendor": False,
+        "turns": totals.turns,
+        "lost_tokens": waste.tokens,
+        "lost_usd": money.rounded(waste.usd),
+        "unpriced_tokens": waste.tokens if waste.usd is None else 0,
+        "evidence": "predicted",
+        "first_time": first,
+        "last_time": last,
+        "latest_turn": totals.last_turn,
+        "live": True,
+        "origin": workload.provenance.origin,
+        "workload": workload.id,
+        "workload_name": workload.name,
+    }
+
+
+def _workload_row(workload: Workload, plan: Plan) -> Row:
     template = workload.template
     parts = [
         {"place": part.place, "fixed": part.is_fixed, "tokens": part.tokens, "marked": part.is_marked}
@@ -116,6 +148,8 @@ def _workload_row(workload: Workload) -> Row:
         "model": workload.model,
         "requests": workload.totals.turns,
         **_account(workload.totals),
+        "best_usd": money.rounded(money.best_usd(workload.totals, plan.saved_usd)),
+        "plan": plan_rows(plan),
         "latest_turn": workload.totals.last_turn,
         "template": parts or None,
     }
@@ -131,7 +165,6 @@ def _account(totals: Totals) -> Row:
         "unknown": totals.unknown,
         "input_usd": money.rounded(bill),
         "lost_usd": None if bill is None else money.rounded(totals.lost_usd),
-        "best_usd": money.rounded(money.best_usd(totals)),
     }
 
 

@@ -44,7 +44,7 @@ def ranked_causes(store: Store, limit: int) -> list[Standing]:
         releases = of_workload[row.key.workload]
         # What a coding agent loses depends on its user's habits, so its version is neither blamed nor praised.
         has_releases = not any(service in AGENTS for service, _ in struck[row.key])
-        new_in = _new_in(struck[row.key], everything) if has_releases else None
+        new_in = _new_in(struck[row.key], everything, row.first_at) if has_releases else None
         whole, gone_since = (
             Totals.of(releases.values()),
             _gone_since(struck[row.key], releases) if has_releases else None,
@@ -60,10 +60,12 @@ def _in_order(releases: Mapping[_Release, Totals], service: str) -> list[_Releas
     return sorted((each for each in releases if each[0] == service), key=lambda each: releases[each].first_at)
 
 
-def _new_in(struck: Mapping[_Release, int], releases: Mapping[_Release, Totals]) -> str | None:
+def _new_in(struck: Mapping[_Release, int], releases: Mapping[_Release, Totals], first_at: float) -> str | None:
     """The release that first showed the cause, if the service's earlier ones had their chance and did not."""
     first = min(struck, key=lambda each: releases[each].first_at)
     in_order = _in_order(releases, first[0])
+    if any(releases[each].first_at <= first_at for each in in_order[in_order.index(first) + 1 :] if each in struck):
+        return None  # it began when a later release came beside this one, as in a rolling deploy
     return first[1] or None if any(releases[each].reusable for each in in_order[: in_order.index(first)]) else None
 
 

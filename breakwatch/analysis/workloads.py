@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
+from breakwatch.analysis.plans import NO_PLAN, Plans
 from breakwatch.analysis.store import Store
 from breakwatch.core.agents import AGENTS
 from breakwatch.core.exchange import Provenance
@@ -71,11 +72,16 @@ class Workload:
         return self.template.opening.turn.provenance if self.template else Provenance()
 
 
-def workloads_of(store: Store, limit: int | None = None) -> list[Workload]:
-    """Those that lost most come first, and then the dearest."""
+def workloads_of(store: Store, limit: int | None = None, plans: Plans | None = None) -> list[Workload]:
+    """Those whose plans save most come first, then those that lost most, and then the dearest."""
+
+    def rank(workload: str, totals: Totals) -> tuple[float, ...]:
+        saved = (plans or {}).get(workload, NO_PLAN).saved_usd
+        return -saved, -totals.avoidable_usd, -totals.alarms, -totals.input_usd, -totals.input
+
     with store.snapshot():
         rows = [(key[0], totals) for key, totals in store.queries.totals_by("workload").items()]
-        rows.sort(key=lambda row: (-row[1].avoidable_usd, -row[1].alarms, -row[1].input_usd, -row[1].input, row[0]))
+        rows.sort(key=lambda row: (rank(*row), row[0]))
         return [workload_of(store, *row) for row in rows[:limit]]
 
 

@@ -65,6 +65,8 @@ def check(
     for names in recordings.groups_in(files):
         store, places = recordings.in_memory(settings, names)
         _print_turns(gate, store, places, style, project)
+        if style == "text":
+            _print_plan(store, project)
         store.database.close()
     excesses = list(gate.excesses(max_lost_tokens, max_lost_usd, max_lost_percent))
     if style != "json" and gate.turns:
@@ -105,6 +107,19 @@ def _print_turns(
             click.echo(f"{visible(name)}:{line}: {verdict.status}: {charges_of(verdict, found)}")
             if is_new:
                 common.show(explanation(verdict, told[kinds], nested=True))
+
+
+def _print_plan(store: "Store", project: "Project") -> None:
+    """It does not change the exit status, because a test's timing says nothing about lifetimes."""
+    from rich.text import Text
+
+    from breakwatch.analysis.advising import advised
+    from breakwatch.analysis.planning.planner import plans_of
+    from breakwatch.present.plan import plan_text
+    from breakwatch.storage import Totals
+
+    if steps := advised(store, plans_of(store), project):
+        common.show(Text(), plan_text(Totals.of(store.queries.totals_by("status").values()), steps), Text())
 
 
 def _summary(gate: "Gate", excesses: list[str]) -> str:

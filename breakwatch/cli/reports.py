@@ -14,8 +14,8 @@ _LISTED_TURNS = 50
 @click.command()
 @db_option
 @scope_options
-@click.option("--limit", type=click.IntRange(1), help="How many causes. Default: 5, or all with --json.")
-@click.option("--savings", is_flag=True, help="Replay recent traffic to show what each fix would save.")
+@click.option("--limit", type=click.IntRange(1), help="How many causes and steps. Default: 5, or all with --json.")
+@click.option("--savings", is_flag=True, help="Replay recent traffic to show what each fix would save by itself.")
 @common.source_option
 @rules_option
 @json_option
@@ -28,34 +28,31 @@ def why(
     as_json: bool,
     **scope: Any,
 ) -> None:
-    """What broke the cache, ranked by what it cost."""
+    """The bill, the cheapest bill and the steps to it, then what broke the cache."""
 
     from breakwatch.analysis.report import report_of
-    from breakwatch.analysis.rows import MAX_CAUSES, cause_row
+    from breakwatch.analysis.rows import MAX_CAUSES, cause_rows
     from breakwatch.analysis.source.search import Project
     from breakwatch.analysis.whatif import savings_for
     from breakwatch.cli.recordings import progress
     from breakwatch.present.report import gaps_of, report_text
-    from breakwatch.present.whatif import saving_json, saving_text
+    from breakwatch.present.whatif import saving_text
 
     store = open_store(db, rules, **scope)
-    report = report_of(store, limit or (MAX_CAUSES if as_json else 5), Project(source), counts_all=as_json)
     with progress("replaying") as advance:
-        saved = savings_for(
-            store, {cause.row.key: cause.example.verdict for cause in report.causes if savings}, advance
-        )
+        shown = limit or (MAX_CAUSES if as_json else 5)
+        report = report_of(store, shown, Project(source), counts_all=as_json, progress=advance)
+        examples = {cause.row.key: cause.example.verdict for cause in report.causes if savings}
+        saved = savings_for(store, examples, advance)
     if as_json:
-        print_json(
-            {**cause_row(cause), **(saving_json(saved.get(cause.row.key)) if savings else {})}
-            for cause in report.causes
-        )
+        print_json(cause_rows(report, saved if savings else None))
     elif not report.totals.turns:
         common.say_nothing_found(store)
         for line in gaps_of(report.gaps):
             click.echo(line, err=True)
     else:
         steps = [f"show {report.causes[0].example.id}", "whatif", "tui"] if report.causes else ["workloads", "tui"]
-        text = report_text(report, {key: saving_text(saving) for key, saving in saved.items()})
+        text = report_text(report, {key: saving_text(saving) for key, saving in saved.items()}, max_steps=limit)
         common.show(text, common.next_steps(store, steps))
 
 

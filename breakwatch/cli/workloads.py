@@ -26,18 +26,25 @@ def workloads(
     """
     from rich.text import Text
 
+    from breakwatch.analysis.advising import advised
+    from breakwatch.analysis.planning.planner import plans_of
     from breakwatch.analysis.rows import workload_rows
     from breakwatch.analysis.workloads import workloads_of
+    from breakwatch.cli.recordings import progress
     from breakwatch.present.workloads import workload_text, workloads_table
 
     store = common.open_store(db, rules, **{**scope, "workload": name or scope["workload"]})
+    with progress("replaying") as advance:
+        plans = plans_of(store, advance)
     if as_json:
-        common.print_json(workload_rows(store, limit))
-    elif not (found := workloads_of(store, limit or _LISTED)):
+        common.print_json(workload_rows(store, plans, limit))
+    elif not (found := workloads_of(store, limit or _LISTED, plans)):
         common.say_nothing_found(store)
     elif store.queries.scope.workload:
         steps = [f"{command} --workload {found[0].id}" for command in ("why", "whatif")]
-        common.show(workload_text(found[0]), Text(), common.next_steps(store, steps))
+        common.show(workload_text(found[0], advised(store, plans)), Text(), common.next_steps(store, steps))
     else:
         more = [Text("--limit shows more.", "dim")] if not limit and len(found) == _LISTED else []
-        common.show(workloads_table(found), *more, Text(), common.next_steps(store, [f"workloads {found[0].id}"]))
+        common.show(
+            workloads_table(found, plans), *more, Text(), common.next_steps(store, [f"workloads {found[0].id}"])
+        )

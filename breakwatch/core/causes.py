@@ -74,10 +74,9 @@ _IN_TOOLS_OR_SYSTEM = {
 }
 
 
-_MAY_CHANGE_ANSWERS = "Reordering a prompt may change its answers, so check them."
+MAY_CHANGE_ANSWERS = "Reordering a prompt may change its answers, so check them."
 _OUT_OF_THE_SETUP = Advice(
-    "{lie_behind}Move {varying} after all the fixed text, into the first user message{and_mark}. "
-    + _MAY_CHANGE_ANSWERS,
+    "{lie_behind}Move {varying} after all the fixed text, into the first user message{and_mark}. " + MAY_CHANGE_ANSWERS,
     "move_fixed_first",
 )
 _SHARE_SETTING = Advice(
@@ -251,7 +250,7 @@ CAUSES = {
         "break",
         "Fixed text comes after what varies in {}",
         Advice(
-            "{lie_behind}Put the fixed text first and {varying} last{and_mark}. " + _MAY_CHANGE_ANSWERS,
+            "{lie_behind}Put the fixed text first and {varying} last{and_mark}. " + MAY_CHANGE_ANSWERS,
             "move_fixed_first",
         ),
         order=45,
@@ -291,12 +290,17 @@ CAUSES = {
     "expired": Cause(
         "break",
         "The cache expired while idle",
-        Advice("Use a longer cache lifetime if such pauses are common. It costs more to write.", "lifetime"),
+        Advice("If such pauses are common, `breakwatch why` says whether a longer lifetime would pay.", "lifetime"),
         order=60,
         avoidable=False,
+        cases={
+            "no longer lifetime": Advice(
+                "This endpoint and model offer no longer lifetime. Only shorter pauses would keep the cache."
+            )
+        },
         between_requests=Advice(
-            "Requests with these {fixed} fixed tokens come too far apart. Send them in batches, or use a longer "
-            "cache lifetime where the provider has one: `breakwatch whatif` says whether that pays."
+            "Requests with these {fixed} fixed tokens come too far apart. `breakwatch why` says whether "
+            "sending them together, or a longer lifetime where there is one, would pay."
         ),
     ),
     "race": Cause(
@@ -380,7 +384,7 @@ CAUSES = {
     "provider_miss": Cause(
         "miss",
         "The provider missed",
-        Advice("Nothing to mend in the request: it was intact, and the provider did not read its cache."),
+        Advice("The request was intact, and the provider did not read its cache. No change to it would have helped."),
         order=90,
         avoidable=False,
         cases={
@@ -425,6 +429,12 @@ CAUSES = {
             ),
         },
     ),
+}
+
+# Of a workload and not of a request, so no verdict has one. Its plan finds them.
+WORKLOAD_CAUSES = {
+    "unread_writes": "Cache writes that nothing reads",
+    "needless_lifetime": "A longer lifetime than is needed",
 }
 
 

@@ -16,7 +16,7 @@ def bill_of(totals: Totals) -> str:
     return "?" if bill is None else words.dollars(bill)
 
 
-def account_table(totals: Totals, palette: Palette) -> Table:
+def account_table(totals: Totals, palette: Palette, saved_usd: float = 0) -> Table:
     paid_again = max(0.0, totals.input_usd - totals.read_usd - totals.fresh_usd - totals.unknown_usd)
     excess = f"{words.dollars(totals.lost_usd)} more than reading them" if totals.lost_usd else ""
     rows = [
@@ -33,8 +33,8 @@ def account_table(totals: Totals, palette: Palette) -> Table:
         if tokens or (title == "not known" and usd > _LEAST_USD):  # dollars can be known where tokens are not
             size = (words.counted(tokens, "token"), words.percent(tokens / whole)) if tokens else ("", "")
             table.add_row(title, *size, words.dollars(usd) if is_priced else "", Text(remark, palette.muted))
-    if (best_usd := money.best_usd(totals)) is not None:
+    if (best_usd := money.best_usd(totals, saved_usd)) is not None:
         best = words.dollars(best_usd)
-        remark = f"about {best} at best, with every avoidable loss mended" if totals.avoidable_usd else ""
+        remark = f"{best} with the plan" if saved_usd else ""
         table.add_row("input bill", "", "", words.dollars(totals.input_usd), Text(remark, "not bold"), style="bold")
     return table

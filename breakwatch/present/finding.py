@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import takewhile
 
 from rich.console import Group, RenderableType
@@ -86,7 +87,8 @@ def change_of(finding: Finding, old: str | None, new: str | None, palette: Palet
 
 
 def side_effects_of(finding: Finding, verdict: Verdict, palette: Palette) -> list[Text]:
-    later = verdict.findings[verdict.findings.index(finding) + 1 :] if finding in verdict.findings else ()
+    unadvised = [replace(each, fix=finding.fix) for each in verdict.findings]  # a report may have a better fix for it
+    later = verdict.findings[unadvised.index(finding) + 1 :] if finding in unadvised else ()
     titles = list(dict.fromkeys(headline(each) for each in takewhile(lambda each: each.side_effect, later)))
     more = f"; and {len(titles) - _MAX_SIDE_EFFECTS} more" if len(titles) > _MAX_SIDE_EFFECTS else ""
     return [Text(f"With it: {'; '.join(titles[:_MAX_SIDE_EFFECTS])}{more}", palette.muted)] if titles else []

@@ -1,6 +1,7 @@
 """The `why` report."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from itertools import groupby, islice
 
@@ -18,10 +19,12 @@ from breakwatch.core.verdict import Finding
 from breakwatch.core.words import counted, visible
 from breakwatch.present import finding as findings
 from breakwatch.present.account import account_table
+from breakwatch.present.plan import plan_text
 from breakwatch.present.style import TERMINAL, Palette
 from breakwatch.storage import CauseKey, CauseRow, Gap, StoredTurn, Totals
 
 _MAX_LINES_A_SIDE = 3
+_LEAST_STEPS = 5
 _NOT_KNOWN = (
     "Tokens are not known if no cache figures came back, if the server holds the history, if they recur too seldom "
     "to tell a template from chance, if their source does not show the prompt, "
@@ -62,14 +65,29 @@ def _gap(gap: Gap) -> str:
 
 
 def report_text(
-    report: Report, savings: Mapping[CauseKey, str], palette: Palette = TERMINAL, *, brief: bool = False
+    report: Report,
+    savings: Mapping[CauseKey, str],
+    palette: Palette = TERMINAL,
+    *,
+    brief: bool = False,
+    max_steps: int | None = None,
 ) -> Group:
     totals = report.totals
     scope = _spread(totals.turns, "request", report.conversations)
     scope += f" from {report.workloads:,} workloads" if report.workloads > 1 else ""
-    parts: list[RenderableType] = [Text(f"{scope}, {period_of(totals)}", palette.muted), _verdict_line(report, palette)]
+    parts: list[RenderableType] = [Text(f"{scope}, {period_of(totals)}", palette.muted)]
+    if report.steps:
+        parts += [plan_text(totals, report.steps, palette, limit=max(_LEAST_STEPS, max_steps or 0)), Text()]
+    parts.append(_verdict_line(report, palette))
     if not brief:
-        parts += [Text(), Padding(account_table(totals, palette), (0, 0, 0, 3), expand=False)]
+        parts += [
+            Text(),
+            Padding(
+                account_table(totals, palette, sum(each.step.saved_usd or 0 for each in report.steps)),
+                (0, 0, 0, 3),
+                expand=False,
+            ),
+        ]
     vendors_first = next((cause for cause in report.causes if cause.finding.vendor), None)
     for number, cause in enumerate(report.causes, 1):
         if cause is vendors_first:
@@ -94,6 +112,8 @@ def _verdict_line(report: Report, palette: Palette) -> Text:
     totals, (state, doubt) = report.totals, report.health
     if state is State.DOUBTFUL:
         return Text(f"No loss was found, but {doubt}.", "bold")
+    if state is State.TOO_DEAR and not totals.lost:
+        return Text("No request failed to read what it could. The saving lies in what is cached, and for how long.")
     if state is State.NOTHING_TO_REUSE:
         return Text("Nothing was lost: no request had anything to reuse yet.", "bold")
     if state is State.HEALTHY:
@@ -105,6 +125,8 @@ def _verdict_line(report: Report, palette: Palette) -> Text:
         line += f" of a {words.dollars(totals.input_usd)} input bill" if not totals.unpriced else ""
     if state is State.UNAVOIDABLE:
         return Text(f"{line}. None of it was avoidable.", "bold")
+    if state is State.TOO_DEAR:
+        return Text(f"{line}.", "bold")
     if state is State.MENDED:
         return Text.assemble(f"{line}. ", ("Every avoidable cause is gone now.", palette.good), style="bold")
     return Text(f"{line}.", f"bold {palette.bad}")
@@ -143,16 +165,20 @@ def _cause(
     )
     title.style = title.style if cause.standing.is_live else "bold"
     yield Text.assemble(title, standing_text(cause.standing, palette))
-    cost = charge_of(row, finding)
+    cost, has_plan = charge_of(row, finding), any(each.workload.id == row.key.workload for each in report.steps)
+    step = next((at for at, each in enumerate(report.steps[:_LEAST_STEPS], 1) if each.mends(row.key)), None)
     if daily := cause.standing.daily_usd:
         cost += f", about {words.dollars(daily)} a day"
     evidence = findings.evidence_of(row.predicted < row.turns, cause.example.verdict)
     facts = [cost, _spread(row.turns, "turn", cause.conversations), evidence]
-    body: list[RenderableType] = [Text(" · ".join(facts + ([] if finding.avoidable else ["not avoidable"])))]
+    body: list[RenderableType] = [
+        Text(" · ".join(facts + ([] if finding.avoidable or has_plan else ["not avoidable"])))
+    ]
     if report.workloads > 1:
         body.insert(0, Text.assemble(f"In {visible(cause.workload_name)}  ", (row.key.workload, palette.muted)))
     if cause.standing.is_live:
-        body += remedy_of(cause.evidence, cause.example, palette)
+        shown = replace(finding, fix=f"Step {step}, above.") if step else finding
+        body += remedy_of(cause.evidence._replace(finding=shown), cause.example, palette)
     if saving:
         body.append(findings.labelled("Replay:", saving, f"bold {palette.good}"))
     if not brief:

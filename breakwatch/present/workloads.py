@@ -7,11 +7,14 @@ from rich.table import Table
 from rich.text import Text
 
 from breakwatch.analysis import money
+from breakwatch.analysis.advising import Advised
+from breakwatch.analysis.plans import NO_PLAN, Plan, Plans
 from breakwatch.analysis.workloads import Template, Workload
 from breakwatch.core import words
 from breakwatch.core.words import counted, visible
 from breakwatch.present.account import account_table, bill_of
 from breakwatch.present.finding import code_of
+from breakwatch.present.plan import plan_text
 from breakwatch.present.style import MARKER, TERMINAL, Palette
 from breakwatch.storage import CauseRow, Totals
 
@@ -19,20 +22,28 @@ _MAX_PARTS = 24
 _EXCERPT = 90
 
 
-def workloads_table(workloads: Sequence[Workload], palette: Palette = TERMINAL) -> Table:
+def workloads_table(workloads: Sequence[Workload], plans: Plans, palette: Palette = TERMINAL) -> Table:
     table = Table(box=None, pad_edge=False, header_style=palette.muted)
     table.add_column("id", no_wrap=True, min_width=11, style=palette.accent)
     table.add_column("workload", overflow="fold", ratio=1)
-    for title in ("requests", "read", "could be", "bill", "lost"):
+    for title in ("requests", "read", "bill", "lost", "at best"):
         table.add_column(title, justify="right", no_wrap=True)
     for each in workloads:
         totals = each.totals
         loss = Text(short_loss_of(totals), palette.bad if totals.alarms else "")
+        best = Text(cheapest_of(totals, plans.get(each.id, NO_PLAN)), palette.good)
         name = Text(visible(each.name))
         if origin := each.provenance.origin:
             name.append(f"\n{visible(origin)}", palette.muted)
-        table.add_row(each.id, name, f"{totals.turns:,}", *shares_of(totals), bill_of(totals), loss)
+        table.add_row(each.id, name, f"{totals.turns:,}", shares_of(totals)[0], bill_of(totals), loss, best)
     return table
+
+
+def cheapest_of(totals: Totals, plan: Plan) -> str:
+    """Empty if the workload has no plan."""
+    if plan.saved_usd:
+        return words.dollars(totals.input_usd - plan.saved_usd)
+    return f"-{words.percent(sum(step.saved_share for step in plan.steps))}" if plan.steps else ""
 
 
 def shares_of(totals: Totals) -> tuple[str, str]:
@@ -49,13 +60,15 @@ def short_loss_of(totals: Totals | CauseRow) -> str:
     return f"{words.compact(totals.lost)} tokens" if usd is None else words.dollars(usd)
 
 
-def workload_text(workload: Workload, palette: Palette = TERMINAL) -> Group:
+def workload_text(workload: Workload, steps: Sequence[Advised], palette: Palette = TERMINAL) -> Group:
     facts = [workload.id, visible(workload.model or "unknown model"), counted(workload.totals.turns, "request")]
     parts: list[RenderableType] = [Text(visible(workload.name), "bold"), Text(" · ".join(facts), palette.muted)]
     parts += code_of(None, workload.provenance.origin, palette, workload.provenance.span)
     if workload.template:
         parts += [Text(), template_text(workload.template, palette)]
-    return Group(*parts, Text(), account_table(workload.totals, palette))
+    parts += [Text(), account_table(workload.totals, palette)]
+    parts += [Text(), plan_text(workload.totals, steps, palette)] if steps else []
+    return Group(*parts)
 
 
 def template_text(template: Template, palette: Palette) -> Group:

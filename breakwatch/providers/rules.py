@@ -36,6 +36,8 @@ class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tru
     lifetime: Seconds = float("inf")
     max_lifetime: Seconds = 0
     long_lifetime: Seconds = 0
+    long_lifetime_in: list[str] = []
+    marks_tools: bool = True
     absent_is_zero: bool = False
     strips_thinking: bool = False
     ignores_billing_line: bool = False
@@ -73,6 +75,11 @@ class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tru
     def is_known(self) -> bool:
         """Whether the table has reason to expect a cache here."""
         return self.lifetime < math.inf or self.provider == "self-hosted" or self.routing_key is not None
+
+    def longest_lifetime(self, dialect: str) -> float:
+        """That a request in this dialect can ask for."""
+        is_offered = not self.long_lifetime_in or dialect in self.long_lifetime_in
+        return max(self.lifetime, self.long_lifetime) if is_offered else self.lifetime
 
     def without_cache(self, dialect: str) -> str | None:
         """What to do instead, if this API of the host's caches nothing."""

@@ -23,11 +23,12 @@ class RuleFileError(ValueError):
 class Tables(NamedTuple):
     rules: RuleBook
     prices: PriceList
+    signature: str  # differs if the user's rows do
 
 
 def load(path: str | None = None) -> Tables:
     rules, prices = _read(Path(path)) if path else ([], [])
-    return Tables(RuleBook([*_built_in(), *rules]), PriceList(prices))
+    return Tables(RuleBook([*_built_in(), *rules]), PriceList(prices), repr((rules, prices)))
 
 
 @cache

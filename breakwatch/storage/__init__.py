@@ -8,6 +8,7 @@ from breakwatch.storage.reading.export import Exporter
 from breakwatch.storage.reading.history import StoredHistory
 from breakwatch.storage.reading.queries import PAGE, Queries
 from breakwatch.storage.rows import CauseKey, CauseRow, Gap, Point, PrefixRow, Scope, StoredTurn, ThreadRow, Totals
+from breakwatch.storage.tables.plans import keep_plans, kept_plans
 from breakwatch.storage.tables.presence import Presence, interruptions
 from breakwatch.storage.tables.scanned import not_scanned, note_scanned
 from breakwatch.storage.writing.batch import Batch, HistoryBefore, Judged
@@ -49,6 +50,8 @@ __all__ = [
     "despite_conflicts",
     "fingerprint_of",
     "interruptions",
+    "keep_plans",
+    "kept_plans",
     "load_libraries_for",
     "not_scanned",
     "note_scanned",

@@ -83,7 +83,7 @@ def workload_detail(story: Story, width: int, palette: Palette, *, is_short: boo
         parts += remedy_of(evidence, example, palette, width=width if is_short else None)
     else:
         if not story.causes:
-            doubt = health_of(workload.totals).doubt
+            doubt = health_of(workload.totals, has_plan=False).doubt
             parts.append(Text(f"No loss was found{f', but {doubt}' if doubt else ''}.", "" if doubt else palette.good))
         parts += code_of(None, workload.provenance.origin, palette, workload.provenance.span)
     parts += [_cause_headline(each.row.key.headline, each, palette) for each in story.causes[1 : 1 + _MAX_OTHER_CAUSES]]

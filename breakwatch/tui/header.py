@@ -83,7 +83,7 @@ def _short(period: str) -> str:
 
 
 def _health(overview: Overview, palette: Palette) -> Text:
-    totals, health = overview.totals, health_of(overview.totals)
+    totals, health = overview.totals, health_of(overview.totals, has_plan=False)
     if totals.read_share is None:
         state = "no reuse was seen" if health.doubt else "nothing to reuse yet"
         return Text(f"○ {words.counted(totals.turns, 'request')}, {state}", "bold")
@@ -96,7 +96,7 @@ def _health(overview: Overview, palette: Palette) -> Text:
 
 def _blame(overview: Overview, palette: Palette) -> Text:
     totals = overview.totals
-    health = health_of(totals, is_mended=is_mended(overview.causes))
+    health = health_of(totals, has_plan=False, is_mended=is_mended(overview.causes))
     if health.doubt and not health.had_avoidable_loss:
         return Text(f"No avoidable loss was found, but {health.doubt}.", palette.muted)
     if health.state is State.NOTHING_TO_REUSE:

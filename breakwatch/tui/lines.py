@@ -70,7 +70,7 @@ def turn_line(stored: StoredTurn, width: int, palette: Palette) -> Text:
 
 def workload_line(listed: ListedWorkload, width: int, palette: Palette) -> Text:
     totals, is_broken = listed.totals, any(listed.live_loss)
-    state, doubt = health_of(totals)
+    state, doubt = health_of(totals, has_plan=False)
     status = "break" if is_broken else "cold" if doubt or state is State.NOTHING_TO_REUSE else "hit"
     figures = Text.assemble(
         (f" {words.counted(totals.turns, 'request'):>15}", palette.muted),

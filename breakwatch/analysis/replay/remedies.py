@@ -1,48 +1,58 @@
 """Each remedy, as a change to the requests that were sent, and which remedy a finding calls for."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
 from breakwatch.analysis.column import merge_orders
-from breakwatch.analysis.replay.traffic import FixedText, Job, Mark, Request, Setup, Step
+from breakwatch.analysis.replay.traffic import FixedText, Job, Mark, Request, Setup, Step, takes_markers
 from breakwatch.core.advice import advice_for
 from breakwatch.core.verdict import Finding, place_of
+from breakwatch.core.words import lifetime_name
 from breakwatch.detector import PlacedSection, Run, estimate_tokens
 from breakwatch.providers import Role, seconds
-from breakwatch.providers.rules import Rules
 
 _TAKE_NO_SECTION = ("add_marker", "lifetime", "warm", "move_fixed_first", "mark_fixed")
 _REMINDER_TOKENS = 12  # what wraps a line that is moved into a message
 _MAX_MARKERS = 4
+_PADDING_MARGIN = 0.02
 # A request that shares this much more with its sibling has other fixed text, such as a document.
 _FIXED_SIZE_ERROR = 0.1
 
 
 class Remedy(NamedTuple):
     name: str
-    argument: str | None = None  # a section, a setting or a lifetime
+    argument: str | None = None  # a section, a setting, a lifetime or a number of tokens
 
     @property
     def section(self) -> str | None:
-        return None if self.name == "lifetime" else self.argument
+        return None if self.name in ("lifetime", "lengthen") else self.argument
+
+    @classmethod
+    def of_lifetime(cls, lifetime: float) -> "Remedy":
+        return cls("lifetime", lifetime_name(lifetime))
 
 
 Requests = dict[Step, Request]
 
 
-def mended(steps: Sequence[Step], remedies: Sequence[Remedy]) -> list[Request]:
+def mended(steps: Sequence[Step], remedies: Iterable[Remedy]) -> Requests:
     """The requests with every remedy applied."""
     requests = {step: step.request for step in steps}
-    for name, argument in sorted(remedies, key=lambda remedy: list(REMEDIES).index(remedy.name)):
+    for name, argument in sorted(remedies, key=lambda each: (list(REMEDIES).index(each.name), str(each))):
         REMEDIES[name](requests, argument)
-    return list(requests.values())
+    return requests
+
+
+@lru_cache(1024)
+def _remedy_name(cause: str, pattern: str | None, section: str | None, is_opening: bool) -> str | None:
+    return advice_for(cause, pattern, section, between={} if is_opening else None).remedy
 
 
 def remedy_for(finding: Finding, *, is_opening: bool) -> Remedy | None:
     """The table of causes names it. Most take the finding's section."""
-    name = advice_for(finding.cause, finding.pattern, finding.section, between={} if is_opening else None).remedy
+    name = _remedy_name(finding.cause, finding.pattern, finding.section, is_opening)
     if name is None:
         return None
     if name == "hold" and finding.cause == "system_changed" and finding.pattern in ("reordered", "moved"):
@@ -52,8 +62,16 @@ def remedy_for(finding: Finding, *, is_opening: bool) -> Remedy | None:
     return Remedy(name, None if name in _TAKE_NO_SECTION else finding.section)
 
 
-def remedies_for(step: Step) -> list[Remedy]:
-    return [remedy for each in step.findings if (remedy := remedy_for(each, is_opening=step.is_opening))]
+def remedies_for(step: Step) -> dict[Remedy, int]:
+    """Each with the tokens that its finding was charged."""
+    found = ((remedy_for(each, is_opening=step.is_opening), each) for each in step.findings)
+    return {remedy: finding.lost or 0 for remedy, finding in found if remedy}
+
+
+def alternatives_to(remedy: Remedy) -> list[Remedy]:
+    """Other ways to mend a section of the system text that changes."""
+    is_section = remedy.name in ("hold", "move_to_tail") and (remedy.argument or "").startswith("system")
+    return [remedy._replace(name="send_last")] if is_section else []
 
 
 def _calls_for(step: Step, name: str, argument: str | None) -> bool:
@@ -98,6 +116,47 @@ def _hold(requests: Requests, section: str | None, *, across_conversations: bool
             if now and (was is None or was.section.trimmed != now.section.trimmed):
                 extra += _reminder_tokens(was, now, whole=not across_conversations)
             requests[step] = request._replace(setup=setup, extra=request.extra + extra)
+
+
+def _send_last(requests: Requests, section: str | None) -> None:
+    """The section leaves the setup, and is sent after all that is cached. Later turns do not repeat it."""
+    without = cache(lambda setup: Setup([each for each in setup.sections if each.name != section]))
+    for step, request in requests.items():
+        if found := request.setup.by_name.get(section or ""):
+            tokens = request.after_markers + _REMINDER_TOKENS + found.section.estimate
+            marks = tuple(mark._replace(after="system") if mark.after == section else mark for mark in request.marks)
+            requests[step] = request._replace(setup=without(request.setup), marks=marks, after_markers=tokens)
+
+
+def _pin_release(requests: Requests, _: str | None) -> None:
+    began_on: dict[Step, str | None] = {}
+    for step, request in requests.items():
+        began_on[step] = began_on.get(step.parent, step.release) if step.parent else step.release
+        if step.parent in requests and step.parent and began_on[step] != step.release:
+            requests[step] = request._replace(setup=requests[step.parent].setup, scopes=requests[step.parent].scopes)
+
+
+def _lengthen(requests: Requests, tokens: str | None) -> None:
+    """By a little more than is asked, since each request's count is an estimate."""
+    for step, request in requests.items():
+        requests[step] = request._replace(padding=int(tokens or 0) + round(step.rules.minimum * _PADDING_MARGIN))
+
+
+def _group(requests: Requests, _: str | None) -> None:
+    """Each run of a batch keeps its sending times, and its requests take them in the order of their prefixes."""
+    runs: list[list[Step]] = []
+    for step in requests:
+        if not runs or step.at - runs[-1][-1].at > step.rules.lifetime:
+            runs.append([])
+        runs[-1].append(step)
+
+    def prefix_of(step: Step) -> tuple[int, bytes, bytes]:
+        request = requests[step]
+        return request.fixed.identity if request.fixed else 0, request.setup.run.digests, request.messages.digests
+
+    for run in runs:
+        for step, time in zip(sorted(run, key=prefix_of), [requests[each].time for each in run], strict=True):
+            requests[step] = requests[step]._replace(time=time)
 
 
 def _reminder_tokens(was: PlacedSection | None, now: PlacedSection, *, whole: bool) -> int:
@@ -209,14 +268,6 @@ def _hand_off(requests: Requests, _: str | None) -> None:
             requests[step] = request._replace(messages=messages.between(starts[step]), extra=0)
 
 
-def takes_markers(rules: Rules) -> bool:
-    return rules.caching in ("markers", "breakpoints")
-
-
-def long_lifetime(rules: Rules) -> float:
-    return max(rules.lifetime, rules.long_lifetime)
-
-
 def usual_marks(step: Step, request: Request, lifetime: float, tail_lifetime: float | None) -> tuple[Mark, ...]:
     """After the static text and the system text; and before what is new, or the opening question; and on the tail."""
     setup, roles = request.setup, request.messages.roles
@@ -245,11 +296,11 @@ def _add_marker(requests: Requests, section: str | None, *, moves: bool = False)
 
 
 def _lifetime(requests: Requests, length: str | None) -> None:
-    """With no length, the provider's long one, for the agents whose cache expired."""
+    """With no length, the long one, for the jobs whose cache expired. None gets more than its provider offers."""
     jobs = {step.job for step in requests if _calls_for(step, "lifetime", None)}
-    for step, request in _marked(requests):
+    for step, request in requests.items():
         if length or step.job in jobs or not jobs:
-            lifetime = seconds(length) or long_lifetime(step.rules)
+            lifetime = min(seconds(length) or step.job.long_lifetime, step.job.long_lifetime)
             requests[step] = request._replace(marks=tuple(mark._replace(lifetime=lifetime) for mark in request.marks))
 
 
@@ -262,6 +313,8 @@ def _warm(requests: Requests, _: str | None) -> None:
 REMEDIES: dict[str, Callable[[Requests, str | None], None]] = {
     "keep_tools": _keep_tools,
     "sort_tools": _sort_tools,
+    "pin_release": _pin_release,
+    "send_last": _send_last,
     "hold": _hold,
     "move_to_tail": partial(_hold, across_conversations=True),
     "keep_history": _keep_history,
@@ -272,6 +325,8 @@ REMEDIES: dict[str, Callable[[Requests, str | None], None]] = {
     "move_marker": partial(_add_marker, moves=True),
     "move_fixed_first": partial(_gather_fixed, "move_fixed_first"),
     "mark_fixed": partial(_gather_fixed, "mark_fixed"),
+    "lengthen": _lengthen,
+    "group": _group,
     "lifetime": _lifetime,
     "warm": _warm,
 }

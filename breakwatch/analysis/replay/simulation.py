@@ -1,16 +1,19 @@
-"""One pass of traffic through the model of the cache."""
+"""Sends requests through the detector's model of the cache, and bills them."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from itertools import accumulate
+from operator import sub
 
-from breakwatch.analysis.replay.traffic import Job, Request, Step
+from breakwatch.analysis.replay.traffic import Job, Mark, Request, Step
 from breakwatch.detector import DIGEST_BYTES, Breakpoint, Prefix, Run, SimulatedCache
 from breakwatch.providers import Kind, Role
 from breakwatch.providers.prices import Price
 
 # Claude's ratios, so that remedies for a model with no known price can still be weighed against each other.
-_NOMINAL = Price(3e-6, 0.3e-6, 3.75e-6, 6e-6)
+NOMINAL = Price(3e-6, 0.3e-6, 3.75e-6, 6e-6)
+_SIZE_ERROR = 0.05
 
 
 @dataclass(slots=True)
@@ -18,73 +21,120 @@ class Bill:
     unread: int = 0  # tokens paid for in full, or with a write premium
     usd: float = 0
     nominal_usd: float = 0  # for the turns that have no price
+    written: int = 0
+    written_long: int = 0
 
     @property
     def worth(self) -> float:
         return self.usd + self.nominal_usd
 
     def less(self, other: "Bill") -> "Bill":
-        return Bill(self.unread - other.unread, self.usd - other.usd, self.nominal_usd - other.nominal_usd)
+        return Bill(*map(sub, astuple(self), astuple(other)))
 
     @classmethod
     def of(cls, parts: Iterable["Bill"]) -> "Bill":
-        return cls(*map(sum, zip(*((part.unread, part.usd, part.nominal_usd) for part in parts), strict=True)))
+        return cls(*map(sum, zip(*map(astuple, parts), strict=True)))
 
 
 @dataclass(slots=True)
 class Replay:
     bills: Mapping[Job, Bill]
     reads: list[int]  # for each step
+    costs: list[float]
 
     @property
     def total(self) -> Bill:
         return Bill.of(self.bills.values())
 
 
-def replay(steps: Sequence[Step], requests: Sequence[Request]) -> Replay:
-    cache = SimulatedCache()
-    result = Replay(defaultdict(Bill), [])
-    for step, request in zip(steps, requests, strict=True):
-        size, read, written, written_long = _send(step, request, cache)
-        bill = result.bills[step.job]
-        bill.unread += size - read
+class Prompt(Prefix):
+    """A request whose content is settled. It remembers its keys, so that many sets of markers are cheap to try."""
+
+    def __init__(self, step: Step, request: Request) -> None:
+        self.step, self.request, setup = step, request, request.setup
+        fixed = request.fixed
+        first = Run(fixed.identity.to_bytes(DIGEST_BYTES), Role.SYSTEM, Kind.TEXT, [0]) if fixed else Run()
+        run = Run.joined([first, setup.run, request.messages])
+        self.start, self.end = len(first) + len(setup.run), len(run)
+        self._tools_end = 0 if step.rules.system_first else len(setup.tools)
+        scopes = list(zip((self._tools_end, self.start, self.end), request.scopes, strict=True))
+        super().__init__(step.rules, run, (), scopes)
+        self._estimates = list(accumulate(run.estimates, initial=0))
+        self._keys: dict[int, int] = {}
+        self._tokens: dict[int, int] = {}
+        self.size = max(0, self.tokens_at(self.end) + step.rest + round(request.after_markers * step.sizing.scale))
+
+    def key(self, position: int) -> int:
+        if position not in self._keys:
+            self._keys[position] = super().key(position)
+        return self._keys[position]
+
+    def tokens_at(self, position: int) -> int:
+        if position not in self._tokens:
+            request = self.request
+            tokens = self.step.sizing.tokens(
+                self._estimates[position] + (request.extra if position > self.start else 0)
+            )
+            if request.fixed:  # the fixed text is taken out of the blocks that follow
+                tokens = max(tokens, request.fixed.tokens)
+            self._tokens[position] = tokens + request.padding if position else 0
+        return self._tokens[position]
+
+    def position_of(self, mark: Mark) -> int:
+        """0 if this request has no such place."""
+        if mark.after is None:
+            return max(self.start, self.end - mark.back)
+        if mark.after in self.step.first_paths:
+            return min(self.end, self.start + self.step.first_paths.index(mark.after) + 1)
+        setup = self.request.setup
+        levels = {"tools": self._tools_end, "system": len(setup.run)}
+        return setup.block_ends.get(mark.after) or levels.get(mark.after) or setup.ends.get(mark.after, 0)
+
+    def send(self, marks: Sequence[Mark], cache: SimulatedCache) -> tuple[int, int, int]:
+        """How much is read, written, and written for the long lifetime."""
+        step, request, rules = self.step, self.request, self.step.rules
+        lifetimes = {position: mark.lifetime for mark in marks if (position := self.position_of(mark))}
+        if request.fixed:
+            longest = max([mark.lifetime for mark in marks], default=rules.lifetime)
+            lifetimes = {1: longest, **{at: lifetime for at, lifetime in lifetimes.items() if at > self.start}}
+        self.breakpoints = marked = [Breakpoint(*each) for each in sorted(lifetimes.items())]
+        # Without its automatic marker, a request must be in explicit mode, which does not look back.
+        is_explicit = step.is_explicit if marks is step.request.marks else self.end not in lifetimes
+        self.rules = step.job.without_lookback if rules.caching == "breakpoints" and is_explicit else rules
+        readable = request.time if request.time is None or request.is_warmed else request.time + step.first_byte
+        hit = cache.send(self, self.tokens_at, request.time, readable)
+
+        cached = self.tokens_at(marked[-1].position) if marked else 0
+        reaches_floor = rules.caching == "prefix" or cached >= step.floor * (1 - _SIZE_ERROR)
+        read = min(self.size, max(hit.tokens, step.floor if reaches_floor else 0))
+        if rules.caching == "prefix" or cached < rules.minimum:
+            return read, 0, 0
+        long_end = max([at for at, lifetime in marked if lifetime > rules.lifetime], default=0)
+        long = self.tokens_at(long_end)
+        return read, max(0, cached - read), max(0, long - read) if long >= rules.minimum else 0
+
+
+def prompts_of(requests: Mapping[Step, Request]) -> list[Prompt]:
+    """In the order in which they are sent."""
+    prompts = [Prompt(step, request) for step, request in requests.items()]
+    is_reordered = any(each.request.time != each.step.request.time for each in prompts)
+    return sorted(prompts, key=lambda each: each.request.time or 0) if is_reordered else prompts
+
+
+def replay(prompts: Sequence[Prompt], marks: Mapping[Job, Sequence[Mark]] | None = None) -> Replay:
+    """`marks` take the place of those jobs' own."""
+    cache, result, marks = SimulatedCache(), Replay(defaultdict(Bill), [], []), marks or {}
+    for prompt in prompts:
+        step = prompt.step
+        read, written, written_long = prompt.send(marks.get(step.job, prompt.request.marks), cache)
+        cost, bill = (step.price or NOMINAL).bill(prompt.size, read, written, written_long), result.bills[step.job]
+        bill.unread += prompt.size - read
+        bill.written += written
+        bill.written_long += written_long
         if step.price is None:
-            bill.nominal_usd += _NOMINAL.bill(size, read, written, written_long)
+            bill.nominal_usd += cost
         else:
-            bill.usd += step.price.bill(size, read, written, written_long)
+            bill.usd += cost
         result.reads.append(read)
+        result.costs.append(cost)
     return result
-
-
-def _send(step: Step, request: Request, cache: SimulatedCache) -> tuple[int, int, int, int]:
-    """The prompt's size, and how much of it is read, written, and written for the long lifetime."""
-    setup, rules = request.setup, step.rules
-    fixed, ahead = request.fixed, 1 if request.fixed else 0
-    first = Run(fixed.identity.to_bytes(DIGEST_BYTES), Role.SYSTEM, Kind.TEXT, [0]) if fixed else Run()
-    run = Run.joined([first, setup.run, request.messages])
-    start, end = ahead + len(setup.run), len(run)
-
-    def tokens_at(position: int) -> int:
-        tokens = round((sum(run.estimates[:position]) + (request.extra if position > start else 0)) * step.scale)
-        return max(tokens, fixed.tokens) if fixed else tokens  # the fixed text is taken out of the blocks that follow
-
-    tools_end = 0 if rules.system_first else len(setup.tools)
-    places = {"tools": tools_end, "system": start}
-    marks = {
-        max(start, end - mark.back) if mark.after is None else places.get(mark.after, setup.ends.get(mark.after)): mark
-        for mark in request.marks
-    }
-    breakpoints = sorted([Breakpoint(position, mark.lifetime) for position, mark in marks.items() if position])
-    if fixed:
-        lifetime = max([mark.lifetime for mark in request.marks], default=rules.lifetime)
-        breakpoints = [Breakpoint(1, lifetime), *(mark for mark in breakpoints if mark.position > start)]
-    scopes = list(zip((tools_end, start, end), request.scopes, strict=True))
-    readable = step.time if step.time is None or request.is_warmed else step.time + step.first_byte
-    hit = cache.send(Prefix(rules, run, breakpoints, scopes), tokens_at, step.time, readable)
-
-    size = max(0, tokens_at(end) + step.rest)
-    read = min(size, max(hit.tokens, step.floor))
-    if rules.caching == "prefix" or not breakpoints or tokens_at(breakpoints[-1].position) < rules.minimum:
-        return size, read, 0, 0
-    long_end = max([mark.position for mark in breakpoints if mark.lifetime > rules.lifetime], default=0)
-    return size, read, max(0, tokens_at(breakpoints[-1].position) - read), max(0, tokens_at(long_end) - read)

@@ -3,7 +3,8 @@
 import time
 from array import array
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -20,6 +21,8 @@ from breakwatch.storage import StoredTurn
 
 MAX_BLOCKS = 5_000_000  # about 110 MB. Each turn holds its whole history, so a window of turns alone is no bound
 _PAGE = 200
+_MAX_FIRST_PATHS = 24
+_NEAR_MINIMUM = 1.25
 
 Progress = Callable[[int, int | None], None]
 
@@ -34,6 +37,7 @@ class Setup:
         self.sections = tuple(sections)
         self.by_name = {each.name: each for each in sections}
         self.ends = {each.name: position for position, each in enumerate(sections, 1)}
+        self.block_ends = {each.placed.path or "": position for position, each in enumerate(sections, 1)}
         self.tools = [each for each in sections if each.role == Role.TOOLS]
         self.system = [each for each in sections if each.role != Role.TOOLS]
         self.static_end = max((self.ends[each.name] for each in sections if each.zone == "static"), default=0)
@@ -50,7 +54,9 @@ class Setup:
 class Mark(NamedTuple):
     """A breakpoint, placed so that it keeps its meaning when what comes before it changes."""
 
-    after: str | None  # a section's name, "tools" or "system" for the last of those, or None in the messages
+    after: (
+        str | None
+    )  # a section's name, a block's path, "tools" or "system" for the last of those, or None in the messages
     back: int  # blocks from the end of the messages
     lifetime: float
 
@@ -67,46 +73,88 @@ class Request(NamedTuple):
     messages: Run
     marks: tuple[Mark, ...]
     scopes: tuple[int, ...]  # for tools, system and messages
+    time: float | None
     extra: int = 0  # the estimated tokens that remedies have added to the messages
+    after_markers: int = 0  # those that they send after all that is cached
+    padding: int = 0  # the tokens that they have added to the fixed text
     is_warmed: bool = False
     fixed: FixedText | None = None  # a remedy has gathered the workload's fixed text into a block ahead of all others
 
 
-@dataclass(slots=True, eq=False)
+class Sizing(NamedTuple):
+    """Turns estimates into tokens, so that the last marker and the end fall where the provider said that they did."""
+
+    marked: int  # the estimate up to the last marker
+    scale: float  # tokens for each estimated token before it
+    later_scale: float
+
+    def tokens(self, estimate: int) -> int:
+        return round(min(estimate, self.marked) * self.scale + max(0, estimate - self.marked) * self.later_scale)
+
+
+@dataclass(eq=False)
 class Job:
     """One workload's requests to one model."""
 
     workload: str
     model: str
     static_hash: str
+    dialect: str
     rules: Rules
-    shows_markers: bool  # if its source does not, no advice on them can be given
-    steps: list["Step"] = field(default_factory=list)
+    shows_markers: bool  # if its source does not, or a gateway adds them, no advice on them can be given
+
+    @property
+    def takes_markers(self) -> bool:
+        return self.shows_markers and takes_markers(self.rules)
+
+    @property
+    def long_lifetime(self) -> float:
+        return self.rules.longest_lifetime(self.dialect)
+
+    @cached_property
+    def without_lookback(self) -> Rules:
+        return msgspec.structs.replace(self.rules, lookback=0)
+
+    def can_mark(self, path: str) -> bool:
+        return self.rules.marks_tools or not path.startswith("tool")
 
 
-@dataclass(slots=True, eq=False)
+def takes_markers(rules: Rules) -> bool:
+    return rules.caching in ("markers", "breakpoints")
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
 class Step:
+    turn: int
+    at: float
     request: Request
     rules: Rules
     price: Price | None
+    input_usd: float | None
     job: Job
+    release: str | None
     findings: tuple[Finding, ...]
-    parent: "Step | None"
-    sibling: "Step | None"
+    parent: "Step | None" = None
+    sibling: "Step | None" = None
     is_opening: bool
+    is_explicit: bool  # the provider adds no marker of its own
+    has_automatic_marker: bool
+    markers: list[tuple[str, float]]  # the path and the lifetime of each
+    first_paths: list[str]  # of the first blocks of the messages
+    opening_blocks: int  # of the messages, in its conversation's first request
+    size: int
     reusable: int
     fresh: int  # blocks of the messages that the parent had not sent
-    time: float | None
     first_byte: float
-    scale: float  # tokens for each estimated token
-    rest: int  # the tokens that `scale` leaves unaccounted for
-    floor: int  # what a cache with no markers read, up to a change inside a block
-    reported: int | None  # the provider's figure, if the replay can be held to it
+    sizing: Sizing
+    rest: int  # the tokens that `sizing` leaves unaccounted for
+    floor: int  # what it reads whatever the replay's cache holds, such as text up to a change inside a block
+    reported: int | None  # the provider's figure
 
 
-def load(store: Store, limit: int, progress: Progress) -> list[Step]:
-    """The newest turns in scope, oldest first."""
-    ids, loader = store.queries.latest_ids(limit), _Loader(store)
+def load(store: Store, ids: Sequence[int], progress: Progress) -> list[Step]:
+    """Those of the turns that can be replayed, in the order of time. If they are too large, the last are taken."""
+    loader = _Loader(store)
     loaded: list[tuple[StoredTurn, Step]] = []
     blocks = 0
     while ids and blocks < MAX_BLOCKS:
@@ -127,20 +175,32 @@ def _linked(loaded: list[tuple[StoredTurn, Step]]) -> list[Step]:
     jobs: dict[tuple[object, ...], Job] = {}
     for stored, step in loaded:
         step.parent, step.sibling = steps.get(stored.verdict.parent), steps.get(stored.sibling)
+        step.job = jobs.setdefault((step.job.workload, step.job.model), step.job)
         if step.parent:
-            step.job = step.parent.job
-        else:
-            step.job = jobs.setdefault((step.job.workload, step.job.model), step.job)
-            if stored.verdict.parent or (stored.sibling and not step.sibling):
-                step.reported = None  # what it read was written before the window
-        step.job.steps.append(step)
+            step.job, step.opening_blocks = step.parent.job, step.parent.opening_blocks
         steps[stored.id] = step
     return list(steps.values())
+
+
+def _sizing_of(turn: Turn) -> Sizing:
+    layout, minimum = turn.layout, turn.rules.minimum
+    marked, cached, scale = layout.estimates[layout.cached_end], turn.cached, turn.size / (layout.estimate or 1)
+    if not cached and turn.cached_is_measured and minimum <= marked * scale < minimum * _NEAR_MINIMUM:
+        cached = minimum - 1  # the provider wrote nothing, so our estimate is too high
+    if not (cached and marked):
+        return Sizing(marked, scale, scale)
+    later = layout.estimate - marked
+    return Sizing(marked, cached / marked, max(0, turn.size - cached) / later if later else cached / marked)
+
+
+def _path_at(layout: Layout, position: int) -> str:
+    return "last" if position == layout.end else layout.placed(position - 1).path or ""
 
 
 class _Loader:
     def __init__(self, store: Store) -> None:
         self._store, self._now = store, time.time()
+        self._rules: dict[int, tuple[Rules, Rules]] = {}
         self._setups: dict[tuple[bytes, int], tuple[Setup, dict[int, str]]] = {}
 
     def step_of(self, stored: StoredTurn, turn: Turn) -> Step:
@@ -150,37 +210,46 @@ class _Loader:
         messages = layout.run.between(start)
         messages = msgspec.structs.replace(messages, estimates=array("I", messages.estimates))  # half the memory
         marks = [Mark(marked_after.get(at), layout.end - at, lifetime) for at, lifetime in layout.breakpoints]
-        # Scaled so that the last marker falls where the provider said that it did.
-        cached, marked = turn.cached, layout.estimates[layout.cached_end]
-        scale = cached / marked if cached and marked else turn.size / (layout.estimate or 1)
-        is_partial = turn.rules.caching == "prefix" and (
-            verdict.parent is None or any(finding.pattern for finding in verdict.findings)
+        sizing, rules = _sizing_of(turn), self._as_promised(turn.rules)
+        is_partial = rules.caching == "prefix" and (
+            verdict.parent is None or any(each.pattern for each in verdict.findings)
         )
-        floor = (verdict.tokens.reusable or 0) - (verdict.tokens.lost or 0) if is_partial else 0
+        shows_markers = "markers" not in turn.unseen and not layout.inferred
+        names = verdict.workload or "", verdict.model or "", verdict.static_hash or ""
+        scopes = tuple(scope for _, scope in layout.prefix.scopes)
         return Step(
-            request=Request(setup, messages, tuple(marks), tuple(scope for _, scope in layout.prefix.scopes)),
-            rules=turn.rules,
+            turn=stored.id,
+            at=stored.at,
+            request=Request(setup, messages, tuple(marks), scopes, turn.time),
+            rules=rules,
             price=price_of(turn, self._store.tables.prices, self._now),
-            job=Job(
-                verdict.workload or "",
-                verdict.model or "",
-                verdict.static_hash or "",
-                turn.rules,
-                "markers" not in turn.unseen,
-            ),
-            findings=verdict.findings,
-            parent=None,
-            sibling=None,
+            input_usd=stored.input_usd,
+            job=Job(*names, turn.context.dialect, rules, shows_markers),
+            release=verdict.release,
+            findings=tuple(each for each in verdict.findings if not each.vendor),
             is_opening=verdict.parent is None,
+            is_explicit=turn.context.explicit_only,
+            has_automatic_marker=turn.context.automatic_marker is not None,
+            markers=[(_path_at(layout, at), lifetime) for at, lifetime in layout.breakpoints if takes_markers(rules)],
+            first_paths=[
+                layout.placed(at).path or "" for at in range(start, min(layout.end, start + _MAX_FIRST_PATHS))
+            ],
+            opening_blocks=len(messages) if verdict.parent is None else 1,
+            size=turn.size,
             reusable=verdict.tokens.reusable or 0,
             fresh=max(0, layout.end - max(start, stored.parent_end or 0)),
-            time=turn.time,
             first_byte=turn.first_byte or 0,
-            scale=scale,
-            rest=turn.size - round(layout.estimates[-1] * scale),
-            floor=floor,
-            reported=None if is_partial else turn.measured_read,
+            sizing=sizing,
+            rest=turn.size - sizing.tokens(layout.estimates[-1]),
+            floor=(verdict.tokens.reusable or 0) - (verdict.tokens.lost or 0) if is_partial else 0,
+            reported=verdict.tokens.read,
         )
+
+    def _as_promised(self, rules: Rules) -> Rules:
+        """A plan may count only on the lifetime that is promised, however much longer an entry sometimes lasts."""
+        if id(rules) not in self._rules:
+            self._rules[id(rules)] = rules, msgspec.structs.replace(rules, max_lifetime=0)
+        return self._rules[id(rules)][1]
 
     def _setup(self, layout: Layout) -> tuple[Setup, dict[int, str]]:
         """Also the name for a marker at the end of each block."""

@@ -153,7 +153,8 @@ def _of_time(facts: Facts, basis: Basis, entry: Entry) -> Iterator[Difference]:
         is_gone = idle > max(rules.max_lifetime, rules.long_lifetime if may_be_long else 0)
         is_certain = is_gone or basis.case == "figures" or (basis.is_opening and turn.measured_read == 0)
         before, after = f"lifetime {span(entry.lifetime)}", f"idle {span(idle)}"
-        finding = findings.of_cause("expired", between_requests=basis.advice, before=before, after=after)
+        case = None if rules.longest_lifetime(turn.context.dialect) > entry.lifetime else "no longer lifetime"
+        finding = findings.of_cause("expired", case=case, between_requests=basis.advice, before=before, after=after)
         reads_to = Reach(facts, basis, turn.time or 0).up_to(basis.end, 0)
         yield Difference(finding, reads_to, _FIRST, is_certain, passed_at=1 if basis.is_opening else math.inf)
     elif basis.cached and basis.has_places and _is_race(facts, basis, entry):

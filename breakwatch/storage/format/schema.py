@@ -203,6 +203,9 @@ writers = Table("writers", metadata, _key("id", Id), _required("since", Double),
 # One row for each of `upgrading.STEPS` that has been made.
 additions = Table("additions", metadata, _key("step", Id))
 
+# What a report has worked out, by a hash of its scope. It can be deleted at any time.
+plans = Table("plans", metadata, _key("name", Id), _required("made_at", Double), _required("data", LargeBinary))
+
 # The files that `scan` has read, each by a hash of its path, with a hash of its size and time as they were then.
 scanned = Table("scanned", metadata, _key("file", Id), _required("version", BigInteger))
 

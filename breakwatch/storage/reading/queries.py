@@ -160,10 +160,29 @@ class Queries(Scoped):
             merged[row[:3]] = row if other is None else row.plus(other)
         return sorted(merged.values(), key=lambda row: (-row.turns, -row.last_turn))
 
+    def _recent_in(self, workload: str, up_to: int, column: Any) -> sa.Select[Any]:
+        """The newest first. `up_to` is the workload's latest turn."""
+        query = sa.select(column).where(_turn.id <= up_to, _turn.id > up_to - _SEARCHED_TURNS, *self._in_scope())
+        return query.where(_turn.workload == workload, _turn.status != "failed").order_by(_turn.id.desc())
+
+    def latest_of(self, workload: str, count: int, up_to: int) -> list[int]:
+        return [row[0] for row in self._all(self._recent_in(workload, up_to, _turn.id).limit(count))]
+
+    def latest_threads(self, workload: str, count: int, up_to: int) -> list[ThreadRow]:
+        """Those that began last, the newest first."""
+        openings = self._recent_in(workload, up_to, _turn.id).where(_turn.id == _turn.thread).limit(count)
+        ids = [row[0] for row in self._all(openings)]
+        query = _THREAD_ROWS.where(schema.threads.c.thread.in_(ids)).order_by(schema.threads.c.thread.desc())
+        return [ThreadRow(*row) for row in self._all(query)]
+
+    def ids_in(self, threads: Sequence[int], limit: int) -> list[int]:
+        """The latest."""
+        query = sa.select(_turn.id).where(_turn.thread.in_(threads), *self._in_scope())
+        return [row[0] for row in self._all(query.order_by(_turn.id.desc()).limit(limit))]
+
     def latest_openings(self, workload: str, count: int, up_to: int) -> list[int]:
         """The first turns of the workload's latest conversations, the newest first. `up_to` is its latest turn."""
-        query = sa.select(_turn.thread).where(_turn.id <= up_to, _turn.id > up_to - _SEARCHED_TURNS, *self._in_scope())
-        query = query.where(_turn.workload == workload, _turn.status != "failed").order_by(_turn.id.desc())
+        query = self._recent_in(workload, up_to, _turn.thread)
         return list(dict.fromkeys(row[0] for row in self._all(query.limit(PAGE))))[:count]
 
     def lacks_text(self) -> bool:

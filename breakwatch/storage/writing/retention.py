@@ -134,6 +134,7 @@ class Pruning:
         database.require(_threads_have, keys=chosen, turns=len(doomed))  # one may be going on at this moment
         database.execute(schema.state.update().values(sweeps=_state.sweeps + 1))
         totals.subtract(database, doomed)
+        database.execute(schema.plans.delete())
         database.write(_delete_findings, keys=doomed)
         database.write(_delete_turns, keys=doomed)
         first = sa.func.coalesce(sa.select(sa.func.min(_turn.at)).scalar_subquery(), time.time())

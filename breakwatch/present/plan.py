@@ -1,0 +1,81 @@
+"""A plan: the bill, the cheapest bill, and the steps from one to the other."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.text import Text
+
+from breakwatch.analysis.advising import Advised
+from breakwatch.analysis.plans import Marker, PlanStep
+from breakwatch.core import words
+from breakwatch.core.causes import WORKLOAD_CAUSES
+from breakwatch.core.words import counted, visible
+from breakwatch.present.finding import code_of, labelled
+from breakwatch.present.style import TERMINAL, Palette
+from breakwatch.storage import Totals
+
+_SURE = 0.995
+_NOTHING_ALONE = 0.005
+
+
+def plan_text(
+    totals: Totals, steps: Sequence[Advised], palette: Palette = TERMINAL, *, limit: int | None = None
+) -> Group:
+    parts: list[RenderableType] = [Text(cheapest_bill(totals, steps), f"bold {palette.bad}")]
+    for number, each in enumerate(steps[:limit], 1):
+        parts += [Text(), *step_text(each, number, palette)]
+    if rest := steps[limit:] if limit else ():
+        usd = sum(each.step.saved_usd or 0 for each in rest)
+        worth = f", worth {words.dollars(usd)}" if usd else ""
+        parts += [
+            Text(),
+            Text(f"… and {counted(len(rest), 'smaller step')}{worth}. --limit shows more.", palette.muted),
+        ]
+    return Group(*parts)
+
+
+def cheapest_bill(totals: Totals, steps: Sequence[Advised]) -> str:
+    saved, how = sum(each.step.saved_usd or 0 for each in steps), counted(len(steps), "change")
+    if not saved:
+        return f"{how} would lower the input bill. No price is known, so the savings are shares of it."
+    is_range = any(each.step.certainty < _SURE for each in steps)
+    line = (
+        f"The input bill was {words.dollars(totals.input_usd)}. With {how} it would have been "
+        f"{'as little as ' if is_range else ''}{words.dollars(totals.input_usd - saved)}, "
+        f"{words.percent(saved / totals.input_usd)} less."
+    )
+    monthly = sum(each.monthly_usd or 0 for each in steps)
+    return f"{line} That is about {words.dollars(monthly)} a month." if monthly else line
+
+
+def saving_of(step: PlanStep, monthly_usd: float | None = None) -> str:
+    if step.saved_share < _NOTHING_ALONE:
+        return "needed for the next step"
+    if step.saved_usd is None:
+        return f"saves {words.percent(step.saved_share)} of this workload's bill"
+    low = f"{words.dollars(step.saved_usd * step.certainty)} to " if step.certainty < _SURE else ""
+    monthly = f", about {words.dollars(monthly_usd)} a month" if monthly_usd else ""
+    return f"saves {low}{words.dollars(step.saved_usd)}{monthly}"
+
+
+def step_text(advised: Advised, number: int, palette: Palette) -> Iterator[RenderableType]:
+    workload, step = advised.workload, advised.step
+    saving = saving_of(step, advised.monthly_usd)
+    yield Text.assemble((f"Step {number}. {visible(step.title)}", "bold"), "  ", (saving, palette.good))
+    body: list[RenderableType] = [Text.assemble(f"In {visible(workload.name)}  ", (workload.id, palette.muted))]
+    body += code_of(advised.written_at, workload.provenance.origin, palette, workload.provenance.span)
+    yield Padding(Group(*body, *step_details(step, palette)), (0, 0, 0, 3), expand=False)
+
+
+def step_details(step: PlanStep, palette: Palette) -> Iterator[RenderableType]:
+    if step.markers is not None and step.markers_today is not None:
+        yield labelled("Markers:", f"{markers_of(step.markers_today)}  →  {markers_of(step.markers)}", "bold")
+    wastes = [f"{WORKLOAD_CAUSES[each.cause]}: {counted(each.tokens, 'token')}." for each in step.wastes]
+    chance = ["This cache is best effort, so the saving is a range."] if step.certainty < _SURE else []
+    yield labelled("Because:", " ".join([*wastes, step.evidence, *chance]), "bold")
+    yield labelled("Change:", visible(step.fix), f"bold {palette.accent}")
+
+
+def markers_of(markers: Sequence[Marker]) -> str:
+    return visible(", ".join(f"{each.at} {each.ttl}" for each in markers)) or "none"
