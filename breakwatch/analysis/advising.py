@@ -19,9 +19,13 @@ class Advised(NamedTuple):
     step: PlanStep
     monthly_usd: float | None
     written_at: Line | None
+    batch: list[str]  # the workloads that it is for, if there are several
+
+    def is_for(self, workload: str) -> bool:
+        return workload == self.workload.id or workload in self.batch
 
     def mends(self, key: CauseKey) -> bool:
-        return (self.step.cause, self.workload.id) == (key[:3], key.workload)
+        return key[:3] in self.step.causes and self.is_for(key.workload)
 
 
 def advised(store: Store, plans: Plans, project: Project | None = None) -> list[Advised]:
@@ -29,7 +33,13 @@ def advised(store: Store, plans: Plans, project: Project | None = None) -> list[
         totals = store.queries.totals_by("workload") if plans else {}
         workloads = {name: workload_of(store, name, totals[name,]) for name, plan in plans.items() if plan.steps}
         return [
-            Advised(workloads[name], step, plans[name].monthly(step.saved_usd), _written_at(store, step, project))
+            Advised(
+                workloads[name],
+                step,
+                plans[name].monthly(step.saved_usd),
+                _written_at(store, step, project),
+                [each for each in plans[name].batch if each in plans],
+            )
             for name, step in largest_first(plans)
         ]
 
@@ -39,7 +49,9 @@ def _written_at(store: Store, step: PlanStep, project: Project | None) -> Line |
         return None
     found = evidence_of(store, example, project)
     own = (
-        each for each in found if (each.finding.cause, each.finding.pattern or "", place_of(each.finding)) == step.cause
+        each
+        for each in found
+        if (each.finding.cause, each.finding.pattern or "", place_of(each.finding)) in step.causes
     )
     return next((each.written_at for each in own), None)
 
@@ -47,5 +59,5 @@ def _written_at(store: Store, step: PlanStep, project: Project | None) -> Line |
 def with_best_fix(finding: Finding, key: CauseKey, plans: Plans) -> Finding:
     """The fix that replayed best, in place of the usual one for its cause."""
     plan = plans.get(key.workload, NO_PLAN)
-    fixes = [step.fix for step in plan.steps if step.cause == key[:3]] + [_DEARER] * plan.dearer.count(key[:3])
+    fixes = [step.fix for step in plan.steps if key[:3] in step.causes] + [_DEARER] * plan.dearer.count(key[:3])
     return replace(finding, fix=fixes[0]) if fixes else finding

@@ -64,7 +64,7 @@ def outlook_rows(outlook: Outlook, steps: Sequence[Advised]) -> list[Row]:
 
 def _planned(outlook: Outlook, steps: Sequence[Advised]) -> Iterator[Row]:
     tokens, usd = outlook.totals.input - outlook.totals.read, outlook.totals.input_usd
-    for workload, step, monthly_usd, _ in steps:
+    for workload, step, monthly_usd, *_ in steps:
         before = _bill("before", tokens, usd)
         tokens, usd = tokens - step.saved_tokens, usd - (step.saved_usd or 0)
         has_markers, template = step.markers is not None, workload.template

@@ -1,6 +1,6 @@
 """What a plan is."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import msgspec
 
@@ -34,7 +34,7 @@ class PlanStep(msgspec.Struct, frozen=True, kw_only=True):
     certainty: float  # 1, or less on a best-effort cache
     markers: list[Marker] | None = None
     markers_today: list[Marker] | None = None
-    cause: tuple[str, str, str] | None = None  # the cause, pattern and place of the findings that it mends
+    causes: list[tuple[str, str, str]] = []  # the cause, pattern and place of the findings that it mends
     example: int | None = None  # the latest turn that has one
     wastes: list[Waste] = []
 
@@ -44,6 +44,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     requests: int = 0  # that were replayed
     days: float = 0  # that the savings are spread over
     dearer: list[tuple[str, str, str]] = []  # causes whose usual fix would raise this bill
+    batch: list[str] = []  # the workloads of one batch job, which share these steps. The savings are this one's part
 
     @property
     def saved_usd(self) -> float:
@@ -80,10 +81,18 @@ def saved_by(plans: Iterable[Plan]) -> float:
     return sum(plan.saved_usd for plan in plans)
 
 
+def _with_batches_joined(plans: Plans) -> Iterator[tuple[str, Plan]]:
+    for workload, plan in plans.items():
+        members = [each for each in plan.batch if each in plans] or [workload]
+        if workload == members[0]:
+            whole = saved_by(plans[each] for each in members)
+            yield workload, plan.scaled(whole / plan.saved_usd if plan.saved_usd else len(members), plan.days)
+
+
 def largest_first(plans: Plans) -> list[tuple[str, PlanStep]]:
     """With their workloads. A step that saves more than the one before depends on it, so they stay together."""
     bundles: list[tuple[str, list[PlanStep]]] = []
-    for workload, plan in plans.items():
+    for workload, plan in _with_batches_joined(plans):
         for index, step in enumerate(plan.steps):
             if index and step.saved_share > plan.steps[index - 1].saved_share:
                 bundles[-1][1].append(step)

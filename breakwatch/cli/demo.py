@@ -66,7 +66,7 @@ def demo(db: str | None, fixed: bool, tui: bool, as_json: bool) -> None:
     where = f"--db {shlex.quote(store.database.name)}"
     steps = {"See it in the dashboard": f"tui {where}"}
     if not fixed:
-        steps |= {"Replay it with each fix": f"whatif {where}", "Run the mended agent": "demo --fixed"}
+        steps |= {"Replay it with each fix": f"whatif {where}", "Follow the advice": "demo --fixed"}
     click.echo("\n" + "\n".join(f"{what + ':':25}breakwatch {visible(how)}" for what, how in steps.items()))
 
 

@@ -86,3 +86,8 @@ def _phrases(values: Values) -> dict[str, str | None]:
         "and_mark": f", and put a cache marker ({marker}) where the fixed text ends" if marker else "",
         "lie_behind": f"{behind} fixed tokens lie behind it. " if behind else "",
     }
+
+
+def own_advice(fix: str) -> str:
+    """Without the warning that another fault hides this one."""
+    return fix.partition(ONLY_TOGETHER.partition("(")[0])[0].rstrip()

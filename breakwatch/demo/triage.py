@@ -37,6 +37,12 @@ _MESSAGES = (
     "Could I have last month's invoice again, made out to my company?",
     "The kettle stopped heating after five weeks.",
     "The code from your newsletter is refused at the checkout.",
+    "I cannot sign in since I changed my phone number.",
+    "Will the large rain jacket fit over a winter coat?",
+    "We would like a price for two hundred mugs with our logo.",
+    "The lamp is lovely. Thank you for packing it so well.",
+    "I returned the boots a month ago and have had no refund.",
+    "The gift card that I was sent shows a balance of nothing.",
     "When will the blue teapot be back?",
 )
 

@@ -45,7 +45,9 @@ def cheapest_bill(totals: Totals, steps: Sequence[Advised]) -> str:
         f"{'as little as ' if is_range else ''}{words.dollars(totals.input_usd - saved)}, "
         f"{words.percent(saved / totals.input_usd)} less."
     )
-    monthly = sum(each.monthly_usd or 0 for each in steps)
+    monthly = all(each.monthly_usd or not each.step.saved_usd for each in steps) and sum(
+        each.monthly_usd or 0 for each in steps
+    )
     return f"{line} That is about {words.dollars(monthly)} a month." if monthly else line
 
 
@@ -63,7 +65,8 @@ def step_text(advised: Advised, number: int, palette: Palette) -> Iterator[Rende
     workload, step = advised.workload, advised.step
     saving = saving_of(step, advised.monthly_usd)
     yield Text.assemble((f"Step {number}. {visible(step.title)}", "bold"), "  ", (saving, palette.good))
-    body: list[RenderableType] = [Text.assemble(f"In {visible(workload.name)}  ", (workload.id, palette.muted))]
+    others = f", and {len(advised.batch) - 1} more of the same batch" if advised.batch[1:] else ""
+    body: list[RenderableType] = [Text.assemble(f"In {visible(workload.name)}  ", (workload.id, palette.muted), others)]
     body += code_of(advised.written_at, workload.provenance.origin, palette, workload.provenance.span)
     yield Padding(Group(*body, *step_details(step, palette)), (0, 0, 0, 3), expand=False)
 

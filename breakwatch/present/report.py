@@ -50,7 +50,7 @@ def charge_of(row: CauseRow, finding: Finding) -> str:
         return loss_of(row)
     if finding.lost is None or finding.side_effect:  # its loss is counted under the finding before it
         return "hidden behind an earlier cause"
-    return "too short to be cached" if finding.cause == "below_minimum" else "would have been lost anyway"
+    return "paid in full each time" if finding.cause == "below_minimum" else "would have been lost anyway"
 
 
 def gaps_of(gaps: Sequence[Gap]) -> list[str]:
@@ -165,7 +165,7 @@ def _cause(
     )
     title.style = title.style if cause.standing.is_live else "bold"
     yield Text.assemble(title, standing_text(cause.standing, palette))
-    cost, has_plan = charge_of(row, finding), any(each.workload.id == row.key.workload for each in report.steps)
+    cost, has_plan = charge_of(row, finding), any(each.is_for(row.key.workload) for each in report.steps)
     step = next((at for at, each in enumerate(report.steps[:_LEAST_STEPS], 1) if each.mends(row.key)), None)
     if daily := cause.standing.daily_usd:
         cost += f", about {words.dollars(daily)} a day"

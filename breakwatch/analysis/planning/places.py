@@ -48,7 +48,7 @@ def _head_of(prompt: Prompt) -> Iterator[tuple[str, int]]:
 
 
 def marker_sets(job: Job, places: Sequence[Place]) -> Iterator[tuple[Mark, ...]]:
-    """Every choice of places that reach the minimum, with the long lifetimes before the short. The fewest come first."""
+    """Every choice of places that reach the minimum, fewest first, with the long lifetimes before the short."""
     paths = [place.path for place in places if place.tokens >= job.rules.minimum]
     paths = [*paths[: _MAX_PLACES - 1], *paths[_MAX_PLACES - 1 :][-1:], LAST]
     short, long = job.rules.lifetime, job.long_lifetime

@@ -2,8 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import msgspec
 
 from breakwatch.analysis.planning import kept, places, sampling, wording
+from breakwatch.analysis.planning.batches import cycling_batches
 from breakwatch.analysis.planning.search import MIN_REQUESTS, MIN_SHARE, Move, Search
 from breakwatch.analysis.plans import NO_PLAN, Plan, Plans, PlanStep, Waste
 from breakwatch.analysis.replay import traffic
@@ -13,6 +17,7 @@ from breakwatch.analysis.replay.simulation import NOMINAL, Bill
 from breakwatch.analysis.replay.traffic import Job, Progress, Step
 from breakwatch.analysis.standing import ranked_causes
 from breakwatch.analysis.store import Store
+from breakwatch.core.advice import own_advice
 from breakwatch.core.verdict import Finding, place_of
 from breakwatch.storage import Totals
 
@@ -39,34 +44,65 @@ def plans_of(store: Store, progress: Progress = lambda done, total: None) -> Pla
 
 
 def _plans_for(store: Store, totals: Mapping[str, Totals], progress: Progress) -> dict[str, Plan]:
-    large = [workload for workload, each in totals.items() if each.turns >= MIN_REQUESTS]
-    large = sorted(large, key=lambda each: (-totals[each].input_usd, -totals[each].input, each))[:_MAX_PLANNED]
-    size = sampling.sample_size(len(large))
-    ids = [turn for each in large for turn in sampling.sample_of(store.queries, each, totals[each], size)]
-    steps = traffic.load(store, sorted(ids), lambda done, total: progress(done, total and 2 * total))
-    baseline, mended_at = Baseline(steps), _when_mended(store)
-    samples: dict[str, list[Step]] = defaultdict(list)
-    for step in steps:
-        samples[step.job.workload].append(step)
-    requests = {step: step.request for step in steps}
+    steps = traffic.load(store, _sampled(store, totals), lambda done, total: progress(done, total and 2 * total))
+    units, mended_at, whole = _units(steps, totals), _when_mended(store), Totals.of(totals.values())
+    baseline, requests = Baseline(steps), {step: step.request for step in steps}
     neighbours = _neighbours(baseline)
     plans = {}
-    for done, workload in enumerate(large):
-        progress(len(large) + done, 2 * len(large))
-        sample = sampling.since_last_change(samples[workload], mended_at.get(workload, 0))
+    for done, (workload, unit) in enumerate(units.items()):
+        progress(len(units) + done, 2 * len(units))
+        sample = sampling.since_last_change(unit.steps, mended_at.get(workload, 0))
         if len(sample) < MIN_REQUESTS:
             continue
-        others = [each for each in large if each in neighbours[workload]][:_MAX_NEIGHBOURS]
-        search = Search(sample, {step: requests[step] for each in others for step in samples[each]})
+        others = [each for each in units if each in neighbours[workload]][:_MAX_NEIGHBOURS]
+        search = Search(sample, {step: requests[step] for each in others for step in units[each].steps})
         if not _works_as_modelled(search.job, sample, baseline):
             continue
         choice = search.best()
         requests |= search.requests_with(choice)
-        plan = _plan_of(search, search.moves_to(choice), sample, baseline)
-        is_cut = len(sample) < len(samples[workload])
-        covered = _covered(store, workload, totals[workload], sample[0].at if is_cut else mended_at.get(workload))
-        plans[workload] = plan.scaled(_growth(covered, sample), (covered.last_at - covered.first_at) / _DAY)
+        plan = msgspec.structs.replace(_plan_of(search, search.moves_to(choice), sample, baseline), batch=unit.batch)
+        since = sample[0].at if len(sample) < len(unit.steps) else mended_at.get(workload)
+        days = (whole.last_at - (since or whole.first_at)) / _DAY
+        for each in unit.batch or [workload]:
+            plans[each] = plan.scaled(_growth(_covered(store, each, totals[each], since), sample), days)
     return {workload: plan for workload, plan in plans.items() if plan.steps or plan.dearer}
+
+
+def _dearest_first(totals: Mapping[str, Totals]) -> list[str]:
+    return sorted(totals, key=lambda each: (-totals[each].input_usd, -totals[each].input, each))
+
+
+def _sampled(store: Store, totals: Mapping[str, Totals]) -> list[int]:
+    """A workload that is too small for a plan of its own may be part of a batch."""
+    dearest = _dearest_first(totals)
+    large = [each for each in dearest if totals[each].turns >= MIN_REQUESTS][:_MAX_PLANNED]
+    small = [each for each in dearest if 1 < totals[each].turns < MIN_REQUESTS][:_MAX_PLANNED]
+    size = sampling.sample_size(len(large))
+    return sorted(
+        turn for each in large + small for turn in sampling.sample_of(store.queries, each, totals[each], size)
+    )
+
+
+class _Unit(NamedTuple):
+    """The requests that get one plan."""
+
+    steps: list[Step]
+    batch: list[str]  # its workloads, if there are several
+
+
+def _units(steps: Sequence[Step], totals: Mapping[str, Totals]) -> dict[str, _Unit]:
+    """The dearest first. A batch is replayed as one job, under the name of its first workload."""
+    samples: dict[str, list[Step]] = defaultdict(list)
+    for step in steps:
+        samples[step.job.workload].append(step)
+    units = {workload: _Unit(each, []) for workload, each in samples.items()}
+    for batch in cycling_batches(samples):
+        members = list(dict.fromkeys(step.job.workload for step in batch))
+        for step in batch:
+            units.pop(step.job.workload, None)
+            step.job = batch[0].job
+        units[members[0]] = _Unit(batch, members)
+    return {each: units[each] for each in _dearest_first(totals) if each in units}
 
 
 def _when_mended(store: Store) -> dict[str, float]:
@@ -110,8 +146,7 @@ def _covered(store: Store, workload: str, totals: Totals, since: float | None) -
 
 
 def _growth(covered: Totals, sample: Sequence[Step]) -> float:
-    if covered.turns <= len(sample):
-        return 1
+    """From the sample to the traffic that it stands for."""
     billed = sum(step.input_usd or 0 for step in sample)
     return covered.input_usd / billed if billed else covered.turns / len(sample)
 
@@ -121,7 +156,7 @@ def _plan_of(search: Search, moves: Sequence[Move], sample: Sequence[Step], base
     billed = sum(step.input_usd or 0 for step in sample)
     held = min(1, billed / search.bill) if billed else None
     steps = [_step_of(move, search, sample, baseline, held) for move in moves]
-    dearer = [_key_of(found[1]) for remedy in search.dearer if (found := _latest_calling_for(remedy, sample))]
+    dearer = sorted({_key_of(finding) for remedy in search.dearer for _, finding in _mended_by(remedy, sample)})
     return Plan(steps=steps, requests=len(sample), dearer=dearer) if steps or dearer else NO_PLAN
 
 
@@ -132,8 +167,11 @@ def _step_of(move: Move, search: Search, sample: Sequence[Step], baseline: Basel
     is_priced = held is not None and not before.nominal_usd
     evidence = wording.replay_evidence(before, after, sum(step.size for step in sample), len(sample))
     if move.marks is not None or remedy.name in ("lifetime", "group"):
-        evidence = f"{wording.idle_evidence(sample, job.rules.lifetime)} {evidence}".strip()
-    example, finding = _latest_calling_for(remedy, sample) or (None, None)
+        evidence = (
+            f"{wording.idle_evidence(sample, job.rules.lifetime, by_prefix=remedy.name == 'group')} {evidence}".strip()
+        )
+    mended = list(_mended_by(remedy, sample))
+    example, finding = mended[0] if mended else (None, None)
     today = planned = None
     if move.marks is not None:
         latest = next(step for step in reversed(sample) if step.job is job)
@@ -142,7 +180,7 @@ def _step_of(move: Move, search: Search, sample: Sequence[Step], baseline: Basel
         fix = wording.markers_fix(job, planned, has_automatic_marker=latest.has_automatic_marker)
     else:
         is_own = example and finding and remedy_for(finding, is_opening=example.is_opening) == remedy
-        advice = finding.fix.partition(" Mending this alone")[0] if finding and is_own else None
+        advice = own_advice(finding.fix) if finding and is_own else None
         title = wording.title_of(remedy)
         fix = wording.fix_of(remedy, job, advice, is_one_shot=not any(step.parent for step in sample))
     return PlanStep(
@@ -157,7 +195,7 @@ def _step_of(move: Move, search: Search, sample: Sequence[Step], baseline: Basel
         certainty=baseline.certainty(move.before, move.after),
         markers=planned,
         markers_today=today,
-        cause=_key_of(finding) if finding else None,
+        causes=list(dict.fromkeys(_key_of(each) for _, each in mended)),
         example=example.turn if example else None,
         wastes=list(_wastes(saved, sample[-1], search.bill))
         if move.marks is not None or remedy.name == "lifetime"
@@ -165,9 +203,9 @@ def _step_of(move: Move, search: Search, sample: Sequence[Step], baseline: Basel
     )
 
 
-def _latest_calling_for(remedy: Remedy, sample: Sequence[Step]) -> tuple[Step, Finding] | None:
-    """A finding that the remedy mends, with its turn."""
-    mends = {
+def _mended_by(remedy: Remedy, sample: Sequence[Step]) -> Iterator[tuple[Step, Finding]]:
+    """The findings that the remedy mends, with their turns, the latest first."""
+    stands_in_for = {
         "place_markers": ("add_marker", "mark_fixed", "lifetime"),
         "group": ("lifetime",),
         "lifetime": ("lifetime",),
@@ -176,11 +214,9 @@ def _latest_calling_for(remedy: Remedy, sample: Sequence[Step]) -> tuple[Step, F
     for step in reversed(sample):
         for finding in step.findings:
             own = remedy_for(finding, is_opening=step.is_opening)
-            if own and (own.name in mends or remedy in (own, *alternatives_to(own))):
-                return step, finding
-            if remedy.name == "lengthen" and finding.cause == "below_minimum":
-                return step, finding
-    return None
+            is_too_short = remedy.name == "lengthen" and finding.cause == "below_minimum"
+            if is_too_short or (own and (own.name in stands_in_for or remedy in (own, *alternatives_to(own)))):
+                yield step, finding
 
 
 def _key_of(finding: Finding) -> tuple[str, str, str]:

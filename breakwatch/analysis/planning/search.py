@@ -8,11 +8,10 @@ what it saves on top of those before it, and the markers last.
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import pairwise
-from statistics import fmean, pstdev
 from typing import NamedTuple
 
 from breakwatch.analysis.planning import places
+from breakwatch.analysis.planning.batches import is_batch
 from breakwatch.analysis.planning.sampling import is_alternating
 from breakwatch.analysis.replay.remedies import Remedy, alternatives_to, mended, remedies_for
 from breakwatch.analysis.replay.simulation import Prompt, Replay, prompts_of, replay
@@ -23,7 +22,6 @@ MIN_SHARE = 0.03  # of the workload's bill, for a step
 _TIE_SHARE = 0.005  # of two ways that come this close, the simpler is taken
 _MAX_TRIED = 8
 _LENGTHENED_FROM = 2 / 3  # of the minimum
-_STEADY_GAPS = 0.35  # their deviation over their mean. For people who come at random it is about 0.8
 # These change markers in ways that a set of paths cannot say, so they are taken only where no such set does as well.
 _OF_MARKERS = ("add_marker", "mark_fixed", "lifetime")
 
@@ -52,6 +50,8 @@ class Search:
         self._prompts = lru_cache(2)(self._prompts_with)
         self._replays: dict[Choice, tuple[Replay, tuple[float, float]]] = {}
         self._earlier_half = set(steps[: len(steps) // 2])
+        called = (remedy for step in steps for remedy in remedies_for(step))
+        self._calls = Counter(each for remedy in called for each in (remedy, *alternatives_to(remedy)))
         own = {step.job for step in steps}
         self.bill = sum(bill.worth for job, bill in self.replay(Choice()).bills.items() if job in own)
         self.dearer: list[Remedy] = []  # those that the findings call for, and that would raise the bill
@@ -84,11 +84,15 @@ class Search:
         return sum(self._replayed(choice)[1])
 
     def _is_worth_it(self, choice: Choice, without: Choice) -> bool:
-        """It must save on each half of the traffic by itself, so that one chance event cannot have chosen it."""
+        """One chance event must not have chosen it: it mends what recurs, or saves on each half of the traffic."""
         halves = zip(self._replayed(choice)[1], self._replayed(without)[1], strict=True)
-        is_by_design = any(each.name in ("pin_release", "group") for each in choice.remedies - without.remedies)
-        is_steady = is_by_design or all(ours < theirs for ours, theirs in halves)
+        recurs = any(self._recurs(each) for each in choice.remedies - without.remedies)
+        is_steady = recurs or all(ours < theirs for ours, theirs in halves)
         return is_steady and self._cost(without) - self._cost(choice) >= self.bill * MIN_SHARE
+
+    def _recurs(self, remedy: Remedy) -> bool:
+        """A fault in the content shows in the requests themselves, so it counts however late it began."""
+        return remedy.name in ("pin_release", "group") or (remedy.name not in _OF_MARKERS and self._calls[remedy] > 1)
 
     def best(self) -> Choice:
         suggested = self._suggested()
@@ -142,7 +146,7 @@ class Search:
         longest = max((place.tokens for place in shared), default=0)
         if job.rules.minimum * _LENGTHENED_FROM <= longest < job.rules.minimum:
             yield Remedy("lengthen", str(job.rules.minimum - longest))
-        if shared and _is_batch(self._steps):
+        if shared and is_batch(self._steps):
             yield Remedy("group")
         yield from of_markers if job.shows_markers else ()
         sent = {mark.lifetime for step in self._steps for mark in step.request.marks}
@@ -159,12 +163,3 @@ class Search:
         if choice.marks is not None:
             moves.append(Move(Remedy("place_markers"), self.replay(done), self.replay(choice), choice.marks))
         return moves
-
-
-def _is_batch(steps: Sequence[Step]) -> bool:
-    """One-shot requests at a steady pace. People's requests cannot be sent in another order, and come at random."""
-    if any(step.parent or step.request.time is None for step in steps):
-        return False
-    gaps = sorted(after.at - before.at for before, after in pairwise(steps))
-    usual = gaps[: len(gaps) * 9 // 10]  # the longest lie between two runs of the batch
-    return pstdev(usual) <= fmean(usual) * _STEADY_GAPS

@@ -132,13 +132,15 @@ def _breakpoints_fix(job: Job, planned: Sequence[Marker]) -> str:
     return " ".join([*sentences, mode, "Send no other breakpoint."])
 
 
-def idle_evidence(steps: Sequence[Step], lifetime: float) -> str:
+def idle_evidence(steps: Sequence[Step], lifetime: float, *, by_prefix: bool) -> str:
     """The gaps that each kind of entry must outlast."""
     timed = [step for step in steps if step.request.time is not None]
     groups = {
         "requests": [after.at - before.at for before, after in pairwise(timed)],
         "a conversation's turns": [step.at - step.parent.at for step in timed if step.parent],
     }
+    if by_prefix:
+        groups["those with the same prefix"] = [step.at - step.sibling.at for step in timed if step.sibling]
     return " ".join(
         f"Idle between {what}: median {span(median(gaps))}, longest {span(max(gaps))}, and "
         f"{sum(gap > lifetime for gap in gaps):,} of {len(gaps):,} over {lifetime_name(lifetime)}."

@@ -13,7 +13,7 @@ from breakwatch.core.words import lifetime_name
 from breakwatch.detector import PlacedSection, Run, estimate_tokens
 from breakwatch.providers import Role, seconds
 
-_TAKE_NO_SECTION = ("add_marker", "lifetime", "warm", "move_fixed_first", "mark_fixed")
+_TAKE_NO_SECTION = ("keep_tools", "add_marker", "lifetime", "warm", "move_fixed_first", "mark_fixed")
 _REMINDER_TOKENS = 12  # what wraps a line that is moved into a message
 _MAX_MARKERS = 4
 _PADDING_MARGIN = 0.02

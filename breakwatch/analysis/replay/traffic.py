@@ -132,6 +132,7 @@ class Step:
     price: Price | None
     input_usd: float | None
     job: Job
+    origin: str | None
     release: str | None
     findings: tuple[Finding, ...]
     parent: "Step | None" = None
@@ -225,6 +226,7 @@ class _Loader:
             price=price_of(turn, self._store.tables.prices, self._now),
             input_usd=stored.input_usd,
             job=Job(*names, turn.context.dialect, rules, shows_markers),
+            origin=verdict.origin,
             release=verdict.release,
             findings=tuple(each for each in verdict.findings if not each.vendor),
             is_opening=verdict.parent is None,
