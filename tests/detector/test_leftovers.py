@@ -220,3 +220,16 @@ def test_a_renamed_field_is_shown_as_a_whole_word(tmp_path):
     [finding] = last(log)["findings"]
     assert ("booking_reference" in finding["before"], "order_reference" in finding["after"]) == (True, True)
     assert "order_reference" in run("check", log.save(tmp_path / "log.jsonl"), status=1).stdout
+
+
+def test_a_sliding_window_beside_changing_system_text_is_no_summary():
+    def slide(chat, turn):
+        chat.sections["Environment"] = f"Summarise these passages.\n{prose(turn, 200)}"
+        del chat.messages[:-5]
+
+    log = Log()
+    log.talk(6, change=slide)
+    assert [(each["pattern"], each["avoidable"]) for each in last(log)["findings"]] == [
+        ("edited", True),
+        ("truncated", True),
+    ]

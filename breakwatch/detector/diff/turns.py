@@ -26,7 +26,10 @@ def changes_between(parent: Turn, turn: Turn, up_to: int, parent_end: int, secti
     if any(field.held for field in parent.fields) and not any(field.held for field in turn.fields):
         return changes  # the parent's history was never sent, so there is nothing to compare with
     in_messages = MessageDiff(old, new, up_to, parent_end, sections).changes(strips_thinking=turn.strips_thinking)
-    return _with_summary_in_setup(changes, [change for change in in_messages if not change.is_remainder])
+    shown = [change for change in in_messages if not change.is_remainder]
+    # A window that slides by one exchange strikes on every turn, whatever the system text says.
+    is_batch = old.reply_count() - new.reply_count(0, parent_end) > 1
+    return _with_summary_in_setup(changes, shown) if is_batch else changes + shown
 
 
 def _with_summary_in_setup(in_setup: list[Change], in_messages: list[Change]) -> list[Change]:
