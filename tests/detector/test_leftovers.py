@@ -233,3 +233,11 @@ def test_a_sliding_window_beside_changing_system_text_is_no_summary():
         ("edited", True),
         ("truncated", True),
     ]
+
+
+def test_a_setting_that_has_no_rule_is_a_lead():
+    def choose(chat, turn):
+        chat.extra.update(tool_choice="none" if turn == 2 else "auto")
+        return {"url": LOCAL}
+
+    assert blame(last(with_reads([0, None, 0], model="qwen3", each=choose))) == [("provider_miss", None, "tool_choice")]
