@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import jobs
 from tests.support.chat import MARK, Chat, prose
-from tests.support.log import Log, blame, run, statuses, stored
+from tests.support.log import CLOCK, Log, blame, run, statuses, stored, tick
 from tests.support.reads import causes, last, with_reads
 
 GATEWAY = "https://gateway.example/v1/messages"
@@ -241,3 +241,17 @@ def test_a_setting_that_has_no_rule_is_a_lead():
         return {"url": LOCAL}
 
     assert blame(last(with_reads([0, None, 0], model="qwen3", each=choose))) == [("provider_miss", None, "tool_choice")]
+
+
+@pytest.mark.parametrize("host", ["api.fireworks.ai", "unknown.example"])
+def test_a_new_route_on_each_request_does_not_show_that_there_is_no_cache(host):
+    def route(chat, turn):
+        return {"url": f"https://{host}/v1/chat/completions", "request_headers": {"x-session-affinity": f"s{turn}"}}
+
+    assert blame(last(with_reads([0] * 4, model="kimi", each=route))) == [("route_changed", None, "x-session-affinity")]
+
+
+def test_a_clock_is_found_on_an_unknown_server_that_gives_no_cache_figures():
+    log = Log("chat")
+    log.talk(3, Chat(model="qwen3"), tick, url="http://gpu.example:8000/v1/chat/completions")
+    assert blame(last(without_cache_figures(log))) == [CLOCK]

@@ -49,9 +49,12 @@ def of_scope(scope: ScopeChange, between_requests: Values | None) -> Finding:
     return of_setting(scope.name, case=scope.case, values={"before": scope.before, "after": scope.after}, **fields)
 
 
+def is_route(name: str) -> bool:
+    return name in ROUTE_SETTINGS or name in ROUTING_HEADERS
+
+
 def of_setting(name: str, **fields: Any) -> Finding:
-    is_route = name in ROUTE_SETTINGS or name in ROUTING_HEADERS
-    return of_cause("route_changed" if is_route else "setting_changed", section=name, **fields)
+    return of_cause("route_changed" if is_route(name) else "setting_changed", section=name, **fields)
 
 
 def of_change(change: Change, case: str | None = None, between_requests: Values | None = None) -> Finding:

@@ -44,7 +44,11 @@ def caches_nothing(facts: Facts, basis: Basis) -> bool:
     if turn.shows_cache or earlier.shows_cache or not turn.usage.input or not basis.has_places:
         return False
     is_long_enough = basis.reusable >= max(turn.rules.minimum, thresholds.MIN_UNMARKED_LOSS_TOKENS)
-    return is_long_enough and (ignores_markers(facts, basis) or (_is_silent(turn) and _has_never_cached(facts, turn)))
+    if not is_long_enough or ignores_markers(facts, basis):
+        return is_long_enough
+    # vLLM and SGLang cache without reporting it, so an unknown server's silence does not excuse a change.
+    is_shown = turn.rules.caching != "prefix" or turn.rules.without_cache(turn.context.dialect)
+    return _is_silent(turn) and _has_never_cached(facts, turn) and bool(is_shown or not basis.changes())
 
 
 def ignores_markers(facts: Facts, basis: Basis) -> bool:
@@ -77,7 +81,9 @@ _Fields = dict[str, Any] | None
 def _no_cache(left: Leftover) -> _Fields:
     turn = left.turn
     line = [each for each in left.basis.line() if each.destination_key == turn.destination_key]
-    is_shown = _is_silent(turn) or (not turn.rules.is_known and len(line) >= thresholds.MISSES_FOR_NO_CACHE)
+    is_rerouted = any(map(findings.is_route, ignored_differences(left.earlier, turn)))
+    has_had_chances = len(line) >= thresholds.MISSES_FOR_NO_CACHE and not is_rerouted
+    is_shown = _is_silent(turn) or (not turn.rules.is_known and has_had_chances)
     has_cached = any(each.shows_cache for each in (turn, left.earlier, *line))
     if not is_shown or has_cached or not _has_never_cached(left.facts, turn):
         return None
