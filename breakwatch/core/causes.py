@@ -406,6 +406,11 @@ CAUSES = {
                 "It read just what the request {back} turns back had left, and so did earlier turns. The conversation "
                 "is being spread over replicas that each have their own cache. Keep it on one replica."
             ),
+            "partly kept": Advice(
+                "The prompt only grew, and the server kept just its start. A model with sliding-window or recurrent "
+                "layers resumes only from a checkpoint: keep more of those (--ctx-checkpoints in llama.cpp). "
+                "Otherwise the rest was evicted: give the cache more memory."
+            ),
             "batch": Advice(
                 "A batch runs at another time and place than live requests, and its cache is best effort. Give the "
                 "shared text the longest lifetime that the provider has, and let one item write it first."

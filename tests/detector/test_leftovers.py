@@ -255,3 +255,9 @@ def test_a_clock_is_found_on_an_unknown_server_that_gives_no_cache_figures():
     log = Log("chat")
     log.talk(3, Chat(model="qwen3"), tick, url="http://gpu.example:8000/v1/chat/completions")
     assert blame(last(without_cache_figures(log))) == [CLOCK]
+
+
+@pytest.mark.parametrize(("read", "word"), [(5000, "checkpoint"), (0, "slot")])
+def test_a_local_server_that_keeps_only_the_start_of_a_history(read, word):
+    log = with_reads([0, None, None, read], model="qwen3", each=lambda chat, turn: {"url": LOCAL})
+    assert word in last(log)["findings"][0]["fix"]

@@ -159,6 +159,14 @@ def _replicas(left: Leftover) -> _Fields:
     return {"case": "replicas", "section": "replicas", "values": {"back": str(back)}} if back > 1 and others else None
 
 
+def _partly_kept(left: Leftover) -> _Fields:
+    """A local server read into the messages and then stopped, so its cache is on, and the slot was not taken."""
+    turn, setup = left.turn, left.earlier.tokens_at(left.earlier.layout.setup_end)
+    is_in_messages = left.read > setup * (1 + thresholds.PLACE_ERROR) + thresholds.PLACE_ERROR_TOKENS
+    is_plain = left.is_intact and not (left.basis.is_opening or _has_new_system_message(left) or _named_leads(left))
+    return {"case": "partly kept"} if turn.rules.provider == "self-hosted" and is_in_messages and is_plain else None
+
+
 def _batch(left: Leftover) -> _Fields:
     is_batch = any(each.context.has("processing", "batch") for each in (left.turn, left.earlier))
     return {"case": "batch", "section": "batch"} if is_batch else None
@@ -221,6 +229,7 @@ _QUIRKS: tuple[Callable[[Leftover], Finding | None], ...] = (
     _proven_field,
     _quirk("provider_miss", _replicas),
     _quirk("provider_miss", _batch),
+    _quirk("provider_miss", _partly_kept),
 )
 
 
@@ -249,17 +258,25 @@ def _leads(left: Leftover) -> dict[str, int]:
     return {name: len(on_misses) if name in always else 1 for name in sorted(differing.difference(*on_hits))}
 
 
+def _named_leads(left: Leftover) -> list[str]:
+    return [*_leads(left), *rewritten(left.earlier, left.turn)][:_MAX_LEADS]
+
+
+def _has_new_system_message(left: Leftover) -> bool:
+    was, now = (each.layout.roles.count(Role.SYSTEM, each.layout.setup_end) for each in (left.earlier, left.turn))
+    return now > was
+
+
 def _provider_miss(left: Leftover) -> Finding:
     turn, earlier, rules = left.turn, left.earlier, left.turn.rules
-    leads = [*_leads(left), *rewritten(earlier, turn)][:_MAX_LEADS]
+    leads = _named_leads(left)
     lifetimes: dict[str, Any] = (
         {"before": lifetimes_of(earlier), "after": lifetimes_of(turn)} if MARKER_LIFETIME in leads else {}
     )
-    key, (old, new) = rules.routing_key, (each.layout for each in (earlier, turn))
-    hoisted = new.roles.count(Role.SYSTEM, new.setup_end) > old.roles.count(Role.SYSTEM, old.setup_end)
+    key = rules.routing_key
     hints = {
-        "hoisted": hoisted and not rules.exact,
-        "no breakpoint": rules.caching == "breakpoints" and not new.markers,
+        "hoisted": _has_new_system_message(left) and not rules.exact,
+        "no breakpoint": rules.caching == "breakpoints" and not turn.layout.markers,
         "no routing key": key and key not in turn.context.settings and key not in (turn.context.others or {}),
         "own server": rules.provider == "self-hosted",
     }
