@@ -261,3 +261,12 @@ def test_a_clock_is_found_on_an_unknown_server_that_gives_no_cache_figures():
 def test_a_local_server_that_keeps_only_the_start_of_a_history(read, word):
     log = with_reads([0, None, None, read], model="qwen3", each=lambda chat, turn: {"url": LOCAL})
     assert word in last(log)["findings"][0]["fix"]
+
+
+def test_a_miss_beside_a_changed_setting_does_not_call_the_request_intact():
+    log = Log()
+    chat = log.talk(3)
+    chat.extra["tool_choice"] = {"type": "any"}
+    log.send(chat.ask(), usage=(3300, 0, 3297))
+    assert causes(last(log)) == ["setting_changed", "provider_miss"]
+    assert "intact" not in last(log)["findings"][1]["fix"]

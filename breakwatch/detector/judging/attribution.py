@@ -37,7 +37,8 @@ def attribute(facts: Facts, basis: Basis) -> Outcome:
     suspects = [each.finding for each in standing if not each.is_certain]
 
     expected = _expected_read(facts, basis, certain)
-    leftover = Leftover(facts, basis, expected, read, suspects, is_intact=not basis.changes())
+    is_intact = not basis.changes() and all(each.finding.cause != "setting_changed" for each in certain)
+    leftover = Leftover(facts, basis, expected, read, suspects, is_intact)
     rest = finding_for(leftover) if (is_uncached or facts.has_usage) and _is_unexplained(leftover, certain) else None
     found = charged(facts, basis, certain, expected if rest else read)
     found += [replace(rest, lost=expected - read)] if rest else []
