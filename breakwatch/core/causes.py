@@ -274,10 +274,14 @@ CAUSES = {
             "mark_fixed",
         ),
         cases={
+            "none left": Advice(
+                "The history after the last marker ({marker}) is not cached, and a request may have no more of them. "
+                "Move one to the last block on every request."
+            ),
             "behind": Advice(
                 "The last marker ({marker}) stops short of the end of the prompt, so what follows it is paid for in "
                 "full, and again on the next turn. Mark the last block."
-            )
+            ),
         },
     ),
     "lookback_exceeded": Cause(

@@ -270,3 +270,14 @@ def test_a_miss_beside_a_changed_setting_does_not_call_the_request_intact():
     log.send(chat.ask(), usage=(3300, 0, 3297))
     assert causes(last(log)) == ["setting_changed", "provider_miss"]
     assert "intact" not in last(log)["findings"][1]["fix"]
+
+
+def test_a_request_that_has_used_up_its_markers_is_told_to_move_one():
+    log, chat = Log(), Chat(marked=False)
+    for turn in range(6):
+        body = chat.ask(prose(turn, 1200)).body()
+        for message in body["messages"][:4]:
+            message["content"][-1]["cache_control"] = MARK
+        log.send(chat, body=body)
+    [finding] = last(log)["findings"]
+    assert (finding["cause"], "Move one" in finding["fix"]) == ("marker_misplaced", True)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from breakwatch.core.verdict import Finding
-from breakwatch.detector.judging import findings
+from breakwatch.detector.judging import findings, thresholds
 from breakwatch.detector.judging.bases.basis import Basis
 from breakwatch.detector.judging.facts import Facts
 from breakwatch.providers import Kind
@@ -48,6 +48,7 @@ def _uncovered(facts: Facts, basis: Basis) -> Finding:
         (basis.is_opening, "no_marker", None, basis.repeats_to),
         (layout.end in marks, "provider_miss", ignored, layout.end),
         (later and layout.cached_end > layout.setup_end, "marker_misplaced", "behind", layout.cached_end),
+        (len(marks) >= thresholds.MOST_MARKERS, "marker_misplaced", "none left", layout.cached_end),
         (True, "no_marker", "history", layout.end),
     )
     cause, case, position = next(row[1:] for row in rows if row[0])

@@ -43,6 +43,9 @@ MIN_ANSWER_LOSS_TOKENS = 256
 # No model is known to need more. Below it, a marker that the provider itself ignores is taken to be under its minimum.
 LARGEST_MINIMUM_TOKENS = 4096
 
+# Anthropic and Bedrock refuse a request that has more.
+MOST_MARKERS = 4
+
 # A self-hosted server reads whole blocks, of up to this many tokens by default.
 CACHE_BLOCK_TOKENS = 256
 
