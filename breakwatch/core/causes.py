@@ -164,6 +164,13 @@ CAUSES = {
                 "The end of the system prompt is not enough: the history after it would still be lost.",
                 "move_to_tail",
             ),
+            **{
+                f"{pattern}: system > billing line": Advice(
+                    "Claude Code adds this line, and only Anthropic's own API leaves it out of the prompt. "
+                    "Set CLAUDE_CODE_ATTRIBUTION_HEADER=0, or strip the line in the gateway."
+                )
+                for pattern in ("identifier", "counter", "edited")
+            },
             "added": Advice("Decide the sections once per conversation. Send what arrives later as a message."),
             "removed": Advice("Decide the sections once per conversation. To withdraw one, say so in a message."),
             "reordered": Advice(

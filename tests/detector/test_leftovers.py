@@ -281,3 +281,13 @@ def test_a_request_that_has_used_up_its_markers_is_told_to_move_one():
         log.send(chat, body=body)
     [finding] = last(log)["findings"]
     assert (finding["cause"], "Move one" in finding["fix"]) == ("marker_misplaced", True)
+
+
+@pytest.mark.parametrize("values", [("12345", "67890"), ("9fa3c", "b07e1")])
+def test_a_billing_line_behind_a_gateway_is_to_be_turned_off(values):
+    log, chat = Log(), Chat()
+    for value in values:
+        body = chat.ask().body()
+        body["system"].insert(0, {"type": "text", "text": f"x-anthropic-billing-header: cch={value};"})
+        log.send(chat, body=body, url=GATEWAY)
+    assert "CLAUDE_CODE_ATTRIBUTION_HEADER=0" in last(log)["findings"][0]["fix"]
