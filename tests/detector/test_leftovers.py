@@ -291,3 +291,13 @@ def test_a_billing_line_behind_a_gateway_is_to_be_turned_off(values):
         body["system"].insert(0, {"type": "text", "text": f"x-anthropic-billing-header: cch={value};"})
         log.send(chat, body=body, url=GATEWAY)
     assert "CLAUDE_CODE_ATTRIBUTION_HEADER=0" in last(log)["findings"][0]["fix"]
+
+
+def test_a_message_that_grows_ahead_of_its_marker_is_no_pool_of_chunks():
+    log = Log()
+    for count in range(8, 14):
+        chat = Chat().ask(prose("instruction", 60))
+        body = chat.body()
+        body["messages"][0]["content"][:0] = [{"type": "text", "text": prose(step, 300)} for step in range(count)]
+        log.send(chat, body=body)
+    assert causes(last(log)) == ["marker_misplaced"]

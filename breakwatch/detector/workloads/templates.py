@@ -65,11 +65,15 @@ def templates_of(opening: Opening, membership: Membership, finder: Finder) -> It
 
 
 def show_a_pool(openings: Sequence[Opening]) -> bool:
-    """Some of them share a part of their messages that others lack, as retrieved chunks do."""
+    """Some of them share a part of their messages that others lack, as retrieved chunks do.
+
+    A request that has nearly all of an earlier one has only grown, as a transcript under review does.
+    """
     common = openings[0].all.intersection(*(each.all for each in openings))
     for one, other in combinations(openings, 2):
         own = one.all - one.setup - common
-        if _MIN_CHUNK_TOKENS <= one.size_of(own & other.all) < one.size_of(own) * _DOCUMENT_SHARE:
+        is_partly_shared = _MIN_CHUNK_TOKENS <= one.size_of(own & other.all) < one.size_of(own) * _DOCUMENT_SHARE
+        if is_partly_shared and other.size_of(other.all - one.all) >= _MIN_CHUNK_TOKENS:
             return True
     return False
 
