@@ -8,6 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
+import pytest
 
 from tests.support.chat import prose
 from tests.support.log import ROOT, rows, run, stored
@@ -85,7 +86,13 @@ def test_from_the_bill_to_the_verified_fix(provider, tmp_path, monkeypatch):
     [worse] = rows("compare", "1.9.0", "1.10.0")
     assert (worse["outcome"], worse["after"]["requests"], worse["after"]["read"]) == ("worse", REQUESTS, 0)
 
+    assert "Written at app/prompts.py:9" in assert_the_page_shows("why --release 1.10.0")
+    [planned] = rows("workloads", "--release", "1.10.0")
+
     deploy("1.11.0", folder, provider)
+    [mended] = rows("workloads", "--release", "1.11.0")
+    promised, saved = (planned["input_usd"] - each for each in (planned["best_usd"], mended["input_usd"]))
+    assert mended["plan"] == [] and saved == pytest.approx(promised, rel=0.1)
     assert "new in 1.10.0, gone since 1.11.0" in assert_the_page_shows("why")
     assert rows("compare", "1.10.0", "1.11.0")[0]["outcome"] == "better"
     assert len(stored("--tag", "tenant=tenant1")) == 3 * REQUESTS / 2
