@@ -21,7 +21,7 @@ async def picture_of(db: str, size: tuple[int, int], keys: list[str]) -> str:
         Store(Database(db, create=False), tables.load(None)), "demo", start=Place("conversations", following=False)
     )
     async with dashboard.run_test(size=size) as pilot:
-        while dashboard.scene is None:
+        while dashboard.scene is None or dashboard.scene.advice.is_pending:
             await pilot.pause(0.1)
         for key in keys:
             await pilot.press(key)

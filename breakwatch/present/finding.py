@@ -101,14 +101,16 @@ def code_of(written_at: Line | None, origin: str | None, palette: Palette, span:
     return [Text(" · ").join(known)] if known else []
 
 
-def place_of(finding: Finding) -> str:
+def place_of(finding: Finding, *, has_plan: bool = False) -> str:
     where = finding.path and finding.path + ("" if finding.offset is None else f", character {finding.offset:,}")
     zone = (
         finding.zone
         and {"static": "static prefix", "dynamic": "after the boundary", "history": "history"}[finding.zone]
     )
     return visible(
-        " · ".join(filter(None, [finding.cause, where, zone, None if finding.avoidable else "not avoidable"]))
+        " · ".join(
+            filter(None, [finding.cause, where, zone, None if finding.avoidable or has_plan else "not avoidable"])
+        )
     )
 
 
@@ -131,7 +133,13 @@ def provider_says(verdict: Verdict) -> str | None:
 
 
 def explanation(
-    verdict: Verdict, found: Explained, palette: Palette = TERMINAL, *, context: int = 1, nested: bool = False
+    verdict: Verdict,
+    found: Explained,
+    palette: Palette = TERMINAL,
+    *,
+    context: int = 1,
+    nested: bool = False,
+    has_plan: bool = False,
 ) -> Group:
     """If `nested`, it follows a line that has given the cost and the first headline."""
     parts: list[RenderableType] = [] if nested else [Text(summary_of(verdict))]
@@ -146,9 +154,10 @@ def explanation(
             (f"{number}. " if len(found) > 1 else "") + headline(finding),
             f"bold {palette.bad if finding.avoidable else palette.warn}",
         )
-        body: list[RenderableType] = [Text(place_of(finding), palette.muted)]
-        if len(sharing) > 1 and finding in sharing:
-            body.append(Text(f"Its share: {cost_of(*share_of(verdict, [finding]))}"))
+        body: list[RenderableType] = [Text(place_of(finding, has_plan=has_plan), palette.muted)]
+        own = [each for each in sharing if replace(each, fix=finding.fix) == finding]  # a plan may have a better fix
+        if len(sharing) > 1 and own:
+            body.append(Text(f"Its share: {cost_of(*share_of(verdict, own))}"))
         body += change_of(finding, old, new, palette, context)
         body += side_effects_of(finding, verdict, palette)
         body.append(labelled("Fix:", visible(finding.fix), f"bold {palette.accent}"))
@@ -157,20 +166,20 @@ def explanation(
     return Group(*parts)
 
 
-def markdown_of(verdict: Verdict, found: Explained) -> str:
+def markdown_of(verdict: Verdict, found: Explained, *, has_plan: bool = False) -> str:
     """For a bug report. Other people's text stays inside code spans and fences."""
     facts = f"Turn {verdict.turn} of {_code(verdict.conversation or '')}, {_code(verdict.model or 'unknown model')}"
     lines = [f"### Prompt cache: {verdict.status}", "", f"{facts}. {summary_of(verdict)}"]
     for finding, old, new, written_at in (each for each in found if not each.finding.side_effect):
-        lines += ["", *_markdown_finding(finding, old, new)]
+        lines += ["", *_markdown_finding(finding, old, new, has_plan)]
         lines += ["", f"Written at {_code(str(written_at))}"] if written_at else []
     lines += ["", f"Called from {_code(verdict.origin)}"] if verdict.origin else []
     return "\n".join(lines) + "\n"
 
 
-def _markdown_finding(finding: Finding, old: str | None, new: str | None) -> Iterator[str]:
+def _markdown_finding(finding: Finding, old: str | None, new: str | None, has_plan: bool) -> Iterator[str]:
     title = words.headline(finding.cause, finding.pattern, finding.section and _code(finding.section))
-    yield f"**{title}** ({_code(place_of(finding))})"
+    yield f"**{title}** ({_code(place_of(finding, has_plan=has_plan))})"
     if diff := "\n".join(line.plain for line in change_of(finding, old, new, TERMINAL)):
         fence = _ticks(diff, 3)
         yield from ("", f"{fence}diff", diff, fence)

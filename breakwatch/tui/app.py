@@ -25,9 +25,10 @@ from breakwatch.tui.detail import Detail
 from breakwatch.tui.feed import Feed
 from breakwatch.tui.header import Header, TabTitle
 from breakwatch.tui.help import Help
+from breakwatch.tui.planning import Planning
 from breakwatch.tui.scene import TABS, Place, Scene, Tab
 from breakwatch.tui.timeline import columns_for
-from breakwatch.tui.views import Causes, Conversations, Moved, Prefixes, View, Workloads
+from breakwatch.tui.views import Causes, Conversations, Moved, Prefixes, Steps, View, Workloads
 
 POLL_SECONDS = 0.15
 CRASHED = "breakwatch: the dashboard stopped on a fault of its own"
@@ -42,8 +43,9 @@ class Dashboard(App[None]):
     AUTO_FOCUS = None
     HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (140, "wide")]  # noqa: RUF012  # Textual declares it per instance
     BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("p", "tab('plan')", "Plan"),
         Binding("n", "jump(1)", "Next break"),
-        Binding("N", "jump(-1)", "Previous"),
+        Binding("N", "jump(-1)", show=False),
         Binding("slash", "filter", "Filter", priority=True),  # or what is typed right after it goes to the old pane
         Binding("f", "follow", "Follow"),
         Binding("c", "copy", "Copy"),
@@ -75,6 +77,7 @@ class Dashboard(App[None]):
         self.place = start or Place()
         self.scene: Scene | None = None
         self._feed, self._source, self._wake = Feed(store, project), words.visible(source), asyncio.Event()
+        self._planning = Planning(project)
         self._header, self._notice = Header(bad_lines), Static(id="notice")
         self._filter = Input(placeholder="any words, service:NAME, release:NAME, tag:NAME=VALUE", compact=True)
         self._conversations, self._causes = Conversations(), Causes()
@@ -83,6 +86,7 @@ class Dashboard(App[None]):
             "conversations": self._conversations,
             "causes": self._causes,
             "prefixes": Prefixes(),
+            "plan": Steps(),
         }
 
     def bell(self) -> None:
@@ -100,9 +104,12 @@ class Dashboard(App[None]):
         self.theme_changed_signal.subscribe(self, lambda theme: self._draw())
         self.run_worker(self._keep_up())
 
+    def on_unmount(self) -> None:
+        self._planning.stop()
+
     async def _keep_up(self) -> None:
         """One read at a time. A scene that was read for a place the user has left is dropped."""
-        shape = None
+        shape, drawn = None, None
         while True:
             self._wake.clear()
             width = self._conversations.timeline.size.width or self.size.width
@@ -113,10 +120,13 @@ class Dashboard(App[None]):
                 self._say_unreadable(error)
                 shape = None
             else:
-                if place is self.place and (scene is not self.scene or shape != self._shape()):
-                    if scene.notice and scene is not self.scene:
+                advice = self._planning.advice_for(self._feed.store, scene.overview.totals)
+                is_drawn = scene is drawn and self.scene and advice == self.scene.advice and shape == self._shape()
+                if place is self.place and not is_drawn:
+                    if scene.notice and scene is not drawn:
                         self.notify(scene.notice, timeout=2)
-                    self.place, self.scene, shape = scene.place, scene, self._shape()
+                    self.place, self.scene = scene.place, scene.with_advice(advice)
+                    shape, drawn = self._shape(), scene
                     self._draw()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._wake.wait(), POLL_SECONDS)
@@ -237,7 +247,9 @@ class Dashboard(App[None]):
 
     def action_copy(self) -> None:
         if self.scene and self.scene.chosen:
-            self.copy_to_clipboard(markdown_of(self.scene.chosen.verdict, self.scene.found))
+            verdict = self.scene.chosen.verdict
+            has_plan = self.scene.advice.may_lower(verdict.workload)
+            self.copy_to_clipboard(markdown_of(verdict, self.scene.found, has_plan=has_plan))
             self.notify(f"Turn {self.scene.chosen.id} went to the terminal's clipboard, as Markdown.", timeout=3)
 
     def action_replay(self) -> None:

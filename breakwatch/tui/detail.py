@@ -1,5 +1,6 @@
 """The pane that explains whatever is chosen."""
 
+from collections.abc import Iterator
 from typing import ClassVar
 
 from rich.console import Group, RenderableType
@@ -14,13 +15,14 @@ from breakwatch.analysis.standing import Standing
 from breakwatch.core import words
 from breakwatch.present.account import account_table
 from breakwatch.present.finding import Explained, code_of, explanation, headline, labelled
+from breakwatch.present.plan import cheapest_bill, saving_of, step_text
 from breakwatch.present.report import charge_of, loss_of, remedy_of, standing_text
 from breakwatch.present.style import Palette
 from breakwatch.present.turn import title_of
 from breakwatch.present.workloads import short_loss_of, template_text
 from breakwatch.storage import CauseKey, StoredTurn
 from breakwatch.tui.chart import chart_of
-from breakwatch.tui.scene import Story
+from breakwatch.tui.scene import Advice, Story
 
 _ROOMY = 14
 _MAX_OTHER_CAUSES = 4
@@ -54,13 +56,20 @@ class Detail(VerticalScroll):
             self.scroll_home(animate=False)
 
 
-def turn_detail(stored: StoredTurn, found: Explained, palette: Palette, context: int) -> Group:
-    body = explanation(stored.verdict, found, palette, context=context)
+def turn_detail(stored: StoredTurn, found: Explained, advice: Advice, palette: Palette, context: int) -> Group:
+    has_plan = advice.may_lower(stored.verdict.workload)
+    body = explanation(stored.verdict, found, palette, context=context, has_plan=has_plan)
     return Group(title_of(stored, palette), body) if context or not found else body
 
 
 def cause_detail(
-    standing: Standing, example: StoredTurn, found: Explained, saving: str | None, palette: Palette, context: int
+    standing: Standing,
+    example: StoredTurn,
+    found: Explained,
+    advice: Advice,
+    saving: str | None,
+    palette: Palette,
+    context: int,
 ) -> Group:
     row = standing.row
     own = [each for each in found if CauseKey.of(each.finding, example.verdict) == row.key][:1]
@@ -68,28 +77,51 @@ def cause_detail(
     return Group(
         Text(f"{cost.capitalize()} · {words.counted(row.turns, 'turn')}, the latest being turn {example.id}")
         + standing_text(standing, palette),
-        explanation(example.verdict, own, palette, context=context, nested=True),
+        explanation(
+            example.verdict, own, palette, context=context, nested=True, has_plan=advice.may_lower(row.key.workload)
+        ),
+        *(
+            labelled(f"Step {number}:", saving_of(each.step, each.monthly_usd), f"bold {palette.good}")
+            for number, each in enumerate(advice.steps, 1)
+            if each.mends(row.key)
+        ),
         labelled("Replay:", saving or "press w to see what the fix would have saved", f"bold {palette.good}"),
     )
 
 
-def workload_detail(story: Story, width: int, palette: Palette, *, is_short: bool) -> Group:
+def workload_detail(story: Story, advice: Advice, width: int, palette: Palette, *, is_short: bool) -> Group:
     """The first cause and its fix come before the template, so that a small screen shows them."""
     workload, parts = story.workload, list[RenderableType](chart_of(story.points, width, palette))
+    plan = advice.plan_of(workload.id)
     if story.example:
         parts.append(_cause_headline(headline(story.example[1].finding), story.causes[0], palette))
     if story.example and story.causes[0].is_live:
         example, evidence = story.example
         parts += remedy_of(evidence, example, palette, width=width if is_short else None)
     else:
-        if not story.causes:
-            doubt = health_of(workload.totals, has_plan=False).doubt
+        if not story.causes and not advice.may_lower(workload.id):
+            doubt = health_of(workload.totals, has_plan=bool(plan.steps)).doubt
             parts.append(Text(f"No loss was found{f', but {doubt}' if doubt else ''}.", "" if doubt else palette.good))
-        parts += code_of(None, workload.provenance.origin, palette, workload.provenance.span)
+        if not plan.steps:  # a step names the code itself
+            parts += code_of(None, workload.provenance.origin, palette, workload.provenance.span)
     parts += [_cause_headline(each.row.key.headline, each, palette) for each in story.causes[1 : 1 + _MAX_OTHER_CAUSES]]
+    parts += _plan(story, advice, palette)
     if workload.template:
         parts += [Text(), template_text(workload.template, palette)]
-    return Group(*parts, Text(), account_table(workload.totals, palette))
+    return Group(*parts, Text(), account_table(workload.totals, palette, plan.saved_usd))
+
+
+def _plan(story: Story, advice: Advice, palette: Palette) -> Iterator[RenderableType]:
+    """The workload's steps, numbered as they are in the whole plan."""
+    own = {number: each for number, each in enumerate(advice.steps, 1) if each.workload.id == story.workload.id}
+    if own:
+        steps = list(own.values())
+        yield from [Text()] if story.causes else []
+        yield Text(cheapest_bill(steps[0].workload.totals, steps), f"bold {palette.warn}")
+    elif advice.is_pending:
+        yield Text("Its plan is not ready yet.", palette.muted)
+    for number, each in own.items():
+        yield from step_text(each, number, palette)
 
 
 def _cause_headline(title: str, standing: Standing, palette: Palette) -> Text:

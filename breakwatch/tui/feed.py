@@ -17,7 +17,7 @@ from breakwatch.analysis.standing import Standing, ranked_causes
 from breakwatch.analysis.store import Store
 from breakwatch.analysis.workloads import name_of, workload_of
 from breakwatch.storage import PAGE, CauseKey, Scope, StoredTurn, ThreadRow, Totals
-from breakwatch.tui.scene import TABS, ListedWorkload, Overview, Place, Scene, Story
+from breakwatch.tui.scene import ListedWorkload, Overview, Place, Scene, Story
 
 T = TypeVar("T")
 MAX_COLUMNS = 100
@@ -68,8 +68,13 @@ class Feed:
             if place.following or self._seen is None:
                 self._seen = overview.totals.turns
             scene = Scene(place, overview, overview.totals.turns - self._seen)
-            fill = dict(zip(TABS, (self._workloads, self._conversations, self._causes, self._prefixes), strict=True))
-            scene = fill[place.tab](scene, text) if overview.totals.turns else scene
+            fill = {
+                "workloads": self._workloads,
+                "conversations": self._conversations,
+                "causes": self._causes,
+                "prefixes": self._prefixes,
+            }.get(place.tab)  # the plan is not read here, because it takes too long
+            scene = fill(scene, text) if fill and overview.totals.turns else scene
             self._last = replace(scene, found=self._found(scene.chosen)) if scene.chosen else scene
             return self._last
 

@@ -1,4 +1,4 @@
-"""The top of the screen: is the cache healthy and, if not, what is to blame and what does it cost."""
+"""The top of the screen: the bill and the cheapest bill, whether the cache is healthy, and what is to blame."""
 
 from dataclasses import dataclass
 
@@ -13,10 +13,12 @@ from breakwatch.analysis import money
 from breakwatch.analysis.health import State, health_of
 from breakwatch.analysis.report import is_mended
 from breakwatch.core import words
+from breakwatch.present.plan import saving_of
 from breakwatch.present.report import gaps_of, loss_of, period_of
 from breakwatch.present.style import Palette
 from breakwatch.tui.colours import palette_of
-from breakwatch.tui.scene import TABS, Overview, Scene, Tab
+from breakwatch.tui.lines import PENDING, TOO_DEAR
+from breakwatch.tui.scene import TABS, Advice, Overview, Scene, Tab
 
 
 class TabTitle(Static):
@@ -42,8 +44,9 @@ class Header(VerticalGroup):
             yield Static(id="health")
             yield Sparkline([], id="losses")
         with HorizontalGroup():
-            yield Static(id="blame")
+            yield Static(id="bill")
             yield Static(id="period")
+        yield Static(id="blame")
         with HorizontalGroup(id="tabs"):
             yield from map(TabTitle, TABS)
             yield Static(id="mode")
@@ -53,8 +56,9 @@ class Header(VerticalGroup):
         palette, overview = palette_of(self.app), scene.overview
         period = period_of(overview.totals) if overview.totals.turns else ""
         texts = {
-            "health": _health(overview, palette),
-            "blame": _blame(overview, palette),
+            "health": _health(overview, scene.advice, palette),
+            "bill": _bill(overview, scene.advice, palette),
+            "blame": _blame(overview, scene.advice, palette),
             "period": Text(period if self.app.size.width >= 120 else _short(period), palette.muted),
             "mode": _mode(scene, palette),
         }
@@ -66,6 +70,8 @@ class Header(VerticalGroup):
         sparkline = self.query_one(Sparkline)
         sparkline.data, sparkline.visible = overview.losses, any(overview.losses)
         notes = gaps_of(overview.gaps)
+        if scene.advice.trouble:
+            notes.append(f"no plan could be made, still trying: {words.visible(scene.advice.trouble)}")
         if self._bad_lines:
             notes.append(f"{words.counted(self._bad_lines, 'bad line')} skipped")
         self.warn("; ".join(notes))
@@ -82,21 +88,49 @@ def _short(period: str) -> str:
     return " ".join(word[5:] if word.count("-") == 2 else word for word in period.split()).replace(" to ", "–")
 
 
-def _health(overview: Overview, palette: Palette) -> Text:
-    totals, health = overview.totals, health_of(overview.totals, has_plan=False)
+def _health(overview: Overview, advice: Advice, palette: Palette) -> Text:
+    totals, health = overview.totals, health_of(overview.totals, has_plan=bool(advice.steps))
     if totals.read_share is None:
         state = "no reuse was seen" if health.doubt else "nothing to reuse yet"
         return Text(f"○ {words.counted(totals.turns, 'request')}, {state}", "bold")
     glyph, colour = ("✗", palette.bad) if health.had_avoidable_loss else ("✓", palette.good)
+    if health.state is State.TOO_DEAR:
+        glyph, colour = TOO_DEAR, palette.warn
+    elif advice.is_pending and not health.had_avoidable_loss:
+        glyph, colour = PENDING, palette.muted
     line = Text.assemble((f"{glyph} {words.percent(totals.read_share)}", f"bold {colour}"), " of reusable tokens read")
     if totals.lost:
         line.append(" · lost ").append(loss_of(totals), f"bold {colour}" if health.had_avoidable_loss else "bold")
     return line
 
 
-def _blame(overview: Overview, palette: Palette) -> Text:
+def _bill(overview: Overview, advice: Advice, palette: Palette) -> Text:
+    """A cheapest bill stands beside the bill that it was worked out from, which may be a few requests behind."""
+    totals = advice.totals if advice.totals and advice.steps else overview.totals
+    bill, saved = money.input_usd(totals), sum(each.step.saved_usd or 0 for each in advice.steps)
+    parts = [Text.assemble("Input bill ", (words.dollars(bill), "bold"))] if bill else []
+    changes = words.counted(len(advice.steps), "change")
+    if bill and saved:
+        best = words.dollars(bill - saved)
+        parts[0] += Text.assemble(" → ", (best, f"bold {palette.good}"), " at best")
+        parts[0] += "" if advice.is_pending else f", with {changes}"
+    elif advice.steps:
+        parts.append(Text(f"{changes} would lower the bill"))
+    if advice.is_pending and totals.turns and not advice.trouble:
+        parts.append(Text(f"planning… {advice.share_done:.0%}", palette.accent))
+    return Text(" · ").join(parts)
+
+
+def _blame(overview: Overview, advice: Advice, palette: Palette) -> Text:
     totals = overview.totals
-    health = health_of(totals, has_plan=False, is_mended=is_mended(overview.causes))
+    health = health_of(totals, has_plan=bool(advice.steps), is_mended=is_mended(overview.causes))
+    if health.state is State.TOO_DEAR:
+        step = advice.steps[0].step
+        return Text.assemble(
+            ("First step: ", palette.muted), (words.visible(step.title), "bold"), f", {saving_of(step)}"
+        )
+    if advice.is_pending and totals.turns and health.state is not State.BROKEN:
+        return Text("Whether a change would lower the bill is not known yet.", palette.muted)
     if health.doubt and not health.had_avoidable_loss:
         return Text(f"No avoidable loss was found, but {health.doubt}.", palette.muted)
     if health.state is State.NOTHING_TO_REUSE:

@@ -21,6 +21,7 @@ KEYS = {
     "Enter  Esc": "go into what is chosen; go back",
     "Tab  z": "the next pane; fill the screen with this one",
     "1 2 3 4": "workloads, conversations, causes, static prefixes",
+    "5  p": "the plan: the steps to the cheapest bill",
     "/": "filter by words, service:NAME, release:NAME, tag:NAME=VALUE",
     "f": "follow new turns, or pause",
     "c": "copy the finding as Markdown",

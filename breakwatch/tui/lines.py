@@ -4,6 +4,7 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from breakwatch.analysis import money
+from breakwatch.analysis.advising import Advised
 from breakwatch.analysis.conversations import Conversation
 from breakwatch.analysis.health import State, health_of
 from breakwatch.analysis.prefixes import PrefixGroup
@@ -15,10 +16,11 @@ from breakwatch.present.account import bill_of
 from breakwatch.present.finding import status_of
 from breakwatch.present.report import standing_text
 from breakwatch.present.style import STATUS_GLYPHS, Palette
-from breakwatch.present.workloads import shares_of, short_loss_of
+from breakwatch.present.workloads import cheapest_of, shares_of, short_loss_of
 from breakwatch.storage import CauseRow, StoredTurn, ThreadRow
 from breakwatch.tui.scene import ListedWorkload
 
+TOO_DEAR, PENDING = "↓", "…"
 _ROOMY_CONVERSATION = 44
 _ROOMY_TURN = 90
 
@@ -70,18 +72,33 @@ def turn_line(stored: StoredTurn, width: int, palette: Palette) -> Text:
 
 def workload_line(listed: ListedWorkload, width: int, palette: Palette) -> Text:
     totals, is_broken = listed.totals, any(listed.live_loss)
-    state, doubt = health_of(totals, has_plan=False)
+    best = cheapest_of(totals, listed.plan) if listed.plan else ""
+    state, doubt = health_of(totals, has_plan=bool(best))
     status = "break" if is_broken else "cold" if doubt or state is State.NOTHING_TO_REUSE else "hit"
+    glyph = Text(f"{STATUS_GLYPHS[status]} ", palette.of_status(status))
+    remark = f"{short_loss_of(totals)} lost" if totals.lost else "", palette.bad if is_broken else palette.muted
+    if best and not is_broken:
+        glyph, remark = Text(f"{TOO_DEAR} ", palette.warn), (f"{best} at best", palette.good)
+    elif listed.plan is None and not is_broken:
+        glyph = Text(f"{PENDING} ", palette.muted)
     figures = Text.assemble(
         (f" {words.counted(totals.turns, 'request'):>15}", palette.muted),
         f" {shares_of(totals)[0]:>4} read {bill_of(totals):>8}",
-        (
-            f" {f'{short_loss_of(totals)} lost' if totals.lost else '':>12} ",
-            palette.bad if is_broken else palette.muted,
-        ),
+        (f" {remark[0]:>15} ", remark[1]),
     )
-    glyph = Text(f"{STATUS_GLYPHS[status]} ", palette.of_status(status))
     return Text.assemble(glyph, fitted(visible(listed.name), width - figures.cell_len - 2), figures)
+
+
+def step_line(numbered: tuple[int, Advised], width: int, palette: Palette) -> Text:
+    number, advised = numbered
+    step = advised.step
+    saving = words.percent(step.saved_share) if step.saved_usd is None else words.dollars(step.saved_usd)
+    return Text.assemble(
+        (f"{number:>2}. ", palette.muted),
+        (f"{saving:>8}  ", f"bold {palette.good}"),
+        visible(step.title),
+        (f"  in {visible(advised.workload.name)}", palette.muted),
+    )
 
 
 def cause_line(standing: Standing, width: int, palette: Palette) -> Text:

@@ -1,20 +1,23 @@
 """Where the user is, and what there is to see from there."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
+from breakwatch.analysis.advising import Advised, with_best_fix
 from breakwatch.analysis.column import Column
 from breakwatch.analysis.conversations import Conversation
 from breakwatch.analysis.evidence import Evidence
+from breakwatch.analysis.plans import NO_PLAN, Plan, Plans
 from breakwatch.analysis.prefixes import PrefixGroup
 from breakwatch.analysis.standing import Standing
 from breakwatch.analysis.workloads import Workload
+from breakwatch.core.verdict import Verdict
 from breakwatch.present.finding import Explained
 from breakwatch.storage import CauseKey, Gap, Point, StoredTurn, Totals
 
-Tab = Literal["workloads", "conversations", "causes", "prefixes"]
-TABS: tuple[Tab, ...] = ("workloads", "conversations", "causes", "prefixes")
+Tab = Literal["workloads", "conversations", "causes", "prefixes", "plan"]
+TABS: tuple[Tab, ...] = ("workloads", "conversations", "causes", "prefixes", "plan")
 OLDEST = 0  # as a turn: no id is lower
 
 
@@ -42,11 +45,34 @@ class Overview:
     losses: Sequence[int]
 
 
+@dataclass(frozen=True, slots=True)
+class Advice:
+    """The latest plans. They arrive after the first paint, and stay on the screen while newer ones are made."""
+
+    plans: Plans = field(default_factory=dict)
+    steps: Sequence[Advised] = ()  # the largest first
+    totals: Totals | None = None  # of the traffic that they were made for
+    is_pending: bool = True  # there are none yet, or the traffic has outgrown them
+    share_done: float = 0
+    trouble: str = ""
+
+    def plan_of(self, workload: str | None) -> Plan:
+        return self.plans.get(workload or "", NO_PLAN)
+
+    def may_lower(self, workload: str | None) -> bool:
+        return self.is_pending or bool(self.plan_of(workload).steps)
+
+    def applied_to(self, evidence: Evidence, verdict: Verdict) -> Evidence:
+        key = CauseKey.of(evidence.finding, verdict)
+        return evidence._replace(finding=with_best_fix(evidence.finding, key, self.plans))
+
+
 class ListedWorkload(NamedTuple):
     id: str
     name: str
     totals: Totals
     causes: Sequence[Standing]
+    plan: Plan | None = None  # None until it is known
 
     @property
     def live_loss(self) -> tuple[float, int]:
@@ -79,3 +105,17 @@ class Scene:
     chosen: StoredTurn | None = None
     found: Explained = ()
     notice: str = ""
+    advice: Advice = Advice()
+
+    def with_advice(self, advice: Advice) -> "Scene":
+        """Each workload gets its plan, and each finding the fix that replayed best."""
+        found = [advice.applied_to(each, self.chosen.verdict) for each in self.found] if self.chosen else []
+        workloads = [
+            each._replace(plan=advice.plans.get(each.id, None if advice.is_pending else NO_PLAN))
+            for each in self.workloads
+        ]
+        story = self.story
+        if story and story.example:
+            example, evidence = story.example
+            story = story._replace(example=(example, advice.applied_to(evidence, example.verdict)))
+        return replace(self, advice=advice, found=found, workloads=workloads, story=story)

@@ -3,21 +3,25 @@
 from dataclasses import dataclass
 from typing import Any
 
+from rich.console import Group
 from rich.text import Text
 from textual import on
 from textual.app import ComposeResult
 from textual.containers import Container
 from textual.message import Message
 
+from breakwatch.analysis.advising import Advised
 from breakwatch.analysis.prefixes import PrefixGroup
 from breakwatch.core import words
+from breakwatch.present.plan import cheapest_bill, step_text
 from breakwatch.present.prefixes import agent_text
 from breakwatch.present.turn import BAR_KEY
-from breakwatch.storage import CauseKey
+from breakwatch.storage import CauseKey, Scope
 from breakwatch.tui import lines
 from breakwatch.tui.colours import palette_of
 from breakwatch.tui.cursor import Picker
 from breakwatch.tui.detail import Detail, cause_detail, turn_detail, workload_detail
+from breakwatch.tui.feed import parse_filter
 from breakwatch.tui.scene import OLDEST, Scene
 from breakwatch.tui.timeline import Timeline, legend
 
@@ -61,7 +65,7 @@ class Workloads(View):
         facts = [story.workload.name, story.workload.id, story.workload.model] if story else []
         detail.border_title = Text(words.visible(" · ".join(filter(None, facts))))
         width, is_short = self.app.size.width - _DETAIL_MARGINS, self.app.size.height < _TALL
-        body = workload_detail(story, width, palette_of(self.app), is_short=is_short) if story else ""
+        body = workload_detail(story, scene.advice, width, palette_of(self.app), is_short=is_short) if story else ""
         detail.show(story and story.workload.id, body)
 
     def on_picker_picked(self, event: Picker.Picked) -> None:
@@ -91,7 +95,9 @@ class Conversations(View):
         self.threads.show(scene.conversations, place.thread)
         self.turns.show(scene.turns, place.turn)
         self.timeline.show(scene.columns, place.turn)
-        body = turn_detail(chosen, scene.found, palette, self.finding.context) if chosen else Text(_NO_MATCH)
+        body = (
+            turn_detail(chosen, scene.found, scene.advice, palette, self.finding.context) if chosen else Text(_NO_MATCH)
+        )
         self.finding.show(place.turn, body)
         name = words.visible(chosen.verdict.conversation or "") if chosen else ""
         whose = f"with: {place.cause.headline}" if place.within_cause and place.cause else name and f"of {name}"
@@ -138,7 +144,9 @@ class Causes(View):
         standing, body = self.ranking.current, None
         if standing and scene.chosen:
             saving = self.savings.get(standing.row.key)
-            body = cause_detail(standing, scene.chosen, scene.found, saving, palette_of(self.app), self.detail.context)
+            body = cause_detail(
+                standing, scene.chosen, scene.found, scene.advice, saving, palette_of(self.app), self.detail.context
+            )
         self.detail.border_title = Text(standing.row.key.headline if standing else "")
         self.detail.show(scene.place.cause, body or "")
 
@@ -171,6 +179,51 @@ class Prefixes(View):
 
     def on_picker_opened(self) -> None:
         self.enlarge(self.detail)
+
+
+class Steps(View):
+    def __init__(self) -> None:
+        super().__init__(id="plan")
+        self.steps = Picker("steps", _step_key, lines.step_line)
+        self.detail = Detail("step")
+        self._summary = ""
+
+    def compose(self) -> ComposeResult:
+        yield from (self.steps, self.detail)
+
+    def show(self, scene: Scene) -> None:
+        advice, steps, wanted = scene.advice, self.steps, parse_filter(scene.place.filter, Scope())[1].lower()
+        listed = [(number, each) for number, each in enumerate(advice.steps, 1) if wanted in _about(each)]
+        none = "The plan is not ready yet." if advice.is_pending else "No known change would lower this bill."
+        steps.if_empty = _NO_MATCH if advice.steps else none
+        steps.show(listed, steps.current and _step_key(steps.current))
+        steps.styles.height = 1 + max(1, min(steps.count, self.app.size.height // 4))
+        steps.border_title = "Steps to the cheapest bill, largest saving first"
+        self._summary = cheapest_bill(advice.totals, advice.steps) if advice.totals and advice.steps else ""
+        self.on_picker_picked()
+
+    def on_picker_picked(self) -> None:
+        if (current := self.steps.current) is None:
+            self.detail.border_title = ""
+            self.detail.show(None, "")
+            return
+        (number, advised), palette = current, palette_of(self.app)
+        self.detail.border_title = Text(words.visible(advised.workload.name))
+        body = Group(*step_text(advised, number, palette), Text(), Text(self._summary, palette.muted))
+        self.detail.show(_step_key(current), body)
+
+    def on_picker_opened(self) -> None:
+        self.enlarge(self.detail)
+
+
+def _step_key(numbered: tuple[int, Advised]) -> tuple[str, str, str | None]:
+    """It outlasts a remaking of the plans, which may change the step's number."""
+    advised = numbered[1]
+    return advised.workload.id, advised.step.remedy, advised.step.section
+
+
+def _about(advised: Advised) -> str:
+    return f"{advised.workload.id} {advised.workload.name} {advised.step.title}".lower()
 
 
 def _key_of(agent: PrefixGroup) -> tuple[str, str]:
