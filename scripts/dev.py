@@ -33,7 +33,7 @@ TASKS = {
         ".venv-previous",
         "",
         ("previous-sdks",),
-        "-m pytest -q tests/sources/test_wrap.py tests/frameworks",
+        "-m pytest -q tests/sources/test_wrap.py tests/runtime/test_imports.py tests/frameworks",
     ),
     "benchmark": Task("run the benchmarks", ".venv-benchmarks", "[proxy,postgres]", ("benchmarks",), "-m benchmarks"),
     "test-frameworks": Task(

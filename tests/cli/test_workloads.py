@@ -31,7 +31,7 @@ def test_each_workload_has_its_own_cause_and_diff(two_jobs):
 def test_the_account_adds_up_to_the_bill(two_jobs):
     for each in rows("workloads"):
         assert each["read"] + each["new"] + each["lost"] + each["unknown"] == each["input"]
-        assert each["best_usd"] == pytest.approx(each["input_usd"] - each["lost_usd"])
+        assert each["best_usd"] == pytest.approx(each["input_usd"] - sum(step["saved_usd"] for step in each["plan"]))
     assert sum(each["input"] for each in rows("workloads")) == sum(each["tokens"]["input"] for each in stored())
     assert all(words in run("why").stdout for words in ("paid again", "not known", "at best"))
 
