@@ -11,7 +11,7 @@ from breakwatch.analysis.workloads import Workload, workload_of
 from breakwatch.core.verdict import Finding, place_of
 from breakwatch.storage import CauseKey
 
-_DEARER = "The usual fix would raise this bill, by a replay of it, and no other is known. It is cheapest as it is."
+_DEARER = "The usual fix would raise this bill, by a replay of it, and breakwatch knows no other."
 
 
 class Advised(NamedTuple):

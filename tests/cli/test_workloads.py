@@ -33,7 +33,7 @@ def test_the_account_adds_up_to_the_bill(two_jobs):
         assert each["read"] + each["new"] + each["lost"] + each["unknown"] == each["input"]
         assert each["best_usd"] == pytest.approx(each["input_usd"] - sum(step["saved_usd"] for step in each["plan"]))
     assert sum(each["input"] for each in rows("workloads")) == sum(each["tokens"]["input"] for each in stored())
-    assert all(words in run("why").stdout for words in ("paid again", "not known", "at best"))
+    assert all(words in run("why").stdout for words in ("paid again", "not known", "input bill"))
 
 
 def test_a_template_shows_its_parts(two_jobs):

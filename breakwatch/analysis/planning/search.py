@@ -8,6 +8,7 @@ what it saves on top of those before it, and the markers last.
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from operator import sub
 from typing import NamedTuple
 
 from breakwatch.analysis.planning import places
@@ -42,14 +43,32 @@ class Move(NamedTuple):
     marks: Marks | None = None
 
 
+class _Costs(NamedTuple):
+    """Of all the requests, and of their halves by time and by alternate conversations."""
+
+    whole: float
+    earlier: float
+    later: float
+    odd: float
+    even: float
+
+
+def _every_other_conversation(steps: Sequence[Step]) -> set[Step]:
+    chosen = set([step for step in steps if step.parent is None][::2])
+    for step in steps:
+        if step.parent in chosen:
+            chosen.add(step)
+    return chosen
+
+
 class Search:
     def __init__(self, steps: Sequence[Step], others: Mapping[Step, Request]) -> None:
         """`others` are requests of workloads that share a prefix with this one. They are replayed too, unchanged."""
         self._steps, self._others = steps, others
         self.job: Job = Counter(step.job for step in steps).most_common(1)[0][0]
         self._prompts = lru_cache(2)(self._prompts_with)
-        self._replays: dict[Choice, tuple[Replay, tuple[float, float]]] = {}
-        self._earlier_half = set(steps[: len(steps) // 2])
+        self._replays: dict[Choice, tuple[Replay, _Costs]] = {}
+        self._later_half, self._every_other = set(steps[len(steps) // 2 :]), _every_other_conversation(steps)
         called = (remedy for step in steps for remedy in remedies_for(step))
         self._calls = Counter(each for remedy in called for each in (remedy, *alternatives_to(remedy)))
         own = {step.job for step in steps}
@@ -67,28 +86,29 @@ class Search:
         requests = {**mended(self._steps, remedies), **self._others}
         return prompts_of(dict(sorted(requests.items(), key=lambda pair: pair[0].at)))
 
-    def _replayed(self, choice: Choice) -> tuple[Replay, tuple[float, float]]:
+    def _replayed(self, choice: Choice) -> tuple[Replay, _Costs]:
         if choice not in self._replays:
             prompts = self._prompts(choice.remedies)
             found = replay(prompts, None if choice.marks is None else {self.job: choice.marks})
-            earlier = sum(
-                cost for each, cost in zip(prompts, found.costs, strict=True) if each.step in self._earlier_half
+            whole, costs = sum(found.costs), list(zip(prompts, found.costs, strict=True))
+            later, odd = (
+                sum(cost for each, cost in costs if each.step in part) for part in (self._later_half, self._every_other)
             )
-            self._replays[choice] = found, (earlier, sum(found.costs) - earlier)
+            self._replays[choice] = found, _Costs(whole, whole - later, later, odd, whole - odd)
         return self._replays[choice]
 
     def replay(self, choice: Choice) -> Replay:
         return self._replayed(choice)[0]
 
     def _cost(self, choice: Choice) -> float:
-        return sum(self._replayed(choice)[1])
+        return self._replayed(choice)[1].whole
 
     def _is_worth_it(self, choice: Choice, without: Choice) -> bool:
         """One chance event must not have chosen it: it mends what recurs, or saves on each half of the traffic."""
-        halves = zip(self._replayed(choice)[1], self._replayed(without)[1], strict=True)
+        saved = _Costs(*map(sub, self._replayed(without)[1], self._replayed(choice)[1]))
         recurs = any(self._recurs(each) for each in choice.remedies - without.remedies)
-        is_steady = recurs or all(ours < theirs for ours, theirs in halves)
-        return is_steady and self._cost(without) - self._cost(choice) >= self.bill * MIN_SHARE
+        is_steady = saved.later > 0 and (saved.earlier > 0 or min(saved.odd, saved.even) > 0)
+        return (recurs or is_steady) and saved.whole >= self.bill * MIN_SHARE
 
     def _recurs(self, remedy: Remedy) -> bool:
         """A fault in the content shows in the requests themselves, so it counts however late it began."""

@@ -6,7 +6,7 @@ from statistics import median
 
 from breakwatch.analysis.planning.places import LAST
 from breakwatch.analysis.plans import Marker
-from breakwatch.analysis.replay.remedies import Remedy
+from breakwatch.analysis.replay.remedies import Remedy, padding_for
 from breakwatch.analysis.replay.simulation import Bill
 from breakwatch.analysis.replay.traffic import Job, Step
 from breakwatch.core.causes import MAY_CHANGE_ANSWERS
@@ -29,7 +29,7 @@ _TITLES = {
     "mark_fixed": ("Mark the end of the fixed text",) * 2,
     "lifetime": ("Use a lifetime of {}", "Use the long lifetime where the cache expired"),
     "warm": ("Warm the cache before a fan-out",) * 2,
-    "lengthen": ("Lengthen the fixed text by {} tokens", ""),
+    "lengthen": ("Lengthen the fixed text by more than {} tokens", ""),
     "group": ("Send the requests that share a prefix together",) * 2,
     "pin_release": ("Keep each conversation on one release",) * 2,
 }
@@ -40,11 +40,6 @@ _FIXES = {
     "send_last": (
         "Take {0} out of the system text. Send it as the last block of the newest user message, after all that is "
         "cached, and leave it out of the history on later turns. " + MAY_CHANGE_ANSWERS
-    ),
-    "lengthen": (
-        "The fixed text is about {0} tokens short of this model's minimum of {minimum:,}, so none of it is cached. Add "
-        "at least that many fixed tokens, such as another example, and confirm the count with the provider. Added text "
-        "may change the answers, so check them."
     ),
     "group": (
         "If this is a batch, sort its requests by their fixed text, and send those that share it one after another. "
@@ -66,9 +61,19 @@ def fix_of(remedy: Remedy, job: Job, advice: str | None, *, is_one_shot: bool) -
     """`advice` is that of a finding which calls for this very remedy."""
     if remedy.name == "lifetime":
         return _lifetime_fix(job, remedy.argument or "")
-    fix = advice or _FIXES[remedy.name].format(remedy.argument or "the system text", minimum=job.rules.minimum)
+    if remedy.name == "lengthen":
+        return _lengthen_fix(int(remedy.argument or 0), job.rules.minimum)
+    fix = advice or _FIXES[remedy.name].format(remedy.argument or "the system text")
     marks_fixed_text = remedy.name in ("move_fixed_first", "mark_fixed")
     return f"{fix} {_EXPLICIT_MODE}" if marks_fixed_text and is_one_shot and job.rules.caching == "breakpoints" else fix
+
+
+def _lengthen_fix(shortfall: int, minimum: int) -> str:
+    return (
+        f"The fixed text is about {shortfall:,} tokens short of this model's minimum of {minimum:,}, so none of it is "
+        f"cached. Add at least {padding_for(shortfall, minimum):,} fixed tokens, such as another example, and confirm "
+        "the count with the provider. Added text may change the answers, so check them."
+    )
 
 
 def _lifetime_fix(job: Job, ttl: str) -> str:

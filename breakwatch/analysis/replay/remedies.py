@@ -6,7 +6,7 @@ from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
 from breakwatch.analysis.column import merge_orders
-from breakwatch.analysis.replay.traffic import FixedText, Job, Mark, Request, Setup, Step, takes_markers
+from breakwatch.analysis.replay.traffic import FixedText, Job, Mark, Request, Setup, Step, place_after, takes_markers
 from breakwatch.core.advice import advice_for
 from breakwatch.core.verdict import Finding, place_of
 from breakwatch.core.words import lifetime_name
@@ -136,10 +136,14 @@ def _pin_release(requests: Requests, _: str | None) -> None:
             requests[step] = request._replace(setup=requests[step.parent].setup, scopes=requests[step.parent].scopes)
 
 
+def padding_for(shortfall: int, minimum: int) -> int:
+    """A little more than is missing, since each request's count is an estimate."""
+    return shortfall + round(minimum * _PADDING_MARGIN)
+
+
 def _lengthen(requests: Requests, tokens: str | None) -> None:
-    """By a little more than is asked, since each request's count is an estimate."""
     for step, request in requests.items():
-        requests[step] = request._replace(padding=int(tokens or 0) + round(step.rules.minimum * _PADDING_MARGIN))
+        requests[step] = request._replace(padding=padding_for(int(tokens or 0), step.rules.minimum))
 
 
 def _group(requests: Requests, _: str | None) -> None:
@@ -271,7 +275,7 @@ def _hand_off(requests: Requests, _: str | None) -> None:
 def usual_marks(step: Step, request: Request, lifetime: float, tail_lifetime: float | None) -> tuple[Mark, ...]:
     """After the static text and the system text; and before what is new, or the opening question; and on the tail."""
     setup, roles = request.setup, request.messages.roles
-    marks = [Mark(setup.sections[setup.static_end - 1].name, 0, lifetime)] if setup.static_end else []
+    marks = [Mark(place_after(setup.sections[setup.static_end - 1]), 0, lifetime)] if setup.static_end else []
     marks.append(Mark("system", 0, lifetime))
     if tail_lifetime is not None:
         before_question = roles.rfind(Role.ASSISTANT) + 1 or len(roles) - 1

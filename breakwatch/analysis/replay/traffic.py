@@ -61,6 +61,11 @@ class Mark(NamedTuple):
     lifetime: float
 
 
+def place_after(section: PlacedSection) -> str:
+    """A block with no heading may be called "system", which in a `Mark` means the end of all the system text."""
+    return (section.placed.path or section.name) if section.name == "system" else section.name
+
+
 class FixedText(NamedTuple):
     identity: int  # the same for requests that have the same fixed text
     tokens: int
@@ -266,7 +271,7 @@ class _Loader:
                 )
                 for (name, each), end in zip(named.items(), ends, strict=False)
             ]
-            after = {each.position + 1: each.name for each in sections}
+            after = {each.position + 1: place_after(each) for each in sections}
             after.update({layout.tools_end: "tools", layout.setup_end: "system"})
             self._setups[key] = Setup(sections), after
         return self._setups[key]
