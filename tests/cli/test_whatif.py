@@ -111,9 +111,9 @@ def unread(log):
     return sum(each["tokens"]["input"] - each["tokens"]["read"] for each in log.verdicts())
 
 
-def talked(change=None, chat=None, **line):
+def talked(change=None, chat=None, turns=6, **line):
     log = Log()
-    log.talk(6, chat, change, **line)
+    log.talk(turns, chat, change, **line)
     return log
 
 
@@ -153,15 +153,23 @@ def test_warming_before_a_fan_out(tmp_path):
 
 def test_a_long_lifetime_is_advised_only_where_the_pauses_pay_for_it(tmp_path):
     assert whatif(talked(after=600), tmp_path=tmp_path)[0]["saved_usd"] > 0
-    assert whatif(talked(), "--remedy", "lifetime=1h", tmp_path=tmp_path)[0]["saved_usd"] < 0
+    assert whatif(talked(turns=12), "--remedy", "lifetime=1h", tmp_path=tmp_path)[0]["saved_usd"] < 0
     assert "would cost more" in run("whatif", tmp_path / "log.jsonl", "--remedy", "lifetime=1h").stdout
     assert "Nothing that was tried would lower this bill" in run("whatif", tmp_path / "log.jsonl").stdout
 
 
 def test_dropping_markers_that_are_never_read_saves_their_premium(tmp_path):
-    said = run("whatif", talked(after=90_000).save(tmp_path / "log.jsonl")).stdout
-    assert "Send no markers" in said
-    assert "in write premiums" in " ".join(said.split())
+    log = talked(turns=12, after=90_000)
+    step = whatif(log, tmp_path=tmp_path)[0]
+    written = sum(each["tokens"]["write"] for each in log.verdicts())
+    assert (step["markers"], step["saved_usd"]) == ([], pytest.approx(written * 0.25 * 3e-6, rel=0.01))
+    said = " ".join(run("whatif", tmp_path / "log.jsonl").stdout.split())
+    assert "Send no cache marker" in said
+    assert "Cache writes that nothing reads" in said
+
+
+def test_too_few_requests_for_a_plan_are_not_called_the_cheapest(tmp_path):
+    assert "a plan needs 10 requests" in run("whatif", talked().save(tmp_path / "log.jsonl")).stdout
 
 
 def test_a_best_effort_cache_gets_a_range(tmp_path):

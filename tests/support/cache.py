@@ -46,10 +46,13 @@ class Cache:
         self._entries = {}  # (model, prefix) -> (last used, lifetime)
 
     def use(self, model, body, now=0):
-        self._entries = {key: entry for key, entry in self._entries.items() if now - entry[0] <= entry[1]}
-        return (self._at_markers if "claude" in model else self._anywhere)(model, blocks_of(body), now)
+        return (self.at_markers if "claude" in model else self._anywhere)(model, blocks_of(body), now)
 
-    def _at_markers(self, model, blocks, now):
+    def _expire(self, now):
+        self._entries = {key: entry for key, entry in self._entries.items() if now - entry[0] <= entry[1]}
+
+    def at_markers(self, model, blocks, now):
+        self._expire(now)
         prefixes = [""]
         for text, _ in blocks:
             prefixes.append(prefixes[-1] + text)
@@ -63,6 +66,7 @@ class Cache:
         return Usage(len(prefixes[-1]) // 4 + 3, read, len(prefixes[max(marked, default=0)]) // 4 - read)
 
     def _anywhere(self, model, blocks, now):
+        self._expire(now)
         prompt = "".join(text for text, _ in blocks)
         earlier = [old for name, old in self._entries if name == model]
         read = max((_common_length(prompt, old) for old in earlier), default=0) // 4 // 64 * 64
