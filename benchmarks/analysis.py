@@ -1,13 +1,16 @@
-"""The diff of two 200 KB texts, and `whatif` on conversations of 50 turns with a clock."""
+"""The diff of two 200 KB texts, `whatif` on conversations of 50 turns with a clock, and what plans add to `why`."""
 
 import random
+import subprocess
+import sys
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 from benchmarks import traffic
+from benchmarks.copies import SEED_TURNS, fill
 from benchmarks.measuring import Figure, seconds
-from benchmarks.store import command
+from benchmarks.store import command, output_of
 from breakwatch.analysis.replay.remedies import Remedy
 from breakwatch.analysis.store import Store
 from breakwatch.analysis.whatif import outlook_of
@@ -17,6 +20,14 @@ from breakwatch.providers import prices, tables
 from breakwatch.storage.engines.database import Database
 
 _SIZE = 200_000
+_WORKLOADS = 50
+_WITHOUT_PLANS = """
+import runpy
+from breakwatch.analysis import report
+assert report.plans_of
+report.plans_of = lambda store, progress: {}
+runpy.run_module("breakwatch", run_name="__main__")
+"""
 
 
 def _pairs() -> Iterator[tuple[str, str]]:
@@ -29,6 +40,20 @@ def _pairs() -> Iterator[tuple[str, str]]:
         yield tuple(separator.join(pick.choices("ab", k=_SIZE // 2)) for _ in range(2))
 
 
+def cost_of_plans(folder: Path, turns: int = 1_000_000) -> Iterator[Figure]:
+    """Start-up is included."""
+    db = fill(folder / "planned.db", turns // SEED_TURNS, workloads=_WORKLOADS)
+    line = [sys.executable, "-c", _WITHOUT_PLANS, "why", "--db", str(db)]
+    without = min(seconds(partial(subprocess.run, line, check=True, stdout=subprocess.PIPE)) for _ in range(3))
+    first, *later = (seconds(partial(output_of, "why", "--db", db)) for _ in range(4))
+    workloads = command("workloads", "--db", db)
+    assert len(workloads) == _WORKLOADS, len(workloads)
+    assert any(each["plan"] for each in workloads)
+    yield Figure(f"why: {turns:,} turns in {_WORKLOADS} workloads, without plans", without, "{:.1f} s")
+    yield Figure("why: with plans over without, the first time", first / without, "{:.1f}x", 3)
+    yield Figure("why: with kept plans over without", min(later) / without, "{:.1f}x", 3)
+
+
 def run(folder: Path) -> Iterator[Figure]:
     slowest = max(min(seconds(partial(diff_lines, *pair, TERMINAL)) for _ in range(3)) for pair in _pairs())
     yield Figure("diff: the slowest of six kinds, repetitive text included", slowest * 1000, "{:.0f} ms", 100)
@@ -37,8 +62,9 @@ def run(folder: Path) -> Iterator[Figure]:
         agents, db = [traffic.Agent("clock in system", 500) for _ in range(conversations)], folder / f"{conversations}"
         command("import", traffic.save(traffic.interleaved(agents, 50), folder / "log.jsonl"), "--db", db)
         turns = 50 * conversations
-        for label, remedies in (("one remedy", [Remedy("hold", "system")]), ("all, with marker advice", [])):
+        for label, remedies in (("one remedy", [Remedy("hold", "system")]), ("the plan and the other remedies", [])):
             store = Store(Database(str(db), create=False), tables.load(None))
             took = seconds(partial(outlook_of, store, remedies, turns, lambda done, total: None))
             name = f"whatif: turns a second over {turns:,}, loading included, {label}"
             yield Figure(name, turns / took, "{:,.0f}", at_least=2000 if remedies else None)
+    yield from cost_of_plans(folder)

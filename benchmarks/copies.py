@@ -13,9 +13,14 @@ from breakwatch.storage.tables import totals
 SEED_TURNS = 1000
 
 
-def fill(db: Path, hours: int, turns_each: int = 20) -> Path:
+def _agent(number: int, workloads: int) -> traffic.Agent:
+    system = traffic.text(6000, 100 + number % workloads).replace("#", "") if workloads > 1 else ""
+    return traffic.Agent(traffic.SHAPES[number % 10 == 9], 500, system=system)
+
+
+def fill(db: Path, hours: int, turns_each: int = 20, workloads: int = 1) -> Path:
     """`turns_each` is the length of a conversation."""
-    agents = [traffic.Agent(traffic.SHAPES[number % 10 == 9], 500) for number in range(SEED_TURNS // turns_each)]
+    agents = [_agent(number, workloads) for number in range(SEED_TURNS // turns_each)]
     command("import", traffic.save(traffic.interleaved(agents, turns_each), db.with_suffix(".jsonl")), "--db", db)
     moved = {name: f"{name} + n * {SEED_TURNS}" for name in ("id", "thread", "parent", "sibling", "turn")}
     moved |= {"at": "at + n * 3600", "time": "time + n * 3600", "hour": "hour + n", "fingerprint": "random()"}
