@@ -21,7 +21,10 @@ def _agent(number: int, workloads: int) -> traffic.Agent:
 def fill(db: Path, hours: int, turns_each: int = 20, workloads: int = 1) -> Path:
     """`turns_each` is the length of a conversation."""
     agents = [_agent(number, workloads) for number in range(SEED_TURNS // turns_each)]
-    command("import", traffic.save(traffic.interleaved(agents, turns_each), db.with_suffix(".jsonl")), "--db", db)
+    lines = traffic.interleaved(agents, turns_each)
+    if workloads > 1:  # by their tools alone, the agents would be one workload
+        lines = (line | {"tags": {"workload": f"job {number % workloads}"}} for number, line in enumerate(lines))
+    command("import", traffic.save(lines, db.with_suffix(".jsonl")), "--db", db)
     moved = {name: f"{name} + n * {SEED_TURNS}" for name in ("id", "thread", "parent", "sibling", "turn")}
     moved |= {"at": "at + n * 3600", "time": "time + n * 3600", "hour": "hour + n", "fingerprint": "random()"}
     moved["release"] = "'week' || (n / 168)"
