@@ -71,6 +71,7 @@ class Verdict:
     origin: str | None = None
     tags: dict[str, str] = field(default_factory=dict, hash=False)
     unseen: tuple[str, ...] = ()
+    input_usd: float | None = None  # the request's input bill. None if it failed, or has no known price
 
     def as_dict(self) -> dict[str, Any]:
         """The verdict as `turns --json` prints it."""

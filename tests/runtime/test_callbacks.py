@@ -13,6 +13,9 @@ def test_a_callback_gets_each_break_once(provider):
     verdicts = recorded()
     assert all(isinstance(each, breakwatch.Verdict) for each in seen)
     assert [each.as_dict() for each in seen] == verdicts[1:]
+    tokens = seen[-1].tokens
+    uncached = tokens.input - tokens.read - tokens.write
+    assert seen[-1].input_usd == pytest.approx((3 * uncached + 0.3 * tokens.read + 3.75 * tokens.write) / 1e6)
 
 
 @pytest.mark.parametrize("error", [ValueError, SystemExit])

@@ -62,7 +62,7 @@ def _remember(
     # Its usage shows what it lost, and but for a race that does not depend on when the others came.
     is_final = turn.measured_read is not None and all(each.cause != "race" for each in outcome.findings)
     return Judgement(
-        verdict=replace(verdict, lost_usd=bill.lost_usd),
+        verdict=replace(verdict, lost_usd=bill.lost_usd, input_usd=bill.input_usd),
         turn=turn,
         bill=bill,
         parent=placed.parent,

@@ -275,6 +275,7 @@ def _stored(row: sa.Row[Any], findings: tuple[Finding, ...]) -> StoredTurn:
         origin=row.origin,
         tags=json.loads(row.tags or "{}"),
         unseen=tuple((row.unseen or "").split()),
+        input_usd=row.input_usd,
     )
     details = row.thread, row.at, row.sibling, row.horizon, row.first_byte, row.input_usd, row.span
     return StoredTurn(row.id, verdict, *details)
