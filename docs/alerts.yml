@@ -20,3 +20,17 @@ groups:
         for: 15m
         annotations:
           summary: "{{ $labels.breakwatch_workload }} reads under half its usual share. Run: breakwatch compare 1d..1h 1h.."
+      - record: breakwatch:request_usd:30m
+        expr: >
+          sum by (job, breakwatch_workload, breakwatch_workload_name) (rate(breakwatch_input_usd_total[30m]))
+          / (sum by (job, breakwatch_workload, breakwatch_workload_name)
+          (rate(breakwatch_turns_total{breakwatch_status!="failed"}[30m])) > 1 / 60)
+      - alert: PromptCostRose
+        expr: >
+          breakwatch:request_usd:30m{breakwatch_workload!="other"}
+          > 2 * avg_over_time(breakwatch:request_usd:30m[1d] offset 1h)
+        for: 15m
+        annotations:
+          summary: >-
+            {{ or $labels.breakwatch_workload_name $labels.breakwatch_workload }} costs over twice as much
+            for a request as usual. Run: breakwatch compare 1d..1h 1h..

@@ -63,7 +63,7 @@ def test_turns_arrive_under_the_hosts_span(provider, collector):
         "cause": "system_changed",
         "pattern": "timestamp",
         "section": "system > Environment",
-        **{name: last[name] for name in ("static_hash", "lost_usd", "provider", "model")},
+        **{name: last[name] for name in ("static_hash", "lost_usd", "input_usd", "provider", "model")},
         **{f"tokens.{name}": last["tokens"][name] for name in ("reusable", "lost")},
     }
     assert {name: attributes(turns[-1])[f"breakwatch.{name}"] for name in expected} == expected
@@ -86,7 +86,8 @@ def test_spans_say_whose_request_it_was_and_labels_stay_few(collector):
     assert found == [stored()[-1]["workload"], "app.py:3 in ask", "acme"]
     labels = [attributes(point) for point in collector.metrics()["breakwatch.turns"]]
     assert [len({each[f"breakwatch.{name}"] for each in labels}) for name in ("workload", "release")] == [51, 11]
-    assert not any(word in str(labels) for word in ("acme", "job "))
+    assert {each["breakwatch.workload_name"] for each in labels} == {"other", *(f"job {n}" for n in range(50))}
+    assert "acme" not in str(labels)
 
 
 def test_a_host_without_providers_gets_none_and_sends_nothing(provider, collector):
@@ -102,6 +103,10 @@ def test_import_exports_metrics_that_add_up(collector):
     for name in ("input", "reusable", "read", "lost"):
         assert collector.total(f"breakwatch.tokens.{name}") == sum(each["tokens"][name] for each in verdicts)
     assert collector.total("breakwatch.lost_usd") == pytest.approx(sum(each["lost_usd"] for each in verdicts))
+    written, read, size = (sum(each["tokens"][name] for each in verdicts) for name in ("write", "read", "input"))
+    assert collector.total("breakwatch.tokens.written") == written > 0
+    bill = (3.75 * written + 0.3 * read + 3 * (size - written - read)) / 1e6
+    assert collector.total("breakwatch.input_usd") == pytest.approx(bill)
     points = collector.metrics()["breakwatch.turns"]
     assert {attributes(point)["breakwatch.status"]: point.as_int for point in points} == {"cold": 1, "break": 5}
     assert {name.removeprefix("breakwatch.") for point in points for name in attributes(point)} == {

@@ -8,7 +8,7 @@ from breakwatch.telemetry.events import Attributes, Event, event_of
 
 _SCOPE = "breakwatch"
 # Each value makes new series, so a process names only so many of them.
-_BOUNDED_LABELS = {"breakwatch.workload": 50, "breakwatch.release": 10}
+_BOUNDED_LABELS = {"breakwatch.workload": 50, "breakwatch.workload_name": 50, "breakwatch.release": 10}
 
 
 class Signals:
@@ -28,7 +28,9 @@ class Signals:
         self._reusable = counter("breakwatch.tokens.reusable", "{token}", "Tokens that the cache could have served")
         self._read = counter("breakwatch.tokens.read", "{token}", "Reusable tokens that the cache served")
         self._lost = counter("breakwatch.tokens.lost", "{token}", "Reusable tokens that were paid for again")
-        self._usd = counter("breakwatch.lost_usd", "{USD}", "What lost tokens cost over their read price")
+        self._written = counter("breakwatch.tokens.written", "{token}", "Tokens written to the cache")
+        self._input_usd = counter("breakwatch.input_usd", "{USD}", "What input tokens cost")
+        self._lost_usd = counter("breakwatch.lost_usd", "{USD}", "What lost tokens cost over their read price")
         self._dropped = counter("breakwatch.requests.dropped", "{request}", "Requests that got no verdict")
         self._label_values: dict[str, set[object]] = {name: set() for name in _BOUNDED_LABELS}
 
@@ -67,8 +69,12 @@ class Signals:
             self._reusable.add(tokens.reusable, labels)
             self._read.add(tokens.reusable - tokens.lost, labels)
             self._lost.add(tokens.lost, labels)
+        if tokens.write is not None:
+            self._written.add(tokens.write, labels)
+        if event.verdict.input_usd is not None:
+            self._input_usd.add(event.verdict.input_usd, labels)
         if event.verdict.lost_usd is not None:
-            self._usd.add(event.verdict.lost_usd, labels)
+            self._lost_usd.add(event.verdict.lost_usd, labels)
 
     def _bounded_labels(self, event: Event) -> Attributes:
         labels: Attributes = {}
