@@ -1,17 +1,21 @@
 """Two releases or spans of time, by workload.
 
-A bill also moves with the number of requests and their size. So a workload is judged by what it lost for each token
-that it could have reused, which neither of those changes.
+A bill also moves with the number of requests, so a workload is judged by its input cost for a request. Apart from
+that, `outcome` says whether it avoidably lost more for each token that it could have reused.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal, NamedTuple
 
 from breakwatch.analysis import money
 from breakwatch.analysis.evidence import Evidence
+from breakwatch.analysis.planning.planner import plans_of
+from breakwatch.analysis.plans import NO_PLAN, Plan, Plans
+from breakwatch.analysis.replay.traffic import Progress
 from breakwatch.analysis.report import example_of
+from breakwatch.analysis.request_cost import Moved, RequestCost, billed_by_model, moved, request_cost
 from breakwatch.analysis.source.search import Project
 from breakwatch.analysis.store import Store
 from breakwatch.analysis.workloads import Template, Workload, workload_of
@@ -20,9 +24,10 @@ from breakwatch.storage import CauseKey, CauseRow, StoredTurn, Totals
 
 _MAX_CAUSES = 10_000
 _MAX_SHOWN_CAUSES = 8  # of one workload
-_TELLING_SHARE = 0.05  # of the reusable tokens
+_TELLING_SHARE = 0.05  # of the reusable tokens, or of a request's cost
 
 Outcome = Literal["worse", "better", "same", "new", "gone", "unknown"]
+CostOutcome = Literal["dearer", "cheaper", "same", "new", "gone", "unknown"]
 
 
 class CauseChange(NamedTuple):
@@ -52,10 +57,16 @@ class TemplateChange(NamedTuple):
 class Side:
     workload: Workload
     causes: dict[CauseKey, CauseRow]
+    cost: RequestCost | None
+    plan: Plan
 
     @property
     def totals(self) -> Totals:
         return self.workload.totals
+
+    @property
+    def best_usd(self) -> float | None:
+        return money.best_usd(self.totals, self.plan.saved_usd)
 
     def own_losses(self) -> list[CauseRow]:
         """Those that a program's own change can bring. Idle time and a provider's misses come with the traffic."""
@@ -75,6 +86,51 @@ class Comparison:
     @property
     def workload(self) -> Workload:
         return next(side.workload for side in (self.after, self.before) if side)
+
+    @property
+    def costs(self) -> tuple[RequestCost, RequestCost] | None:
+        """None unless the workload has a bill on both sides."""
+        old, new = (side.cost if side else None for side in (self.before, self.after))
+        return (old, new) if old and new else None
+
+    @property
+    def change_usd(self) -> float | None:
+        """For a request."""
+        return costs[1].usd - costs[0].usd if (costs := self.costs) else None
+
+    @property
+    def change_share(self) -> float | None:
+        """Of the earlier cost for a request."""
+        return costs[1].usd / costs[0].usd - 1 if (costs := self.costs) else None
+
+    @property
+    def moved(self) -> Moved | None:
+        return moved(*costs) if (costs := self.costs) else None
+
+    @property
+    def movers(self) -> list[tuple[str, float]]:
+        """The parts of `moved` that are large enough to name, the largest first. They may cancel out."""
+        if (costs := self.costs) is None:
+            return []
+        parts = moved(*costs).largest_first()
+        telling = [part for part in parts if abs(part[1]) >= costs[0].usd * _TELLING_SHARE]
+        return telling or ([] if self.cost_outcome == "same" else parts[:1])
+
+    @property
+    def moved_by(self) -> str | None:
+        """The part that did most to make a request dearer, or cheaper."""
+        if (parts := self.moved) is None or self.cost_outcome == "same":
+            return None
+        pick = max if self.cost_outcome == "dearer" else min
+        return pick(parts.largest_first(), key=lambda part: part[1])[0]
+
+    @property
+    def cost_outcome(self) -> CostOutcome:
+        if self.before is None or self.after is None:
+            return "new" if self.after else "gone"
+        if (share := self.change_share) is None:
+            return "unknown"
+        return "same" if abs(share) < _TELLING_SHARE else "dearer" if share > 0 else "cheaper"
 
     def _extra(self, measure: Literal["lost", "lost_usd"]) -> float:
         old, new = self.before, self.after
@@ -111,22 +167,51 @@ class Comparison:
         return TemplateChange([*_only_in(new, old)], [*_only_in(old, new)], [_behind(old), _behind(new)], markers)
 
 
-def compare(before: Store, after: Store, project: Project | None) -> list[Comparison]:
-    """The worst first. The two are one store, in two scopes."""
+class Bill(NamedTuple):
+    """One side of a comparison, over all its workloads."""
+
+    input_usd: float
+    request_usd: float
+    best_usd: float
+    steps: int
+
+
+def bill_of(sides: Iterable[Side | None]) -> Bill | None:
+    """None if no request has a price."""
+    present = [side for side in sides if side]
+    billed = Totals.of(side.cost.billed for side in present if side.cost)
+    if not billed.turns:
+        return None
+    best_usd, steps = sum(side.best_usd or 0 for side in present), sum(len(side.plan.steps) for side in present)
+    return Bill(billed.input_usd, billed.input_usd / billed.turns, best_usd, steps)
+
+
+def compare(
+    before: Store, after: Store, project: Project | None, progress: Progress = lambda done, total: None
+) -> list[Comparison]:
+    """The largest rise in cost for a request comes first. The two are one store, in two scopes."""
+    old_plans, new_plans = plans_of(before, progress), plans_of(after, progress)  # they may write, so no snapshot yet
     with before.snapshot():
-        old, new = _sides(before), _sides(after)
+        old, new = _sides(before, old_plans), _sides(after, new_plans)
         found = []
         for workload in {**new, **old}:
             sides = old.get(workload), new.get(workload)
             found.append(Comparison(*sides, list(_cause_changes((before, after), sides, project))))
-    return sorted(found, key=lambda each: (-round(each.extra_usd or 0, 6), -each.extra_tokens, each.workload.id))
+    return sorted(found, key=_rank)
 
 
-def _sides(store: Store) -> dict[str, Side]:
-    sides = {
-        workload: Side(workload_of(store, workload, totals), {})
-        for (workload,), totals in store.queries.totals_by("workload").items()
-    }
+def _rank(comparison: Comparison) -> tuple[float, float, str]:
+    """A new workload rose from nothing, and one that has gone fell to nothing."""
+    was, now = (side.cost.usd if side and side.cost else 0 for side in (comparison.before, comparison.after))
+    rise = 0 if comparison.cost_outcome == "unknown" else now - was
+    return -round(rise, 9), -comparison.extra_tokens, comparison.workload.id
+
+
+def _sides(store: Store, plans: Plans) -> dict[str, Side]:
+    sides, billed = {}, billed_by_model(store)
+    for (name,), totals in store.queries.totals_by("workload").items():
+        workload = workload_of(store, name, totals)
+        sides[name] = Side(workload, {}, request_cost(store, workload, billed.get(name, {})), plans.get(name, NO_PLAN))
     for row in store.queries.causes(_MAX_CAUSES):
         sides[row.key.workload].causes[row.key] = row
     return sides

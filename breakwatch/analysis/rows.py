@@ -169,12 +169,17 @@ def _account(totals: Totals) -> Row:
 
 
 def _comparison_row(comparison: Comparison) -> Row:
-    usd, template = comparison.extra_usd, comparison.template
+    usd, template, moved, share = comparison.extra_usd, comparison.template, comparison.moved, comparison.change_share
     return {
         "workload": comparison.workload.id,
         "name": comparison.workload.name,
         "origin": comparison.workload.provenance.origin,
         "outcome": comparison.outcome,
+        "cost_outcome": comparison.cost_outcome,
+        "change_usd": money.rounded(comparison.change_usd),
+        "change_percent": None if share is None else round(100 * share, 4),
+        "moved_by": comparison.moved_by,
+        "moved_usd": {name: money.rounded(part) for name, part in moved._asdict().items()} if moved else None,
         "before": _side_row(comparison.before),
         "after": _side_row(comparison.after),
         "extra_usd": money.rounded(usd),
@@ -189,8 +194,15 @@ def _side_row(side: Side | None) -> Row | None:
     if side is None:
         return None
     totals = side.totals
-    usd = money.rounded(money.input_usd(totals))
-    return {"requests": totals.turns, "input": totals.input, "read": totals.read, "input_usd": usd}
+    return {
+        "requests": totals.turns,
+        "input": totals.input,
+        "read": totals.read,
+        "input_usd": money.rounded(money.input_usd(totals)),
+        "request_usd": money.rounded(side.cost.usd if side.cost else None),
+        "best_usd": money.rounded(side.best_usd),
+        "plan": plan_rows(side.plan),
+    }
 
 
 def _change_row(cause: CauseChange) -> Row:

@@ -19,7 +19,7 @@ from breakwatch.cli import common
 def compare(
     before: str, after: str, db: str | None, source: Path | None, rules: str | None, as_json: bool, **scope: Any
 ) -> None:
-    """Two releases or spans of time by workload, the worst first.
+    """Two releases or spans of time by workload, ranked by the rise in input cost for a request.
 
     BEFORE and AFTER are each a release, a day such as 2026-11-03, or a span such as 2d..1d, 1d.. or
     2026-11-03T09:00..2026-11-03T12:00.
@@ -28,11 +28,13 @@ def compare(
     from breakwatch.analysis.rows import comparison_rows
     from breakwatch.analysis.scopes import side_of
     from breakwatch.analysis.source.search import Project
+    from breakwatch.cli.recordings import progress
     from breakwatch.present.comparison import comparison_text
 
     store = common.open_store(db, rules, **scope)
     if as_json:
         common.print_json(comparison_rows(store, before, after, Project(source)))
     else:
-        found = comparison.compare(side_of(store, before), side_of(store, after), Project(source))
+        with progress("replaying") as advance:
+            found = comparison.compare(side_of(store, before), side_of(store, after), Project(source), advance)
         common.show(comparison_text(found, (before, after)))

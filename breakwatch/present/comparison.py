@@ -7,11 +7,11 @@ from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from breakwatch.analysis import money
-from breakwatch.analysis.comparison import CauseChange, Comparison, Passage, Side, TemplateChange
+from breakwatch.analysis.comparison import CauseChange, Comparison, Passage, Side, TemplateChange, bill_of
 from breakwatch.core import words
 from breakwatch.core.words import counted, visible
 from breakwatch.present.finding import headline, labelled
+from breakwatch.present.plan import saving_of
 from breakwatch.present.report import remedy_of
 from breakwatch.present.style import TERMINAL, Palette
 from breakwatch.present.workloads import excerpt_of, shares_of
@@ -20,33 +20,67 @@ _MAX_DETAILED = 8
 _MAX_PASSAGES = 3
 _TELLING_TOKENS = 100
 _OUTCOMES = {
-    "worse": "worse",
-    "better": "better",
-    "same": "no change in caching",
+    "same": "about the same cost for a request",
     "new": "only in {1}",
     "gone": "only in {0}",
-    "unknown": "too little in {1} to tell",
+    "unknown": "no cost to compare",
 }
 
 
 def comparison_text(found: Sequence[Comparison], names: Sequence[str], palette: Palette = TERMINAL) -> Group:
     names = [visible(name) for name in names]
-    parts: list[RenderableType] = [_summary(found, names, palette)]
-    for each in sorted(found, key=lambda each: not _extra(each))[:_MAX_DETAILED]:
-        style = palette.muted if not _extra(each) else palette.bad if each.extra_tokens > 0 else palette.good
+    parts: list[RenderableType] = [_summary(found, names, palette), *_bills(found, names)]
+    for each in sorted(found, key=lambda each: each.cost_outcome == "same" and not _extra(each))[:_MAX_DETAILED]:
         title = Text.assemble((visible(each.workload.name), "bold"), "  ", (each.workload.id, palette.muted), "  ")
-        title.append(_OUTCOMES[each.outcome].format(*names) + _extra(each), style)
-        parts += [Text(), title, Padding(Group(*_details(each, palette)), (0, 0, 0, 3), expand=False)]
+        title.append(_outcome(each, names) + _extra(each), _style_of(each, palette))
+        parts += [Text(), title, Padding(Group(*_details(each, names, palette)), (0, 0, 0, 3), expand=False)]
     if rest := found[_MAX_DETAILED:]:
         parts += [Text(), Text(f"… and {counted(len(rest), 'more workload')}. --json lists them all.", palette.muted)]
     return Group(*parts)
 
 
 def _summary(found: Sequence[Comparison], names: Sequence[str], palette: Palette) -> Text:
-    counts = Counter("worse" if each.extra_tokens > 0 else "better" for each in found if _extra(each))
-    said = " and ".join(f"{count:,} cache{'s' * (count == 1)} {how}" for how, count in counts.items())
-    line = f"{names[0]} → {names[1]}: of {counted(len(found), 'workload')}, {said or 'none is seen to cache worse'}."
-    return Text(line, f"bold {palette.bad if counts['worse'] else palette.good if counts else ''}")
+    counts = Counter(each.cost_outcome for each in found)
+    worse = sum(each.outcome == "worse" and each.cost_outcome != "dearer" for each in found)
+    phrases = (
+        (counts["dearer"], "costs more for a request", "cost more for a request"),
+        (worse, "caches worse", "cache worse"),
+        (counts["cheaper"], "costs less for a request", "cost less for a request"),
+        (counts["same"], "costs about the same", "cost about the same"),
+        (counts["new"], "is new", "are new"),
+        (counts["gone"], "is gone", "are gone"),
+        (counts["unknown"], "has no cost to compare", "have no cost to compare"),
+    )
+    said = ", ".join(f"{count:,} {one if count == 1 else many}" for count, one, many in phrases if count)
+    style = palette.bad if counts["dearer"] or worse else palette.good if counts["cheaper"] else ""
+    return Text(f"{names[0]} → {names[1]}: of {counted(len(found), 'workload')}, {said}.", f"bold {style}")
+
+
+def _bills(found: Sequence[Comparison], names: Sequence[str]) -> Iterator[Text]:
+    bills = bill_of(each.before for each in found), bill_of(each.after for each in found)
+    for name, bill in zip(names, bills, strict=True):
+        if bill is None:
+            continue
+        whole, each = words.dollars(bill.input_usd), words.dollars(bill.request_usd)
+        line = f"{name}: the input bill was {whole}, or {each} a request."
+        if bill.best_usd < bill.input_usd and bill.steps:
+            line += f" Its cheapest bill is {words.dollars(bill.best_usd)}, with {counted(bill.steps, 'change')}."
+        yield Text(line)
+
+
+def _outcome(comparison: Comparison, names: Sequence[str]) -> str:
+    share = comparison.change_share
+    if share is None or comparison.cost_outcome == "same":
+        return _OUTCOMES[comparison.cost_outcome].format(*names)
+    if share >= 1:
+        return f"{1 + share:,.1f} times the cost for a request"
+    return f"{words.percent(abs(share))} {comparison.cost_outcome} for a request"
+
+
+def _style_of(comparison: Comparison, palette: Palette) -> str:
+    if comparison.cost_outcome == "dearer" or (_extra(comparison) and comparison.extra_tokens > 0):
+        return palette.bad
+    return palette.good if comparison.cost_outcome == "cheaper" or _extra(comparison) else palette.muted
 
 
 def _extra(comparison: Comparison) -> str:
@@ -54,14 +88,14 @@ def _extra(comparison: Comparison) -> str:
     if comparison.outcome not in ("worse", "better", "new") or not tokens:
         return ""
     amount = counted(abs(tokens), "token") if usd is None else words.dollars(abs(usd))
-    return f": {amount} {'more' if tokens > 0 else 'less'} lost"
+    return f", {amount} {'more' if tokens > 0 else 'less'} lost"
 
 
 def _both(values: Iterable[str]) -> str:
     return " → ".join(dict.fromkeys(values))
 
 
-def _details(comparison: Comparison, palette: Palette) -> Iterator[RenderableType]:
+def _details(comparison: Comparison, names: Sequence[str], palette: Palette) -> Iterator[RenderableType]:
     sides = [side for side in (comparison.before, comparison.after) if side]
     figures = [
         f"{_both(shares_of(side.totals)[0] for side in sides)} read",
@@ -70,17 +104,32 @@ def _details(comparison: Comparison, palette: Palette) -> Iterator[RenderableTyp
         f"{_both(words.compact(side.totals.input // side.totals.turns) for side in sides)} tokens each",
     ]
     yield Text(" · ".join(figures))
+    if movers := comparison.movers:
+        amounts = (f"{name} {'+' if usd > 0 else ''}{words.dollars(usd)}" for name, usd in movers)
+        yield labelled("Moved by:", f"{', '.join(amounts)} a request", "bold")
     models = [visible(side.workload.model or "unknown") for side in sides]
     notes = [f"It went from {models[0]} to {models[1]}."] if len(set(models)) > 1 else []
     if notes := notes + list(_template_notes(change) if (change := comparison.template) else ()):
         yield labelled("Template:", "\n".join(notes), "bold")
     for cause in comparison.causes if comparison.after else ():
         yield from _cause(cause, palette)
+    for name, side in zip(names, (comparison.before, comparison.after), strict=True):
+        if side and side.plan.steps:
+            yield labelled("Plan:", "\n".join(_plan_lines(side, name)), "bold")
 
 
 def _per_request(side: Side) -> str:
-    bill = money.input_usd(side.totals)
-    return "?" if bill is None else words.dollars(bill / side.totals.turns)
+    return words.dollars(side.cost.usd) if side.cost else "?"
+
+
+def _plan_lines(side: Side, name: str) -> Iterator[str]:
+    if side.best_usd is None:
+        yield f"{name} could have cost less."
+    else:
+        bill, best = words.dollars(side.totals.input_usd), words.dollars(side.best_usd)
+        yield f"{name} cost {bill}, and its cheapest bill is {best}."
+    for number, step in enumerate(side.plan.steps, 1):
+        yield f"{number}. {visible(step.title)}: {saving_of(step)}"
 
 
 def _template_notes(change: TemplateChange) -> Iterator[str]:

@@ -1,10 +1,12 @@
 """Which release, and whether it is gone now."""
 
+import re
+
 import pytest
 
 from tests.support.chat import prose
 from tests.support.jobs import RUBRIC, broken_grader, job, mended_grader, payload
-from tests.support.log import Log, rows, run, tick
+from tests.support.log import Log, rows, run, stored, tick
 
 TITLES = prose("titles", 1200)
 
@@ -45,6 +47,76 @@ def test_a_change_in_traffic_is_no_regression(change):
     record(titles(titles(Log(), "1"), "2", **change))
     [row] = rows("compare", "1", "2")
     assert (row["outcome"], row["extra_usd"]) == ("same", 0)
+
+
+def rated(log, release, name="titles", *, model=None, words=20, marked=0, count=20, **line):
+    options = {"marked": marked, "model": model, **of(release, tags={"workload": name}, **line)}
+    return job(lambda n: [f"{name}\n{TITLES}", payload(n, words)], count=count, log=log, **options)
+
+
+@pytest.mark.parametrize(
+    ("change", "part"),
+    [
+        ({"words": 3000}, "size"),
+        ({"model": "claude-opus-4-1"}, "model"),
+        ({"marked": None}, "caching"),
+        ({"after": 400}, "caching"),
+    ],
+    ids=str,
+)
+def test_a_dearer_request_is_put_down_to_what_moved_it(change, part):
+    log = rated(Log(), "1")
+    log.now += 4000
+    record(rated(log, "2", **change))
+    [row] = rows("compare", "1", "2")
+    rise = row["after"]["input_usd"] / 20 - row["before"]["input_usd"] / 20
+    assert (row["cost_outcome"], row["moved_by"]) == ("dearer", part)
+    assert row["change_usd"] == pytest.approx(rise, abs=1e-8)
+    assert sum(row["moved_usd"].values()) == pytest.approx(rise, abs=1e-8)
+    assert row["moved_usd"][part] == pytest.approx(rise, rel=0.05)
+    text = run("compare", "1", "2").stdout
+    assert "times the cost for a request" in text and f"Moved by: {part} +$" in text
+
+
+def test_a_model_at_five_times_the_price_is_400_percent_dearer():
+    record(rated(rated(Log(), "1"), "2", model="claude-opus-4-1"))
+    assert rows("compare", "1", "2")[0]["change_percent"] == pytest.approx(400, abs=2)
+    assert rows("compare", "2", "1")[0]["cost_outcome"] == "cheaper"
+
+
+def test_failed_requests_do_not_make_a_request_look_cheaper():
+    log = rated(Log(), "1")
+    log.now += 4000
+    record(rated(rated(log, "2"), "2", status=500))
+    [row] = rows("compare", "1", "2")
+    assert (row["cost_outcome"], row["moved_by"], row["after"]["requests"]) == ("same", None, 40)
+    assert stored()[-1]["input_usd"] is None
+
+
+def test_a_side_with_no_price_has_no_cost_to_compare():
+    record(rated(rated(Log(), "1"), "2", model="claude-unlisted"))
+    [row] = rows("compare", "1", "2")
+    assert (row["cost_outcome"], row["change_usd"], row["after"]["request_usd"]) == ("unknown", None, None)
+    assert "no cost to compare" in run("compare", "1", "2").stdout
+    assert stored()[-1]["input_usd"] is None
+
+
+def test_the_rank_is_by_cost_for_a_request_and_names_the_new_and_the_gone():
+    log = rated(rated(rated(Log(), "1", "large"), "1", "busy"), "1", "old")
+    rated(rated(log, "2", "large", words=3000, count=4), "2", "busy", marked=None, count=40)
+    record(rated(log, "2", "young"))
+    found = [(each["name"], each["cost_outcome"]) for each in rows("compare", "1", "2")]
+    assert found == [("large", "dearer"), ("busy", "dearer"), ("young", "new"), ("old", "gone")]
+
+
+def test_each_sides_plan_is_the_one_that_the_other_reports_give():
+    record(rated(rated(Log(), "1", after=400), "2", marked=None))
+    [row], text = rows("compare", "1", "2"), run("compare", "1", "2").stdout
+    for release, side in (("1", row["before"]), ("2", row["after"])):
+        [own] = rows("workloads", "--release", release)
+        assert side["plan"] and (side["best_usd"], side["plan"]) == (own["best_usd"], own["plan"])
+        best = re.search(r"would have been (\$[\d.]+),", run("why", "--release", release).stdout)[1]
+        assert re.search(rf"^{release}: .* cheapest bill is {re.escape(best)},", text, re.MULTILINE)
 
 
 def test_spans_of_time_stand_in_for_releases(store):
