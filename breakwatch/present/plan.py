@@ -45,9 +45,8 @@ def cheapest_bill(totals: Totals, steps: Sequence[Advised]) -> str:
         f"{'as little as ' if is_range else ''}{words.dollars(totals.input_usd - saved)}, "
         f"{words.percent(saved / totals.input_usd)} less."
     )
-    monthly = all(each.monthly_usd or not each.step.saved_usd for each in steps) and sum(
-        each.monthly_usd or 0 for each in steps
-    )
+    has_a_month = all(each.monthly_usd or not each.step.saved_usd for each in steps)
+    monthly = sum(each.monthly_usd or 0 for each in steps) if has_a_month else 0
     return f"{line} That is about {words.dollars(monthly)} a month." if monthly else line
 
 
