@@ -16,6 +16,7 @@ import msgspec
 
 from breakwatch.core.exchange import SectionLabel
 from breakwatch.detector.hashes import DIGEST_BYTES
+from breakwatch.detector.lazy import lazy
 
 
 class Block(msgspec.Struct, frozen=True, gc=False):
@@ -86,7 +87,32 @@ class Item(msgspec.Struct, frozen=True, gc=False):
         return cls(key, blocks, markers, Run.of(blocks))
 
 
-@dataclass(frozen=True, slots=True)
+class Series(msgspec.Struct, frozen=True, gc=False):
+    """Items in a row, with what layout and storage need of them as flat sequences that are extended and cut in C."""
+
+    items: list[Item] = []
+    keys: bytes = b""
+    run: Run = Run()
+    lengths: list[int] = []  # of each, in blocks
+    marked: list[int] = []  # the indexes of those that have markers
+
+    def followed_by(self, items: Sequence[Item]) -> "Series":
+        runs = [item.run for item in items]
+        return Series(
+            [*self.items, *items],
+            self.keys + b"".join([item.key for item in items]),
+            Run.joined([self.run, *runs]),
+            self.lengths + [len(run.roles) for run in runs],
+            self.marked + [index for index, item in enumerate(items, len(self.items)) if item.markers],
+        )
+
+    def first(self, count: int) -> "Series":
+        run = self.run.between(0, len(self.run) - sum(self.lengths[count:]))
+        marked = [index for index in self.marked if index < count]
+        return Series(self.items[:count], self.keys[: count * DIGEST_BYTES], run, self.lengths[:count], marked)
+
+
+@dataclass(frozen=True)
 class Field:
     """One member of the request that holds prompt: `tools`, `system`, `messages` and their like."""
 
@@ -94,3 +120,13 @@ class Field:
     items: list[Item]
     is_list: bool = True
     held: bool = False  # the server holds these items from earlier turns; they were not sent
+
+    @classmethod
+    def of(cls, name: str, series: Series, *, is_list: bool) -> "Field":
+        field = cls(name, series.items, is_list)
+        vars(field)["series"] = series
+        return field
+
+    @lazy
+    def series(self) -> Series:
+        return Series().followed_by(self.items)

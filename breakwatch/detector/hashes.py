@@ -6,6 +6,7 @@ A changed recipe would make each stored conversation look edited, and each store
 
 import json
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -20,6 +21,7 @@ DIGEST_BYTES = 16
 _MIN_UNIQUE_ID = 12  # providers' call ids are longer. Some local servers count theirs: "call_0"
 _MIN_UNIQUE_TEXT = 80  # "Done." and "You are welcome!" recur in unrelated conversations
 _END_CHARACTERS = 200
+_MAX_WORD = 32
 _MODE_SEEDS = {"text": "True", "hashes": "False", "opaque": "opaque"}
 
 
@@ -29,12 +31,12 @@ def key_of(data: bytes | memoryview, seed: int = 0) -> int:
 
 
 def key_of_text(text: str) -> int:
-    return key_of(utf8(text))
+    return xxh3_64_intdigest(utf8(text)) >> 1
 
 
 def index_key(*parts: object) -> int:
     """A key to file a turn under. The parts are strings, numbers, None and tuples of those."""
-    return key_of_text(repr(parts))
+    return xxh3_64_intdigest(repr(parts).encode()) >> 1  # `repr` spells out a lone surrogate
 
 
 def workload_id(*origin: object) -> str:
@@ -78,8 +80,15 @@ def shape_hash(shape: str) -> int:
 
 
 def setting_hash(name: str, value: Any) -> int:
+    if isinstance(value, str) and len(value) <= _MAX_WORD:
+        return _word_hash(value)
     # A schema is rendered into the prompt in the order sent. Other settings are plain options.
     return key_of_text(json.dumps(value, sort_keys=name != "output format"))
+
+
+@lru_cache(256)
+def _word_hash(word: str) -> int:
+    return key_of_text(json.dumps(word))
 
 
 def scope_key(host: str, model: str | None, levels: Sequence[list[tuple[str, int]]]) -> int:

@@ -109,12 +109,15 @@ def place(sent: Turn, history: History, texts: Texts) -> Placed:
     return Placed(turn, parent, keys, among, figures_key(sent, is_wire=turn.view is None) if turn.usage.input else None)
 
 
-def first_lookups(turn: Turn) -> tuple[list[int], list[int]]:
-    """The keys that judging will first give to `History.filed_under` and to `History.entries`."""
+def first_lookups(turn: Turn) -> tuple[list[int], list[int], list[int]]:
+    """The keys that judging will first give to `History.filed_under` and to `History.entries`, and those that it
+    will give to the latter next if it finds no entry."""
     context = turn.context
     if context.continues or context.conversation:
-        return [held_key(context)], []
-    return [lead.key for lead in Keys(turn).leads(only_nearest=True)], list(turn.layout.prefix.probes().values())
+        return [held_key(context)], [], []
+    nearest = turn.layout.nearest_probes
+    further = [key for position, key in turn.layout.prefix.each_probe() if position not in nearest]
+    return [lead.key for lead in Keys(turn).leads(only_nearest=True)], list(nearest.values()), further
 
 
 def _in_thread(turn: Turn, parent: Parent | None) -> Turn:

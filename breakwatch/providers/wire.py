@@ -47,20 +47,21 @@ class RawRequest(NamedTuple):
     options: Options
 
 
-def split_request(exchange: Exchange) -> RawRequest | None:
-    """None if the request asks for no text. Raises `Unreadable`."""
-    if len(exchange.request) > MAX_BODY_BYTES:
+def split_request(exchange: Exchange, body: bytes = b"") -> RawRequest | None:
+    """None if the request asks for no text. `body` takes the place of its own. Raises `Unreadable`."""
+    body = body or exchange.request
+    if len(body) > MAX_BODY_BYTES:
         raise Unreadable(TOO_LARGE)
     addressed = DIALECTS[exchange.dialect]
     if exchange.is_retrieval:
         return RawRequest(addressed, _endpoint(exchange, addressed), {}, {}, Options())
-    dialect = DIALECTS[addressed.carries(exchange.url, exchange.request) or addressed.name]
+    dialect = DIALECTS[addressed.carries(exchange.url, body) or addressed.name]
     try:
-        members = _members(exchange.request, dialect)
+        members = _members(body, dialect)
     except RecursionError:
         raise Unreadable(TOO_DEEP) from None
     members |= exchange.items or {}
-    history = list(dialect.fields)[-1]
+    history = dialect.history
     if members.keys().isdisjoint((history, *dialect.history_stand_ins)):
         if "model" not in members and addressed.shares_path(exchange.url):
             return None

@@ -10,9 +10,10 @@ from rapidfuzz.distance import Indel
 from breakwatch.core.exchange import SectionLabel
 from breakwatch.core.verdict import Zone
 from breakwatch.detector.diff import patterns
-from breakwatch.detector.parse.layout import Layout, PlacedBlock
+from breakwatch.detector.parse.layout import Layout
 from breakwatch.detector.parse.names import is_veiled
 from breakwatch.detector.parse.sections import Section, Sections
+from breakwatch.detector.parse.setups import PlacedBlock
 from breakwatch.detector.parse.tokens import estimate_tokens
 from breakwatch.providers import Kind, Role
 

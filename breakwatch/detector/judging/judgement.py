@@ -37,7 +37,7 @@ class Judgement:
 def judge(sent: Turn, history: History, texts: Texts, price: Price | None) -> Judgement:
     placed = place(sent, history, texts)
     if sent.reply.failed:
-        return Judgement(verdict=_verdict(placed.turn), turn=placed.turn, parent=placed.parent)
+        return Judgement(verdict=_verdict(placed.turn, None, Tokens(), Bill()), turn=placed.turn, parent=placed.parent)
     facts, probed = _look_up(placed.turn, history, texts)
     outcome, sibling = explain(facts, placed)
     outcome = for_agents_user(outcome, facts, placed.parent)
@@ -45,24 +45,30 @@ def judge(sent: Turn, history: History, texts: Texts, price: Price | None) -> Ju
 
 
 def _look_up(turn: Turn, history: History, texts: Texts) -> tuple[Facts, Mapping[int, Entry]]:
-    probes = turn.layout.prefix.probes()
-    entries = history.entries(list(probes.values()))
-    return Facts(turn, cache.read(turn.rules, probes.items(), entries, turn.time), history, texts), entries
+    """A healthy turn finds its entry among the nearest probes, and no other could then be the longest."""
+    layout = turn.layout
+    nearest = layout.nearest_probes
+    entries = history.entries(list(nearest.values()))
+    hit = cache.read(turn.rules, nearest.items(), entries, turn.time)
+    if hit.position < layout.latest_reply_start:
+        probes = layout.prefix.probes()
+        entries = history.entries(list(probes.values()))
+        hit = cache.read(turn.rules, probes.items(), entries, turn.time)
+    return Facts(turn, hit, history, texts), entries
 
 
 def _remember(
     placed: Placed, outcome: Outcome, sibling: int | None, entries: Mapping[int, Entry], price: Price | None
 ) -> Judgement:
     turn = placed.turn.but(sibling=sibling)
-    verdict = _with_outcome(_verdict(turn), turn, outcome)
-    bill = bill_of(turn, price, verdict.tokens, outcome.unjudged)
+    tokens = _tokens(turn, outcome)
+    bill = bill_of(turn, price, tokens, outcome.unjudged)
     if placed.lacks_held_history:
-        verdict = replace(verdict, tokens=replace(verdict.tokens, reusable=None, lost=None))
-        bill = bill._replace(lost_usd=None)
+        tokens, bill = replace(tokens, reusable=None, lost=None), bill._replace(lost_usd=None)
     # Its usage shows what it lost, and but for a race that does not depend on when the others came.
     is_final = turn.measured_read is not None and all(each.cause != "race" for each in outcome.findings)
     return Judgement(
-        verdict=replace(verdict, lost_usd=bill.lost_usd, input_usd=bill.input_usd),
+        verdict=_verdict(turn, outcome, tokens, bill),
         turn=turn,
         bill=bill,
         parent=placed.parent,
@@ -74,8 +80,9 @@ def _remember(
     )
 
 
-def _verdict(turn: Turn) -> Verdict:
-    """What is known before the cache is considered. `_with_outcome` completes it, unless the request failed."""
+def _verdict(turn: Turn, outcome: Outcome | None, tokens: Tokens, bill: Bill) -> Verdict:
+    """A request that failed has no outcome."""
+    findings = tuple(outcome.findings) if outcome else ()
     return Verdict(
         turn=turn.id,
         parent=turn.parent,
@@ -88,13 +95,14 @@ def _verdict(turn: Turn) -> Verdict:
         service=turn.provenance.service,
         release=turn.provenance.release,
         static_hash=None if "system" in turn.unseen else turn.layout.static_hash,
-        status="failed",
-        evidence="predicted",
-        tokens=Tokens(),
-        lost_usd=None,
-        findings=(),
+        status=outcome.status if outcome else "failed",
+        evidence="predicted" if tokens.read is None else "reported",
+        tokens=tokens,
+        lost_usd=bill.lost_usd,
+        input_usd=bill.input_usd,
+        findings=findings,
         provider_reason=turn.reply.miss_reason,
-        provider_agrees=None,
+        provider_agrees=turn.reply.agrees_with({finding.cause for finding in findings}) if outcome else None,
         workload=turn.workload,
         origin=turn.provenance.origin,
         tags=dict(turn.provenance.tags),
@@ -102,18 +110,11 @@ def _verdict(turn: Turn) -> Verdict:
     )
 
 
-def _with_outcome(verdict: Verdict, turn: Turn, outcome: Outcome) -> Verdict:
+def _tokens(turn: Turn, outcome: Outcome) -> Tokens:
     usage, lost = turn.usage, max(0, outcome.reusable - outcome.read)
     # Figures summed over the server's passes far exceed the prompt, but `lost` is still `reusable` less `read`.
     reusable = outcome.reusable if usage.read is None else usage.read + lost
-    return replace(
-        verdict,
-        status=outcome.status,
-        evidence="predicted" if usage.read is None else "reported",
-        tokens=Tokens(input=usage.input, read=usage.read, write=usage.write, reusable=reusable, lost=lost),
-        findings=tuple(outcome.findings),
-        provider_agrees=turn.reply.agrees_with({finding.cause for finding in outcome.findings}),
-    )
+    return Tokens(input=usage.input, read=usage.read, write=usage.write, reusable=reusable, lost=lost)
 
 
 def _entries_written(facts: Facts, probed: Mapping[int, Entry]) -> dict[int, Entry]:

@@ -1,18 +1,18 @@
 """Puts a request's blocks in the order in which one provider caches them, and places its breakpoints."""
 
 from bisect import bisect_left, bisect_right
-from itertools import accumulate
-from typing import NamedTuple
+from itertools import accumulate, takewhile
 
 from msgspec.structs import replace
 
 from breakwatch.core.verdict import Zone
 from breakwatch.detector import hashes
-from breakwatch.detector.blocks import Block, Field, Item, Run
+from breakwatch.detector.blocks import Field, Item, Run
 from breakwatch.detector.cache import Breakpoint, Prefix
 from breakwatch.detector.hashes import DIGEST_BYTES, setting_hash
 from breakwatch.detector.lazy import lazy
 from breakwatch.detector.parse.context import Context
+from breakwatch.detector.parse.setups import PlacedBlock, setup_of
 from breakwatch.providers import THINKING_OFF, Kind, Reply, Role
 from breakwatch.providers.rules import LEVELS, Rules
 
@@ -21,85 +21,42 @@ _INFERRED_MARKER_SHARE = 0.97
 _REPLY_ENDS = tuple(Role.ASSISTANT + role for role in (Role.USER, Role.SYSTEM, Role.TOOLS))
 
 
-class PlacedBlock(NamedTuple):
-    """A block, and where in the request it came from."""
-
-    block: Block
-    item: Item
-    rank: int  # of the block in the item
-    field: Field
-    element: int  # of the item in the field
-
-    @property
-    def path(self) -> str | None:
-        if self.field.held:
-            return None
-        return self.field.name + (f"[{self.element}]" if self.field.is_list else "") + self.block.path
-
-
-def _is_setup(item: Item) -> bool:
-    return not item.run.roles.strip(Role.TOOLS + Role.SYSTEM)
-
-
 class Layout:
     """A prompt's blocks in cache order: first the *setup*, which is the tools and the leading system text, and then
     the messages. The attributes that end in `end` are positions."""
 
     def __init__(self, fields: list[Field], context: Context, reply: Reply, rules: Rules) -> None:
         self.rules, self._context = rules, context
-        self.setup: list[PlacedBlock] = []
-        self.uncached: list[PlacedBlock] = []  # sent and paid for, but never cached
+        setup, taken = setup_of(fields, rules)
+        self.setup, self.uncached = setup.blocks, setup.uncached
         self.messages: list[Item] = []
         self._spans: list[tuple[int, Field, int]] = []  # (index in `messages`, its field, its index in that field)
-        setup_markers = self._split(fields)
-        runs = [item.run for item in self.messages]
-        self.run = Run.joined([Run.of([placed.block for placed in self.setup]), *runs])
+        runs, lengths, marked = [setup.run], [], []
+        for field, element in zip(fields, taken, strict=True):
+            if element < len(field.items):
+                series, first = field.series, len(self.messages)
+                self._spans.append((first, field, element))
+                self.messages += field.items[element:]
+                runs.append(series.run.between(sum(series.lengths[:element])) if element else series.run)
+                lengths += series.lengths[element:]
+                marked += [first + index - element for index in series.marked if index >= element]
+        self.run = Run.joined(runs)
         self.roles, self.kinds = self.run.roles, self.run.kinds
         self.estimates = self.run.running_estimates()  # up to each position
         self.estimate = self.estimates[-1] + sum(placed.block.estimate for placed in self.uncached)
         self.setup_end, self.end = len(self.setup), len(self.run)
         self.tools_end = 0 if rules.system_first else self.roles.count(Role.TOOLS, 0, self.setup_end)
         # Where each message begins, and after those where the last one ends.
-        self.starts = list(accumulate([len(run.roles) for run in runs], initial=self.setup_end))
-        self.markers = self._markers(setup_markers, context)
+        self.starts = list(accumulate(lengths, initial=self.setup_end))
+        self.markers = self._markers(dict(setup.markers), marked, context)
         self.inferred = False  # the usage shows caching that the request did not ask for
         self.breakpoints = self._breakpoints(context, reply)  # the markers, and those that the provider adds
         self.cached_end = self.breakpoints[-1].position if self.breakpoints else 0
         self.settings = self._settings(context, reply)
 
-    def _split(self, fields: list[Field]) -> list[tuple[PlacedBlock, float]]:
-        """Fills `setup`, `uncached` and `messages`. Gives the marked blocks of the setup, with their lifetimes."""
-        marked = []
-        for field in fields:
-            element = 0
-            while not self.messages and element < len(field.items) and _is_setup(field.items[element]):
-                marked += self._add_to_setup(field, element)
-                element += 1
-            if element < len(field.items):
-                self._spans.append((len(self.messages), field, element))
-                self.messages += field.items[element:]
-        first = Role.SYSTEM if self.rules.system_first else Role.TOOLS
-        self.setup.sort(key=lambda placed: placed.block.role != first)
-        return marked
-
-    def _add_to_setup(self, field: Field, element: int) -> list[tuple[PlacedBlock, float]]:
-        item, marked = field.items[element], []
-        lifetimes = dict(item.markers)
-        if 0 in lifetimes and self.setup:  # an item that is only a marker, as in Converse
-            marked.append((self.setup[-1], lifetimes[0]))
-        for rank, block in enumerate(item.blocks):
-            placed = PlacedBlock(block, item, rank, field, element)
-            if not self.rules.is_outside_prompt(block.kind, placed.path):
-                (self.uncached if self.rules.is_never_cached(field.name) else self.setup).append(placed)
-            if rank + 1 in lifetimes and self.setup:
-                marked.append((self.setup[-1], lifetimes[rank + 1]))
-        return marked
-
-    def _markers(self, in_setup: list[tuple[PlacedBlock, float]], context: Context) -> dict[int, float]:
-        """The request's own markers: their lifetime by position."""
-        positions = {id(placed): position for position, placed in enumerate(self.setup, 1)} if in_setup else {}
-        markers = {positions[id(placed)]: lifetime for placed, lifetime in in_setup}
-        for index in [index for index, item in enumerate(self.messages) if item.markers]:
+    def _markers(self, markers: dict[int, float], marked_messages: list[int], context: Context) -> dict[int, float]:
+        """The request's own markers, given those of the setup: their lifetime by position."""
+        for index in marked_messages:
             if not (context.inherits_setup and self._source(index)[0].held):
                 markers.update((self.starts[index] + count, ttl) for count, ttl in self.messages[index].markers)
         if context.automatic_marker is not None:
@@ -126,7 +83,7 @@ class Layout:
         settings = {**context.settings, **{name: setting_hash(name, value) for name, value in reply.route.items()}}
         if Kind.IMAGE in self.kinds or Kind.RESULT_WITH_IMAGE in self.kinds:
             settings["image"] = 1
-        if settings.get("effort") == setting_hash("effort", self.rules.default_effort):
+        if "effort" in settings and settings["effort"] == setting_hash("effort", self.rules.default_effort):
             del settings["effort"]
         if self.rules.thinks_by_default and "thinking" not in settings and not context.has(THINKING_OFF, "disabled"):
             settings["thinking"] = setting_hash("thinking", {"type": "adaptive"})
@@ -134,13 +91,25 @@ class Layout:
 
     @lazy
     def prefix(self) -> Prefix:
-        scopes, levels = [], []
+        scopes, levels, breaks = [], [], self.rules.breaks
+        stated = [name for name in breaks if name in self.settings]
         for level, end in zip(LEVELS, (self.tools_end, self.setup_end, self.end), strict=True):
-            names = [name for name, lost_from in self.rules.breaks.items() if lost_from == level]
-            levels.append([(name, self.settings[name]) for name in names if name in self.settings])
+            levels.append([(name, self.settings[name]) for name in stated if breaks[name] == level])
             scopes.append((end, hashes.scope_key(self._context.host, self._context.model, levels)))
         rules = replace(self.rules, lookback=0) if self._context.explicit_only else self.rules
         return Prefix(rules, self.run, self.breakpoints, scopes)
+
+    @lazy
+    def latest_reply_start(self) -> int:
+        """Where the parent's prompt ends, in a conversation that only grows. 0 if there is no reply."""
+        return next((start for start, _ in self.latest_replies(1)), 0)
+
+    @lazy
+    def nearest_probes(self) -> dict[int, int]:
+        """Those from `latest_reply_start` on, and the breakpoints' own, longest prefix first."""
+        prefix, start = self.prefix, self.latest_reply_start
+        probes = dict(takewhile(lambda probe: probe[0] >= start, prefix.each_probe()))
+        return probes | {at: prefix.key(at) for at, _ in reversed(self.breakpoints) if at < start}
 
     @property
     def tool_names(self) -> list[str]:

@@ -1,23 +1,35 @@
 """Parses an exchange into a turn, doing work only for the items that it has not seen before.
 
-An item is found in a memo by the hash of its undecoded bytes. So the cost of a long conversation's next turn is one
-pass in C over the body, and the parsing of its newest messages.
+An item is found in a memo by the hash of its undecoded bytes, and a conversation's earlier messages are skipped from a
+checkpoint. So the cost of its next turn is one hashing pass over the body, and the parsing of its newest messages.
 """
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
+from cachetools import Cache
 
-from breakwatch.core.exchange import BOUNDARY, ContentMode, Exchange, Provenance, SectionLabel, checked_tags
+from breakwatch.core.exchange import (
+    BOUNDARY,
+    MAX_BODY_BYTES,
+    ContentMode,
+    Exchange,
+    Provenance,
+    SectionLabel,
+    Unreadable,
+    checked_tags,
+)
 from breakwatch.core.verdict import trace_id_of
 from breakwatch.core.words import safe_name
 from breakwatch.detector import hashes
-from breakwatch.detector.blocks import Block, Field, Item
+from breakwatch.detector.blocks import Block, Field, Item, Series
 from breakwatch.detector.lazy import lazy
 from breakwatch.detector.memos import memo
 from breakwatch.detector.parse import names
+from breakwatch.detector.parse.checkpoints import Checkpoint, Checkpoints, Resumed
 from breakwatch.detector.parse.context import context_of
 from breakwatch.detector.parse.sections import Content, Outline, Source, outline_of
 from breakwatch.detector.parse.shapes import shapes_of
@@ -27,6 +39,7 @@ from breakwatch.providers import Kind, Part, Role, Said, Usage, wire
 from breakwatch.providers.rules import RuleBook
 
 _MAX_REMEMBERED_BLOCKS = 40_000
+_MAX_REMEMBERED_FIELDS = 200
 _BLOCK_TOKENS = 3  # the role and separators that a provider adds to each block
 _MAX_HEADER = 1000
 _MAX_SAID = 16
@@ -56,10 +69,13 @@ class Parsed:
 
     def source(self, item: Item) -> Source | None:
         """None if this request did not send the item."""
-        if (source := self._new_items.get(item.key)) is None and item.key in self._slices:
-            field, raw = self._slices[item.key]
-            source = Source(self.turn.context.dialect, field, wire.decode(raw))
-        return source
+        if source := self._new_items.get(item.key):
+            return source
+        if item.key not in self._slices and any(item.key in field.series.keys for field in self.turn.fields):
+            self._slices.update(self._slices_of(wire.split_request(self.exchange) or self._request))
+        if (found := self._slices.get(item.key)) is None:
+            return None
+        return Source(self.turn.context.dialect, found[0], wire.decode(found[1]))
 
     def content(self, item: Item) -> Content | None:
         """What may be kept of it."""
@@ -75,10 +91,14 @@ class Parsed:
 
     @lazy
     def _slices(self) -> dict[bytes, tuple[str, wire.Slice]]:
+        """Without the messages that were skipped, until one of those is asked for."""
+        return self._slices_of(self._request)
+
+    def _slices_of(self, request: wire.RawRequest) -> dict[bytes, tuple[str, wire.Slice]]:
         return {
             item.key: (field.name, raw)
             for field in self.turn.fields
-            for item, raw in zip(field.items, self._request.fields[field.name].slices, strict=True)
+            for item, raw in zip(reversed(field.items), reversed(request.fields[field.name].slices), strict=False)
         }
 
 
@@ -87,19 +107,19 @@ class Parser:
         self._rules = rules
         self._mode, self._keeps_text = mode, mode == "text"
         self._items = memo(_MAX_REMEMBERED_BLOCKS, _block_count)
+        self._setup_fields: Cache[tuple[str, bool, bytes], Field] = memo(_MAX_REMEMBERED_FIELDS)
+        self._checkpoints = Checkpoints()
 
     def remembered(self, key: bytes) -> Item | None:
         return self._items.get(key)
 
     def parse(self, exchange: Exchange) -> Parsed | None:
         """None if the request asks for no text. Raises `Unreadable`."""
-        if (request := wire.split_request(exchange)) is None:
+        request, resumed = self._split(exchange)
+        if request is None:
             return None
         new_items: dict[bytes, Source] = {}
-        fields = [
-            Field(name, self._items_of(request, name, exchange.labels, new_items), raw.is_list)
-            for name, raw in request.fields.items()
-        ]
+        fields = [self._field(exchange, request, name, resumed, new_items) for name in request.fields]
         reply, said = wire.read_response(exchange, request.dialect)
         if exchange.is_retrieval and reply.usage.input is None:  # it is still running
             return None
@@ -124,20 +144,49 @@ class Parser:
         )
         return Parsed(turn, exchange, self._mode, request, new_items)
 
-    def _items_of(
-        self, request: wire.RawRequest, field: str, labels: Mapping[str, SectionLabel], new_items: dict[bytes, Source]
-    ) -> list[Item]:
-        dialect, slices, remembered = request.dialect, request.fields[field].slices, self._items
+    def _split(self, exchange: Exchange) -> tuple[wire.RawRequest | None, Resumed | None]:
+        body = exchange.request
+        if len(body) <= MAX_BODY_BYTES and not exchange.items and (resumed := self._checkpoints.take(body)):
+            with suppress(Unreadable):  # the whole body gives the error
+                request = wire.split_request(exchange, resumed.shortened(body))
+                if request and self._goes_on_from(resumed.checkpoint, request):
+                    return request, resumed
+        return wire.split_request(exchange), None
+
+    def _goes_on_from(self, checkpoint: Checkpoint, request: wire.RawRequest) -> bool:
+        dialect = request.dialect
+        history = request.fields.get(dialect.history)
+        keys = hashes.item_keys(history.slices[:1], dialect.name, dialect.history, self._mode) if history else []
+        return (dialect.name, keys) == (checkpoint.dialect, [checkpoint.next_key])
+
+    def _field(
+        self,
+        exchange: Exchange,
+        request: wire.RawRequest,
+        name: str,
+        resumed: Resumed | None,
+        new_items: dict[bytes, Source],
+    ) -> Field:
+        dialect, (slices, is_list) = request.dialect, request.fields[name]
+        keys = hashes.item_keys(slices, dialect.name, name, self._mode)
+        is_history = name == dialect.history
+        if not is_history and (field := self._setup_fields.get(identity := (name, is_list, b"".join(keys)))):
+            return field
         items = []
-        for key, raw in zip(hashes.item_keys(slices, dialect.name, field, self._mode), slices, strict=True):
+        for key, raw in zip(keys, slices, strict=True):
             try:
-                items.append(remembered[key])
+                items.append(self._items[key])
             except KeyError:
-                source = Source(dialect.name, field, wire.decode(raw))
-                item = remembered[key] = _item(key, source.parts(), labels, self._mode)
-                new_items[item.key] = source
-                items.append(item)
-        return items
+                source = Source(dialect.name, name, wire.decode(raw))
+                items.append(item := _item(key, source.parts(), exchange.labels, self._mode))
+                self._items[key], new_items[item.key] = item, source
+        series = (resumed.checkpoint.skipped if resumed and is_history else Series()).followed_by(items)
+        field = Field.of(name, series, is_list=is_list)
+        if not is_history:
+            self._setup_fields[identity] = field
+        elif is_list and not exchange.items:
+            self._checkpoints.leave(exchange.request, dialect.name, series, slices, keys, resumed)
+        return field
 
 
 def _said(part: Part) -> Said:

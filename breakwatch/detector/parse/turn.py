@@ -45,9 +45,12 @@ class Turn:
 
     def but(self, **changes: Any) -> "Turn":
         """A changed copy. It shares the layout unless something that the layout is made from has changed."""
-        copy = replace(self, **changes)
+        copy = object.__new__(Turn)  # `dataclasses.replace` takes ten times as long, and each turn is copied often
+        vars(copy).update(vars(self), **changes)
         if changes.keys().isdisjoint(("fields", "context", "reply", "rules")):
             vars(copy)["layout"] = self.layout
+        else:
+            vars(copy).pop("layout", None)
         return copy
 
     @property

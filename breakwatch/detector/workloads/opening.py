@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from breakwatch.detector.hashes import index_key, key_of
 from breakwatch.detector.lazy import lazy
-from breakwatch.detector.parse.layout import PlacedBlock
 from breakwatch.detector.parse.pieces import Pieces, one_piece
+from breakwatch.detector.parse.setups import PlacedBlock
 from breakwatch.detector.parse.texts import Texts
 from breakwatch.detector.parse.turn import Turn
 from breakwatch.providers import Kind

@@ -21,6 +21,7 @@ VERTEX_PROJECT = r"(?:/projects/[^/]+/locations/[^/]+)?"
 MEDIA_TOKENS = 1000  # bytes say nothing about the cost of an image or a file; this is a typical image
 _MAX_COUNT = 2**31 - 1
 _COUNT_AS_TEXT = re.compile(r"\s*\d{1,10}(?:\.\d*)?\s*", re.ASCII)
+_encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 _UNITS = {"s": 1, "m": 60, "h": 3600}
 
 
@@ -55,6 +56,10 @@ class Dialect:
     carries: Callable[[str, bytes], str | None] = lambda url, body: None  # another dialect, if the body is in one
     operation: str = "chat"  # its name in OpenTelemetry's GenAI conventions
 
+    @property
+    def history(self) -> str:
+        return list(self.fields)[-1]
+
 
 def obj(value: Any) -> Json:
     return value if isinstance(value, dict) else {}
@@ -85,7 +90,7 @@ def total(uncached: int | None, read: int | None, write: int | None) -> int | No
 
 def dump(value: Any) -> str:
     """JSON with its key order kept: providers render schemas and arguments in the order sent."""
-    return json.dumps(value, ensure_ascii=False, separators=(", ", ": "))
+    return _encode(value)
 
 
 def rest(value: Json, omit: Collection[str] = ()) -> str:

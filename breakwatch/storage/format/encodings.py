@@ -7,18 +7,18 @@ Content is cut into objects that are stored once, whatever changes around them:
 
 * A long string is its own object, so a message is not stored again when its cache marker moves on.
 * A very long string is cut at lines that its content picks, so a clock in it renews one piece.
-* A list of items is a Merkle tree cut the same way, so an edit anywhere costs a few nodes. A prefix tree would
-  store the whole list again on every turn whose first message changes, which is the very fault we look for.
+* A list of items is a Merkle tree (`trees`) cut the same way, so an edit anywhere costs a few nodes. A prefix tree
+  would store the whole list again on every turn whose first message changes, which is the very fault we look for.
 """
 
 import json
-import re
 import struct
 import zlib
 from array import array
 from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from functools import cache
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from xxhash import xxh3_128_digest
@@ -28,14 +28,13 @@ from breakwatch.core.words import utf8
 from breakwatch.detector import DIGEST_BYTES, Block, Context, Item, Outline, Pieces, Section, Turn, key_of
 from breakwatch.providers import Reply, Said, Usage
 
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_Record = TypeVar("_Record", bound=msgspec.Struct)
 _LONG_STRING = 256
 _STAND_IN = "\0"
 _MIN_PIECE, _MAX_PIECE = 2048, 16384
 _WHOLE_UP_TO = 8192
-# Over the keys' first bytes: one in six ends its node. At least two to a node, or equal items would never shrink.
-_NODE = re.compile(rb"(?s).[^\x00-\x29]*[\x00-\x29]?")
-_MAX_NODE_BYTES = 48 * DIGEST_BYTES
-_TEXT_SEED, _NODE_SEED, _RECORD_SEED, _PIECES_SEED = 1, 2, 3, 4
+_TEXT_SEED, _RECORD_SEED, _PIECES_SEED = 1, 3, 4  # `trees` has 2
 
 # Most objects are a few hundred bytes of the same keys, which alone would not compress. The commonest come last.
 # Part of the store's format: no stored object can be read without these exact bytes.
@@ -184,8 +183,17 @@ def _members(value: Any, record: type[msgspec.Struct]) -> dict[str, Any]:
     return {name: getattr(value, name) for name in record.__struct_fields__}
 
 
+@cache
+def _getter(kind: type[msgspec.Struct]) -> Callable[[Any], tuple[Any, ...]]:
+    return attrgetter(*kind.__struct_fields__)
+
+
+def _record(value: Any, kind: type[_Record]) -> _Record:
+    return kind(*_getter(kind)(value))
+
+
 def item_record(item: Item) -> ItemRecord:
-    return ItemRecord(tuple(BlockRecord(**_members(block, BlockRecord)) for block in item.blocks), item.markers)
+    return ItemRecord(tuple([_record(block, BlockRecord) for block in item.blocks]), item.markers)
 
 
 def item_of(key: bytes, record: ItemRecord) -> Item:
@@ -204,7 +212,7 @@ def outline_of(record: list[list[SectionRecord]]) -> Outline:
 
 
 def context_record(context: Context) -> ContextRecord:
-    return ContextRecord(**_members(context, ContextRecord))
+    return _record(context, ContextRecord)
 
 
 def context_of(record: ContextRecord) -> Context:
@@ -212,7 +220,9 @@ def context_of(record: ContextRecord) -> Context:
 
 
 def reply_record(reply: Reply) -> ReplyRecord:
-    return ReplyRecord(**{**_members(reply, ReplyRecord), "usage": UsageRecord(**_members(reply.usage, UsageRecord))})
+    record = _record(reply, ReplyRecord)
+    record.usage = _record(reply.usage, UsageRecord)
+    return record
 
 
 def reply_of(record: ReplyRecord) -> Reply:
@@ -310,7 +320,7 @@ def take_strings(value: Any) -> tuple[str, list[int], dict[bytes, bytes], bytes]
         pieces.update(zip(hashes, cut, strict=True))
         return _STAND_IN
 
-    return json.dumps(_map_strings(value, take), separators=(",", ":")), counts, pieces, b"".join(order)
+    return _encode(_map_strings(value, take)), counts, pieces, b"".join(order)
 
 
 def restore_strings(record: ItemRecord, pieces: Sequence[bytes]) -> Any:
@@ -346,17 +356,3 @@ def _pieces(text: bytes) -> Iterator[bytes]:
         start = end
     if start < len(text):
         yield text[start:]
-
-
-def tree_of(keys: Sequence[bytes]) -> tuple[bytes, int, list[dict[bytes, bytes]]]:
-    """The root of a list of item keys, its height, and each level's nodes by hash, the lowest first."""
-    levels: list[dict[bytes, bytes]] = []
-    while len(keys) != 1:
-        joined = b"".join(keys)
-        ends = accumulate(map(len, _NODE.findall(joined[::DIGEST_BYTES])), initial=0)
-        nodes = [joined[start * DIGEST_BYTES : end * DIGEST_BYTES] for start, end in pairwise(ends)] or [b""]
-        if max(map(len, nodes)) > _MAX_NODE_BYTES:
-            nodes = [each[at : at + _MAX_NODE_BYTES] for each in nodes for at in range(0, len(each), _MAX_NODE_BYTES)]
-        keys = [xxh3_128_digest(node, _NODE_SEED) for node in nodes]
-        levels.append(dict(zip(keys, nodes, strict=True)))
-    return keys[0], len(levels), levels

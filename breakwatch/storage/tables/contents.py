@@ -11,17 +11,20 @@ import msgspec
 import sqlalchemy as sa
 from cachetools import Cache
 
-from breakwatch.detector import Content, Field, Item, Parsed, Pieces, Source, is_cut, memo, outline_of
+from breakwatch.detector import DIGEST_BYTES, Content, Field, Item, Parsed, Pieces, Source, is_cut, memo, outline_of
 from breakwatch.storage.engines.choice import Engine
 from breakwatch.storage.engines.database import Database
 from breakwatch.storage.engines.statements import number, parameters
 from breakwatch.storage.format import encodings, schema
 from breakwatch.storage.format.encodings import EnvelopeRecord, FieldRecord, ItemRecord, Object
+from breakwatch.storage.format.trees import NO_TREE, Tree, tree_of
 
 _MAX_REMEMBERED_ITEMS = 20_000
 _MAX_REMEMBERED_NODES = 20_000
 _MAX_REMEMBERED_ENVELOPES = 500
 _MAX_KNOWN_STORED = 100_000
+_TREE_OVERHEAD_LEAVES = 20
+_NAMING_BYTES = 6 * DIGEST_BYTES  # a list's first items tell it from other conversations'
 _FETCH = 500
 _object = schema.objects.c
 _OBJECTS = sa.select(_object.hash, _object.refs, _object.data).where(
@@ -135,6 +138,10 @@ def _no_sweep_since(engine: Engine) -> Any:
     return sa.select(schema.state.c.last_sweep <= number("sweep"))
 
 
+def _leaves_of(tree: Tree) -> int:
+    return len(tree.leaves) // DIGEST_BYTES + _TREE_OVERHEAD_LEAVES
+
+
 class ContentWriter:
     """Collects the objects that turns need, but for those that it has written since the last sweep began."""
 
@@ -143,6 +150,7 @@ class ContentWriter:
         self._database, self._reader = database, reader
         self._stored: set[bytes] = set()  # each with everything that it refers to
         self._unsent: dict[bytes, Object] = {}
+        self._trees: Cache[tuple[str, bytes], Tree] = memo(_MAX_KNOWN_STORED, _leaves_of)  # all of each is stored
         self._connection = self._sweep = 0
 
     def begin(self, sweep: int) -> None:
@@ -153,6 +161,7 @@ class ContentWriter:
 
     def forget(self) -> None:
         self._stored, self._unsent = set(), {}
+        self._trees.clear()
 
     def send(self) -> None:
         """In the order of their hashes, so that two writers with the same objects cannot deadlock."""
@@ -171,14 +180,18 @@ class ContentWriter:
 
     def put_field(self, field: Field, parsed: Parsed | None) -> tuple[bytes, FieldRecord]:
         """Gives its root. `parsed` has the content of the items that are not stored yet."""
-        keys = [item.key for item in field.items]
-        root, height, levels = encodings.tree_of(keys)
-        if root not in self._stored:
-            for item, key in zip(field.items, keys, strict=True):
-                if key not in self._stored:
-                    self._put_item(item, parsed.content(item) if parsed else None)
-            self._put_nodes(levels)
-        return root, FieldRecord(field.name, height, field.is_list, field.held)
+        leaves = field.series.keys
+        tree = earlier = self._trees.get(name := (field.name, leaves[:_NAMING_BYTES]), NO_TREE)
+        if earlier is NO_TREE or earlier.leaves != leaves:
+            tree, nodes = tree_of(leaves, earlier)
+            if tree.root not in self._stored:
+                for item in field.items[earlier.bytes_shared_with(leaves) // DIGEST_BYTES :]:
+                    if item.key not in self._stored:
+                        self._put_item(item, parsed.content(item) if parsed else None)
+                self._put_nodes(nodes)
+            if len(leaves) >= _NAMING_BYTES:
+                self._trees[name] = tree
+        return tree.root, FieldRecord(field.name, len(tree.levels), field.is_list, field.held)
 
     def put_pieces(self, items: Iterable[Item], pieces: Mapping[bytes, list[Pieces]]) -> bytes:
         """Gives the root of a tree over them, or nothing if no item has any. The tree only keeps them from a sweep."""
@@ -191,14 +204,13 @@ class ContentWriter:
             return b""
         for key in wanted.keys() - self._stored:
             self._put(key, b"", encodings.encode_pieces(pieces[wanted[key]]))
-        root, _, levels = encodings.tree_of(list(wanted))
-        self._put_nodes(levels)
-        return root
+        tree, nodes = tree_of(b"".join(wanted))
+        self._put_nodes(nodes)
+        return tree.root
 
-    def _put_nodes(self, levels: list[dict[bytes, bytes]]) -> None:
-        for level in levels:
-            for key in set(level).difference(self._stored):
-                self._put(key, level[key], b"")
+    def _put_nodes(self, nodes: dict[bytes, bytes]) -> None:
+        for key, children in nodes.items():
+            self._put(key, children, b"")
 
     def _put_item(self, item: Item, content: Content | None) -> None:
         if content is None and self.keep(item.key):  # it came with an earlier turn, unless it stands for a reply

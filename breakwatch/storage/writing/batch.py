@@ -102,9 +102,9 @@ def first_questions(turns: Sequence[Turn]) -> Iterator[Question[Any]]:
 
 
 def questions_about(turn: Turn, moment: Moment) -> Iterator[Question[Any]]:
-    leads, probes = first_lookups(turn)
+    leads, *probes = first_lookups(turn)
     yield indexes.filed_under(leads, moment)
-    yield indexes.entries(probes, moment)
+    yield from (indexes.entries(keys, moment) for keys in probes if keys)
 
 
 class HistoryBefore:
