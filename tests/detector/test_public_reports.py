@@ -10,7 +10,7 @@ from tests.support.log import run
     ("rebuilt", "cause", "words"),
     [
         (reports.state_among_the_system_messages, "system_changed", "system > Party"),
-        (reports.chance_misses_under_a_steady_key, "provider_miss", "Nothing to mend"),
+        (reports.chance_misses_under_a_steady_key, "provider_miss", "No change to it would have helped"),
         (reports.a_restart_makes_a_new_key, "route_changed", "prompt_cache_key"),
         (reports.a_block_leaves_the_first_message, "system_changed", "system > skills"),
         (reports.a_library_drops_the_cache_points, "no_marker", "cachePoint"),

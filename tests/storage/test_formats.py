@@ -135,6 +135,7 @@ def test_the_same_log_is_hashed_and_encoded_as_it_was_at_the_first_release(conte
     anchors -= {
         (index_key("figures", True, each["tokens"]["input"], each["tokens"]["read"] or 0),) for each in stored()
     }
+    anchors -= {(index_key("caches", "api.anthropic.com", "anthropic", None, each["model"]),) for each in stored()}
     old_turns, old_objects, old_entries, old_anchors = facts(old, "true")
     assert (objects >= old_objects, entries, set() < anchors <= old_anchors) == (True, old_entries, True)
     for (*columns, record, refs), (*old_columns, old_record, old_refs) in zip(turns, old_turns, strict=True):

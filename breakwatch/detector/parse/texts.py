@@ -8,12 +8,16 @@ from cachetools import Cache
 from breakwatch.core.exchange import ContentMode
 from breakwatch.detector.blocks import Item
 from breakwatch.detector.memos import memo
+from breakwatch.detector.parse.passages import Passage
 from breakwatch.detector.parse.pieces import Pieces, is_cut, one_piece, pieces_of
 from breakwatch.detector.parse.sections import Content, Outline, Source, outline_of
+from breakwatch.detector.parse.setups import PlacedBlock
 
 _MAX_REMEMBERED_TOKENS = 1_000_000
 _MAX_REMEMBERED_PIECES = 1_000_000
+_MAX_PASSAGE_PIECES = 100_000
 _OVERHEAD = 30
+_Identity = tuple[tuple[bytes, int], ...]
 
 
 class StoredTexts(Protocol):
@@ -46,6 +50,7 @@ class Texts:
         self._mode: ContentMode = like._mode if like else mode
         self._outlines: Cache[bytes, Outline] = like._outlines if like else memo(_MAX_REMEMBERED_TOKENS, _tokens_in)
         self._pieces: Cache[bytes, list[Pieces]] = like._pieces if like else memo(_MAX_REMEMBERED_PIECES, _pieces_in)
+        self._passages: Cache[_Identity, Passage] = like._passages if like else memo(_MAX_PASSAGE_PIECES, _length_of)
 
     def sections(self, item: Item) -> Outline:
         if (outline := self._outlines.get(item.key)) is None:
@@ -54,6 +59,16 @@ class Texts:
             if content is not None:  # a later request may bring the text
                 self._outlines[item.key] = outline
         return outline
+
+    def passage_of(self, blocks: Sequence[PlacedBlock], cut: Sequence[PlacedBlock] | None = None) -> Passage:
+        """Only the blocks `cut`, or all of them, are cut into pieces. The same blocks give the same object."""
+        identity = tuple([(each.item.key, each.rank) for each in blocks])
+        if (passage := self._passages.get(identity)) is None:
+            items = list({each.item.key: each.item for each in (blocks if cut is None else cut)}.values())
+            passage = Passage(blocks, self.pieces(items))
+            if all(item.key in self._pieces or not any(map(is_cut, item.blocks)) for item in items):
+                self._passages[identity] = passage  # otherwise a later request may bring the text
+        return passage
 
     def pieces(self, items: Sequence[Item]) -> dict[bytes, list[Pieces]]:
         """Of each item's blocks, by the item's key."""
@@ -88,6 +103,10 @@ def _cut(item: Item, source: Source) -> list[Pieces]:
 
 def _tokens_in(outline: Outline) -> int:
     return _OVERHEAD + sum(section.estimate for sections in outline for section in sections)
+
+
+def _length_of(passage: Passage) -> int:
+    return _OVERHEAD + len(passage.hashes)
 
 
 def _pieces_in(blocks: list[Pieces]) -> int:

@@ -104,7 +104,7 @@ class Finder:
         tag = self._opening.turn.provenance.workload_tag
         found = [each for each in map(self.load, likeliest) if each and each.turn.workload]
         found = [each for each in found if each.turn.provenance.workload_tag == tag]
-        return sorted(found, key=lambda each: (-round(self._opening.size_of(each.all)), _age(each.turn)))
+        return sorted(found, key=lambda each: (-round(self._opening.size_shared_with(each)), _age(each.turn)))
 
     def latest(self, workload: str, count: int = RECENT_OPENINGS) -> list[Opening]:
         latest = map(self.load, self._history.latest_under(members_key(workload), count))
@@ -113,6 +113,10 @@ class Finder:
     def _belongs(self, candidate: Opening, recent: Sequence[Opening]) -> bool:
         if self._is_another_agent(candidate):
             return False
+        if self._opening.size_of(candidate.setup) > _GENERIC_TOKENS and all(
+            each.setup is self._opening.setup for each in (candidate, *recent)
+        ):
+            return True
         if len(recent) == 1:
             return self._resembles(candidate)
         template = _template_of(recent)

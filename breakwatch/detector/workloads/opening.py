@@ -3,28 +3,25 @@
 Here it is one flat list of pieces, in cache order, whichever tool, system block or message each lies in.
 """
 
+import re
 from bisect import bisect_right
-from collections.abc import Collection, Iterator
-from heapq import nsmallest
-from itertools import compress, groupby
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from breakwatch.detector.hashes import index_key, key_of
 from breakwatch.detector.lazy import lazy
-from breakwatch.detector.parse.pieces import Pieces, one_piece
+from breakwatch.detector.parse.passages import KEYS_PROBED
 from breakwatch.detector.parse.setups import PlacedBlock
 from breakwatch.detector.parse.texts import Texts
 from breakwatch.detector.parse.turn import Turn
-from breakwatch.providers import Kind
 
 _MAX_CUT_BLOCKS = 200  # of the messages. A turn whose parent was never seen can bring thousands
-_MIN_KEY_CHARACTERS = 16  # "---" and "Input:" are in many templates
 _KEYS_FILED = 10
 _SHARED_KEYS_FILED = 4
-_KEYS_PROBED = 40  # enough to reach the smallest hash of a template that is a tenth of the request
 _KEYS_AT_EACH_END = 2
 # Payloads share short stretches that no template put there, such as JSON keys and closing brackets.
 _MIN_FIXED_RUN_TOKENS = 32
+_RUNS = re.compile(b"\0+|\1+")
 
 
 class Stretch(NamedTuple):
@@ -36,47 +33,62 @@ class Stretch(NamedTuple):
 
 
 class Opening:
+    """Its *head* is the setup, which a workload's requests share. So most questions cost a pass over the rest alone."""
+
     def __init__(self, turn: Turn, texts: Texts) -> None:
         self.turn, layout = turn, turn.layout
-        self.blocks: list[PlacedBlock] = [*map(layout.placed, range(layout.end)), *layout.uncached]
-        cut = [*self.blocks[: layout.setup_end + _MAX_CUT_BLOCKS], *layout.uncached]
-        self.item_pieces = texts.pieces(list({each.item.key: each.item for each in cut}.values()))
-        self.hashes: list[int] = []
-        self.lengths: list[int] = []
-        self.sizes: list[float] = []  # estimated tokens
-        self.starts = [0]  # the index of each block's first piece, and then the number of pieces
-        for placed in self.blocks:
-            pieces = self._pieces_of(placed)
-            tokens_per_character = placed.block.estimate / sum(pieces.lengths)
-            self.hashes += pieces.hashes
-            self.lengths += pieces.lengths
-            if placed.block.kind == Kind.FILE:  # its tokens are in its bytes
-                self.sizes += [*[0] * (len(pieces.lengths) - 1), placed.block.estimate]
-            else:
-                self.sizes += [length * tokens_per_character for length in pieces.lengths]
-            self.starts.append(len(self.hashes))
-        self.setup_end = self.starts[layout.setup_end]
+        rest = [*map(layout.placed, range(layout.setup_end, layout.end)), *layout.uncached]
+        self.blocks: list[PlacedBlock] = [*layout.setup, *rest]
+        self._head = head = texts.passage_of(layout.setup)
+        self._rest = tail = texts.passage_of(rest, [*rest[:_MAX_CUT_BLOCKS], *layout.uncached])
+        self.item_pieces = head.item_pieces | tail.item_pieces
+        self.hashes, self.lengths = head.hashes + tail.hashes, head.lengths + tail.lengths
+        self.sizes, self.size = head.sizes + tail.sizes, head.size + tail.size  # estimated tokens
+        self.setup_end = len(head.hashes)
+        # The index of each block's first piece, and then the number of pieces.
+        self.starts = head.starts + [self.setup_end + each for each in tail.starts[1:]]
         self.cacheable_end = self.starts[layout.end]  # what follows is never cached
-
-    def _pieces_of(self, placed: PlacedBlock) -> Pieces:
-        blocks = self.item_pieces.get(placed.item.key)
-        return blocks[placed.rank] if blocks else one_piece(placed.block)
 
     @lazy
     def all(self) -> frozenset[int]:
-        return frozenset(self.hashes)
+        return self._head.set | self._rest.set
 
     @lazy
     def setup(self) -> frozenset[int]:
-        return frozenset(self.hashes[: self.setup_end] + self.hashes[self.cacheable_end :])
+        uncached = self.hashes[self.cacheable_end :]
+        return self._head.set.union(uncached) if uncached else self._head.set
+
+    @lazy
+    def outside_setup(self) -> frozenset[int]:
+        return self._rest.set - self.setup
+
+    def shared_with(self, *others: "Opening") -> frozenset[int]:
+        """The pieces that they all have."""
+        if all(each._head is self._head for each in others):
+            return self._head.set | self._rest.set.intersection(*(each._rest.set for each in others))
+        return self.all.intersection(*(each.all for each in others))
+
+    def size_shared_with(self, other: "Opening") -> float:
+        if other._head is not self._head:
+            return self.size_of(other.all)
+        return self._head.size + self._rest.size_of((self._rest.set & self._head.set) | other._rest.set)
 
     @lazy
     def tool_names(self) -> frozenset[str]:
         return frozenset(self.turn.layout.tool_names)
 
-    def size_of(self, hashes: Collection[int]) -> float:
+    def size_of(self, hashes: frozenset[int]) -> float:
         """The estimated tokens of those of its pieces that are among `hashes`."""
-        return sum(compress(self.sizes, map(hashes.__contains__, self.hashes)))
+        return self._head.size_of(hashes) + self._rest.size_of(hashes)
+
+    def size_between(self, start: int, end: int) -> float:
+        """Of two pieces."""
+        if start == 0 and end >= self.setup_end:
+            return self._head.size + sum(self.sizes[self.setup_end : end])
+        return sum(self.sizes[start:end])
+
+    def has(self, piece: int) -> bool:
+        return piece in self._head.set or piece in self._rest.set
 
     def block_at(self, index: int) -> int:
         """The position of the block that holds a piece."""
@@ -86,19 +98,19 @@ class Opening:
         """Where a piece starts in its block's text."""
         return sum(self.lengths[self.starts[self.block_at(index)] : index])
 
-    def stretches(self, recurring: Collection[int]) -> list[Stretch]:
+    def stretches(self, recurring: frozenset[int]) -> list[Stretch]:
         """The whole request, given the pieces that other requests have too."""
         found: list[Stretch] = []
-        start = 0
-        for recurs, group in groupby(map(recurring.__contains__, self.hashes)):
-            end = start + len(list(group))
+        skipped = self.setup_end if self._head.set <= recurring else 0
+        flags = b"\1" * skipped + bytes(map(recurring.__contains__, self.hashes[skipped:]))
+        for run in _RUNS.finditer(flags):
+            (start, end), recurs = run.span(), bool(flags[run.start()])
             is_at_edge = start in self._block_edges or end in self._block_edges
-            is_fixed = recurs and (is_at_edge or sum(self.sizes[start:end]) >= _MIN_FIXED_RUN_TOKENS)
+            is_fixed = recurs and (is_at_edge or self.size_between(start, end) >= _MIN_FIXED_RUN_TOKENS)
             if found and found[-1].is_fixed == is_fixed:
-                found[-1] = found[-1]._replace(end=end)
+                found[-1] = Stretch(found[-1].start, end, is_fixed)
             else:
                 found.append(Stretch(start, end, is_fixed))
-            start = end
         return found
 
     @lazy
@@ -108,8 +120,10 @@ class Opening:
     def first_difference(self, other: "Opening") -> int:
         """The index of the first piece that a cache could not have read, had `other` been sent before."""
         old, new = other.turn.layout, self.turn.layout
-        both = min(old.end, new.end)
-        position = next((at for at in range(both) if old.digests_of(at, at + 1) != new.digests_of(at, at + 1)), both)
+        both, first = min(old.end, new.end), new.setup_end if other._head is self._head else 0
+        position = next(
+            (at for at in range(first, both) if old.digests_of(at, at + 1) != new.digests_of(at, at + 1)), both
+        )
         index = self.starts[position]
         if position == both or old.roles[position] != new.roles[position]:
             return index
@@ -131,8 +145,7 @@ class Opening:
 
     @lazy
     def _smallest(self) -> list[int]:
-        is_long = [length >= _MIN_KEY_CHARACTERS for length in self.lengths]
-        return nsmallest(_KEYS_PROBED, set(compress(self.hashes, is_long)))
+        return sorted({*self._head.smallest, *self._rest.smallest})[:KEYS_PROBED]
 
     def _at_the_ends(self) -> Iterator[int]:
         tools_end = self.starts[self.turn.layout.tools_end]
@@ -148,10 +161,9 @@ class Opening:
 
     def keys_to_file_under(self, relative: "Opening | None") -> list[int]:
         """Some are of text that it shares with `relative`, since the smallest may all lie in its payload."""
-        shared = [each for each in self._smallest if relative and each in relative.all]
+        shared = [each for each in self._smallest if relative and relative.has(each)]
         return self._keys([*self._smallest[:_KEYS_FILED], *shared[:_SHARED_KEYS_FILED]])
 
     def founding_hash(self) -> int:
         """The piece that a new workload is named after: one of the setup's if possible, since that varies least."""
-        setup = compress(self.hashes[: self.setup_end], [length >= _MIN_KEY_CHARACTERS for length in self.lengths])
-        return min(setup, default=min(self._smallest or self.hashes, default=0))
+        return min(self._head.smallest, default=min(self._smallest or self.hashes, default=0))

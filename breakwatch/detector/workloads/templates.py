@@ -30,7 +30,7 @@ class Template(NamedTuple):
         """The estimated tokens of the fixed text between two pieces."""
         end = opening.cacheable_end if end is None else end
         spans = [(max(start, each.start), min(end, each.end)) for each in self.stretches if each.is_fixed]
-        return sum(sum(opening.sizes[first:last]) for first, last in spans)
+        return sum(opening.size_between(first, last) for first, last in spans)
 
     def has_just_moved_up(self, opening: Opening) -> bool:
         """Its main fixed text has next to nothing that varies before it, and in each earlier request had much."""
@@ -69,10 +69,12 @@ def show_a_pool(openings: Sequence[Opening]) -> bool:
 
     A request that has nearly all of an earlier one has only grown, as a transcript under review does.
     """
-    common = openings[0].all.intersection(*(each.all for each in openings))
+    common = openings[0].outside_setup.intersection(*(each.outside_setup for each in openings))
     for one, other in combinations(openings, 2):
-        own = one.all - one.setup - common
-        is_partly_shared = _MIN_CHUNK_TOKENS <= one.size_of(own & other.all) < one.size_of(own) * _DOCUMENT_SHARE
+        own = one.outside_setup - common
+        is_partly_shared = (
+            _MIN_CHUNK_TOKENS <= one.size_of(frozenset(filter(other.has, own))) < one.size_of(own) * _DOCUMENT_SHARE
+        )
         if is_partly_shared and other.size_of(other.all - one.all) >= _MIN_CHUNK_TOKENS:
             return True
     return False
@@ -82,30 +84,31 @@ def _beside_a_pool(opening: Opening, recent: Sequence[Opening], longer_run: Sequ
     """From a small pool, one chunk often comes several times in a row. So message text needs a longer run."""
     shared = opening.setup.intersection(*(each.all for each in recent))
     if len(longer_run) == _RUN_BESIDE_A_POOL:
-        shared |= opening.all.intersection(*(each.all for each in longer_run))
+        shared |= opening.shared_with(*longer_run)
     return Template(opening.stretches(shared), recent)
 
 
 def in_a_row(opening: Opening, earlier: Sequence[Opening]) -> Template:
     """What three or more requests in a row share."""
-    return Template(opening.stretches(opening.all.intersection(*(each.all for each in earlier))), earlier)
+    return Template(opening.stretches(opening.shared_with(*earlier)), earlier)
 
 
 def _about_one_document(opening: Opening, closest: Opening, before_that: Opening) -> Iterator[Template]:
     """What three requests share, with others between them, if it is nearly all of the request."""
-    shared = opening.all & closest.all & before_that.all
+    shared = opening.shared_with(closest, before_that)
     layout = opening.turn.layout
     # System text behind a marker, such as a tenant's block, has been put there because it is not shared.
     last_marker = max((at for at in layout.markers if at <= layout.setup_end), default=layout.setup_end)
-    shared = shared.difference(opening.hashes[opening.starts[last_marker] : opening.setup_end])
-    if opening.size_of(shared) >= sum(opening.sizes) * _DOCUMENT_SHARE:
+    if last_marker < layout.setup_end:
+        shared = shared.difference(opening.hashes[opening.starts[last_marker] : opening.setup_end])
+    if opening.size_of(shared) >= opening.size * _DOCUMENT_SHARE:
         yield Template(opening.stretches(shared), [closest, before_that])
 
 
 def _by_design(opening: Opening, other: Opening) -> Iterator[Template]:
     """What two requests share where a program puts the text that it means to repeat: the setup, and examples."""
     old, new = other.turn.layout, opening.turn.layout
-    shared = opening.setup & other.setup
+    shared = opening.setup if opening.setup is other.setup else opening.setup & other.setup
     if opening.size_of(shared) < max(each.size_of(each.setup) for each in (opening, other)) * _SAME_SETUP_SHARE:
         return
     end = new.static_end
@@ -117,5 +120,6 @@ def _by_design(opening: Opening, other: Opening) -> Iterator[Template]:
             end = same_to
         else:
             end = new.roles.rfind(Role.ASSISTANT, 0, same_to) + 1 or end
+    is_whole_setup = end == new.setup_end and opening.setup is other.setup
     pieces = opening.hashes[: opening.starts[end]] + opening.hashes[opening.cacheable_end :]
-    yield Template(opening.stretches(other.all.intersection(pieces)), [other])
+    yield Template(opening.stretches(shared if is_whole_setup else other.all.intersection(pieces)), [other])

@@ -32,7 +32,7 @@ def unjudged_repeats(facts: Facts, among: AmongOpenings, read: int) -> int:
     closest, turn = among.membership.closest, facts.turn
     if not closest or closest.turn.model != turn.model or turn.since(closest.turn) > thresholds.LONGEST_GAP_SECONDS:
         return 0
-    repeated = turn.tokens(round(among.opening.size_of(closest.all)))
+    repeated = turn.tokens(round(among.opening.size_shared_with(closest)))
     return repeated - read if repeated - read > repeated * thresholds.SHARED_PART_ERROR else 0
 
 
