@@ -23,7 +23,8 @@ from msgspec import msgpack
 from breakwatch import migrations
 from breakwatch.core import settings
 from breakwatch.detector.hashes import index_key
-from breakwatch.storage import Database
+from breakwatch.providers import tables
+from breakwatch.storage import Database, StoredHistory
 from breakwatch.storage.engines.choice import engine_for
 from breakwatch.storage.format import schema, upgrading
 from breakwatch.storage.format.encodings import inflate
@@ -114,6 +115,12 @@ def test_a_released_stores_conversations_go_on(name, store, db):
     }
 
 
+def destination_keys(db):
+    with closing(Database(str(db), create=False)) as database, database.transaction():
+        turns = StoredHistory(database, tables.load().rules).load([each["turn"] for each in stored()])
+        return [turn.destination_key for turn in turns]
+
+
 @pytest.mark.parametrize("content", ["text", "hashes"])
 def test_the_same_log_is_hashed_and_encoded_as_it_was_at_the_first_release(content, db, tmp_path):
     restore(f"0001-ongoing-{content}", "", old := tmp_path / "old.db")
@@ -135,7 +142,7 @@ def test_the_same_log_is_hashed_and_encoded_as_it_was_at_the_first_release(conte
     anchors -= {
         (index_key("figures", True, each["tokens"]["input"], each["tokens"]["read"] or 0),) for each in stored()
     }
-    anchors -= {(index_key("caches", "api.anthropic.com", "anthropic", None, each["model"]),) for each in stored()}
+    anchors -= {(key,) for key in destination_keys(db)}
     old_turns, old_objects, old_entries, old_anchors = facts(old, "true")
     assert (objects >= old_objects, entries, set() < anchors <= old_anchors) == (True, old_entries, True)
     for (*columns, record, refs), (*old_columns, old_record, old_refs) in zip(turns, old_turns, strict=True):
