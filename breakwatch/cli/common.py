@@ -5,8 +5,9 @@ import json
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _Value = TypeVar("_Value")
+_QUIET_SECONDS = 0.5
 
 
 class BadInput(click.ClickException):
@@ -176,6 +178,30 @@ def console(*, stderr: bool = False) -> "Console":
     is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
     # Piped output is wide, so that what is searched for is not broken across lines.
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=None if is_terminal else 200)
+
+
+@contextmanager
+def progress(title: str) -> Iterator[Callable[[int, int | None], None]]:
+    """Gives a function of (done, total). The bar appears only once the job has turned out to be long."""
+    started, bar = time.monotonic(), list[Any]()
+    with ExitStack() as stack:
+
+        def advance(done: int, total: int | None) -> None:
+            if not bar and time.monotonic() - started > _QUIET_SECONDS and sys.stderr.isatty():
+                from rich import progress as bars
+
+                columns = (
+                    bars.TextColumn("{task.description}", markup=False),
+                    bars.BarColumn(),
+                    bars.TaskProgressColumn(),
+                    bars.TimeRemainingColumn(),
+                )
+                shown = bars.Progress(*columns, console=console(stderr=True), transient=True, redirect_stdout=False)
+                bar.extend([stack.enter_context(shown), shown.add_task(visible(title))])
+            if bar:
+                bar[0].update(bar[1], completed=done, total=total)
+
+        yield advance
 
 
 def show(*parts: "RenderableType", stderr: bool = False) -> None:

@@ -28,13 +28,12 @@ def compare(
     from breakwatch.analysis.rows import comparison_rows
     from breakwatch.analysis.scopes import side_of
     from breakwatch.analysis.source.search import Project
-    from breakwatch.cli.recordings import progress
     from breakwatch.present.comparison import comparison_text
 
     store = common.open_store(db, rules, **scope)
     if as_json:
         common.print_json(comparison_rows(store, before, after, Project(source)))
     else:
-        with progress("replaying") as advance:
+        with common.progress("replaying") as advance:
             found = comparison.compare(side_of(store, before), side_of(store, after), Project(source), advance)
         common.show(comparison_text(found, (before, after)))

@@ -10,26 +10,29 @@ import click
 from breakwatch.cli.common import BadInput
 from breakwatch.core.words import HOW_TO_START
 
-# In the order in which `--help` lists them.
+# Each command's module and the first line of its help, in the order in which `--help` lists them.
 _COMMANDS = {
-    "demo": "demo",
-    "scan": "scan",
-    "why": "reports",
-    "workloads": "workloads",
-    "compare": "compare",
-    "tui": "dashboard",
-    "turns": "reports",
-    "show": "reports",
-    "prefixes": "reports",
-    "whatif": "whatif",
-    "run": "run",
-    "proxy": "proxy",
-    "collect": "collect",
-    "import": "files",
-    "check": "check",
-    "export": "files",
-    "prune": "upkeep",
-    "info": "upkeep",
+    "demo": ("demo", "See it work: a scripted agent loses its cache. Needs no key and no network."),
+    "scan": ("scan", "Import what is new in your coding agents' transcripts, and report."),
+    "why": ("reports", "The bill, the cheapest bill and the steps to it, then what broke the cache."),
+    "workloads": ("workloads", "The jobs that send requests, and each one's template."),
+    "compare": (
+        "compare",
+        "Two releases or spans of time by workload, ranked by the rise in input cost for a request.",
+    ),
+    "tui": ("dashboard", "The live dashboard, on the store or on recordings."),
+    "turns": ("reports", "The stored verdicts, oldest first."),
+    "show": ("reports", "One turn: its section hashes against its parent's, and the diff."),
+    "prefixes": ("reports", "The static prefixes in use, and the sections that split them."),
+    "whatif": ("whatif", "Replay the store, or recordings, to see what a fix would save."),
+    "run": ("run", "Run a program unchanged, record it, and say at the end what broke its cache."),
+    "proxy": ("proxy", "Relay to a provider and record: the sidecar for any language."),
+    "collect": ("collect", "Receive OpenTelemetry traces over OTLP/HTTP, and judge the model calls in them."),
+    "import": ("files", "Add logs, traces, transcripts, HAR files or cassettes to the store."),
+    "check": ("check", "Judge recordings with no store, and fail on avoidable loss."),
+    "export": ("files", "Write the store as an exchange log, to FILE or standard output."),
+    "prune": ("upkeep", "Remove old conversations. Safe while programs are recording."),
+    "info": ("upkeep", "Where the store is, what it holds, and what was not recorded."),
 }
 
 
@@ -40,8 +43,15 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        module = importlib.import_module(f"breakwatch.cli.{_COMMANDS[cmd_name]}")
+        module = importlib.import_module(f"breakwatch.cli.{_COMMANDS[cmd_name][0]}")
         return next(each for each in vars(module).values() if isinstance(each, click.Command) and each.name == cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Loads no command, since together they import nearly every library."""
+        limit = formatter.width - 6 - max(map(len, _COMMANDS))
+        listed = [click.Command(name, help=summary) for name, (_, summary) in _COMMANDS.items()]
+        with formatter.section("Commands"):
+            formatter.write_dl([(each.name or "", each.get_short_help_str(limit)) for each in listed])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -1,9 +1,7 @@
 """Reads recordings on behalf of a command: problems on standard error, and a progress bar on a terminal."""
 
 import sys
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +9,7 @@ import click
 
 from breakwatch.analysis.scopes import narrowed
 from breakwatch.analysis.store import Store
-from breakwatch.cli.common import console, open_store, settings_with
+from breakwatch.cli.common import open_store, progress, settings_with
 from breakwatch.core.settings import MEMORY, Settings
 from breakwatch.core.words import visible
 from breakwatch.runtime import importer
@@ -28,31 +26,6 @@ from breakwatch.sources.files import (
 )
 
 _MAX_SHOWN_PROBLEMS = 100
-_QUIET_SECONDS = 0.5
-
-
-@contextmanager
-def progress(title: str) -> Iterator[Callable[[int, int | None], None]]:
-    """Gives a function of (done, total). The bar appears only once the job has turned out to be long."""
-    started, bar = time.monotonic(), list[Any]()
-    with ExitStack() as stack:
-
-        def advance(done: int, total: int | None) -> None:
-            if not bar and time.monotonic() - started > _QUIET_SECONDS and sys.stderr.isatty():
-                from rich import progress as bars
-
-                columns = (
-                    bars.TextColumn("{task.description}", markup=False),
-                    bars.BarColumn(),
-                    bars.TaskProgressColumn(),
-                    bars.TimeRemainingColumn(),
-                )
-                shown = bars.Progress(*columns, console=console(stderr=True), transient=True, redirect_stdout=False)
-                bar.extend([stack.enter_context(shown), shown.add_task(visible(title))])
-            if bar:
-                bar[0].update(bar[1], completed=done, total=total)
-
-        yield advance
 
 
 class Recordings:

@@ -34,12 +34,11 @@ def why(
     from breakwatch.analysis.rows import MAX_CAUSES, cause_rows
     from breakwatch.analysis.source.search import Project
     from breakwatch.analysis.whatif import savings_for
-    from breakwatch.cli.recordings import progress
     from breakwatch.present.report import gaps_of, report_text
     from breakwatch.present.whatif import saving_text
 
     store = open_store(db, rules, **scope)
-    with progress("replaying") as advance:
+    with common.progress("replaying") as advance:
         shown = limit or (MAX_CAUSES if as_json else 5)
         report = report_of(store, shown, Project(source), counts_all=as_json, progress=advance)
         examples = {cause.row.key: cause.example.verdict for cause in report.causes if savings}

@@ -16,8 +16,9 @@ from breakwatch import storage
 from breakwatch.analysis.report import report_of
 from breakwatch.analysis.store import Store
 from breakwatch.cli import common
+from breakwatch.cli.common import progress
 from breakwatch.cli.files import finish_importing
-from breakwatch.cli.recordings import Recordings, progress
+from breakwatch.cli.recordings import Recordings
 from breakwatch.core.agents import AGENTS
 from breakwatch.core.verdict import Verdict, charged
 from breakwatch.core.words import counted, visible

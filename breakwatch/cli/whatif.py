@@ -63,13 +63,13 @@ def whatif(
     from breakwatch.analysis.plan_rows import outlook_rows
     from breakwatch.analysis.source.search import Project
     from breakwatch.analysis.whatif import UnknownSection, outlook_of
-    from breakwatch.cli.recordings import Recordings, progress
+    from breakwatch.cli.recordings import Recordings
     from breakwatch.present.whatif import outlook_text
 
     recordings = Recordings(dialect)
     store = recordings.store_of(files, db, rules, scope)
     try:
-        with progress("replaying") as advance:
+        with common.progress("replaying") as advance:
             outlook = outlook_of(store, remedies, limit, advance)
     except UnknownSection as error:
         raise common.BadInput(str(error)) from None

@@ -30,11 +30,10 @@ def workloads(
     from breakwatch.analysis.planning.planner import plans_of
     from breakwatch.analysis.rows import workload_rows
     from breakwatch.analysis.workloads import workloads_of
-    from breakwatch.cli.recordings import progress
     from breakwatch.present.workloads import workload_text, workloads_table
 
     store = common.open_store(db, rules, **{**scope, "workload": name or scope["workload"]})
-    with progress("replaying") as advance:
+    with common.progress("replaying") as advance:
         plans = plans_of(store, advance)
     if as_json:
         common.print_json(workload_rows(store, plans, limit))

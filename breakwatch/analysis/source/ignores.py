@@ -10,8 +10,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from pathspec import GitIgnoreSpec
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
 
 _GIT_SECONDS = 5
 
@@ -20,7 +22,7 @@ _GIT_SECONDS = 5
 class Ignores:
     """The patterns in force in one folder, each set with the folder that it starts from. The strongest comes last."""
 
-    _specs: tuple[tuple[Path, GitIgnoreSpec], ...] = ()
+    _specs: tuple[tuple[Path, "GitIgnoreSpec"], ...] = ()
 
     @classmethod
     def above(cls, root: Path) -> "Ignores | None":
@@ -37,7 +39,7 @@ class Ignores:
     def inside(self, folder: Path) -> "Ignores":
         files = [*(_exclude_files(folder) if _is_repository(folder) else ()), folder / ".gitignore"]
         patterns = [pattern for file in files for pattern in _patterns_in(file)]
-        return Ignores((*self._specs, (folder, GitIgnoreSpec.from_lines(patterns)))) if patterns else self
+        return Ignores((*self._specs, (folder, _spec_of(patterns)))) if patterns else self
 
     def covers(self, path: Path, *, is_folder: bool = False) -> bool:
         for folder, spec in reversed(self._specs):
@@ -67,10 +69,16 @@ def _ask_git(top: Path, *question: str) -> str | None:
     return None
 
 
+def _spec_of(patterns: list[str]) -> "GitIgnoreSpec":
+    from pathspec import GitIgnoreSpec  # most reports search no source
+
+    return GitIgnoreSpec.from_lines(patterns)
+
+
 def _patterns_in(file: Path) -> Iterator[str]:
     """As in git, a malformed pattern does not void the others."""
     with suppress(OSError):
         for line in file.read_text("utf-8-sig", "surrogateescape").splitlines() if file.is_file() else ():
             with suppress(ValueError, re.error):
-                GitIgnoreSpec.from_lines([line])
+                _spec_of([line])
                 yield line

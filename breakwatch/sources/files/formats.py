@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import IO, NamedTuple
 
-from breakwatch.sources.files import cassette, har, json_document, rows
+from breakwatch.sources.files import har, json_document, rows
 from breakwatch.sources.files.entry import Logged, Problem
 
 _MAX_DOCUMENT_BYTES = 512 * 2**20
@@ -57,6 +57,12 @@ def _read_document(document: str, name: str, dialect: str | None) -> Iterator[Lo
     return rows.Rows(name, dialect).read(json_document.rows_of(document))
 
 
+def _read_cassette(document: str, name: str, dialect: str | None) -> Iterator[Logged | Problem]:
+    from breakwatch.sources.files import cassette  # no other format needs YAML
+
+    return cassette.read(document, dialect)
+
+
 def _read_lines(file: IO[str], name: str, dialect: str | None) -> Iterator[Logged | Problem]:
     return rows.Rows(name, dialect).read(rows.lines_of(file))
 
@@ -70,7 +76,7 @@ FORMATS = (
         "cassette",
         _YAML,
         lambda name, head: name.endswith(_YAML) or _CASSETTE.match(head),
-        lambda text, name, dialect: cassette.read(text, dialect),
+        _read_cassette,
     ),
     _document("JSON file", (".traj.json",), lambda name, head: json_document.START.match(head), _read_document),
     Format("log", (".jsonl", ".ndjson", ".jsonl.record"), lambda name, head: True, _read_lines),
