@@ -1,7 +1,6 @@
 """What became of each section of one turn: one column of the hash timeline, and the table in `show`."""
 
 from bisect import bisect_left, bisect_right
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -82,13 +81,17 @@ def _hash_of(layout: Layout, start: int, end: int) -> int | None:
 
 
 def named_sections(layout: Layout, sections: Sections) -> dict[str, PlacedSection]:
-    """The tools and system sections. A name that repeats gets a number."""
-    named, seen = {}, Counter[str]()
-    for position in range(layout.setup_end):
-        for each in sections_at(layout, position, sections):
-            if not each.section.is_meta:
-                seen[each.name] += 1
-                named[each.name if seen[each.name] == 1 else f"{each.name} ({seen[each.name]})"] = each
+    """The tools and system sections."""
+    return numbered([each for position in range(layout.setup_end) for each in sections_at(layout, position, sections)])
+
+
+def numbered(sections: list[PlacedSection]) -> dict[str, PlacedSection]:
+    """By name. A name that repeats gets a number."""
+    named, seen = {}, dict[str, int]()
+    for each in sections:
+        if not each.section.is_meta:
+            count = seen[each.name] = seen.get(each.name, 0) + 1
+            named[each.name if count == 1 else f"{each.name} ({count})"] = each
     return named
 
 

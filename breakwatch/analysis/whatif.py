@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 from breakwatch.analysis.planning.planner import plans_of
 from breakwatch.analysis.plans import Plans
-from breakwatch.analysis.replay import traffic
 from breakwatch.analysis.replay.baseline import Baseline, Fidelity
 from breakwatch.analysis.replay.remedies import Remedy, mended, remedies_for, remedy_for
 from breakwatch.analysis.replay.simulation import Bill, Replay, prompts_of, replay
-from breakwatch.analysis.replay.traffic import Progress, Step
+from breakwatch.analysis.replay.traffic import Loader, Progress, Step
 from breakwatch.analysis.store import Store
 from breakwatch.core.verdict import Verdict
 from breakwatch.storage import CauseKey, Totals
@@ -76,8 +75,10 @@ class Replayer:
 
 def outlook_of(store: Store, remedies: Sequence[Remedy], limit: int | None, progress: Progress) -> Outlook:
     """With no `remedies`, it has the plans, and then each remedy that the findings suggest and no plan takes."""
-    plans = {} if remedies else {workload: plan for workload, plan in plans_of(store, progress).items() if plan.steps}
-    steps = traffic.load(store, store.queries.latest_ids(limit or (WINDOW if remedies else BRIEF_WINDOW)), progress)
+    loader = Loader(store)
+    made = {} if remedies else plans_of(store, progress, loader)
+    plans = {workload: plan for workload, plan in made.items() if plan.steps}
+    steps = loader.load(store.queries.latest_ids(limit or (WINDOW if remedies else BRIEF_WINDOW)), progress)
     _check_sections(steps, remedies)
     replayer = Replayer(steps)
     savings, tried = [], remedies or _not_planned(steps, plans)
@@ -133,7 +134,7 @@ def savings_for(store: Store, examples: Mapping[CauseKey, Verdict], progress: Pr
         for finding in verdict.findings
         if CauseKey.of(finding, verdict) == key and (remedy := remedy_for(finding, is_opening=verdict.parent is None))
     }
-    steps = traffic.load(store, store.queries.latest_ids(BRIEF_WINDOW), progress) if remedies else []
+    steps = Loader(store).load(store.queries.latest_ids(BRIEF_WINDOW), progress) if remedies else []
     workloads = {key.workload for key in remedies}
     replayers = {each: Replayer([step for step in steps if step.job.workload == each]) for each in workloads}
     return {key: replayers[key.workload].saving(remedy) for key, remedy in remedies.items()}

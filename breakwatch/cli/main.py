@@ -1,5 +1,6 @@
 """The entry point, and the one place where errors become messages and exit statuses."""
 
+import gc
 import importlib
 import io
 import sys
@@ -10,6 +11,8 @@ import click
 from breakwatch.cli.common import BadInput
 from breakwatch.core.words import HOW_TO_START
 
+# At Python's default of 700, a replay spends much of its time searching its turns for cycles, and they have none.
+_OBJECTS_PER_COLLECTION = 50_000
 # Each command's module and the first line of its help, in the order in which `--help` lists them.
 _COMMANDS = {
     "demo": ("demo", "See it work: a scripted agent loses its cache. Needs no key and no network."),
@@ -79,4 +82,5 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a terminal that is not UTF-8 must not end the report
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     cli(prog_name="breakwatch")

@@ -78,12 +78,12 @@ class Prefix:
     def each_probe(self) -> Iterator[tuple[int, int]]:
         lowest = len(self.run) + 1
         for mark in reversed(self.breakpoints):
-            for position in self._window(mark.position):
+            for position in self.window(mark.position):
                 if position < lowest:
                     lowest = position
                     yield position, self.key(position)
 
-    def _window(self, start: int) -> Iterator[int]:
+    def window(self, start: int) -> Iterator[int]:
         """The positions that a breakpoint at `start` looks back to.
 
         Where sources disagree on what counts as a step, this counts fewer, so it never predicts a false miss.
@@ -129,21 +129,23 @@ def write(
     """The entries that a request adds or renews. `entries` must hold what its probes found."""
     changed = {}
     if hit.position:
-        key = prefix.key(hit.position)
-        changed[key] = _renewed(entries[key], now)
+        found = entries[key := prefix.key(hit.position)]
+        changed[key] = Entry(found.tokens, found.written, found.readable, _last_use(found, now), found.lifetime)
     for position, lifetime in prefix.breakpoints:
         key, tokens = prefix.key(position), tokens_at(position)
         known = entries.get(key)
         if known is not None and known.exists(now) and known.idle(now) <= known.lifetime:
             sooner = known.readable if readable is None or not known.pending(readable) else readable
-            changed[key] = _renewed(known, now)._replace(readable=sooner, lifetime=max(lifetime, known.lifetime))
+            changed[key] = Entry(
+                known.tokens, known.written, sooner, _last_use(known, now), max(lifetime, known.lifetime)
+            )
         elif tokens >= prefix.rules.minimum:
             changed[key] = Entry(tokens, now, readable, now, lifetime)
     return changed
 
 
-def _renewed(entry: Entry, now: float | None) -> Entry:
-    return entry._replace(used=now) if entry.used is None or entry.idle(now) > 0 else entry
+def _last_use(entry: Entry, now: float | None) -> float | None:
+    return now if entry.used is None or entry.idle(now) > 0 else entry.used
 
 
 class SimulatedCache:

@@ -10,11 +10,10 @@ from breakwatch.analysis.planning import kept, places, sampling, wording
 from breakwatch.analysis.planning.batches import cycling_batches
 from breakwatch.analysis.planning.search import MIN_REQUESTS, MIN_SHARE, Move, Search
 from breakwatch.analysis.plans import NO_PLAN, Plan, Plans, PlanStep, Waste
-from breakwatch.analysis.replay import traffic
 from breakwatch.analysis.replay.baseline import Baseline
 from breakwatch.analysis.replay.remedies import Remedy, alternatives_to, remedy_for
 from breakwatch.analysis.replay.simulation import NOMINAL, Bill
-from breakwatch.analysis.replay.traffic import Job, Progress, Step
+from breakwatch.analysis.replay.traffic import Job, Loader, Progress, Step
 from breakwatch.analysis.standing import ranked_causes
 from breakwatch.analysis.store import Store
 from breakwatch.core.advice import own_advice
@@ -28,7 +27,7 @@ _MIN_HIT_RATE = 0.2  # below it the cache does not work as the replay has it, so
 _DAY = 86400
 
 
-def plans_of(store: Store, progress: Progress = lambda done, total: None) -> Plans:
+def plans_of(store: Store, progress: Progress = lambda done, total: None, loader: Loader | None = None) -> Plans:
     """For the workloads in scope that have steps, or a fix to warn of.
 
     They are made with the other workloads in view, so narrowing a report to one does not change its plan.
@@ -38,13 +37,13 @@ def plans_of(store: Store, progress: Progress = lambda done, total: None) -> Pla
     totals = {workload: each for (workload,), each in whole.queries.totals_by("workload").items()}
     plans = kept.recall(whole, totals)
     if plans is None:
-        plans = _plans_for(whole, totals, progress)
+        plans = _plans_for(whole, totals, loader or Loader(whole), progress)
         kept.keep(whole, totals, plans)
     return {workload: plan for workload, plan in plans.items() if scope.workload in (None, workload)}
 
 
-def _plans_for(store: Store, totals: Mapping[str, Totals], progress: Progress) -> dict[str, Plan]:
-    steps = traffic.load(store, _sampled(store, totals), lambda done, total: progress(done, total and 2 * total))
+def _plans_for(store: Store, totals: Mapping[str, Totals], loader: Loader, progress: Progress) -> dict[str, Plan]:
+    steps = loader.load(_sampled(store, totals), lambda done, total: progress(done, total and 2 * total))
     units, mended_at, whole = _units(steps, totals), _when_mended(store), Totals.of(totals.values())
     baseline, requests = Baseline(steps), {step: step.request for step in steps}
     neighbours = _neighbours(baseline)

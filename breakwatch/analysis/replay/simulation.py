@@ -1,10 +1,10 @@
 """Sends requests through the detector's model of the cache, and bills them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import astuple, dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import accumulate
-from operator import sub
+from operator import attrgetter, sub
 
 from breakwatch.analysis.replay.traffic import Job, Mark, Request, Step
 from breakwatch.detector import DIGEST_BYTES, Breakpoint, Prefix, Run, SimulatedCache
@@ -29,11 +29,14 @@ class Bill:
         return self.usd + self.nominal_usd
 
     def less(self, other: "Bill") -> "Bill":
-        return Bill(*map(sub, astuple(self), astuple(other)))
+        return Bill(*map(sub, _figures(self), _figures(other)))
 
     @classmethod
     def of(cls, parts: Iterable["Bill"]) -> "Bill":
-        return cls(*map(sum, zip(*map(astuple, parts), strict=True)))
+        return cls(*map(sum, zip(*map(_figures, parts), strict=True)))
+
+
+_figures = attrgetter(*Bill.__match_args__)
 
 
 @dataclass(slots=True)
@@ -62,12 +65,26 @@ class Prompt(Prefix):
         self._estimates = list(accumulate(run.estimates, initial=0))
         self._keys: dict[int, int] = {}
         self._tokens: dict[int, int] = {}
+        self._windows: dict[tuple[int, int], list[int]] = {}
+        self.setup_digests, self._is_new_setup = first.digests + setup.run.digests, False
         self.size = max(0, self.tokens_at(self.end) + step.rest + round(request.after_markers * step.sizing.scale))
 
     def key(self, position: int) -> int:
-        if position not in self._keys:
-            self._keys[position] = super().key(position)
-        return self._keys[position]
+        if (key := self._keys.get(position)) is None:
+            key = self._keys[position] = Prefix.key(self, position)
+        return key
+
+    def each_probe(self) -> Iterator[tuple[int, int]]:
+        """No entry can lie in the messages behind a setup that was never sent, so they are not hashed in vain."""
+        if not self._is_new_setup:
+            return super().each_probe()
+        return ((at, self.key(at)) for position, _ in reversed(self.breakpoints) for at in self._in_setup(position))
+
+    def _in_setup(self, position: int) -> list[int]:
+        """The part of a breakpoint's window that lies there."""
+        if (key := (position, self.rules.lookback)) not in self._windows:
+            self._windows[key] = [at for at in self.window(position) if at <= self.start]
+        return self._windows[key]
 
     def tokens_at(self, position: int) -> int:
         if position not in self._tokens:
@@ -90,7 +107,7 @@ class Prompt(Prefix):
         levels = {"tools": self._tools_end, "system": len(setup.run)}
         return setup.block_ends.get(mark.after) or levels.get(mark.after) or setup.ends.get(mark.after, 0)
 
-    def send(self, marks: Sequence[Mark], cache: SimulatedCache) -> tuple[int, int, int]:
+    def send(self, marks: Sequence[Mark], cache: SimulatedCache, *, is_new_setup: bool = False) -> tuple[int, int, int]:
         """How much is read, written, and written for the long lifetime."""
         step, request, rules = self.step, self.request, self.step.rules
         lifetimes = {position: mark.lifetime for mark in marks if (position := self.position_of(mark))}
@@ -102,6 +119,7 @@ class Prompt(Prefix):
         is_explicit = step.is_explicit if marks is step.request.marks else self.end not in lifetimes
         self.rules = step.job.without_lookback if rules.caching == "breakpoints" and is_explicit else rules
         readable = request.time if request.time is None or request.is_warmed else request.time + step.first_byte
+        self._is_new_setup = is_new_setup
         hit = cache.send(self, self.tokens_at, request.time, readable)
 
         cached = self.tokens_at(marked[-1].position) if marked else 0
@@ -124,9 +142,11 @@ def prompts_of(requests: Mapping[Step, Request]) -> list[Prompt]:
 def replay(prompts: Sequence[Prompt], marks: Mapping[Job, Sequence[Mark]] | None = None) -> Replay:
     """`marks` take the place of those jobs' own."""
     cache, result, marks = SimulatedCache(), Replay(defaultdict(Bill), [], []), marks or {}
+    setups: set[bytes] = set()
     for prompt in prompts:
-        step = prompt.step
-        read, written, written_long = prompt.send(marks.get(step.job, prompt.request.marks), cache)
+        step, is_new = prompt.step, prompt.setup_digests not in setups
+        setups.add(prompt.setup_digests)
+        read, written, written_long = prompt.send(marks.get(step.job, prompt.request.marks), cache, is_new_setup=is_new)
         cost, bill = (step.price or NOMINAL).bill(prompt.size, read, written, written_long), result.bills[step.job]
         bill.unread += prompt.size - read
         bill.written += written

@@ -2,18 +2,18 @@
 
 import time
 from array import array
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import msgspec
 
-from breakwatch.analysis.column import named_sections
+from breakwatch.analysis.column import numbered
 from breakwatch.analysis.store import Store
 from breakwatch.core.verdict import Finding
-from breakwatch.detector import DIGEST_BYTES, Layout, PlacedSection, Run, Turn, price_of
+from breakwatch.detector import DIGEST_BYTES, Layout, PlacedSection, Run, Turn, price_of, sections_at
 from breakwatch.providers import Kind, Role
 from breakwatch.providers.prices import Price
 from breakwatch.providers.rules import Rules
@@ -21,6 +21,8 @@ from breakwatch.storage import StoredTurn
 
 MAX_BLOCKS = 5_000_000  # about 110 MB. Each turn holds its whole history, so a window of turns alone is no bound
 _PAGE = 200
+_FIRST_ITEMS = 4  # of a field, among which the system text usually lies
+_TOKENS_AHEAD = 2_000_000  # of setups whose text is fetched in one go
 _MAX_FIRST_PATHS = 24
 _NEAR_MINIMUM = 1.25
 
@@ -35,20 +37,27 @@ class Setup:
 
     def __init__(self, sections: Sequence[PlacedSection]) -> None:
         self.sections = tuple(sections)
-        self.by_name = {each.name: each for each in sections}
-        self.ends = {each.name: position for position, each in enumerate(sections, 1)}
-        self.block_ends = {each.placed.path or "": position for position, each in enumerate(sections, 1)}
-        self.tools = [each for each in sections if each.role == Role.TOOLS]
-        self.system = [each for each in sections if each.role != Role.TOOLS]
-        self.static_end = max((self.ends[each.name] for each in sections if each.zone == "static"), default=0)
+        roles = "".join([each.placed.block.role for each in sections])
         # Where the real blocks are cut is part of the prompt too.
-        is_joined = [one.role != Role.TOOLS and one.position == after.position for one, after in pairwise(sections)]
+        is_joined = [one.position == after.position and one.role != Role.TOOLS for one, after in pairwise(sections)]
         digests = [
             (each.section.exact << 1 | joined).to_bytes(DIGEST_BYTES)
             for each, joined in zip(sections, [*is_joined, False], strict=False)
         ]
-        roles, estimates = "".join([each.role for each in sections]), [each.section.estimate for each in sections]
+        estimates = [each.section.estimate for each in sections]
         self.run = Run(b"".join(digests), roles, Kind.TEXT * len(sections), estimates)
+        self.tools = [each for each, role in zip(sections, roles, strict=True) if role == Role.TOOLS]
+        self.system = [each for each, role in zip(sections, roles, strict=True) if role != Role.TOOLS]
+        self.by_name = {each.name: each for each in sections}
+        self.ends = {each.name: position for position, each in enumerate(sections, 1)}
+
+    @cached_property
+    def block_ends(self) -> dict[str, int]:
+        return {each.placed.path or "": position for position, each in enumerate(self.sections, 1)}
+
+    @cached_property
+    def static_end(self) -> int:
+        return max((self.ends[each.name] for each in self.sections if each.zone == "static"), default=0)
 
 
 class Mark(NamedTuple):
@@ -158,24 +167,6 @@ class Step:
     reported: int | None  # the provider's figure
 
 
-def load(store: Store, ids: Sequence[int], progress: Progress) -> list[Step]:
-    """Those of the turns that can be replayed, in the order of time. If they are too large, the last are taken."""
-    loader = _Loader(store)
-    loaded: list[tuple[StoredTurn, Step]] = []
-    blocks = 0
-    while ids and blocks < MAX_BLOCKS:
-        page, ids = ids[-_PAGE:], ids[:-_PAGE]
-        with store.snapshot():
-            stored = store.queries.turns(page)
-            for turn in store.history.load(list(reversed(stored))):
-                if stored[turn.id].verdict.status != "failed" and not turn.lacks_messages and blocks < MAX_BLOCKS:
-                    loaded.append((stored[turn.id], loader.step_of(stored[turn.id], turn)))
-                    blocks += turn.layout.end
-        progress(len(loaded), len(loaded) + len(ids))
-    loaded.sort(key=lambda pair: (pair[0].at, pair[0].id))
-    return _linked(loaded)
-
-
 def _linked(loaded: list[tuple[StoredTurn, Step]]) -> list[Step]:
     steps: dict[int | None, Step] = {}
     jobs: dict[tuple[object, ...], Job] = {}
@@ -199,17 +190,71 @@ def _sizing_of(turn: Turn) -> Sizing:
     return Sizing(marked, cached / marked, max(0, turn.size - cached) / later if later else cached / marked)
 
 
+def _resized(placed: PlacedSection, name: str, estimate: int) -> PlacedSection:
+    if (name, estimate) == (placed.name, placed.section.estimate):
+        return placed
+    section = msgspec.structs.replace(placed.section, estimate=estimate)
+    return PlacedSection(section, placed.placed, placed.position, placed.estimate_before, name, placed.zone)
+
+
 def _path_at(layout: Layout, position: int) -> str:
     return "last" if position == layout.end else layout.placed(position - 1).path or ""
 
 
-class _Loader:
+class Loader:
+    """Reads each turn once, however many replays ask for it."""
+
     def __init__(self, store: Store) -> None:
         self._store, self._now = store, time.time()
         self._rules: dict[int, tuple[Rules, Rules]] = {}
         self._setups: dict[tuple[bytes, int], tuple[Setup, dict[int, str]]] = {}
+        self._tools: dict[bytes, list[PlacedSection]] = {}
+        self._steps: dict[int, tuple[StoredTurn, Step, int]] = {}  # each with its number of blocks
+        self._paths: dict[tuple[object, ...], list[str]] = {}
+        self._fetched: set[bytes] = set()
 
-    def step_of(self, stored: StoredTurn, turn: Turn) -> Step:
+    def load(self, ids: Sequence[int], progress: Progress) -> list[Step]:
+        """Those of the turns that can be replayed, in the order of time. If they are too large, the last are taken."""
+        wanted = set(ids)
+        self._steps = {id: each for id, each in self._steps.items() if id in wanted}
+        loaded: list[tuple[StoredTurn, Step]] = []
+        blocks = 0
+        while ids and blocks < MAX_BLOCKS:
+            page, ids = ids[-_PAGE:], ids[:-_PAGE]
+            with self._store.snapshot():
+                for stored, step, size in self._newest_first(page):
+                    loaded.append((stored, replace(step)))  # a copy, since planning changes its steps
+                    if (blocks := blocks + size) >= MAX_BLOCKS:
+                        break
+            progress(len(loaded), len(loaded) + len(ids))
+        loaded.sort(key=lambda pair: (pair[0].at, pair[0].id))
+        return _linked(loaded)
+
+    def _newest_first(self, ids: Sequence[int]) -> Iterator[tuple[StoredTurn, Step, int]]:
+        stored = self._store.queries.turns([id for id in ids if id not in self._steps])
+        turns = self._store.history.load([id for id in reversed(stored) if stored[id].verdict.status != "failed"])
+        unread = {turn.id: turn for turn in turns if not turn.lacks_messages}
+        self._fetch_system_text(unread.values())
+        for id in sorted(ids, reverse=True):
+            if turn := unread.pop(id, None):
+                self._steps[id] = stored[id], self._step_of(stored[id], turn), turn.layout.end
+            if id in self._steps:
+                yield self._steps[id]
+
+    def _fetch_system_text(self, turns: Iterable[Turn]) -> None:
+        """Under a clock each turn has its own, and a query for each would cost more than the replay."""
+        items = {
+            item.key: sum(item.run.estimates)
+            for turn in turns
+            for field in turn.fields
+            for item in field.items[:_FIRST_ITEMS]
+            if item.key not in self._fetched and Role.SYSTEM in item.run.roles
+        }
+        keys = [key for key, tokens in zip(items, accumulate(items.values()), strict=True) if tokens <= _TOKENS_AHEAD]
+        self._fetched.update(keys)
+        self._store.history.contents.fetch_ahead(keys)
+
+    def _step_of(self, stored: StoredTurn, turn: Turn) -> Step:
         layout, verdict = turn.layout, stored.verdict
         setup, marked_after = self._setup(layout)
         start = layout.setup_end
@@ -238,9 +283,7 @@ class _Loader:
             is_explicit=turn.context.explicit_only,
             has_automatic_marker=turn.context.automatic_marker is not None,
             markers=[(_path_at(layout, at), lifetime) for at, lifetime in layout.breakpoints if takes_markers(rules)],
-            first_paths=[
-                layout.placed(at).path or "" for at in range(start, min(layout.end, start + _MAX_FIRST_PATHS))
-            ],
+            first_paths=self._first_paths(turn),
             opening_blocks=len(messages) if verdict.parent is None else 1,
             size=turn.size,
             reusable=verdict.tokens.reusable or 0,
@@ -252,6 +295,20 @@ class _Loader:
             reported=verdict.tokens.read,
         )
 
+    def _first_paths(self, turn: Turn) -> list[str]:
+        """A conversation's turns have the same, once it is long enough."""
+        layout = turn.layout
+        positions = range(layout.setup_end, min(layout.end, layout.setup_end + _MAX_FIRST_PATHS))
+        if not positions:
+            return []
+        ends = [layout.placed(at) for at in (positions[0], positions[-1])]
+        if ends[0].field is not ends[1].field:
+            return [layout.placed(at).path or "" for at in positions]
+        key = ends[0].path, *(item.key for item in ends[0].field.items[ends[0].element : ends[1].element + 1])
+        if key not in self._paths:
+            self._paths[key] = [layout.placed(at).path or "" for at in positions]
+        return self._paths[key]
+
     def _as_promised(self, rules: Rules) -> Rules:
         """A plan may count only on the lifetime that is promised, however much longer an entry sometimes lasts."""
         if id(rules) not in self._rules:
@@ -262,16 +319,25 @@ class _Loader:
         """Also the name for a marker at the end of each block."""
         key = layout.digests_of(0, layout.setup_end), layout.static_end
         if key not in self._setups:
-            named = named_sections(layout, self._store.sections)
+            named = numbered(self._sections_of(layout))
             ends = [*[each.estimate_before for each in named.values()][1:], layout.estimates[layout.setup_end]]
             # Each takes in the tokens that lie between it and the next, such as a block's separators.
             sections = [
-                each._replace(
-                    name=name, section=msgspec.structs.replace(each.section, estimate=end - each.estimate_before)
-                )
+                _resized(each, name, end - each.estimate_before)
                 for (name, each), end in zip(named.items(), ends, strict=False)
             ]
             after = {each.position + 1: place_after(each) for each in sections}
             after.update({layout.tools_end: "tools", layout.setup_end: "system"})
             self._setups[key] = Setup(sections), after
         return self._setups[key]
+
+    def _sections_of(self, layout: Layout) -> list[PlacedSection]:
+        """Setups that differ mostly do so after their tools."""
+
+        def between(start: int, end: int) -> list[PlacedSection]:
+            return [each for at in range(start, end) for each in sections_at(layout, at, self._store.sections)]
+
+        tools = b"".join([placed.item.key for placed in layout.setup[: layout.tools_end]])
+        if tools not in self._tools:
+            self._tools[tools] = between(0, layout.tools_end)
+        return self._tools[tools] + between(layout.tools_end, layout.setup_end)

@@ -170,10 +170,11 @@ class Queries(Scoped):
 
     def latest_threads(self, workload: str, count: int, up_to: int) -> list[ThreadRow]:
         """Those that began last, the newest first."""
-        openings = self._recent_in(workload, up_to, _turn.id).where(_turn.id == _turn.thread).limit(count)
-        ids = [row[0] for row in self._all(openings)]
-        query = _THREAD_ROWS.where(schema.threads.c.thread.in_(ids)).order_by(schema.threads.c.thread.desc())
-        return [ThreadRow(*row) for row in self._all(query)]
+        thread = schema.threads.c.thread  # searched through these, which are far fewer than the turns
+        opening = self._recent_in(workload, up_to, _turn.id).where(_turn.id == thread, _turn.thread == thread)
+        is_recent = thread <= up_to, thread > up_to - _SEARCHED_TURNS
+        query = _THREAD_ROWS.where(*is_recent, opening.order_by(None).correlate(schema.threads).exists())
+        return [ThreadRow(*row) for row in self._all(query.order_by(thread.desc()).limit(count))]
 
     def ids_in(self, threads: Sequence[int], limit: int) -> list[int]:
         """The latest."""

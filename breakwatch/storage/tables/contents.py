@@ -59,6 +59,7 @@ class ContentReader:
         self._items: Cache[bytes, Item] = memo(_MAX_REMEMBERED_ITEMS)
         self._nodes: Cache[bytes, list[bytes]] = memo(_MAX_REMEMBERED_NODES)
         self._envelopes: Cache[bytes, EnvelopeRecord] = memo(_MAX_REMEMBERED_ENVELOPES)
+        self._ahead: dict[bytes, Object] = {}
 
     def fetch(self, keys: Iterable[bytes]) -> dict[bytes, Object]:
         """Those that are there."""
@@ -68,8 +69,15 @@ class ContentReader:
             found.update({key: Object(refs, data) for key, refs, data in rows.all()})
         return found
 
+    def fetch_ahead(self, keys: Iterable[bytes]) -> None:
+        """These items and their text, in place of the last lot, so that `content` needs no query for each."""
+        items = self.fetch(keys)
+        self._ahead = items | self.fetch({ref for each in items.values() for ref in encodings.split(each.refs)})
+
     def _require(self, keys: Collection[bytes]) -> dict[bytes, Object]:
-        if len(found := self.fetch(keys)) < len(keys):
+        found = {key: self._ahead[key] for key in keys if key in self._ahead}
+        found |= self.fetch(key for key in keys if key not in found)
+        if len(found) < len(keys):
             raise Damaged
         return found
 
