@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 NAMES = (
+    "start_up",
     "overhead",
     "steady",
     "origin",
@@ -16,9 +17,11 @@ NAMES = (
     "importing",
     "scan",
     "growth",
+    "disk",
     "bad_traffic",
     "workloads",
     "analysis",
+    "whatif",
     "why",
     "dashboard",
     "proxy",

@@ -6,7 +6,8 @@ records here, so they are free to change. The hashes that it compares turns by a
 Content is cut into objects that are stored once, whatever changes around them:
 
 * A long string is its own object, so a message is not stored again when its cache marker moves on.
-* A very long string is cut at lines that its content picks, so a clock in it renews one piece.
+* A very long string is cut at lines that its content picks, so a clock in it renews one piece. System text is cut
+  from a smaller size, since it is sent on every turn. A reader joins the pieces wherever they were cut.
 * A list of items is a Merkle tree (`trees`) cut the same way, so an edit anywhere costs a few nodes. A prefix tree
   would store the whole list again on every turn whose first message changes, which is the very fault we look for.
 """
@@ -34,6 +35,7 @@ _LONG_STRING = 256
 _STAND_IN = "\0"
 _MIN_PIECE, _MAX_PIECE = 2048, 16384
 _WHOLE_UP_TO = 8192
+_MIN_SYSTEM_PIECE = 1024
 _TEXT_SEED, _RECORD_SEED, _PIECES_SEED = 1, 3, 4  # `trees` has 2
 
 # Most objects are a few hundred bytes of the same keys, which alone would not compress. The commonest come last.
@@ -304,7 +306,7 @@ def record_hash(encoded: bytes) -> bytes:
     return xxh3_128_digest(encoded, _RECORD_SEED)
 
 
-def take_strings(value: Any) -> tuple[str, list[int], dict[bytes, bytes], bytes]:
+def take_strings(value: Any, *, is_system: bool = False) -> tuple[str, list[int], dict[bytes, bytes], bytes]:
     """The skeleton of a JSON value, the piece count of each long string, the pieces by hash, and their order."""
     counts: list[int] = []
     pieces: dict[bytes, bytes] = {}
@@ -313,7 +315,7 @@ def take_strings(value: Any) -> tuple[str, list[int], dict[bytes, bytes], bytes]
     def take(text: str) -> str:
         if len(text) < _LONG_STRING and text != _STAND_IN:
             return text
-        cut = list(_pieces(utf8(text)))
+        cut = list(_pieces(utf8(text), is_system))
         hashes = [xxh3_128_digest(piece, _TEXT_SEED) for piece in cut]
         counts.append(len(cut))
         order.extend(hashes)
@@ -344,11 +346,12 @@ def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
     return value
 
 
-def _pieces(text: bytes) -> Iterator[bytes]:
-    start = 0
-    while len(text) > _WHOLE_UP_TO and len(text) - start > _MIN_PIECE * 2:
+def _pieces(text: bytes, is_system: bool) -> Iterator[bytes]:
+    start, is_short = 0, len(text) <= _WHOLE_UP_TO
+    least = _MIN_SYSTEM_PIECE if is_short else _MIN_PIECE
+    while (is_system or not is_short) and len(text) - start > least * 2:
         limit = min(start + _MAX_PIECE, len(text))
-        end = text.find(b"\n", start + _MIN_PIECE, limit)
+        end = text.find(b"\n", start + least, limit)
         while end >= 0 and zlib.crc32(text[end - 24 : end]) % 8:
             end = text.find(b"\n", end + 1, limit)
         end = limit if end < 0 else end

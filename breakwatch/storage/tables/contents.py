@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from cachetools import Cache
 
 from breakwatch.detector import DIGEST_BYTES, Content, Field, Item, Parsed, Pieces, Source, is_cut, memo, outline_of
+from breakwatch.providers import Role
 from breakwatch.storage.engines.choice import Engine
 from breakwatch.storage.engines.database import Database
 from breakwatch.storage.engines.statements import number, parameters
@@ -137,9 +138,9 @@ def _item_of(key: bytes, found: Object) -> Item:
 def _insert_objects(engine: Engine) -> Any:
     insert = engine.insert(schema.objects).values(parameters(["hash", "refs", "data", "sweep"])).inline()
     sweep = insert.excluded.sweep
-    return insert.on_conflict_do_update(
-        index_elements=["hash"], set_={"sweep": sweep}, where=schema.objects.c.sweep < sweep
-    )
+    # An earlier release may have cut the item elsewhere, and only the pieces that are written now are spared.
+    renewed = {name: insert.excluded[name] for name in ("sweep", "refs", "data")}
+    return insert.on_conflict_do_update(index_elements=["hash"], set_=renewed, where=schema.objects.c.sweep < sweep)
 
 
 def _no_sweep_since(engine: Engine) -> Any:
@@ -226,7 +227,8 @@ class ContentWriter:
         record, refs = encodings.item_record(item), b""
         if isinstance(content, Source):
             record.dialect, record.field = content.dialect, content.field
-            record.skeleton, record.pieces, pieces, refs = encodings.take_strings(content.value)
+            is_system = Role.SYSTEM in item.run.roles
+            record.skeleton, record.pieces, pieces, refs = encodings.take_strings(content.value, is_system=is_system)
             for key, piece in pieces.items():
                 self._put(key, b"", piece)
         else:
