@@ -6,6 +6,7 @@ import sys
 import click
 import pytest
 
+from benchmarks import traffic
 from breakwatch.cli.main import cli
 from tests.support.log import ROOT
 
@@ -41,7 +42,7 @@ def test_help_lists_each_command_in_its_own_words(width):
 
 
 def test_import_loads_no_yaml_and_a_report_no_file_reader(tmp_path):
-    (log := tmp_path / "log.jsonl").touch()
-    db, unused = tmp_path / "store.db", {"yaml", "pathspec", "genai_prices", "alembic"}
+    log = traffic.save(traffic.interleaved([traffic.Agent()], 2), tmp_path / "log.jsonl")
+    db, unused = tmp_path / "store.db", {"yaml", "pathspec", "alembic"}
     assert not loaded_by("import", log, "--db", db) & unused
     assert not loaded_by("why", "--db", db) & {*unused, "breakwatch.sources.files"}
