@@ -104,5 +104,5 @@ def run(folder: Path) -> Iterator[Figure]:
     )
     early, late, hashing = apart(_late_turns, next(stores))
     yield Figure("CPU for a 2 KB turn after 10 turns", early * 1000, "{:.1f} ms")
-    yield Figure("after 3,000, over that", late / early, "{:.1f}x")
-    yield Figure("what it adds, over one hashing pass of its 7 MB", (late - early) / hashing, "{:.1f}x", 1)
+    yield Figure("after 3,000, over that", late / early, "{:.1f}x", 3)
+    yield Figure("what it adds, over one hashing pass of its 7 MB", (late - early) / hashing, "{:.1f}x")

@@ -17,7 +17,7 @@ from benchmarks.traffic import BASE_URL, Agent, Provider
 
 _WARM_UP = 5
 # Bytes, turns, and the targets for the caller's thread and for all CPU.
-_SIZES = {"64 KB": (64_000, 100, 0.05, None), "800 KB": (800_000, 60, 0.02, 0.35), "8 MB": (8_000_000, 20, None, 0.35)}
+_SIZES = {"64 KB": (64_000, 100, 0.05, None), "900 KB": (900_000, 60, 0.02, 0.2), "8 MB": (8_000_000, 20, None, 0.35)}
 
 
 class Contender(NamedTuple):

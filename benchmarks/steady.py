@@ -48,7 +48,7 @@ def _share(db: Path, size: int, rate: int, shape: str) -> tuple[float, float]:
 
 def run(folder: Path) -> Iterator[Figure]:
     for label, size, rate, shape, target in (
-        ("about 50 KB, 100 a second", 50_000, 100, "healthy", 1),
+        ("about 50 KB, 100 a second", 50_000, 100, "healthy", 0.5),
         ("the same with a clock in the system prompt", 50_000, 100, "clock in system", None),
         ("about 50 KB, 5 a second", 50_000, 5, "healthy", None),
         ("800 KB, 30 a second", 800_000, 30, "healthy", 0.2),

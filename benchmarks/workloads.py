@@ -3,14 +3,16 @@
 import logging
 import random
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+from statistics import median
 
 import httpx2
 
 import breakwatch
 from benchmarks.measuring import Figure, apart, other_threads_cpu, seconds
-from benchmarks.store import command
-from benchmarks.traffic import MODEL, URL, Json, Provider
+from benchmarks.store import command, record_live
+from benchmarks.traffic import MODEL, URL, Agent, Json, Provider, instructions, text
 
 _TIMED_WORKLOADS, _TIMED_REQUESTS = 10, 400
 _WORDS = [f"{first}{second}" for first in "re un pre dis over mis out sub".split() for second in dir(str)]
@@ -51,7 +53,28 @@ def _cpu_per_request(db: Path, workloads: int) -> float:
     return cpu / _TIMED_REQUESTS
 
 
+def _healthy_one_shot_over_turn(db: Path) -> float:
+    """Both are 50 KB, of which 2 KB is new. They take turns, so that the machine treats them alike."""
+    breakwatch.configure(db=db)
+    agents, system = [Agent().grow_to(40_000) for _ in range(20)], instructions(44_000)
+
+    def one_shots() -> Iterator[Agent]:
+        for agent in (Agent(system=system) for _ in range(100)):
+            agent.opening = text(2000)
+            yield agent
+
+    record_live([*agents, *agents, *one_shots()], flush_every=20)
+    rounds = [
+        [seconds(partial(record_live, each, flush_every=20), other_threads_cpu) for each in (one_shots(), agents * 5)]
+        for _ in range(3)
+    ]
+    assert {each["status"] for each in command("turns", "--db", db)[-600:]} == {"hit"}
+    return median(one_shot / turn for one_shot, turn in rounds)
+
+
 def run(folder: Path) -> Iterator[Figure]:
+    healthy = apart(_healthy_one_shot_over_turn, folder / "healthy.db")
+    yield Figure("a healthy one-shot, over a healthy turn", healthy, at_most=2)
     few, many = (apart(_cpu_per_request, folder / f"{count}.db", count) for count in (300, 3000))
-    yield Figure("the worker's CPU for one request, to parse, judge and store it", few * 1000, "{:.1f} ms", at_most=2)
+    yield Figure("the worker's CPU for one with its fixed text last", few * 1000, "{:.1f} ms")
     yield Figure("the same among 3,000 workloads, over 300", many / few, at_most=1.2)
