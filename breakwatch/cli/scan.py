@@ -30,6 +30,7 @@ from breakwatch.sources.files import Found, GrowingFile, agent_folders, transcri
 _POLL_SECONDS = 0.5
 _REST_SECONDS = 1  # an agent writes all the rows of one reply within this
 _FOLLOWED_FILES = 16
+_REMEMBERED_BYTES = 4 * 2**20  # of files that have been read. One session has little use for another's messages
 _MAX_CAUSES = 5
 _SUBSCRIPTION = "Dollars are list prices. On a subscription, it is the tokens that count against your limits."
 
@@ -39,6 +40,7 @@ class _Scanner:
         self._feed, self._recordings, self._follows = feed, recordings, follows
         self._files = LRUCache[str, GrowingFile](_FOLLOWED_FILES if follows else 1)
         self._read: dict[str, str] = {}  # the version of each that the store is known to have
+        self._is_caught_up = False  # from then on, a file that has changed is likely to change again
         self.found: dict[str, Found] = {}
         self.added = Counter[str]()
 
@@ -50,12 +52,13 @@ class _Scanner:
         changed = {name: each.version for name, each in found.items() if self._read.get(name) != each.version}
         names = storage.not_scanned(database, changed) if changed else []
         self._read |= {name: changed[name] for name in changed.keys() - names}
-        done, total = 0, sum(found[name].size for name in names)
+        done, forgotten_at, total = 0, 0, sum(found[name].size for name in names)
         with progress("reading transcripts") as advance:
             for name in sorted(names, key=self._place_in_line):
                 file = self._files[name] = self._files.get(name) or GrowingFile(name)
                 is_at_rest = not self._follows or abs(time.time() - found[name].changed_at) > _REST_SECONDS
-                for each in self._feed.add(file.read(is_at_rest=is_at_rest), partial(self._recordings.report, name)):
+                calls, report = file.read(is_at_rest=is_at_rest), partial(self._recordings.report, name)
+                for each in self._feed.add(calls, report, is_in_order=file.is_appended_to):
                     advance(done + file.position, total)
                     if each.verdict:
                         self.added[found[name].agent] += 1
@@ -64,6 +67,10 @@ class _Scanner:
                     storage.note_scanned(database, name, changed[name])
                 self._read |= {name: changed[name]} if is_at_rest else {}
                 done += found[name].size
+                if done - forgotten_at > _REMEMBERED_BYTES and not self._is_caught_up:
+                    self._feed.pipeline.forget()
+                    forgotten_at = done
+        self._is_caught_up = True
 
     def _place_in_line(self, name: str) -> tuple[float, str]:
         """Oldest first, and a session before its sub-agents, so that few verdicts have to be corrected."""

@@ -19,12 +19,12 @@ class Feed:
             telemetry.prepare()
 
     def add(
-        self, entries: Iterable[Logged | Problem], on_problem: Callable[[Problem], None]
+        self, entries: Iterable[Logged | Problem], on_problem: Callable[[Problem], None], *, is_in_order: bool = False
     ) -> Iterator[importer.Imported]:
         """Raises `StoreError`."""
         pipeline, signals = self.pipeline, telemetry.destination() if self._exports else None
         before, turns = pipeline.bytes_written, 0
-        for each in importer.ingest(pipeline, entries, on_problem):
+        for each in importer.ingest(pipeline, entries, on_problem, is_in_order=is_in_order):
             if each.verdict and each.request:
                 turns += 1
                 if signals and not each.request.turn.reply.is_pending:

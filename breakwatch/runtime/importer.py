@@ -30,11 +30,15 @@ class Imported(NamedTuple):
 
 
 def ingest(
-    pipeline: Pipeline, entries: Iterable[Logged | Problem], on_problem: Callable[[Problem], None]
+    pipeline: Pipeline,
+    entries: Iterable[Logged | Problem],
+    on_problem: Callable[[Problem], None],
+    *,
+    is_in_order: bool = False,
 ) -> Iterator[Imported]:
-    """Each generation request, once it is stored."""
+    """Each generation request, once it is stored. With `is_in_order`, few are held back to be sorted."""
     repeats, responses = Counter[int](), FIFOCache[int | None, bool](_WINDOW_LINES)
-    for batch in _batches(_in_start_order(entries, on_problem)):
+    for batch in _batches(_in_start_order(entries, on_problem, MAX_BATCH if is_in_order else _WINDOW_LINES)):
         named = [storage.view_fingerprint(each.exchange.view) for each in batch if each.exchange.view]
         stored = pipeline.already_stored(named) if named else set()
         lines, requests, fingerprints = [], [], []
@@ -87,7 +91,9 @@ def _parsed(pipeline: Pipeline, entry: Logged, on_problem: Callable[[Problem], N
     return parsed
 
 
-def _in_start_order(entries: Iterable[Logged | Problem], on_problem: Callable[[Problem], None]) -> Iterator[Logged]:
+def _in_start_order(
+    entries: Iterable[Logged | Problem], on_problem: Callable[[Problem], None], lines: int
+) -> Iterator[Logged]:
     window: list[tuple[float, int, Logged]] = []
     size, latest = 0, 0.0
     for index, entry in enumerate(entries):
@@ -97,7 +103,7 @@ def _in_start_order(entries: Iterable[Logged | Problem], on_problem: Callable[[P
         latest = max(latest, entry.exchange.time or 0)
         heapq.heappush(window, (latest if entry.exchange.time is None else entry.exchange.time, index, entry))
         size += _size(entry)
-        while len(window) > _WINDOW_LINES or size > _WINDOW_BYTES:
+        while len(window) > lines or size > _WINDOW_BYTES:
             first = heapq.heappop(window)[2]
             size -= _size(first)
             yield first

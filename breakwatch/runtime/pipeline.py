@@ -110,6 +110,12 @@ class Pipeline:
             corrected = self._corrections.make()
         return [each and corrected.get(each.turn or 0, each) for each in verdicts]
 
+    def forget(self) -> None:
+        """Frees what is remembered of conversations, for a caller that knows them to have ended."""
+        self._parser.forget()
+        self._history.forget_turns()
+        self._writer.contents.forget()
+
     def already_stored(self, fingerprints: Sequence[int]) -> set[int]:
         with self.database.transaction():
             return self._writer.already_stored(fingerprints)

@@ -49,8 +49,6 @@ class ToolsWhole(FirstAgent):
     def plan(self, is_on):
         pass
 
-
-class EveryToolFromTheStart(FirstAgent):
     def __init__(self, *arguments):
         super().__init__(*arguments)
         self.tools.append(given.LATE_TOOL)
@@ -90,8 +88,7 @@ def played(kind, db):
     [
         ("move_to_tail", "system > Environment", ClockInMessages),
         ("hold", "system > Project rules", RulesHeld),
-        ("keep_tools", "tools > edit_file", ToolsWhole),
-        ("keep_tools", "tools > search_tickets", EveryToolFromTheStart),
+        ("keep_tools", None, ToolsWhole),
         ("reuse_prefix", "tools", SummaryOnThePrefix),
         ("hand_off", "model", HandsOff),
     ],

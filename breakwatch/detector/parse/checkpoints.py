@@ -42,6 +42,16 @@ class Checkpoints:
     def __init__(self) -> None:
         self._recent: deque[Checkpoint] = deque()
         self._items = 0
+        self._listed: tuple[str, list[Slice], Series] = "", [], Series()
+
+    def take_listed(self, dialect: str, messages: list[Slice]) -> Series:
+        """The messages to skip, for a transcript. It lists them, and an unchanged one is the same object."""
+        listed_in, earlier, skipped = self._listed
+        return skipped if (dialect, messages[: len(earlier)]) == (listed_in, earlier) else Series()
+
+    def leave_listed(self, dialect: str, messages: list[Slice], whole: Series) -> None:
+        count = max(0, len(messages) - _LEFT_OPEN)
+        self._listed = dialect, messages[:count], whole.first(count)
 
     def take(self, body: bytes) -> Resumed | None:
         """A checkpoint is used once: the request that uses it leaves a later one."""

@@ -113,6 +113,10 @@ class Parser:
     def remembered(self, key: bytes) -> Item | None:
         return self._items.get(key)
 
+    def forget(self) -> None:
+        self._items.clear()
+        self._checkpoints = Checkpoints()
+
     def parse(self, exchange: Exchange) -> Parsed | None:
         """None if the request asks for no text. Raises `Unreadable`."""
         request, resumed = self._split(exchange)
@@ -168,8 +172,13 @@ class Parser:
         new_items: dict[bytes, Source],
     ) -> Field:
         dialect, (slices, is_list) = request.dialect, request.fields[name]
+        is_history, skipped = name == dialect.history, Series()
+        if is_history and exchange.items:
+            skipped = self._checkpoints.take_listed(dialect.name, slices)
+            slices = slices[len(skipped.items) :]
+        elif is_history and resumed:
+            skipped = resumed.checkpoint.skipped
         keys = hashes.item_keys(slices, dialect.name, name, self._mode)
-        is_history = name == dialect.history
         if not is_history and (field := self._setup_fields.get(identity := (name, is_list, b"".join(keys)))):
             return field
         items = []
@@ -180,11 +189,13 @@ class Parser:
                 source = Source(dialect.name, name, wire.decode(raw))
                 items.append(item := _item(key, source.parts(), exchange.labels, self._mode))
                 self._items[key], new_items[item.key] = item, source
-        series = (resumed.checkpoint.skipped if resumed and is_history else Series()).followed_by(items)
+        series = skipped.followed_by(items)
         field = Field.of(name, series, is_list=is_list)
         if not is_history:
             self._setup_fields[identity] = field
-        elif is_list and not exchange.items:
+        elif exchange.items:
+            self._checkpoints.leave_listed(dialect.name, request.fields[name].slices, series)
+        elif is_list:
             self._checkpoints.leave(exchange.request, dialect.name, series, slices, keys, resumed)
         return field
 

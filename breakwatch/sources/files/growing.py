@@ -21,6 +21,7 @@ class GrowingFile:
 
     def __init__(self, name: str) -> None:
         self._path = Path(name)
+        self.is_appended_to = ".jsonl" in self._path.suffixes  # not a database, or a document that is written anew
         self._start()
 
     def _start(self) -> None:
@@ -30,11 +31,11 @@ class GrowingFile:
 
     def read(self, *, is_at_rest: bool) -> Iterator[Logged | Problem]:
         """While the file is being written, its last call may not be whole, so that waits for a later reading."""
-        if ".jsonl" not in self._path.suffixes:  # a database, or a document that is written anew each time
+        if not self.is_appended_to:
             yield from Recording(str(self._path)) if is_at_rest else ()
             return
         try:
-            with self._path.open("rb") as file:
+            with self._path.open("rb", buffering=_STEP) as file:
                 if not self._begins_as_read(file):
                     yield from self._rows.finish()
                     self._start()
@@ -58,7 +59,7 @@ class GrowingFile:
         while (line := file.readline(MAX_LINE)).endswith(b"\n"):
             self._digest.update(line)
             self.position, self._lines = self.position + len(line), self._lines + 1
-            if (text := line.decode("utf-8-sig", "surrogateescape")).strip():
+            if (text := line.decode("utf-8", "surrogateescape").removeprefix("\ufeff")) and not text.isspace():
                 yield self._lines, text
         if len(line) == MAX_LINE:
             yield Problem(self._lines + 1, f"the line is longer than {MAX_LINE >> 20} MB, so the rest is not read")

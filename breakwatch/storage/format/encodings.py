@@ -6,8 +6,9 @@ records here, so they are free to change. The hashes that it compares turns by a
 Content is cut into objects that are stored once, whatever changes around them:
 
 * A long string is its own object, so a message is not stored again when its cache marker moves on.
-* A very long string is cut at lines that its content picks, so a clock in it renews one piece. System text is cut
-  from a smaller size, since it is sent on every turn. A reader joins the pieces wherever they were cut.
+* A very long string is cut at lines that its content picks, so a clock in it renews one piece. A short system text is
+  cut too, but only where it is seen to hold such a value. Earlier releases keep it whole, and a text that two releases
+  cut differently could lose its pieces to a sweep.
 * A list of items is a Merkle tree (`trees`) cut the same way, so an edit anywhere costs a few nodes. A prefix tree
   would store the whole list again on every turn whose first message changes, which is the very fault we look for.
 """
@@ -35,7 +36,7 @@ _LONG_STRING = 256
 _STAND_IN = "\0"
 _MIN_PIECE, _MAX_PIECE = 2048, 16384
 _WHOLE_UP_TO = 8192
-_MIN_SYSTEM_PIECE = 1024
+_MIN_VOLATILE_PIECE = 1024
 _TEXT_SEED, _RECORD_SEED, _PIECES_SEED = 1, 3, 4  # `trees` has 2
 
 # Most objects are a few hundred bytes of the same keys, which alone would not compress. The commonest come last.
@@ -306,7 +307,7 @@ def record_hash(encoded: bytes) -> bytes:
     return xxh3_128_digest(encoded, _RECORD_SEED)
 
 
-def take_strings(value: Any, *, is_system: bool = False) -> tuple[str, list[int], dict[bytes, bytes], bytes]:
+def take_strings(value: Any, *, is_volatile: bool = False) -> tuple[str, list[int], dict[bytes, bytes], bytes]:
     """The skeleton of a JSON value, the piece count of each long string, the pieces by hash, and their order."""
     counts: list[int] = []
     pieces: dict[bytes, bytes] = {}
@@ -315,7 +316,7 @@ def take_strings(value: Any, *, is_system: bool = False) -> tuple[str, list[int]
     def take(text: str) -> str:
         if len(text) < _LONG_STRING and text != _STAND_IN:
             return text
-        cut = list(_pieces(utf8(text), is_system))
+        cut = list(_pieces(utf8(text), is_volatile))
         hashes = [xxh3_128_digest(piece, _TEXT_SEED) for piece in cut]
         counts.append(len(cut))
         order.extend(hashes)
@@ -346,10 +347,10 @@ def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
     return value
 
 
-def _pieces(text: bytes, is_system: bool) -> Iterator[bytes]:
+def _pieces(text: bytes, is_volatile: bool) -> Iterator[bytes]:
     start, is_short = 0, len(text) <= _WHOLE_UP_TO
-    least = _MIN_SYSTEM_PIECE if is_short else _MIN_PIECE
-    while (is_system or not is_short) and len(text) - start > least * 2:
+    least = _MIN_VOLATILE_PIECE if is_short else _MIN_PIECE
+    while (is_volatile or not is_short) and len(text) - start > least * 2:
         limit = min(start + _MAX_PIECE, len(text))
         end = text.find(b"\n", start + least, limit)
         while end >= 0 and zlib.crc32(text[end - 24 : end]) % 8:

@@ -138,7 +138,7 @@ def _item_of(key: bytes, found: Object) -> Item:
 def _insert_objects(engine: Engine) -> Any:
     insert = engine.insert(schema.objects).values(parameters(["hash", "refs", "data", "sweep"])).inline()
     sweep = insert.excluded.sweep
-    # An earlier release may have cut the item elsewhere, and only the pieces that are written now are spared.
+    # The item may have been cut elsewhere before, and only the pieces that are written now are spared.
     renewed = {name: insert.excluded[name] for name in ("sweep", "refs", "data")}
     return insert.on_conflict_do_update(index_elements=["hash"], set_=renewed, where=schema.objects.c.sweep < sweep)
 
@@ -187,7 +187,7 @@ class ContentWriter:
         self._put(key := encodings.record_hash(encoded), b"", encoded)
         return key
 
-    def put_field(self, field: Field, parsed: Parsed | None) -> tuple[bytes, FieldRecord]:
+    def put_field(self, field: Field, parsed: Parsed | None, *, has_clock: bool) -> tuple[bytes, FieldRecord]:
         """Gives its root. `parsed` has the content of the items that are not stored yet."""
         leaves = field.series.keys
         tree = earlier = self._trees.get(name := (field.name, leaves[:_NAMING_BYTES]), NO_TREE)
@@ -196,7 +196,7 @@ class ContentWriter:
             if tree.root not in self._stored:
                 for item in field.items[earlier.bytes_shared_with(leaves) // DIGEST_BYTES :]:
                     if item.key not in self._stored:
-                        self._put_item(item, parsed.content(item) if parsed else None)
+                        self._put_item(item, parsed.content(item) if parsed else None, has_clock)
                 self._put_nodes(nodes)
             if len(leaves) >= _NAMING_BYTES:
                 self._trees[name] = tree
@@ -221,14 +221,16 @@ class ContentWriter:
         for key, children in nodes.items():
             self._put(key, children, b"")
 
-    def _put_item(self, item: Item, content: Content | None) -> None:
+    def _put_item(self, item: Item, content: Content | None, has_clock: bool) -> None:
         if content is None and self.keep(item.key):  # it came with an earlier turn, unless it stands for a reply
             return
         record, refs = encodings.item_record(item), b""
         if isinstance(content, Source):
             record.dialect, record.field = content.dialect, content.field
-            is_system = Role.SYSTEM in item.run.roles
-            record.skeleton, record.pieces, pieces, refs = encodings.take_strings(content.value, is_system=is_system)
+            is_volatile = has_clock and Role.SYSTEM in item.run.roles
+            record.skeleton, record.pieces, pieces, refs = encodings.take_strings(
+                content.value, is_volatile=is_volatile
+            )
             for key, piece in pieces.items():
                 self._put(key, b"", piece)
         else:

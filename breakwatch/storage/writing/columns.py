@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from breakwatch.core.causes import PATTERNS
 from breakwatch.core.verdict import Finding, alarms, place_of
 from breakwatch.detector import Judgement, Parsed
 from breakwatch.providers import Role
@@ -30,7 +31,8 @@ def content_columns(
 ) -> dict[str, bytes]:
     """Has `contents` store what they refer to."""
     turn = judgement.turn
-    trees = [contents.put_field(field, parsed) for field in turn.fields]
+    has_clock = any(each.pattern and PATTERNS[each.pattern].varying for each in judgement.verdict.findings)
+    trees = [contents.put_field(field, parsed, has_clock=has_clock) for field in turn.fields]
     pieces = judgement.pieces and contents.put_pieces(
         (i for field in turn.fields for i in field.items), judgement.pieces
     )

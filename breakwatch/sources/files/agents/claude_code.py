@@ -1,14 +1,16 @@
 """Claude Code's transcripts: whole requests where they have `api-request` rows, and usage alone before that."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from cachetools import FIFOCache, LRUCache
+from cachetools import FIFOCache
 
 from breakwatch.core.exchange import Event, Exchange, SourceView
+from breakwatch.core.words import safe_name
 from breakwatch.providers import Json, obj, seq, string
 from breakwatch.sources.files.agents.claude_requests import Requests, blocks_of
+from breakwatch.sources.files.agents.recent import Recent
 from breakwatch.sources.files.agents.session import Transcript, project_of
 from breakwatch.sources.files.entry import Logged
 from breakwatch.sources.files.reading import Figures, encoded, id_of, lifetime_of, reply_body, time_of, usage_only
@@ -54,13 +56,14 @@ class ClaudeCode(Transcript):
         super().__init__()
         self._requests = Requests()
         self._open = FIFOCache[str, _Request](_MAX_OPEN_REQUESTS)
-        self._places = LRUCache[str, _Place](_MAX_PLACES)
+        self._places = Recent[_Place](_MAX_PLACES)
         self._latest = _Place()
         self._reply: _Reply | None = None
         self._reply_id: str | None = None
         self._summary_request: Json = {}
         self._lifetime = 0.0
         self._has_requests = False
+        self._stated: tuple[Any, ...] = ()  # whose the latest row is, as it says. Nearly every row says the same
 
     @staticmethod
     def recognises(row: Json) -> bool:
@@ -98,17 +101,20 @@ class ClaudeCode(Transcript):
 
     def _note(self, row: Json) -> _Place:
         """Gives the place of the row above it."""
-        self.session, self.version = id_of(row.get("sessionId"), self.session), id_of(row.get("version"), self.version)
+        stated = row.get("sessionId"), row.get("version"), row.get("agentId"), row.get("isSidechain")
+        if stated != self._stated:
+            session, version, agent, is_sidechain = self._stated = stated
+            self.session, self.version = id_of(session, self.session), id_of(version, self.version)
+            self.agent = id_of(agent, "sidechain") if is_sidechain else None
         self.project = self.project or project_of(row.get("cwd"))
-        self.agent = id_of(row.get("agentId"), "sidechain") if row.get("isSidechain") else None
         parent = string(row.get("parentUuid") or row.get("logicalParentUuid"))
-        before = self._places.get(parent, self._latest) if parent else _Place()
-        place = before._replace(time=row.get("timestamp"))
+        before = (self._places.get(parent) or self._latest) if parent else _Place()
+        reply, event = before.reply, before.event
         if row.get("subtype") == "compact_boundary":
-            place = place._replace(reply=place.reply or self._latest.reply, event="summarised")
+            reply, event = reply or self._latest.reply, "summarised"
         elif row.get("type") == "assistant" and obj(row.get("message")).get("model") != "<synthetic>":
-            place = place._replace(reply=id_of(obj(row.get("message")).get("id")), event=None)
-        self._latest = self._places[string(row.get("uuid"))] = place
+            reply, event = safe_name(obj(row.get("message")).get("id")), None
+        self._latest = self._places[string(row.get("uuid"))] = _Place(row.get("timestamp"), reply, event)
         return before
 
     def _add_to_reply(self, row: Json, line: int, before: _Place) -> None:
@@ -133,8 +139,9 @@ class ClaudeCode(Transcript):
         if not (self.has_input(_figures(usage), reply.line) and call):
             return
         self._lifetime = lifetime_of(obj(usage.get("cache_creation"))) or self._lifetime
-        view = replace(self._view(call, self.agent), follows=reply.before.reply, event=reply.before.event)
         request = self._open.pop(string(row.get("requestRef")), _Request({}, None))
+        lifetime = self._lifetime if request.items is None else 0  # a request's markers say
+        view = self._view(call, self.agent, lifetime, reply.before)
         time = time_of(request.row.get("timestamp") or reply.before.time or row.get("timestamp"))
         if request.items is None:
             settings = {"model": message.get("model"), "effort": row.get("effort")}
@@ -152,17 +159,25 @@ class ClaudeCode(Transcript):
             response=encoded({**message, "content": reply.blocks}),
             time=time,
             provenance=self.provenance,
-            view=replace(view, lifetime=0),  # its markers say
+            view=view,
         )
         yield Logged(reply.line, exchange)
 
-    def _view(self, call: str, agent: str | None) -> SourceView:
-        return SourceView(source=self.source, call=call, session=self.session, agent=agent, lifetime=self._lifetime)
+    def _view(self, call: str, agent: str | None, lifetime: float, before: _Place) -> SourceView:
+        return SourceView(
+            source=self.source,
+            call=call,
+            session=self.session,
+            agent=agent,
+            lifetime=lifetime,
+            follows=before.reply,
+            event=before.event,
+        )
 
     def _summary(self, row: Json, call: Json, line: int) -> Iterator[Logged]:
         """One row says what was sent, and a later one what came back."""
         if self.agent == _CALL_RECORDS:
-            self.agent = None
+            self.agent, self._stated = None, ()
         if "sent" in call:
             self._summary_request = {**obj(call["sent"]), "timestamp": row.get("timestamp")}
         came, sent = obj(call.get("came")), self._summary_request
@@ -171,6 +186,6 @@ class ClaudeCode(Transcript):
         if "usage" in came and self.has_input(figures, line) and call_id:
             first_run = obj(next(iter(seq(obj(sent.get("from")).get("runs"))), None))
             agent = None if first_run.get("agentId") == _CALL_RECORDS else id_of(first_run.get("agentId"))
-            view = replace(self._view(call_id, agent), event="summary request")
+            view = self._view(call_id, agent, self._lifetime, _Place(event="summary request"))
             body, time = reply_body(figures, sent.get("model")), time_of(sent.get("timestamp") or row.get("timestamp"))
             yield Logged(line, usage_only(view, {"model": sent.get("model")}, body, time, self.provenance))

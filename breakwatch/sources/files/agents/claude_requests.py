@@ -8,7 +8,7 @@ import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import msgspec
 from cachetools import LRUCache
@@ -65,7 +65,10 @@ def _messages_in(rows: list[_Row]) -> Iterator[Json]:
 
 
 def _marked(item: bytes, markers: list[tuple[list[Any], Any]]) -> bytes:
-    value = obj(json.loads(item))
+    try:
+        value = obj(msgspec.json.decode(item))
+    except msgspec.DecodeError:  # a lone surrogate
+        value = obj(json.loads(item))
     for path, marker in markers:
         target = value
         if path[:1] == ["content"]:
@@ -81,6 +84,7 @@ class Requests:
         self._messages = LRUCache[str, bytes](_MAX_MESSAGE_BYTES, lambda item: min(len(item), _MAX_MESSAGE_BYTES))
         self._lists = LRUCache[str, list[bytes | None]](_MAX_BASES)
         self._shapes = LRUCache[str, dict[str, list[bytes]]](_MAX_SHAPES)
+        self._marked: dict[tuple[bytes, str], bytes] = {}  # the latest request's marked items, most of which recur
         self._rows: list[_Row] = []
         self._earlier_rows: list[_Row] = []  # a retry, or a request that was edited, may need them again
 
@@ -104,15 +108,19 @@ class Requests:
         self._resolve({each for each in tail if each not in self._messages})
         kept = self._lists.get(string(row.get("base")), [None])[:keep]
         messages = self._lists[string(row.get("id"))] = [*kept, *map(self._messages.get, tail)]
-        shape, whole = self._shapes.get(string(row.get("shapeHash"))), list(filter(None, messages))
-        if shape is None or not whole or len(whole) < keep + len(tail):
+        shape, whole = self._shapes.get(string(row.get("shapeHash"))), cast(list[bytes], messages.copy())
+        if shape is None or not whole or len(whole) < keep + len(tail) or not all(whole):
             return None
         items = {"tools": [*shape["tools"]], "system": [*shape["system"]], "messages": whole}
         markers = [(seq(each.get("path")), each.get("value")) for each in map(obj, seq(row.get("cacheControl")))]
+        marked = {}
         for place, group in groupby(markers, key=lambda marker: marker[0][:2]):
             name, index = string(place[0] if place else None), count(*place[1:])
             if index is not None and index < len(items.get(name, ())):
-                items[name][index] = _marked(items[name][index], [(path[2:], value) for path, value in group])
+                item, inside = items[name][index], [(path[2:], value) for path, value in group]
+                key = item, repr(inside)
+                items[name][index] = marked[key] = self._marked.get(key) or _marked(item, inside)
+        self._marked = marked
         return items
 
     def _resolve(self, wanted: set[str]) -> None:

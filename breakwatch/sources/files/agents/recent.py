@@ -1,0 +1,22 @@
+"""A bounded mapping for what every row of a transcript adds to, where an LRU cache would cost more than the row."""
+
+from typing import Generic, TypeVar
+
+_Value = TypeVar("_Value")
+
+
+class Recent(Generic[_Value]):
+    """Keeps at least the last `size` values that were set, and at most twice as many."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._newer: dict[str, _Value] = {}
+        self._older: dict[str, _Value] = {}
+
+    def get(self, key: str) -> _Value | None:
+        return self._newer[key] if key in self._newer else self._older.get(key)
+
+    def __setitem__(self, key: str, value: _Value) -> None:
+        if len(self._newer) >= self._size:
+            self._older, self._newer = self._newer, {}
+        self._newer[key] = value
