@@ -1,5 +1,6 @@
 """The one record that every source of traffic makes: a request and what came back."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
@@ -25,6 +26,9 @@ class SectionLabel(NamedTuple):
     reason: str  # why the section is recomputed on every turn, if it is
 
 
+_LINE = re.compile(r":\d+")
+
+
 class Provenance(NamedTuple):
     """Whose request it is. None of this is sent to the provider."""
 
@@ -41,6 +45,11 @@ class Provenance(NamedTuple):
     @property
     def workload_tag(self) -> str | None:
         return self.tags.get("workload")
+
+    @property
+    def call_site(self) -> str:
+        """The user's function and the library's, without their lines, which move with every edit."""
+        return _LINE.sub("", " ".join(filter(None, [self.origin])))
 
 
 def checked_tags(tags: Mapping[str, object]) -> dict[str, str]:

@@ -18,14 +18,16 @@ from breakwatch.detector.workloads.membership import (
     RECENT_OPENINGS,
     Finder,
     Membership,
+    adoption_key,
     cached_key,
+    document_key,
     founder_key,
     members_key,
     pool_key,
     workload_without_content,
 )
 from breakwatch.detector.workloads.opening import Opening
-from breakwatch.detector.workloads.templates import show_a_pool
+from breakwatch.detector.workloads.templates import is_about_one_document, show_a_pool
 
 _BUSY_SECONDS = 10
 
@@ -59,6 +61,10 @@ class Placed(NamedTuple):
         return among.opening.item_pieces if (among := self.as_opening) else {}
 
     @property
+    def adopted(self) -> list[Turn]:
+        return [each.turn for each in among.membership.adopted] if (among := self.as_opening) else []
+
+    @property
     def is_in_busy_workload(self) -> bool:
         recent = among.membership.recent if (among := self.as_opening) else ()
         if len(recent) < RECENT_OPENINGS or self.turn.time is None:
@@ -74,10 +80,12 @@ class Placed(NamedTuple):
             keys += [members_key(workload), *opening.keys_to_file_under(membership.closest)]
             flags = (
                 (pool_key, membership.shows_pool),
+                (document_key, membership.shows_document),
                 (founder_key, membership.is_founder),
                 (cached_key, turn.used_cache),
             )
             keys += [key(workload) for key, is_set in flags if is_set]
+            keys += [adoption_key(each.turn) for each in membership.adopted]
             relatives += [each.turn for each in membership.recent]
         if turn.shows_cache and not any(_has_said_so_lately(each, turn) for each in relatives):
             keys.append(turn.destination_key)
@@ -138,7 +146,10 @@ def _in_workload(turn: Turn, history: History, texts: Texts) -> tuple[Turn, Amon
         return turn.but(workload=workload_without_content(turn)), None
     finder = Finder(opening := Opening(turn, texts), history, texts)
     membership = finder.membership()
-    membership = membership._replace(shows_pool=show_a_pool([opening, *membership.recent]))
+    same_document = [each for each in membership.recent if is_about_one_document(opening, each)]
+    membership = membership._replace(
+        shows_pool=show_a_pool([opening, *membership.recent]), shows_document=len(same_document) > 1
+    )
     return turn.but(workload=membership.workload), AmongOpenings(opening, membership, finder)
 
 

@@ -31,6 +31,7 @@ class Judgement:
     missing_parent_keys: Sequence[int] = ()  # a turn that is filed under one of these later calls for a new judgement
     entries: Mapping[int, Entry] = field(default_factory=dict)  # what it added to the provider's cache, or renewed
     pieces: Mapping[bytes, list[Pieces]] = field(default_factory=dict)  # of an opening's items, by their keys
+    adopted: Sequence[Turn] = ()  # earlier openings that turn out to belong to its workload, and need a new judgement
     is_settled: bool = False  # an opening of a workload so busy that a neighbour which is stored late adds nothing
 
 
@@ -76,6 +77,7 @@ def _remember(
         missing_parent_keys=placed.missing_parent_keys(),
         entries=entries,
         pieces=placed.pieces,
+        adopted=placed.adopted,
         is_settled=is_final and placed.is_in_busy_workload,
     )
 

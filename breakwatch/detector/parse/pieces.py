@@ -16,6 +16,7 @@ from breakwatch.core.words import utf8
 from breakwatch.detector.blocks import Block
 from breakwatch.providers import MEDIA_PREFIX, Kind, Part
 
+BLANK = xxh3_64_intdigest(b"")  # the hash of an empty line
 _LONG_PIECE = 400  # characters: few sentences are longer
 _MIN_CUT_PIECE = 32
 _ROLLING_CUT = 96  # one place in this many ends a piece of a long line

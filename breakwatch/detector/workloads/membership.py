@@ -3,25 +3,25 @@
 The index gives the few earlier openings that share most text with this one. It joins the workload of the first whose
 template it contains, where a workload's template is the text that its latest openings all have. Otherwise it founds a
 workload of its own. A `workload` tag settles the matter without any of that.
+
+The first requests of two jobs may be taken for one job's, since they share boilerplate or a document. When one job's
+own text comes again with another payload, that request founds a workload and *adopts* the earlier ones that have it.
 """
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from breakwatch.detector.hashes import index_key, workload_id
+from breakwatch.detector.hashes import index_key, key_of, workload_id
 from breakwatch.detector.history import History
 from breakwatch.detector.parse.texts import Texts
 from breakwatch.detector.parse.turn import Turn
+from breakwatch.detector.workloads import likeness
 from breakwatch.detector.workloads.opening import Opening
 
 RECENT_OPENINGS = 3  # openings that make a template
 _MAX_CANDIDATES = 3
-_MIN_SHARE = 0.5  # of a template. A release that rewrites more than half of it starts a new workload
-_GENERIC_TOKENS = 64  # a setup this short, such as "You are a helpful assistant.", is given to all kinds of job
-_MIN_TEMPLATE_TOKENS = 128  # two requests that share this much are related, however large their payloads
-_MIN_FRAME_TOKENS = 8  # as are two that open or end with the same words, such as "Translate this into French:"
-_SPLIT_RATIO = 2
+_LOOKED_AT = 8  # openings, before a workload is split. One that has fewer is young
 
 
 class Membership(NamedTuple):
@@ -30,6 +30,8 @@ class Membership(NamedTuple):
     closest: Opening | None = None  # the one that shares most text with it, which may be older
     is_founder: bool = False
     shows_pool: bool = False  # it and the latest openings draw chunks from a pool
+    shows_document: bool = False  # it is the third request about one document
+    adopted: Sequence[Opening] = ()  # earlier openings that leave another workload for this one
 
 
 def members_key(workload: str) -> int:
@@ -43,6 +45,16 @@ def founder_key(workload: str) -> int:
 def pool_key(workload: str) -> int:
     """For its openings that showed a pool."""
     return index_key("pool", workload)
+
+
+def document_key(workload: str) -> int:
+    """For its openings that were the third about one document."""
+    return index_key("document", workload)
+
+
+def adoption_key(turn: Turn) -> int:
+    """The opening that adopts the turn is filed under it, so that the turn stays adopted when it is judged again."""
+    return index_key("adopted", turn.filed_at, key_of(turn.layout.run.digests))
 
 
 def cached_key(workload: str) -> int:
@@ -79,87 +91,98 @@ class Finder:
         return bool(self._history.filed_under([key]))
 
     def membership(self) -> Membership:
-        keys, provenance = self._opening.keys_to_probe(), self._opening.turn.provenance
-        candidates = self._most_alike(self._history.filed_under(keys).values())
-        if name := provenance.workload_tag:
-            workload = workload_id("tag", name)
-            recent = self.latest(workload)
-            own = (each for each in (*candidates, *recent) if each.turn.workload == workload)
-            return Membership(workload, recent, next(own, None), is_founder=not recent)
-        likest: dict[str, Opening] = {}
-        for candidate in candidates:
-            likest.setdefault(candidate.turn.workload or "", candidate)
-        for workload, candidate in likest.items():
+        opening, provenance = self._opening, self._opening.turn.provenance
+        keys = opening.keys_to_probe()
+        filed = self._history.filed_under(keys)
+        kin = [filed[key] for key in (opening.system_key, opening.lead_key) if key in filed]
+        candidates = self._most_alike(filed.values(), kin)
+        if settled := self._settled(candidates):
+            recent = self.latest(settled)
+            own = (each for each in (*candidates, *recent) if each.turn.workload == settled)
+            return Membership(settled, recent, next(own, None), is_founder=not recent)
+        for workload, candidate in self._in_order_of_trial(candidates):
             recent = self.latest(workload) or [candidate]
-            if self._belongs(candidate, recent):
+            if likeness.shares_all_its_setup(opening, [candidate, *recent]):
+                return Membership(workload, recent, candidate)
+            fits = likeness.fits(opening, candidate, recent) or self._fits_beside_a_pool(candidate)
+            if family := self._family_apart(candidate, recent, fits=fits):
+                return Membership(self._new_id(), family[:RECENT_OPENINGS], candidate, True, adopted=family)
+            if fits:
                 return Membership(workload, recent, candidate)
         # A request that is stored late, or an older log, must not rename the workload that it turns out to precede.
         later = self._most_alike(self._history.filed_next_under(keys).values())
-        adopted = next((each.turn.workload for each in later if self._belongs(each, [each])), None)
+        adopted = next((each.turn.workload for each in later if likeness.fits(opening, each, [each])), None)
         return Membership(adopted or provenance.exported_workload or self._new_id(), is_founder=True)
 
-    def _most_alike(self, turn_ids: Iterable[int]) -> list[Opening]:
-        votes = Counter(turn_ids)
+    def _settled(self, candidates: Sequence[Opening]) -> str | None:
+        """By a tag, or by an adoption since. One whose neighbour was adopted must not follow it."""
+        turn = self._opening.turn
+        if name := turn.provenance.workload_tag:
+            return workload_id("tag", name)
+        if turn.workload is None:  # it is being judged for the first time
+            return None
+        keys = [adoption_key(each) for each in (turn, *(each.turn for each in candidates))]
+        adopters = self._history.filed_next_under(keys)
+        adopter = self._history.turn(adopters[keys[0]]) if keys[0] in adopters else None
+        return adopter.workload if adopter else turn.workload if adopters else None
+
+    def _most_alike(self, turn_ids: Iterable[int], also: Sequence[int] = ()) -> list[Opening]:
+        """Those with the same system text come first: much text in common may be a payload."""
+        opening, votes = self._opening, Counter(turn_ids)
         likeliest = sorted(votes, key=lambda each: -votes[each])[:_MAX_CANDIDATES]
-        tag = self._opening.turn.provenance.workload_tag
-        found = [each for each in map(self.load, likeliest) if each and each.turn.workload]
-        found = [each for each in found if each.turn.provenance.workload_tag == tag]
-        return sorted(found, key=lambda each: (-round(self._opening.size_shared_with(each)), _age(each.turn)))
+        found = [each for each in map(self.load, dict.fromkeys([*likeliest, *also])) if each and each.turn.workload]
+        found = [each for each in found if each.turn.provenance.workload_tag == opening.turn.provenance.workload_tag]
+
+        def rank(each: Opening) -> tuple[bool, int, tuple[float, int]]:
+            return each.system_key != opening.system_key, -round(opening.size_shared_with(each)), _age(each.turn)
+
+        return sorted(found, key=rank)
+
+    def _in_order_of_trial(self, candidates: Sequence[Opening]) -> list[tuple[str, Opening]]:
+        """The likest of each workload. A workload whose requests all open as this one does is tried first."""
+        likest: dict[str, Opening] = {}
+        for each in candidates:
+            likest.setdefault(each.turn.workload or "", each)
+        if len(likest) == 1:
+            return list(likest.items())
+        return sorted(likest.items(), key=lambda each: not likeness.all_open_alike(self._opening, self.latest(each[0])))
 
     def latest(self, workload: str, count: int = RECENT_OPENINGS) -> list[Opening]:
         latest = map(self.load, self._history.latest_under(members_key(workload), count))
         return [each for each in latest if each and each.turn.workload == workload]
 
-    def _belongs(self, candidate: Opening, recent: Sequence[Opening]) -> bool:
-        if self._is_another_agent(candidate):
+    def _fits_beside_a_pool(self, candidate: Opening) -> bool:
+        """A few requests in a row may share a chunk, which is then taken for their template. A longer run does not."""
+        workload = candidate.turn.workload or ""
+        if candidate.system_key != self._opening.system_key or not self.has_any_under(pool_key(workload)):
             return False
-        if self._opening.size_of(candidate.setup) > _GENERIC_TOKENS and all(
-            each.setup is self._opening.setup for each in (candidate, *recent)
-        ):
-            return True
-        if len(recent) == 1:
-            return self._resembles(candidate)
-        template = _template_of(recent)
-        size = recent[0].size_of(template)
-        if self._has_own_template(candidate, size):
-            return False
-        is_same_setup = self._opening.setup == candidate.setup and candidate.size_of(candidate.setup) > _GENERIC_TOKENS
-        if is_same_setup or not template:
-            return is_same_setup or self._resembles(candidate)
-        return recent[0].size_of(template & self._opening.all) >= size * _MIN_SHARE
+        return likeness.fits(self._opening, candidate, self.latest(workload, _LOOKED_AT) or [candidate])
 
-    def _is_another_agent(self, other: Opening) -> bool:
-        """Sub-agents share most of their tools, and have other instructions."""
-        opening = self._opening
-        if opening.tool_names == other.tool_names:
-            return False
-        mine, theirs = _system_pieces(opening), _system_pieces(other)
-        return opening.size_of(mine & theirs) < max(opening.size_of(mine), other.size_of(theirs)) * _MIN_SHARE
-
-    def _resembles(self, other: Opening) -> bool:
-        """Of two requests alone, it cannot be told which text is template."""
-        opening = self._opening
-        shared = opening.size_of(other.all)
-        if opening.setup and opening.setup == other.setup:
-            return True
-        setups = [each.size_of(each.setup) for each in (opening, other)]
-        if min(setups) > 0 and not opening.setup & other.setup:
-            return False  # two jobs on one document
-        if shared >= min(sum(opening.sizes), sum(other.sizes)) * _MIN_SHARE:
-            return True
-        has_same_frame = any(opening.hashes[end:][:1] == other.hashes[end:][:1] for end in (0, -1))
-        return shared >= (_MIN_FRAME_TOKENS if has_same_frame else _MIN_TEMPLATE_TOKENS)
-
-    def _has_own_template(self, candidate: Opening, template_size: float) -> bool:
-        """Jobs that share only a preamble are taken for one at first. One leaves when its own text comes again."""
-        opening = self._opening
-        own = _without_documents(opening, [candidate], opening.all & candidate.all)
-        is_own_setup = opening.size_of(own & opening.setup) > max(template_size * _SPLIT_RATIO, _GENERIC_TOKENS)
-        is_own_message = template_size <= _GENERIC_TOKENS and opening.size_of(own) > sum(opening.sizes) * _MIN_SHARE
-        if not is_own_setup and not (is_own_message and opening.size_of(own) > _MIN_TEMPLATE_TOKENS):
-            return False
-        founder = self.newest_under(founder_key(candidate.turn.workload or ""))
-        return founder is not None and opening.size_of(own & founder.all) < opening.size_of(own) * _MIN_SHARE
+    def _family_apart(self, candidate: Opening, recent: Sequence[Opening], *, fits: bool) -> list[Opening]:
+        """Those of the candidate's workload that come from this opening's template, if the others do not."""
+        opening, workload, key = self._opening, candidate.turn.workload or "", self._opening.instruction_key
+        is_mixed = key != 0 and key == candidate.instruction_key and any(each.instruction_key != key for each in recent)
+        if is_mixed and likeness.has_other_payload(opening, candidate):
+            members = self.latest(workload, _LOOKED_AT)
+            others = [each for each in members if each.instruction_key != key]
+            # A marker says that the program means the shared text to be fixed.
+            is_misled = not fits and len(members) < _LOOKED_AT and not candidate.turn.layout.markers
+            is_another_job = is_misled or (
+                likeness.repeat_their_instructions(others) and likeness.share_only_boilerplate(opening, others)
+            )
+            if is_another_job and others and likeness.has_own_instructions(opening, others, self._texts.sections):
+                return [each for each in members if each not in others] or [candidate]
+        own = likeness.own_template(opening, candidate, recent) if fits else frozenset()
+        founder = self.newest_under(founder_key(workload)) if own else None
+        if founder is None or likeness.holds_most_of(own, opening, founder):
+            return []
+        members = self.latest(workload, _LOOKED_AT)
+        others = [each for each in members if not likeness.holds_most_of(own, opening, each)]
+        # Where a template is known to enclose the text, it is most likely a passage that was retrieved again.
+        is_framed = likeness.have_a_frame(opening, recent) or self.has_any_under(pool_key(workload))
+        if not others or (is_framed and not likeness.are_steady_jobs(others)):
+            return []
+        return [each for each in members if each not in others] or [candidate]
 
     def _new_id(self) -> str:
         """From a piece of the template, so that another store is likely to give the same job the same id."""
@@ -171,21 +194,3 @@ class Finder:
 
 def _age(turn: Turn) -> tuple[float, int]:
     return -turn.filed_at, -turn.id
-
-
-def _system_pieces(opening: Opening) -> frozenset[int]:
-    return opening.setup.difference(opening.hashes[: opening.starts[opening.turn.layout.tools_end]])
-
-
-def _template_of(recent: Sequence[Opening]) -> frozenset[int]:
-    return _without_documents(recent[0], recent[1:], recent[0].all.intersection(*(each.all for each in recent[1:])))
-
-
-def _without_documents(opening: Opening, others: Sequence[Opening], shared: frozenset[int]) -> frozenset[int]:
-    """A message block that recurs whole, beside real instructions, is a document. The next may be another."""
-    layout = opening.turn.layout
-    if opening.size_of(opening.setup) <= _GENERIC_TOKENS or layout.reply_count():
-        return shared
-    theirs = {placed.block.digest for placed in others[0].blocks}
-    documents = [at for at in range(layout.setup_end, layout.end) if opening.blocks[at].block.digest in theirs]
-    return shared.difference(*(opening.hashes[opening.starts[at] : opening.starts[at + 1]] for at in documents))

@@ -10,10 +10,12 @@ from typing import NamedTuple
 
 from breakwatch.detector.hashes import index_key, key_of
 from breakwatch.detector.lazy import lazy
-from breakwatch.detector.parse.passages import KEYS_PROBED
+from breakwatch.detector.parse.passages import KEYS_PROBED, MIN_KEY_CHARACTERS
+from breakwatch.detector.parse.pieces import BLANK
 from breakwatch.detector.parse.setups import PlacedBlock
 from breakwatch.detector.parse.texts import Texts
 from breakwatch.detector.parse.turn import Turn
+from breakwatch.providers import Role
 
 _MAX_CUT_BLOCKS = 200  # of the messages. A turn whose parent was never seen can bring thousands
 _KEYS_FILED = 10
@@ -87,6 +89,9 @@ class Opening:
             return self._head.size + sum(self.sizes[self.setup_end : end])
         return sum(self.sizes[start:end])
 
+    def size_lacking_in(self, other: "Opening") -> float:
+        return self.size - self.size_shared_with(other)
+
     def has(self, piece: int) -> bool:
         return piece in self._head.set or piece in self._rest.set
 
@@ -144,6 +149,25 @@ class Opening:
         return index_key(key_of(layout.digests_of(0, layout.setup_end)), (self.turn.context.host, self.turn.model))
 
     @lazy
+    def system_key(self) -> int:
+        """Of its system text, whatever its tools. 0 if it has none."""
+        blocks = [each.block for each in (*self.turn.layout.setup, *self.turn.layout.uncached)]
+        digests = b"".join([each.digest for each in blocks if each.role == Role.SYSTEM])
+        return index_key("system", key_of(digests)) if digests else 0
+
+    @lazy
+    def lead_key(self) -> int:
+        """Of its system text and the first line of its messages. 0 if that line is a mere label."""
+        pieces = zip(self._rest.hashes, self._rest.lengths, strict=True)
+        first, length = next((each for each in pieces if each[0] != BLANK), (0, 0))
+        return index_key("lead", self.system_key, first) if length >= MIN_KEY_CHARACTERS else 0
+
+    @property
+    def instruction_key(self) -> int:
+        """Of the place where a program most often says what the job is."""
+        return self.system_key or self.lead_key
+
+    @lazy
     def _smallest(self) -> list[int]:
         return sorted({*self._head.smallest, *self._rest.smallest})[:KEYS_PROBED]
 
@@ -154,6 +178,7 @@ class Opening:
 
     def _keys(self, hashes: list[int]) -> list[int]:
         keys = [each >> 1 for each in dict.fromkeys([*hashes, *self._at_the_ends()])]
+        keys += filter(None, (self.system_key, self.lead_key))
         return [self.setup_key, *keys] if self.turn.layout.setup_end else keys
 
     def keys_to_probe(self) -> list[int]:

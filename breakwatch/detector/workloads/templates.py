@@ -8,7 +8,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 from breakwatch.detector.diff.messages import shared_blocks
-from breakwatch.detector.workloads.membership import Finder, Membership, pool_key
+from breakwatch.detector.workloads.membership import Finder, Membership, document_key, pool_key
 from breakwatch.detector.workloads.opening import Opening, Stretch
 from breakwatch.providers import Role
 
@@ -25,6 +25,7 @@ _RUN_BESIDE_A_POOL = 16
 class Template(NamedTuple):
     stretches: list[Stretch]
     earlier: Sequence[Opening]  # the requests that have its fixed text too, the newest first
+    is_habit: bool = False  # the workload has done the same with other documents, so a pair is evidence enough
 
     def fixed_size(self, opening: Opening, start: int = 0, end: int | None = None) -> float:
         """The estimated tokens of the fixed text between two pieces."""
@@ -56,11 +57,14 @@ def templates_of(opening: Opening, membership: Membership, finder: Finder) -> It
         yield _beside_a_pool(opening, recent, finder.latest(membership.workload, _RUN_BESIDE_A_POOL))
     elif len(recent) >= 2:
         yield in_a_row(opening, recent)
-    if closest is None:
+    if closest is None or _is_reranked(opening, closest, recent):
         return
     before_that = None if draws_from_a_pool else finder.load(closest.turn.sibling)
     if before_that and [closest, before_that] != list(recent):
         yield from _about_one_document(opening, closest, before_that)
+    is_new = not before_that or not is_about_one_document(opening, before_that)
+    if is_new and is_about_one_document(opening, closest) and finder.has_any_under(document_key(membership.workload)):
+        yield Template(opening.stretches(opening.shared_with(closest)), [closest], is_habit=True)
     yield from _by_design(opening, closest)
 
 
@@ -78,6 +82,12 @@ def show_a_pool(openings: Sequence[Opening]) -> bool:
         if is_partly_shared and other.size_of(other.all - one.all) >= _MIN_CHUNK_TOKENS:
             return True
     return False
+
+
+def is_about_one_document(opening: Opening, *others: Opening) -> bool:
+    """What their messages share is nearly all of the request."""
+    document = opening.outside_setup.intersection(*(each.outside_setup for each in others))
+    return opening.size_of(document) >= opening.size * _DOCUMENT_SHARE
 
 
 def _beside_a_pool(opening: Opening, recent: Sequence[Opening], longer_run: Sequence[Opening]) -> Template:
@@ -103,6 +113,16 @@ def _about_one_document(opening: Opening, closest: Opening, before_that: Opening
         shared = shared.difference(opening.hashes[opening.starts[last_marker] : opening.setup_end])
     if opening.size_of(shared) >= opening.size * _DOCUMENT_SHARE:
         yield Template(opening.stretches(shared), [closest, before_that])
+
+
+def _is_reranked(opening: Opening, other: Opening, recent: Sequence[Opening]) -> bool:
+    """The same passages were retrieved again in another order, while the workload's other requests have others."""
+    if opening.system_key == other.system_key or not recent or opening.setup != other.setup:
+        return False
+    return (
+        opening.size_of(opening.setup & opening.shared_with(*recent))
+        < opening.size_of(opening.setup) * _SAME_SETUP_SHARE
+    )
 
 
 def _by_design(opening: Opening, other: Opening) -> Iterator[Template]:

@@ -17,6 +17,7 @@ from breakwatch.detector import (
     Turn,
     first_lookups,
     is_same_call,
+    members_key,
     same_call_keys,
     session_key,
 )
@@ -44,6 +45,7 @@ class Batch:
         self.indexes = IndexChanges()
         self.latest_time = state.latest_time
         self.late: set[int] = set()  # those that started before a turn that was stored or judged earlier
+        self.adopted: dict[int, str | None] = {}  # their new workloads, which are stored once they are judged again
         self._ids = count(state.last_turn + 1) if ids is None else iter(ids)
         self.next_id = next(self._ids, 0)
         self._keys_of_other_records: set[int] = set()
@@ -56,6 +58,9 @@ class Batch:
         turn = judged.judgement.turn
         self.turns[turn.id], self.next_id = (parsed, judged, fingerprint), next(self._ids, 0)
         self.indexes.add(judged.judgement)
+        for each in judged.judgement.adopted:
+            self.adopted[each.id] = turn.workload
+            self.indexes.filed[members_key(turn.workload or "")].append(Moment.of(each))
         if turn.filed_at < self.latest_time:
             self.late.add(turn.id)
         self.latest_time = max(self.latest_time, turn.filed_at)
@@ -124,6 +129,10 @@ class HistoryBefore:
         self._revisions: dict[int, int] = {}
 
     def turn(self, turn_id: int) -> Turn | None:
+        turn, adopted = self._turn_as_judged(turn_id), self._batch.adopted
+        return turn.but(workload=adopted[turn_id]) if turn and turn_id in adopted else turn
+
+    def _turn_as_judged(self, turn_id: int) -> Turn | None:
         if turn_id in self._batch.turns:
             return self._batch.turns[turn_id][1].judgement.turn
         if (found := self._batch.stored.turn_and_revision(turn_id)) is None:
@@ -145,7 +154,7 @@ class HistoryBefore:
 
     def latest_under(self, key: int, count: int) -> Sequence[int]:
         if (key, count) not in self._latest:
-            moments = [*self._answer(indexes.latest_under(key, count, self._in_store)), *self._unsent_before(key)]
+            moments = {*self._answer(indexes.latest_under(key, count, self._in_store)), *self._unsent_before(key)}
             self._latest[key, count] = sorted(moments, reverse=True)[:count]
         return [moment.turn for moment in self._latest[key, count]]
 

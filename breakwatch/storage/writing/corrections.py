@@ -48,6 +48,7 @@ class Corrections:
         """Once the writer has added it."""
         checks = [self._waiting_for(batch.indexes.filed)] if batch.indexes.filed else []
         for turn_id, (_, judged, _) in batch.turns.items():
+            checks += _adopted(judged.judgement)
             if self._has_rivals or turn_id in batch.late:
                 unaware = partial(_without, {each for each in batch.turns if each > turn_id})
                 checks += [each.then(unaware) for each in (*_followers(judged.judgement), *self._doubts(judged))]
@@ -105,7 +106,7 @@ class Corrections:
         change = replacing.replace(self._writer, judgement, parsed, is_completed=is_completed)
         checks = list(self._doubts(judged)) if change.is_written else []
         if change.affects_others:
-            checks += _followers(judgement)
+            checks += [*_followers(judgement), *_adopted(judgement)]
         if change.left_workload:
             checks.append(_next_openings(change.left_workload, Moment.of(judgement.turn)))
         if change.left_behind and self._has_rivals:
@@ -150,6 +151,11 @@ def _followers(judgement: Judgement) -> Iterator[Check]:
     if entries:
         uses = indexes.next_uses(list(entries), moment)
         yield uses.then(lambda found: [use.moment for key, use in found.items() if _rests_on(use, entries[key])])
+
+
+def _adopted(judgement: Judgement) -> list[Check]:
+    """A turn that an earlier release stored keeps its workload, so that the id goes on selecting it."""
+    return [replacing.of_this_release([each.id for each in judgement.adopted])] if judgement.adopted else []
 
 
 def _next_openings(workload: str, moment: Moment) -> Check:

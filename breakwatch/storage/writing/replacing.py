@@ -84,6 +84,15 @@ def _delete_findings(engine: Engine) -> Any:
     return schema.findings.delete().where(_finding.turn == number("id"))
 
 
+def _of_this_release(engine: Engine) -> Any:
+    return sa.select(_turn.filed_at, _turn.id).where(engine.among(_turn.id), _turn.avoidable.is_not(None))
+
+
+def of_this_release(turn_ids: list[int]) -> Question[list[Moment]]:
+    """Those of the turns that no earlier release stored."""
+    return Question(_of_this_release, {"keys": turn_ids}, lambda rows: list(map(Moment._make, rows)))
+
+
 def questions_about(turn_id: int) -> list[Question[list[Row]]]:
     """Its row, and its findings."""
 

@@ -18,7 +18,7 @@ from breakwatch.detector.judging.facts import Facts
 from breakwatch.detector.lazy import lazy
 from breakwatch.detector.parse.turn import Turn
 from breakwatch.detector.placement import AmongOpenings
-from breakwatch.detector.workloads.membership import cached_key
+from breakwatch.detector.workloads.membership import cached_key, pool_key
 from breakwatch.detector.workloads.templates import Template
 from breakwatch.detector.workloads.variation import is_one_edit, is_renamed_file, variations
 
@@ -28,11 +28,16 @@ def of_sibling(facts: Facts, among: AmongOpenings, template: Template) -> Basis 
 
 
 def unjudged_repeats(facts: Facts, among: AmongOpenings, read: int) -> int:
-    """Repeated text that was not read and that no template accounts for. It may be chance, or too little."""
+    """Repeated text that was not read and that no template accounts for yet.
+
+    Text under the minimum could not have been read, and chunks from a pool are known to recur by chance.
+    """
     closest, turn = among.membership.closest, facts.turn
     if not closest or closest.turn.model != turn.model or turn.since(closest.turn) > thresholds.LONGEST_GAP_SECONDS:
         return 0
     repeated = turn.tokens(round(among.opening.size_shared_with(closest)))
+    if repeated < turn.rules.minimum or among.finder.has_any_under(pool_key(among.membership.workload)):
+        return 0
     return repeated - read if repeated - read > repeated * thresholds.SHARED_PART_ERROR else 0
 
 
@@ -40,7 +45,7 @@ class _Sibling:
     def __init__(self, facts: Facts, among: AmongOpenings, template: Template) -> None:
         self._facts, self._among, self._opening, self._template = facts, among, among.opening, template
         self._turn, self._rules, self._other = facts.turn, facts.turn.rules, template.earlier[0].turn
-        self._is_pair = len(template.earlier) == 1
+        self._is_pair = len(template.earlier) == 1 and not template.is_habit
         self._difference = self._opening.first_difference(template.earlier[0])
         self._fixed, self._intact = self._fixed_to(None), self._fixed_to(self._difference)
         same_to = min(self._opening.block_at(self._difference), self._turn.layout.cached_end)
