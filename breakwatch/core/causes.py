@@ -144,7 +144,10 @@ CAUSES = {
                 "keep_tools",
             ),
             "removed": Advice(_KEEP_TOOLS, "keep_tools"),
-            "swapped": Advice(_KEEP_TOOLS, "keep_tools"),
+            "swapped": Advice(
+                "Send the same tools on every request, and say at the end of the message which of them to use.",
+                "keep_tools",
+            ),
             "reordered": Advice(_SORT_TOOLS),
             "reordered: tools": Advice(_SORT_TOOLS, "sort_tools"),
             "removed: tools": Advice(_KEEP_TOOLS, "reuse_prefix"),

@@ -123,7 +123,7 @@ def first_lookups(turn: Turn) -> tuple[list[int], list[int], list[int]]:
     context = turn.context
     if context.continues or context.conversation:
         return [held_key(context)], [], []
-    nearest = turn.layout.nearest_probes
+    nearest = turn.layout.probes_from(turn.likely_read_to)
     further = [key for position, key in turn.layout.prefix.each_probe() if position not in nearest]
     return [lead.key for lead in Keys(turn).leads(only_nearest=True)], list(nearest.values()), further
 

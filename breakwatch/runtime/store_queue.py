@@ -22,6 +22,7 @@ _MAX_BACKOFF_SECONDS = 2
 _BRIEF_FAULT_SECONDS = 10  # other writers' locks and a server's restart are over by then
 _SLOW_STEP_SECONDS = 3  # a step that takes longer is stuck, as on a server that has frozen
 _PAUSE_SECONDS = 0.0001  # hands the interpreter to the host, which would otherwise wait 5 ms for it
+_STRETCH_SECONDS = 0.002  # between two pauses. Each leaves the caches of the processor cold
 _PRUNE_PAUSE_SECONDS = 0.02
 _MAX_GAPS = 1000
 _OUR_FAULT = "an internal error of breakwatch"
@@ -149,6 +150,7 @@ class StoreQueue:
         batch: list[tuple[Call, Parsed]] = []
         size, most = 0, 1 if self._one_by_one else MAX_BATCH
         self._one_by_one = max(0, self._one_by_one - 1)
+        pause_at = time.monotonic() + _STRETCH_SECONDS
         while self.waiting and len(batch) < most and size < MAX_BATCH_BYTES:
             call = self.waiting.popleft()
             try:
@@ -161,7 +163,9 @@ class StoreQueue:
                 self._discard(call, "unreadable", str(error))
             except Exception as error:
                 self._give_up(call, error)
-            threads.sleep(_PAUSE_SECONDS)
+            if time.monotonic() >= pause_at:
+                threads.sleep(_PAUSE_SECONDS)
+                pause_at = time.monotonic() + _STRETCH_SECONDS
             self._expect_progress()
         return batch
 

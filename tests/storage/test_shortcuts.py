@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from breakwatch.detector.parse import checkpoints, layout, setups, texts
+from breakwatch.detector import Turn
+from breakwatch.detector.parse import checkpoints, setups, texts
 from breakwatch.detector.parse.passages import Passage
 from breakwatch.providers import wire
 from breakwatch.storage.format import trees
@@ -49,9 +50,7 @@ def turn_off_shortcuts(monkeypatch):
     monkeypatch.setattr(setups, "_MAX_REMEMBERED", 0)
     monkeypatch.setattr(setups, "_remembered", type("Forgetful", (dict,), {"get": lambda *_: None})())
     monkeypatch.setattr(trees.Tree, "bytes_shared_with", lambda *_: 0)
-    monkeypatch.setattr(
-        vars(layout.Layout)["latest_reply_start"], "_compute", lambda _: 0
-    )  # so every probe is among the nearest
+    monkeypatch.setattr(Turn, "likely_read_to", 0)  # so every probe is made at once
     monkeypatch.setattr(texts.Texts, "passage_of", passage_of)
 
 

@@ -47,11 +47,11 @@ def judge(sent: Turn, history: History, texts: Texts, price: Price | None) -> Ju
 
 def _look_up(turn: Turn, history: History, texts: Texts) -> tuple[Facts, Mapping[int, Entry]]:
     """A healthy turn finds its entry among the nearest probes, and no other could then be the longest."""
-    layout = turn.layout
-    nearest = layout.nearest_probes
+    layout, start = turn.layout, turn.likely_read_to
+    nearest = layout.probes_from(start)
     entries = history.entries(list(nearest.values()))
     hit = cache.read(turn.rules, nearest.items(), entries, turn.time)
-    if hit.position < layout.latest_reply_start:
+    if hit.position < start:
         probes = layout.prefix.probes()
         entries = history.entries(list(probes.values()))
         hit = cache.read(turn.rules, probes.items(), entries, turn.time)

@@ -16,7 +16,7 @@ _LEFT_OPEN = 5  # messages after a checkpoint. Markers move on, so the next requ
 _MIN_SKIPPED = 4  # messages, for a checkpoint to pay
 _MAX_CHECKPOINTS = 400
 _MAX_ITEMS = 100_000
-_SIGN_BYTES = 48
+_SIGN_BYTES = 96
 
 
 class Checkpoint(NamedTuple):
@@ -54,14 +54,13 @@ class Checkpoints:
         self._listed = dialect, messages[:count], whole.first(count)
 
     def take(self, body: bytes) -> Resumed | None:
-        """A checkpoint is used once: the request that uses it leaves a later one."""
+        """A checkpoint is tried once: the request that tries it leaves a later one."""
         for index, each in enumerate(self._recent):
-            if not body.startswith(each.sign, each.offset - len(each.sign)):
-                continue
-            if (hasher := xxh3_128(memoryview(body)[: each.offset])).digest() == each.digest:
+            if body.startswith(each.sign, each.offset - len(each.sign)):
                 del self._recent[index]
                 self._items -= len(each.skipped.items)
-                return Resumed(each, hasher)
+                hasher = xxh3_128(memoryview(body)[: each.offset])
+                return Resumed(each, hasher) if hasher.digest() == each.digest else None
         return None
 
     def leave(

@@ -99,15 +99,9 @@ class Layout:
         rules = replace(self.rules, lookback=0) if self._context.explicit_only else self.rules
         return Prefix(rules, self.run, self.breakpoints, scopes)
 
-    @lazy
-    def latest_reply_start(self) -> int:
-        """Where the parent's prompt ends, in a conversation that only grows. 0 if there is no reply."""
-        return next((start for start, _ in self.latest_replies(1)), 0)
-
-    @lazy
-    def nearest_probes(self) -> dict[int, int]:
-        """Those from `latest_reply_start` on, and the breakpoints' own, longest prefix first."""
-        prefix, start = self.prefix, self.latest_reply_start
+    def probes_from(self, start: int) -> dict[int, int]:
+        """Those at or beyond a position, and the breakpoints' own, longest prefix first."""
+        prefix = self.prefix
         probes = dict(takewhile(lambda probe: probe[0] >= start, prefix.each_probe()))
         return probes | {at: prefix.key(at) for at, _ in reversed(self.breakpoints) if at < start}
 

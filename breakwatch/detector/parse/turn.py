@@ -12,6 +12,7 @@ from breakwatch.detector.parse.layout import Layout
 from breakwatch.providers import REASONING_CONTEXT, Reply, Usage
 from breakwatch.providers.rules import Rules
 
+_NEARLY = 0.9
 # Only hashes of such fields are kept, so each common spelling is listed.
 _KEEP_REASONING = [
     {**keep, **other}
@@ -98,6 +99,12 @@ class Turn:
         """Turns that show a cache are filed under it."""
         context = self.context
         return index_key("caches", context.host, context.dialect, self.reply.route.get("upstream"), self.model)
+
+    @property
+    def likely_read_to(self) -> int:
+        """The position at which its parent's prompt would end, if its usage shows a read of about that far. Or 0."""
+        start = next((start for start, _ in self.layout.latest_replies(1)), 0)
+        return start if (self.measured_read or 0) >= self.tokens_at(start) * _NEARLY else 0
 
     def since(self, earlier: "Turn") -> float:
         """In seconds. 0 if either has no time."""
