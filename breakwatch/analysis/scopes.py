@@ -45,6 +45,7 @@ def narrowed(
     workload: str | None = None,
     conversation: str | None = None,
     tags: Tags | None = None,
+    run_id: int | None = None,
 ) -> Store:
     """The scope replaces the store's own. `workload` is an id, or part of a name."""
     pairs = tags.items() if isinstance(tags, Mapping) else tags or ()
@@ -56,6 +57,7 @@ def narrowed(
         workload=None if workload is None else _workload_called(store, storable(workload)),
         conversation=conversation and storable(conversation),
         tags=tuple(pairs) or None,
+        run_id=run_id,
     )
     return store.within(scope)
 

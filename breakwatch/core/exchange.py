@@ -41,6 +41,7 @@ class Provenance(NamedTuple):
     span: str | None = None  # the name of the span that enclosed it
     tags: Mapping[str, str] = MappingProxyType({})
     exported_workload: str | None = None  # its id in the store that it was exported from
+    library_frame: str | None = None  # an installed package's line for this job: "package/file.py:LINE in function"
 
     @property
     def workload_tag(self) -> str | None:
@@ -49,7 +50,7 @@ class Provenance(NamedTuple):
     @property
     def call_site(self) -> str:
         """The user's function and the library's, without their lines, which move with every edit."""
-        return _LINE.sub("", " ".join(filter(None, [self.origin])))
+        return _LINE.sub("", " ".join(filter(None, [self.origin, self.library_frame])))
 
 
 def checked_tags(tags: Mapping[str, object]) -> dict[str, str]:

@@ -16,7 +16,7 @@ from breakwatch.core.exchange import Exchange, Provenance, SectionLabel
 from breakwatch.core.guard import warn_once
 from breakwatch.core.verdict import Verdict
 from breakwatch.runtime import libraries, span_names
-from breakwatch.runtime.origin import origin_of_call
+from breakwatch.runtime.origin import callers
 from breakwatch.runtime.recorder import Recorder
 from breakwatch.sources.live import Call
 
@@ -95,7 +95,10 @@ class Intake:
 
 def _provenance(chosen: settings.Settings, span: str | None = None) -> Provenance:
     labels = conversation_name.get(), chosen.service, chosen.release
-    return Provenance(*labels, run_id=chosen.run_id, origin=origin_of_call(), span=span, tags=current_tags.get())
+    origin, library_frame = callers()
+    return Provenance(
+        *labels, run_id=chosen.run_id, origin=origin, span=span, tags=current_tags.get(), library_frame=library_frame
+    )
 
 
 intake = Intake()

@@ -217,6 +217,7 @@ def _provenance(exchange: Exchange, *, keeps_text: bool) -> Provenance:
         service=safe_name(given.service),
         release=safe_name(given.release),
         origin=safe_name(given.origin, 400),
+        library_frame=safe_name(given.library_frame, 400),
         span=safe_name(given.span),
         tags=checked_tags(given.tags),
         exported_workload=safe_name(given.exported_workload, 40),

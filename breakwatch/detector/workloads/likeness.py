@@ -6,6 +6,7 @@ one document that several jobs were given. And a small difference may tell two j
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import permutations
 
 from breakwatch.core.causes import PATTERNS
 from breakwatch.detector.diff.setup import setup_changes
@@ -19,6 +20,7 @@ _MIN_FRAME_TOKENS = 8  # as are two that open or end with the same words, such a
 _MAX_BOILERPLATE_TOKENS = 256  # jobs that share more could share a cache too, so they are judged together
 _MIN_PAYLOAD_TOKENS = 24
 _SPLIT_RATIO = 2
+_MOST, _STRAY_SHARE = 0.8, 0.1
 
 
 def shares_all_its_setup(opening: Opening, others: Sequence[Opening]) -> bool:
@@ -27,8 +29,24 @@ def shares_all_its_setup(opening: Opening, others: Sequence[Opening]) -> bool:
 
 
 def all_open_alike(opening: Opening, recent: Sequence[Opening]) -> bool:
-    """With the same system text, and the same first line in the messages."""
-    return len(recent) > 1 and opening.lead_key != 0 and all(each.lead_key == opening.lead_key for each in recent)
+    """With the same instructions. Or with the same first line, where much of the system text is a payload."""
+    if len(recent) < 2:
+        return False
+    if opening.instruction_key and all(each.instruction_key == opening.instruction_key for each in recent):
+        return opening.has_instructions or opening.lead_key != 0
+    if any(each.first_line != opening.first_line for each in recent):
+        return False
+    varying = [each.size_of(each.system_pieces - recent[0].shared_with(*recent)) for each in recent]
+    return max(varying) >= _MIN_TEMPLATE_TOKENS and not repeat_their_instructions(recent)
+
+
+def have_one_label(opening: Opening, others: Sequence[Opening]) -> bool:
+    """Their messages open with the same line, however short, such as "Sources:"."""
+    return len({each.hashes[each.setup_end] for each in (opening, *others) if each.outside_setup}) == 1
+
+
+def all_end_alike(opening: Opening, others: Sequence[Opening]) -> bool:
+    return all(each.hashes[-1:] == opening.hashes[-1:] for each in others)
 
 
 def fits(opening: Opening, candidate: Opening, recent: Sequence[Opening]) -> bool:
@@ -43,17 +61,14 @@ def fits(opening: Opening, candidate: Opening, recent: Sequence[Opening]) -> boo
     held = recent[0].size_of(template & opening.all)
     if held < _MIN_TEMPLATE_TOKENS and _are_sent_from_apart(opening, candidate):
         return False
-    if all_open_alike(opening, recent) or held >= recent[0].size_of(template) * _MIN_SHARE:
-        return True
-    # What only two have in common may be a passage that both happened to retrieve.
-    return len(recent) == 2 and held >= _MIN_TEMPLATE_TOKENS and opening.hashes[0] == candidate.hashes[0]
+    return all_open_alike(opening, recent) or held >= recent[0].size_of(template) * _MIN_SHARE
 
 
 def _is_another_agent(opening: Opening, other: Opening) -> bool:
     """Sub-agents share most of their tools, and have other instructions."""
     if opening.tool_names == other.tool_names:
         return False
-    mine, theirs = _system_pieces(opening), _system_pieces(other)
+    mine, theirs = opening.system_pieces, other.system_pieces
     return opening.size_of(mine & theirs) < max(opening.size_of(mine), other.size_of(theirs)) * _MIN_SHARE
 
 
@@ -80,10 +95,9 @@ def _resembles(opening: Opening, other: Opening) -> bool:
 
 def has_other_payload(opening: Opening, earlier: Opening) -> bool:
     """A transcript that has only grown has not, and nor has the same document under another schema."""
-    if opening.system_key:
-        return bool(earlier.outside_setup - opening.all) and not _has_only_grown(opening, earlier)
-    lacking = earlier.size_lacking_in(opening), opening.size_lacking_in(earlier)
-    return min(lacking) >= _MIN_PAYLOAD_TOKENS and not _has_only_grown(opening, earlier)
+    least = 1 if opening.has_instructions else _MIN_PAYLOAD_TOKENS
+    lacking = [one.size_of(one.outside_setup - other.all) for one, other in permutations((opening, earlier))]
+    return min(lacking) >= least and not _has_only_grown(opening, earlier)
 
 
 def _has_only_grown(opening: Opening, earlier: Opening) -> bool:
@@ -98,7 +112,7 @@ def has_own_instructions(opening: Opening, others: Sequence[Opening], sections: 
     old, new = others[0].turn, opening.turn
     if len({old.provenance.release, new.provenance.release}) > 1:
         return False
-    changes = setup_changes(old.layout, new.layout, sections) if opening.system_key else []
+    changes = setup_changes(old.layout, new.layout, sections) if opening.has_instructions else []
     return not changes or not all(PATTERNS[each.pattern].varying for each in changes)
 
 
@@ -126,23 +140,23 @@ def own_template(opening: Opening, candidate: Opening, recent: Sequence[Opening]
 
 def holds_most_of(text: frozenset[int], opening: Opening, other: Opening) -> bool:
     """`text` is some of the pieces of `opening`."""
-    return opening.size_of(text & other.all) >= opening.size_of(text) * _MIN_SHARE
+    return opening.size_of(text & other.all) >= opening.size_of(text) * _MOST
 
 
 def have_a_frame(opening: Opening, recent: Sequence[Opening]) -> bool:
     return all_open_alike(opening, recent) or not share_only_boilerplate(opening, recent)
 
 
-def are_steady_jobs(openings: Sequence[Opening]) -> bool:
-    """They share most of their text, or some have one long system text."""
-    first, *rest = openings
-    if repeat_their_instructions([each for each in openings if each.size_of(each.setup) > _GENERIC_TOKENS]):
+def are_other_jobs(others: Sequence[Opening], own: frozenset[int], opening: Opening) -> bool:
+    """Some have one long system text. Or they have next to none of its own text, and repeat text of theirs."""
+    if repeat_their_instructions([each for each in others if each.size_of(each.setup) > _GENERIC_TOKENS]):
         return True
-    return bool(rest) and first.size_of(first.shared_with(*rest)) > first.size * _MIN_SHARE
-
-
-def _system_pieces(opening: Opening) -> frozenset[int]:
-    return opening.setup.difference(opening.hashes[: opening.starts[opening.turn.layout.tools_end]])
+    first, *rest = others
+    own -= opening.shared_with(*others)
+    is_apart = all(opening.size_of(own & each.all) < opening.size_of(own) * _STRAY_SHARE for each in others)
+    is_steady = len(rest) > 1 and first.size_of(first.shared_with(*rest)) > first.size * _MIN_SHARE
+    leads = [each.lead_key for each in others if each.lead_key not in (0, opening.lead_key)]
+    return is_apart and (is_steady or len(set(leads)) < len(leads))
 
 
 def _template_of(recent: Sequence[Opening]) -> frozenset[int]:

@@ -9,7 +9,8 @@ own text comes again with another payload, that request founds a workload and *a
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from breakwatch.detector.hashes import index_key, key_of, workload_id
@@ -22,6 +23,8 @@ from breakwatch.detector.workloads.opening import Opening
 RECENT_OPENINGS = 3  # openings that make a template
 _MAX_CANDIDATES = 3
 _LOOKED_AT = 8  # openings, before a workload is split. One that has fewer is young
+_MAX_ADOPTED = 32  # it is of so many latest openings that those of a new workload are taken
+_Test = Callable[[Opening], bool]
 
 
 class Membership(NamedTuple):
@@ -115,7 +118,8 @@ class Finder:
         return Membership(adopted or provenance.exported_workload or self._new_id(), is_founder=True)
 
     def _settled(self, candidates: Sequence[Opening]) -> str | None:
-        """By a tag, or by an adoption since. One whose neighbour was adopted must not follow it."""
+        """By a tag, or by an adoption since. One that is judged again does not follow a neighbour that was adopted,
+        nor leave the openings that it adopted."""
         turn = self._opening.turn
         if name := turn.provenance.workload_tag:
             return workload_id("tag", name)
@@ -124,7 +128,8 @@ class Finder:
         keys = [adoption_key(each) for each in (turn, *(each.turn for each in candidates))]
         adopters = self._history.filed_next_under(keys)
         adopter = self._history.turn(adopters[keys[0]]) if keys[0] in adopters else None
-        return adopter.workload if adopter else turn.workload if adopters else None
+        has_kin = any(each.turn.workload == turn.workload and self._has_its_instructions(each) for each in candidates)
+        return adopter.workload if adopter else turn.workload if adopters or has_kin else None
 
     def _most_alike(self, turn_ids: Iterable[int], also: Sequence[int] = ()) -> list[Opening]:
         """Those with the same system text come first: much text in common may be a payload."""
@@ -139,13 +144,23 @@ class Finder:
         return sorted(found, key=rank)
 
     def _in_order_of_trial(self, candidates: Sequence[Opening]) -> list[tuple[str, Opening]]:
-        """The likest of each workload. A workload whose requests all open as this one does is tried first."""
-        likest: dict[str, Opening] = {}
-        for each in candidates:
+        """The likest of each workload. First comes one whose requests all open as this one does. Then comes one that
+        has its instructions and is older than the likest, since a template outlasts a payload."""
+        opening, likest = self._opening, dict[str, Opening]()
+        for each in sorted(candidates, key=lambda each: not self._has_its_instructions(each)):
             likest.setdefault(each.turn.workload or "", each)
-        if len(likest) == 1:
+        if len(likest) < 2:
             return list(likest.items())
-        return sorted(likest.items(), key=lambda each: not likeness.all_open_alike(self._opening, self.latest(each[0])))
+
+        def rank(pair: tuple[str, Opening]) -> tuple[bool, bool, int]:
+            workload, each = pair
+            is_older_kin = self._has_its_instructions(each) and _age(each.turn) > _age(candidates[0].turn)
+            return not likeness.all_open_alike(opening, self.latest(workload)), not is_older_kin, candidates.index(each)
+
+        return sorted(likest.items(), key=rank)
+
+    def _has_its_instructions(self, other: Opening) -> bool:
+        return other.instruction_key == self._opening.instruction_key != 0
 
     def latest(self, workload: str, count: int = RECENT_OPENINGS) -> list[Opening]:
         latest = map(self.load, self._history.latest_under(members_key(workload), count))
@@ -156,33 +171,48 @@ class Finder:
         workload = candidate.turn.workload or ""
         if candidate.system_key != self._opening.system_key or not self.has_any_under(pool_key(workload)):
             return False
-        return likeness.fits(self._opening, candidate, self.latest(workload, _LOOKED_AT) or [candidate])
+        members = self.latest(workload, _LOOKED_AT) or [candidate]
+        return likeness.fits(self._opening, candidate, members) or likeness.have_one_label(self._opening, members)
 
     def _family_apart(self, candidate: Opening, recent: Sequence[Opening], *, fits: bool) -> list[Opening]:
         """Those of the candidate's workload that come from this opening's template, if the others do not."""
-        opening, workload, key = self._opening, candidate.turn.workload or "", self._opening.instruction_key
-        is_mixed = key != 0 and key == candidate.instruction_key and any(each.instruction_key != key for each in recent)
-        if is_mixed and likeness.has_other_payload(opening, candidate):
-            members = self.latest(workload, _LOOKED_AT)
-            others = [each for each in members if each.instruction_key != key]
-            # A marker says that the program means the shared text to be fixed.
-            is_misled = not fits and len(members) < _LOOKED_AT and not candidate.turn.layout.markers
-            is_another_job = is_misled or (
-                likeness.repeat_their_instructions(others) and likeness.share_only_boilerplate(opening, others)
-            )
-            if is_another_job and others and likeness.has_own_instructions(opening, others, self._texts.sections):
-                return [each for each in members if each not in others] or [candidate]
-        own = likeness.own_template(opening, candidate, recent) if fits else frozenset()
-        founder = self.newest_under(founder_key(workload)) if own else None
-        if founder is None or likeness.holds_most_of(own, opening, founder):
+        is_kin = self._kin_by_instructions(candidate, recent, fits=fits) or (
+            fits and self._kin_by_text(candidate, recent)
+        )
+        if not is_kin:
             return []
+        return list(filter(is_kin, self.latest(candidate.turn.workload or "", _MAX_ADOPTED))) or [candidate]
+
+    def _kin_by_instructions(self, candidate: Opening, recent: Sequence[Opening], *, fits: bool) -> _Test | None:
+        opening, workload = self._opening, candidate.turn.workload or ""
+        is_mixed = self._has_its_instructions(candidate) and not all(map(self._has_its_instructions, recent))
+        if not is_mixed or not likeness.has_other_payload(opening, candidate):
+            return None
         members = self.latest(workload, _LOOKED_AT)
-        others = [each for each in members if not likeness.holds_most_of(own, opening, each)]
+        others = [each for each in members if not self._has_its_instructions(each)]
+        # A marker says that the program means the shared text to be fixed.
+        is_misled = not fits and len(members) < _LOOKED_AT and not candidate.turn.layout.markers
+        is_by_chance = self.has_any_under(pool_key(workload)) and not likeness.all_end_alike(opening, members)
+        shares_little = is_by_chance or likeness.share_only_boilerplate(opening, others)
+        is_another_job = is_misled or (shares_little and likeness.repeat_their_instructions(others))
+        if others and is_another_job and likeness.has_own_instructions(opening, others, self._texts.sections):
+            return self._has_its_instructions
+        return None
+
+    def _kin_by_text(self, candidate: Opening, recent: Sequence[Opening]) -> _Test | None:
+        opening, workload = self._opening, candidate.turn.workload or ""
+        own = likeness.own_template(opening, candidate, recent)
+        has_own = partial(likeness.holds_most_of, own, opening)
+        founder = self.newest_under(founder_key(workload)) if own else None
+        if founder is None or has_own(founder):
+            return None
+        members = self.latest(workload, _LOOKED_AT)
+        others = [each for each in members if not has_own(each)]
         # Where a template is known to enclose the text, it is most likely a passage that was retrieved again.
-        is_framed = likeness.have_a_frame(opening, recent) or self.has_any_under(pool_key(workload))
-        if not others or (is_framed and not likeness.are_steady_jobs(others)):
-            return []
-        return [each for each in members if each not in others] or [candidate]
+        if others and (likeness.have_a_frame(opening, recent) or self.has_any_under(pool_key(workload))):
+            is_proved = len(members) - len(others) > 1 and likeness.are_other_jobs(others, own, opening)
+            return has_own if is_proved else None
+        return has_own if others else None
 
     def _new_id(self) -> str:
         """From a piece of the template, so that another store is likely to give the same job the same id."""

@@ -18,6 +18,8 @@ from breakwatch.detector.parse.turn import Turn
 from breakwatch.providers import Role
 
 _MAX_CUT_BLOCKS = 200  # of the messages. A turn whose parent was never seen can bring thousands
+_MAX_GREETING_TOKENS = 14
+_MAX_BLANK_LINES = 8
 _KEYS_FILED = 10
 _SHARED_KEYS_FILED = 4
 _KEYS_AT_EACH_END = 2
@@ -165,7 +167,23 @@ class Opening:
     @property
     def instruction_key(self) -> int:
         """Of the place where a program most often says what the job is."""
-        return self.system_key or self.lead_key
+        return self.system_key if self.has_instructions else self.lead_key or self.system_key
+
+    @lazy
+    def has_instructions(self) -> bool:
+        """In its system text, which is more than a greeting such as that of a helpful assistant."""
+        return self.size_of(self.system_pieces) > _MAX_GREETING_TOKENS
+
+    @lazy
+    def system_pieces(self) -> frozenset[int]:
+        tools = self.hashes[: self.starts[self.turn.layout.tools_end]]
+        return self.setup.difference(tools) if tools else self.setup
+
+    @lazy
+    def first_line(self) -> int:
+        """Of all its text, after any tools."""
+        start = self.cacheable_end if self.turn.layout.uncached else self.starts[self.turn.layout.tools_end]
+        return next((each for each in self.hashes[start : start + _MAX_BLANK_LINES] if each != BLANK), 0)
 
     @lazy
     def _smallest(self) -> list[int]:

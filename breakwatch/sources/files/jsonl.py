@@ -37,6 +37,7 @@ class _Ours(msgspec.Struct, gc=False):
     release: str | None = None
     workload: str | None = None
     origin: str | None = None
+    library_frame: str | None = None
     span: str | None = None
     labels: dict[str, SectionLabel] = {}
     others: dict[Annotated[str, msgspec.Meta(max_length=200)], _Hash] | None = None
@@ -150,6 +151,7 @@ def _exchange(line: _Line, dialect: str | None) -> Exchange | None:
         ours.service,
         ours.release,
         origin=ours.origin,
+        library_frame=ours.library_frame,
         span=ours.span,
         tags=checked_tags(line.tags or {}),
         exported_workload=ours.workload,
@@ -166,6 +168,7 @@ def line_of(exchange: Exchange) -> str:
         "release": provenance.release,
         "workload": provenance.exported_workload,
         "origin": provenance.origin,
+        "library_frame": provenance.library_frame,
         "span": provenance.span,
         "others": exchange.exported_others or None,
         "view": msgspec.to_builtins(exchange.view),

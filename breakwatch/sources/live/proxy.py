@@ -160,7 +160,7 @@ class _Relay:
 
     def _take_from(self, request: web.BaseRequest, call: Call) -> bool:
         is_taken = self._take(call)
-        call.provenance = call.provenance._replace(origin=None, tags=_tags_of(request))
+        call.provenance = call.provenance._replace(origin=None, library_frame=None, tags=_tags_of(request))
         return is_taken
 
     async def _relay_socket(self, request: web.BaseRequest, upstream: Upstream, url: str) -> web.StreamResponse:

@@ -128,6 +128,7 @@ turns = Table(
     _required("revision", BigInteger, default="0"),  # rises when the row is changed
     Column("is_opaque", Boolean),
     Column("avoidable", BigInteger),  # the lost tokens that avoidable findings are charged
+    Column("library_frame", Text),
     Index("turns_by_fingerprint", "fingerprint"),
     Index("turns_by_thread", "thread", "id"),
     Index("turns_by_time", "at"),

@@ -21,7 +21,14 @@ _MIGRATIONS = "breakwatch.migrations"
 
 # In order. A released step is never edited.
 STEPS: tuple[tuple[sa.Table | sa.Column[Any], ...], ...] = (
-    (schema.additions, schema.plans, schema.turns.c.is_opaque, schema.turns.c.avoidable, schema.findings.c.lost),
+    (
+        schema.additions,
+        schema.plans,
+        schema.turns.c.is_opaque,
+        schema.turns.c.avoidable,
+        schema.findings.c.lost,
+        schema.turns.c.library_frame,
+    ),
 )
 
 

@@ -29,7 +29,7 @@ def _turns(engine: Engine) -> sa.Select[Any]:
     row = schema.turns.c
     provenance = row.label, row.service, row.release, row.traceparent, row.run_id, row.origin, row.span
     place = row.time, row.first_byte, row.thread, row.workload, row.parent, row.sibling, row.filed_at
-    columns = row.id, row.refs, row.record, row.revision, *place, row.tags, *provenance
+    columns = row.id, row.refs, row.record, row.revision, *place, row.tags, row.library_frame, *provenance
     return sa.select(*columns).where(engine.among(row.id))
 
 
@@ -146,7 +146,19 @@ class StoredHistory:
         items_of = self.contents.items_under({(root, f.height) for pairs in fields.values() for f, root in pairs})
         envelopes = self.contents.envelopes({keys[0] for keys in refs.values()})
         for each in [each for each in ids if each in rows]:
-            revision, time, first_byte, thread, workload, parent, sibling, filed_at, tags, *provenance = rows[each][3:]
+            (
+                revision,
+                time,
+                first_byte,
+                thread,
+                workload,
+                parent,
+                sibling,
+                filed_at,
+                tags,
+                library_frame,
+                *provenance,
+            ) = rows[each][3:]
             context, reply = (
                 encodings.context_of(envelopes[refs[each][0]].context),
                 encodings.reply_of(records[each].reply),
@@ -158,7 +170,7 @@ class StoredHistory:
                 rules=self._rules.resolve(context.host, context.model, reply.model).as_shown_by(reply.usage),
                 time=time,
                 first_byte=first_byte,
-                provenance=Provenance(*provenance)._replace(tags=json.loads(tags or "{}")),
+                provenance=Provenance(*provenance)._replace(tags=json.loads(tags or "{}"), library_frame=library_frame),
                 view=encodings.view_of(records[each].view),
                 id=each,
                 thread=thread,

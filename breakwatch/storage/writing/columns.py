@@ -58,6 +58,7 @@ def request_columns(contents: ContentWriter, judgement: Judgement, parsed: Parse
         "tags": json.dumps(provenance.tags) if provenance.tags else None,
         "label": provenance.conversation,
         "origin": provenance.origin,
+        "library_frame": provenance.library_frame,
         "span": provenance.span,
         "run_id": provenance.run_id,
         "traceparent": provenance.traceparent,
