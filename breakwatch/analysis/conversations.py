@@ -64,4 +64,4 @@ def title_of(store: Store, thread: int) -> str | None:
         own = next((index for index in pieces if opening.hashes[index] not in fixed), None)
         if placed.block.role == Role.USER and own is not None and text and not text.startswith("<system-reminder"):
             return " ".join(text[opening.offset_of(own) :][:_MAX_TITLE].split())
-    return name_of(store, turn.workload or "", thread)
+    return name_of(store, turn.workload or "")

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from breakwatch.analysis.source.search import Line, Project, Surroundings
 from breakwatch.analysis.store import Store
-from breakwatch.analysis.workloads import template_of
+from breakwatch.analysis.workloads import Workload, template_of
 from breakwatch.core.verdict import Finding
 from breakwatch.detector import common_ends
 from breakwatch.storage import Scope, StoredTurn
@@ -28,9 +28,20 @@ def evidence_of(store: Store, stored: StoredTurn, project: Project | None = None
         whole = texts.get((each.cause, each.pattern or "", each.section or ""))
         evidence = Evidence(each, *(whole or (each.before, each.after)))
         if project and each.avoidable and (around := _surroundings(store, stored, evidence, is_whole=bool(whole))):
-            evidence = evidence._replace(written_at=project.line_that_wrote(around, stored.verdict.origin))
+            evidence = evidence._replace(
+                written_at=project.line_that_wrote(around, stored.verdict.origin, stored.library_frame)
+            )
         found.append(evidence)
     return found
+
+
+def template_written_at(workload: Workload, project: Project) -> Line | None:
+    """Where the template's first fixed text starts."""
+    parts = workload.template.parts if workload.template else []
+    text = next((part.text for part in parts if part.is_fixed and part.text and part.place != "tools"), "")
+    return project.line_that_wrote(
+        Surroundings("", text), workload.provenance.origin, workload.provenance.library_frame
+    )
 
 
 def _surroundings(store: Store, stored: StoredTurn, evidence: Evidence, *, is_whole: bool) -> Surroundings | None:

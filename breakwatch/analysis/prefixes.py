@@ -82,7 +82,7 @@ def prefix_groups_of(store: Store, limit: int = 100) -> list[PrefixGroup]:
                 if placed.zone == "static"
             }
             if (group := groups.get((row.workload, row.model))) is None:
-                group = groups[row.workload, row.model] = PrefixGroup(name_of(store, row.workload, row.last_turn))
+                group = groups[row.workload, row.model] = PrefixGroup(name_of(store, row.workload))
             busiest = group.variants[0].turn if group.variants else turn
             changes = [
                 each for each in setup_changes(busiest.layout, turn.layout, store.sections) if each.zone == "static"

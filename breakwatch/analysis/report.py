@@ -128,4 +128,4 @@ def _cause_of(
     conversations = store.queries.conversations_with(key) if is_counted else None
     example, evidence = found
     evidence = evidence._replace(finding=with_best_fix(evidence.finding, key, plans))
-    return Cause(standing, example, evidence, conversations, name_of(store, key.workload, example.id))
+    return Cause(standing, example, evidence, conversations, name_of(store, key.workload))

@@ -104,6 +104,7 @@ def cause_row(cause: Cause) -> Row:
         "daily_usd": money.rounded(cause.standing.daily_usd),
         "origin": cause.example.verdict.origin,
         "written_at": cause.evidence.written_at and str(cause.evidence.written_at),
+        "package": cause.evidence.written_at and cause.evidence.written_at.package,
         "workload": row.key.workload,
         "workload_name": cause.workload_name,
     }
@@ -115,6 +116,7 @@ def _waste_row(advised: Advised, waste: Waste) -> Row:
     unknown = "pattern section path zone before after conversations since_release gone_since daily_usd written_at"
     return {
         **dict.fromkeys(unknown.split()),
+        "package": None,
         "cause": waste.cause,
         "avoidable": True,
         "fix": advised.step.fix,
@@ -144,6 +146,7 @@ def _workload_row(workload: Workload, plan: Plan) -> Row:
         "workload": workload.id,
         "name": workload.name,
         "origin": workload.provenance.origin,
+        "library_frame": workload.provenance.library_frame,
         "span": workload.provenance.span,
         "model": workload.model,
         "requests": workload.totals.turns,

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
 
+from breakwatch.analysis.names import KnownNames
 from breakwatch.detector import Change, Texts, Turn, differences
 from breakwatch.providers.tables import Tables
 from breakwatch.storage import Database, Queries, Scope, StoredHistory, StoredTurn
@@ -16,6 +17,7 @@ class Store:
         self.history = StoredHistory(database, tables.rules)
         self.texts = Texts(self.history)
         self.sections = self.texts.sections
+        self.names = KnownNames()
 
     def within(self, scope: Scope) -> "Store":
         """The same store, with what it remembers, but another scope."""

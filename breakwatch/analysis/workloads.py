@@ -1,27 +1,23 @@
 """The workloads in a store: their names, their totals and their templates."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
+from breakwatch.analysis.names import Traits, distinct_names, traits_of
 from breakwatch.analysis.plans import NO_PLAN, Plans
 from breakwatch.analysis.store import Store
-from breakwatch.core.agents import AGENTS
 from breakwatch.core.exchange import Provenance
-from breakwatch.core.words import counted
 from breakwatch.detector import Opening, Section, Stretch, in_a_row, is_cut, tool_name
 from breakwatch.providers import Role
-from breakwatch.storage import Totals
+from breakwatch.storage import Scope, Totals
 
 _OPENINGS = 4  # that a template is drawn from
+_ONE_SHOT_SAMPLE = 8
 _MAX_TEXT = 400
-_MAX_NAME = 60
-_MIN_NAME = 16  # a shorter line is a heading or a tag
 _GENERIC_TOKENS = 16  # so little system text is not the instructions
-_NAMED_TOOLS = 2
-_NAMES_NOTHING = re.compile(r"^[#<]|^x-anthropic-billing|helpful (AI )?assistant")
+_MAX_COMPARED = 100  # the busiest workloads. The names of the others end in their ids
 
 
 class Part(NamedTuple):
@@ -89,13 +85,41 @@ def workload_of(store: Store, workload: str, totals: Totals) -> Workload:
     template = template_of(store, workload, totals.last_turn)
     if template is None:
         return Workload(workload, workload, totals, None, None)
-    return Workload(workload, _name_of(template), totals, template.opening.turn.model, template)
+    return Workload(workload, name_of(store, workload), totals, template.opening.turn.model, template)
 
 
-def name_of(store: Store, workload: str, up_to: int) -> str:
-    """As of the turn `up_to`."""
-    template = template_of(store, workload, up_to)
-    return _name_of(template) if template else workload
+def name_of(store: Store, workload: str) -> str:
+    """The same in every view, because it is chosen from the whole store, whatever the scope."""
+    whole, known = store.within(Scope()), store.names
+    with store.snapshot():
+        state = whole.queries.state()
+        if known.version != (version := (store.database.connections, state)):
+            rows = sorted(whole.queries.totals_by("workload").items(), key=lambda row: (-row[1].turns, row[0]))
+            era = store.database.connections, state.sweeps
+            found = {key: _known_traits(whole, key, totals, era) for (key,), totals in rows[:_MAX_COMPARED]}
+            known.names, known.version = distinct_names({key: each for key, each in found.items() if each}), version
+        if workload in known.names:
+            return known.names[workload]
+        totals = whole.within(Scope(workload=workload)).queries.totals_by("workload").get((workload,))
+        template = template_of(whole, workload, totals.last_turn) if totals else None
+    return f"{distinct_names({workload: _traits_of(template)})[workload]} ({workload})" if template else workload
+
+
+def _known_traits(store: Store, workload: str, totals: Totals, era: Hashable) -> Traits | None:
+    """They are found again each time the workload doubles, because its first requests do not show what is fixed."""
+    stage, known = (era, totals.turns.bit_length()), store.names.traits
+    if workload not in known or known[workload][0] != stage:
+        if (template := template_of(store, workload, totals.last_turn)) is None:
+            return None
+        known[workload] = stage, _traits_of(template)
+    return known[workload][1]
+
+
+def is_one_shot(store: Store, workload: str, totals: Totals) -> bool:
+    """True if each of its latest requests opened a conversation of its own."""
+    count = min(totals.turns, _ONE_SHOT_SAMPLE)
+    openings = store.queries.latest_openings(workload, count, totals.last_turn)
+    return len(openings) == count > 1 and all(row.turns == 1 for each in openings for row in store.queries.thread(each))
 
 
 def matching(store: Store, wanted: str) -> list[Workload]:
@@ -129,30 +153,13 @@ def _parts(template: Template, stretch: Stretch) -> Iterator[Part]:
         yield Part(place, stretch.is_fixed, tokens, text and text[:_MAX_TEXT], is_marked, start, end)
 
 
-def _name_of(template: Template) -> str:
-    """The user's tag, or the first sentence of the instructions, or what can be told without any text."""
-    turn = template.opening.turn
-    if turn.view and turn.context.client:
-        return AGENTS[turn.context.client].title + (", sub-agents" if turn.context.agent else "")
-    if name := turn.provenance.workload_tag or _first_sentence(template):
-        return name
-    if origin := turn.provenance.origin:
-        place, _, function = origin.rpartition(" in ")
-        return f"{function} in {place.rpartition(':')[0]}"
-    if tools := sorted(
-        tool_name(turn.layout, at)
-        for at, role in enumerate(turn.layout.roles[: turn.layout.setup_end])
-        if role == Role.TOOLS
-    ):
-        more = f" and {len(tools) - _NAMED_TOOLS} more" if len(tools) > _NAMED_TOOLS else ""
-        return f"agent with {', '.join(tools[:_NAMED_TOOLS])}{more}"
-    if turn.view and turn.lacks_messages:
-        return turn.provenance.span or turn.provenance.service or turn.view.source
+def _traits_of(template: Template) -> Traits:
     fixed = sum(part.tokens for part in template.parts if part.is_fixed)
-    return f"{counted(fixed, 'fixed token')} to {turn.model or 'an unknown model'}"
+    return traits_of(template.opening.turn, list(_fixed_sentences(template)), fixed)
 
 
-def _first_sentence(template: Template) -> str | None:
+def _fixed_sentences(template: Template) -> Iterator[str]:
+    """The instructions come first, and then the longest block."""
     opening = template.opening
     fixed = [part for part in template.parts if part.is_fixed and part.text and part.place != "tools"]
     blocks = [list(parts) for _, parts in groupby(fixed, key=lambda part: opening.block_at(part.start))]
@@ -162,15 +169,8 @@ def _first_sentence(template: Template) -> str | None:
         is_instructions = parts[0].start < opening.setup_end and tokens > _GENERIC_TOKENS
         return is_instructions, -parts[0].start if is_instructions else tokens
 
-    for part in max(blocks, key=rank, default=[]):
-        text, start = part.text or "", 0
+    for part in (part for parts in sorted(blocks, key=rank, reverse=True) for part in parts):
+        text, start = template.text_of(part.start, part.end) or "", 0
         for length in opening.lengths[part.start : part.end]:
-            sentence, start = " ".join(text[start : start + length].split()), start + length
-            if len(sentence) >= _MIN_NAME and not _NAMES_NOTHING.search(sentence):
-                return sentence.rstrip(".:") if len(sentence) <= _MAX_NAME else _shortened(sentence)
-    return None
-
-
-def _shortened(sentence: str) -> str:
-    start = sentence[:_MAX_NAME]
-    return (start.rpartition(" ")[0] or start).rstrip(",;:") + "…"
+            yield " ".join(text[start : start + length].split())
+            start += length

@@ -15,7 +15,7 @@ from breakwatch.core.words import counted, visible
 if TYPE_CHECKING:
     from breakwatch.analysis.evidence import Evidence
     from breakwatch.analysis.gate import Gate
-    from breakwatch.analysis.source.search import Project
+    from breakwatch.analysis.source.search import Line, Project
     from breakwatch.analysis.store import Store
 
 _NO_FIGURES = "{:,} had usage with no cache figures, and got a prediction. A gateway may drop markers or figures.\n"
@@ -137,13 +137,13 @@ def _summary(gate: "Gate", excesses: list[str]) -> str:
     return f"{doubt}{counted(gate.turns, 'request')} checked: {outcome}.{limit}"
 
 
-def _annotation(name: str, line: int, verdict: Verdict, finding: Finding, written_at: tuple[str, int] | None) -> str:
+def _annotation(name: str, line: int, verdict: Verdict, finding: Finding, written_at: "Line | None") -> str:
     """A workflow command. Its escapes keep a section's or a file's name from ending it and starting another."""
     title = words.headline(finding.cause, finding.pattern, public_section(finding))
     message = f"{finding.cause}: {title}. {share_of(verdict, [finding]).tokens:,} tokens lost. {visible(finding.fix)}"
-    if written_at:
+    if written_at and not written_at.package:
         message += f" Seen in {visible(name)}:{line}."
-        name, line = written_at
+        name, line = written_at.path, written_at.number
     message = message.replace("%", "%25")
     file, title = (text.replace("%", "%25").replace(":", "%3A").replace(",", "%2C") for text in (visible(name), title))
     return f"::error file={file},line={line},title={title}::{message}"

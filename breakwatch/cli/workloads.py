@@ -27,8 +27,10 @@ def workloads(
     from rich.text import Text
 
     from breakwatch.analysis.advising import advised
+    from breakwatch.analysis.evidence import template_written_at
     from breakwatch.analysis.planning.planner import plans_of
     from breakwatch.analysis.rows import workload_rows
+    from breakwatch.analysis.source.search import Project
     from breakwatch.analysis.workloads import workloads_of
     from breakwatch.present.workloads import workload_text, workloads_table
 
@@ -41,7 +43,8 @@ def workloads(
         common.say_nothing_found(store)
     elif store.queries.scope.workload:
         steps = [f"{command} --workload {found[0].id}" for command in ("why", "whatif")]
-        common.show(workload_text(found[0], advised(store, plans)), Text(), common.next_steps(store, steps))
+        text = workload_text(found[0], advised(store, plans), written_at=template_written_at(found[0], Project()))
+        common.show(text, Text(), common.next_steps(store, steps))
     else:
         more = [Text("--limit shows more.", "dim")] if not limit and len(found) == _LISTED else []
         common.show(

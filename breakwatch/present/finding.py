@@ -94,11 +94,23 @@ def side_effects_of(finding: Finding, verdict: Verdict, palette: Palette) -> lis
     return [Text(f"With it: {'; '.join(titles[:_MAX_SIDE_EFFECTS])}{more}", palette.muted)] if titles else []
 
 
-def code_of(written_at: Line | None, origin: str | None, palette: Palette, span: str | None = None) -> list[Text]:
-    """The places in the user's code, as far as they are known."""
-    places = {"Written at": written_at, "Called from": origin, "In the span": span}
+def code_of(
+    written_at: Line | None,
+    origin: str | None,
+    palette: Palette,
+    span: str | None = None,
+    library_frame: str | None = None,
+) -> list[Text]:
+    """The places in the code, as far as they are known."""
+    places = {_written(written_at): written_at, "Called from": origin, "Through": library_frame, "In the span": span}
     known = [Text.assemble(f"{label} ", (visible(str(at)), palette.accent)) for label, at in places.items() if at]
+    if library_frame:  # its paths are too long to share a line
+        return known
     return [Text(" · ").join(known)] if known else []
+
+
+def _written(line: Line | None) -> str:
+    return f"Written in the package {visible(line.package)}, at" if line and line.package else "Written at"
 
 
 def place_of(finding: Finding, *, has_plan: bool = False) -> str:
@@ -172,7 +184,7 @@ def markdown_of(verdict: Verdict, found: Explained, *, has_plan: bool = False) -
     lines = [f"### Prompt cache: {verdict.status}", "", f"{facts}. {summary_of(verdict)}"]
     for finding, old, new, written_at in (each for each in found if not each.finding.side_effect):
         lines += ["", *_markdown_finding(finding, old, new, has_plan)]
-        lines += ["", f"Written at {_code(str(written_at))}"] if written_at else []
+        lines += ["", f"{_written(written_at)} {_code(str(written_at))}"] if written_at else []
     lines += ["", f"Called from {_code(verdict.origin)}"] if verdict.origin else []
     return "\n".join(lines) + "\n"
 

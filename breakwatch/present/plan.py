@@ -66,7 +66,13 @@ def step_text(advised: Advised, number: int, palette: Palette) -> Iterator[Rende
     yield Text.assemble((f"Step {number}. {visible(step.title)}", "bold"), "  ", (saving, palette.good))
     others = f", and {len(advised.batch) - 1} more of the same batch" if advised.batch[1:] else ""
     body: list[RenderableType] = [Text.assemble(f"In {visible(workload.name)}  ", (workload.id, palette.muted), others)]
-    body += code_of(advised.written_at, workload.provenance.origin, palette, workload.provenance.span)
+    body += code_of(
+        advised.written_at,
+        workload.provenance.origin,
+        palette,
+        workload.provenance.span,
+        workload.provenance.library_frame,
+    )
     yield Padding(Group(*body, *step_details(step, palette)), (0, 0, 0, 3), expand=False)
 
 

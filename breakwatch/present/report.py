@@ -152,7 +152,9 @@ def remedy_of(
                 line.truncate(width or line.cell_len, overflow="ellipsis")
                 yield line
     yield from findings.side_effects_of(finding, example.verdict, palette)
-    yield from findings.code_of(evidence.written_at, example.verdict.origin, palette, example.span)
+    yield from findings.code_of(
+        evidence.written_at, example.verdict.origin, palette, example.span, example.library_frame
+    )
     yield findings.labelled("Fix:", visible(finding.fix), f"bold {palette.accent}")
 
 

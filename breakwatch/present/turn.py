@@ -100,6 +100,7 @@ def title_of(stored: StoredTurn, palette: Palette = TERMINAL) -> Text:
     if known := ", ".join(f"{count:,} {name}" for name, count in figures.items() if count is not None):
         title.append(f"\nTokens: {known}", palette.muted)
     about = [f"{name}={value}" for name, value in verdict.tags.items()]
+    about += [f"through {stored.library_frame}"] if stored.library_frame else []
     about += [f"in the span {stored.span}"] if stored.span else []
     about += [f"called from {verdict.origin}"] if verdict.origin and not verdict.findings else []
     if about:

@@ -1,5 +1,6 @@
 """The list of workloads, and one workload's template."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from rich.console import Group, RenderableType
@@ -9,6 +10,7 @@ from rich.text import Text
 from breakwatch.analysis import money
 from breakwatch.analysis.advising import Advised
 from breakwatch.analysis.plans import NO_PLAN, Plan, Plans
+from breakwatch.analysis.source.search import Line
 from breakwatch.analysis.workloads import Template, Workload
 from breakwatch.core import words
 from breakwatch.core.words import counted, visible
@@ -28,12 +30,16 @@ def workloads_table(workloads: Sequence[Workload], plans: Plans, palette: Palett
     table.add_column("workload", overflow="fold", ratio=1)
     for title in ("requests", "read", "bill", "lost", "at best"):
         table.add_column(title, justify="right", no_wrap=True)
+    callers = Counter(each.provenance.origin for each in workloads)
     for each in workloads:
         totals = each.totals
         loss = Text(short_loss_of(totals), palette.bad if totals.alarms else "")
         best = Text(cheapest_of(totals, plans.get(each.id, NO_PLAN)), palette.good)
         name = Text(visible(each.name))
-        if origin := each.provenance.origin:
+        origin, library_frame = each.provenance.origin, each.provenance.library_frame
+        if library_frame and (origin is None or callers[origin] > 1):
+            origin = library_frame.rpartition("/")[2]
+        if origin:
             name.append(f"\n{visible(origin)}", palette.muted)
         table.add_row(each.id, name, f"{totals.turns:,}", shares_of(totals)[0], bill_of(totals), loss, best)
     return table
@@ -60,10 +66,14 @@ def short_loss_of(totals: Totals | CauseRow) -> str:
     return f"{words.compact(totals.lost)} tokens" if usd is None else words.dollars(usd)
 
 
-def workload_text(workload: Workload, steps: Sequence[Advised], palette: Palette = TERMINAL) -> Group:
+def workload_text(
+    workload: Workload, steps: Sequence[Advised], palette: Palette = TERMINAL, written_at: Line | None = None
+) -> Group:
     facts = [workload.id, visible(workload.model or "unknown model"), counted(workload.totals.turns, "request")]
     parts: list[RenderableType] = [Text(visible(workload.name), "bold"), Text(" · ".join(facts), palette.muted)]
-    parts += code_of(None, workload.provenance.origin, palette, workload.provenance.span)
+    parts += code_of(
+        written_at, workload.provenance.origin, palette, workload.provenance.span, workload.provenance.library_frame
+    )
     if workload.template:
         parts += [Text(), template_text(workload.template, palette)]
     parts += [Text(), account_table(workload.totals, palette)]

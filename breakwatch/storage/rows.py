@@ -36,6 +36,7 @@ class StoredTurn(NamedTuple):
     first_byte: float | None
     input_usd: float | None
     span: str | None
+    library_frame: str | None = None
 
 
 class Point(NamedTuple):

@@ -103,7 +103,9 @@ def workload_detail(story: Story, advice: Advice, width: int, palette: Palette, 
             doubt = health_of(workload.totals, has_plan=bool(plan.steps)).doubt
             parts.append(Text(f"No loss was found{f', but {doubt}' if doubt else ''}.", "" if doubt else palette.good))
         if not plan.steps:  # a step names the code itself
-            parts += code_of(None, workload.provenance.origin, palette, workload.provenance.span)
+            parts += code_of(
+                None, workload.provenance.origin, palette, workload.provenance.span, workload.provenance.library_frame
+            )
     parts += [_cause_headline(each.row.key.headline, each, palette) for each in story.causes[1 : 1 + _MAX_OTHER_CAUSES]]
     parts += _plan(story, advice, palette)
     if workload.template:

@@ -15,7 +15,7 @@ from breakwatch.analysis.report import example_of
 from breakwatch.analysis.source.search import Project
 from breakwatch.analysis.standing import Standing, ranked_causes
 from breakwatch.analysis.store import Store
-from breakwatch.analysis.workloads import name_of, workload_of
+from breakwatch.analysis.workloads import Workload, is_one_shot, name_of, workload_of
 from breakwatch.storage import PAGE, CauseKey, Scope, StoredTurn, ThreadRow, Totals
 from breakwatch.tui.scene import ListedWorkload, Overview, Place, Scene, Story
 
@@ -31,7 +31,6 @@ _TITLED_ROWS = 60  # on each side of the chosen one
 class Feed:
     def __init__(self, store: Store, project: Project | None = None) -> None:
         self._project = project
-        self._names: dict[str, tuple[int, str]] = {}  # of workloads, each with how many turns it had then
         self.store, self._outer_scope = store, store.queries.scope
         self._version: Hashable = None
         self._era: Hashable = None  # within one, what was read about a turn stays true
@@ -58,7 +57,7 @@ class Feed:
             if self._last and version == self._version and place == self._last.place:
                 return self._last
             if era != self._era:
-                self._listed, self._names, self._seen = {}, {}, None
+                self._listed, self._seen = {}, None
                 self._title.cache_clear()
             if (era, state.corrections) != (self._era, self._corrections):
                 self._column.cache_clear()
@@ -108,15 +107,7 @@ class Feed:
         every = self.store.queries.totals_by("workload").items()
         listed = [ListedWorkload(workload, "", totals, causes[workload]) for (workload,), totals in every]
         listed.sort(key=lambda each: (*each.live_loss, each.totals.input_usd, each.totals.input), reverse=True)
-        return [each._replace(name=self._name(each)) for each in listed[:_MAX_WORKLOADS]]
-
-    def _name(self, listed: ListedWorkload) -> str:
-        """It is worked out again as the workload grows, because its first requests do not show what is fixed."""
-        turns, name = self._names.get(listed.id, (0, ""))
-        if listed.totals.turns >= 2 * turns:
-            name = name_of(self.store, listed.id, listed.totals.last_turn)
-            self._names[listed.id] = listed.totals.turns, name
-        return name
+        return [each._replace(name=name_of(self.store, each.id)) for each in listed[:_MAX_WORKLOADS]]
 
     def _story(self, listed: ListedWorkload) -> Story:
         store, causes = self.store, sorted(listed.causes, key=lambda each: not (each.is_live and each.is_avoidable))
@@ -155,7 +146,15 @@ class Feed:
             columns=self._columns(beside, chosen, place.columns),
             chosen=chosen,
             notice=notice,
+            one_shot=self._one_shot(chosen) if place.within_cause else None,
         )
+
+    def _one_shot(self, chosen: StoredTurn) -> Workload | None:
+        workload = chosen.verdict.workload or ""
+        totals = self._ask("totals", self.store.queries.totals_by, "workload").get((workload,))
+        if totals is None or not self._ask("is one-shot", partial(is_one_shot, self.store), workload, totals):
+            return None
+        return self._ask("one-shot", partial(workload_of, self.store), workload, totals)
 
     def _after_jumps(self, place: Place) -> tuple[Place, str]:
         steps, place, notice = place.jump, replace(place, jump=0), ""

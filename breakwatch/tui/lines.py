@@ -23,6 +23,7 @@ from breakwatch.tui.scene import ListedWorkload
 TOO_DEAR, PENDING = "↓", "…"
 _ROOMY_CONVERSATION = 44
 _ROOMY_TURN = 90
+_ROOMY_WORKLOAD = 90
 
 
 def fitted(text: Text | str, width: int, style: str = "") -> Text:
@@ -30,6 +31,15 @@ def fitted(text: Text | str, width: int, style: str = "") -> Text:
     line = Text(text, style) if isinstance(text, str) else text
     line.truncate(max(1, width), overflow="ellipsis", pad=True)
     return line
+
+
+def _fitted_name(name: str, width: int) -> Text:
+    """A closing bracket tells a workload from its namesakes, so the cut is made before it."""
+    start, bracket, qualifier = name.rpartition(" (")
+    room = width - cell_len(bracket + qualifier)
+    if start and name.endswith(")") and 0 < room < cell_len(start):
+        return fitted(start, room).append(bracket + qualifier)
+    return fitted(name, width)
 
 
 def _price(row: ThreadRow | CauseRow) -> str:
@@ -82,11 +92,11 @@ def workload_line(listed: ListedWorkload, width: int, palette: Palette) -> Text:
     elif listed.plan is None and not is_broken:
         glyph = Text(f"{PENDING} ", palette.muted)
     figures = Text.assemble(
-        (f" {words.counted(totals.turns, 'request'):>15}", palette.muted),
+        (f" {words.counted(totals.turns, 'request'):>15}" if width >= _ROOMY_WORKLOAD else "", palette.muted),
         f" {shares_of(totals)[0]:>4} read {bill_of(totals):>8}",
         (f" {remark[0]:>15} ", remark[1]),
     )
-    return Text.assemble(glyph, fitted(visible(listed.name), width - figures.cell_len - 2), figures)
+    return Text.assemble(glyph, _fitted_name(visible(listed.name), width - figures.cell_len - 2), figures)
 
 
 def step_line(numbered: tuple[int, Advised], width: int, palette: Palette) -> Text:

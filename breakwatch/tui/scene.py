@@ -104,6 +104,7 @@ class Scene:
     agents: Sequence[PrefixGroup] = ()
     chosen: StoredTurn | None = None
     found: Explained = ()
+    one_shot: Workload | None = None  # the chosen turn's, if it was opened by a cause and has no conversations
     notice: str = ""
     advice: Advice = Advice()
 

@@ -16,6 +16,7 @@ from breakwatch.core import words
 from breakwatch.present.plan import cheapest_bill, step_text
 from breakwatch.present.prefixes import agent_text
 from breakwatch.present.turn import BAR_KEY
+from breakwatch.present.workloads import template_text
 from breakwatch.storage import CauseKey, Scope
 from breakwatch.tui import lines
 from breakwatch.tui.colours import palette_of
@@ -85,15 +86,20 @@ class Conversations(View):
         self.threads = Picker("threads", lambda each: each.row.thread, lines.conversation_line)
         self.turns = Picker("turns", lambda stored: stored.id, lines.turn_line)
         self.timeline, self.finding = Timeline(), Detail("finding")
+        self.template = Detail("template")
         self.threads.if_empty = "Nothing matches."
 
     def compose(self) -> ComposeResult:
-        yield from (self.threads, self.turns, self.timeline, self.finding)
+        yield from (self.threads, self.turns, self.timeline, self.template, self.finding)
 
     def show(self, scene: Scene) -> None:
         place, chosen, palette = scene.place, scene.chosen, palette_of(self.app)
         self.threads.show(scene.conversations, place.thread)
         self.turns.show(scene.turns, place.turn)
+        job = scene.one_shot
+        self.set_class(job is not None, "one-shot")
+        self.template.show(job and job.id, template_text(job.template, palette) if job and job.template else "")
+        self.template.border_title = Text(f"Template of {words.visible(job.name)}" if job else "")
         self.timeline.show(scene.columns, place.turn)
         body = (
             turn_detail(chosen, scene.found, scene.advice, palette, self.finding.context) if chosen else Text(_NO_MATCH)
@@ -102,7 +108,9 @@ class Conversations(View):
         name = words.visible(chosen.verdict.conversation or "") if chosen else ""
         whose = f"with: {place.cause.headline}" if place.within_cause and place.cause else name and f"of {name}"
         self.threads.border_title = f"Conversations {self.threads.cursor + 1}/{self.threads.count}" if chosen else ""
-        self.turns.border_title = Text.assemble(f"Turns {whose}   ", (BAR_KEY, f"not bold {palette.muted}"))
+        self.turns.border_title = Text.assemble(
+            f"{'Requests' if job else 'Turns'} {whose}   ", (BAR_KEY, f"not bold {palette.muted}")
+        )
         self.timeline.border_title = Text.assemble("Timeline   ", Text.assemble(legend(palette), style="not bold"))
         self.finding.border_title = Text("Finding" + (f" · turn {chosen.id} of {name}" if chosen else ""))
 

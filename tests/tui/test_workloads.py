@@ -24,8 +24,7 @@ async def test_a_workload_opens_its_turns_and_escape_comes_back(service):
     async with dashboard(tab="workloads") as user:
         await user.sees("varies", "fixed", "◆ marker", "paid again")
         await user.press("enter")
-        await user.sees("Turns with: Fixed text comes after", "Essay 1", "Where is order")
-        assert "side" not in user.pane("threads")
+        await user.sees("Requests with: Fixed text comes after", "Template of Grade the essay", "varies")
         await user.press("escape", "slash", *"timestamp")
         await user.sees("Workloads 1/1", "gone since 1.11.0")
 

@@ -26,10 +26,14 @@ def is_project(folder: Path) -> bool:
 
 
 def read_all(root: Path) -> tuple[dict[Path, str], bool]:
+    return read(_paths_in(root))
+
+
+def read(paths: Iterator[Path]) -> tuple[dict[Path, str], bool]:
     """The texts, and whether the limits let all be read."""
     texts: dict[Path, str] = {}
     size, deadline = 0, None
-    for path in _paths_in(root):
+    for path in paths:
         deadline = deadline or time.monotonic() + _MAX_SECONDS  # from when git has answered
         if size > _MAX_BYTES or time.monotonic() > deadline:
             return texts, False

@@ -6,12 +6,12 @@ Words are matched whatever lies between them, because source wraps, quotes and e
 import os
 import re
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from breakwatch.analysis.source import files
+from breakwatch.analysis.source import files, packages
 
 _WORD = re.compile(r"[^\W\d_]+(?:_[^\W\d_]+)*")
 _VALUE = re.compile(r"\S*\d\S*")  # a number may have been filled in, even if it has not changed yet
@@ -39,6 +39,7 @@ class Surroundings(NamedTuple):
 class Line(NamedTuple):
     path: str
     number: int
+    package: str | None = None  # the installed distribution that it is in. The path then starts at the package
 
     def __str__(self) -> str:
         return f"{self.path}:{self.number}"
@@ -67,24 +68,42 @@ class Project:
     def __init__(self, folder: Path | None = None) -> None:
         """With no folder, the working one is searched if it is a project's."""
         self._root, self._is_given = folder or Path(), folder is not None
+        self._package = cache(lambda name: packages.installed(name, self._root))
 
     @cached_property
     def _texts(self) -> tuple[dict[Path, str], bool]:
         return files.read_all(self._root)
 
-    def line_that_wrote(self, around: Surroundings, origin: str | None) -> Line | None:
-        caller = self._root / origin.rpartition(" in ")[0].rpartition(":")[0] if origin else None
+    def line_that_wrote(
+        self, around: Surroundings, origin: str | None, library_frame: str | None = None
+    ) -> Line | None:
+        """In the project, or if the text is not there, in the package that made the call."""
         phrases = [*_phrases(around.before, is_after=False), *_phrases(around.after, is_after=True)]
-        if not phrases or not (self._is_given or self._looks_like_a_project(caller)):
+        if not phrases:
             return None
         phrases.sort(key=lambda phrase: phrase[:2])
+        found = self._in_project(phrases, origin)
+        ranked = sorted(found or (self._in_package(phrases, library_frame) if library_frame else ()), reverse=True)
+        return ranked[0].line if ranked and (len(ranked) == 1 or ranked[0].merit > ranked[1].merit) else None
+
+    def _in_package(self, phrases: list[_Phrase], frame: str) -> Iterator[_Candidate]:
+        if (package := self._package(frame.partition("/")[0])) is None:
+            return
+        caller = package.site / _file_of(frame)
+        for path, text in package.texts.items():
+            for merit, line in set(_candidates(path, text, phrases, path == caller)):
+                inner = path.relative_to(package.site).as_posix()
+                yield _Candidate(merit, Line(inner, line.number, package.distribution_of(path)))
+
+    def _in_project(self, phrases: list[_Phrase], origin: str | None) -> set[_Candidate]:
+        caller = self._root / _file_of(origin) if origin else None
+        if not (self._is_given or self._looks_like_a_project(caller)):
+            return set()
         texts, is_whole = self._texts
         # Tests and docs quote prompts. And a file that was not read may match better than any but the caller.
         others = [path for path in texts if is_whole and not _TEST.search(path.relative_to(self._root).as_posix())]
         paths = {*others, *([caller] if caller in texts else [])}
-        found = {each for path in paths if path for each in _candidates(path, texts[path], phrases, path == caller)}
-        ranked = sorted(found, reverse=True)
-        return ranked[0].line if ranked and (len(ranked) == 1 or ranked[0].merit > ranked[1].merit) else None
+        return {each for path in paths if path for each in _candidates(path, texts[path], phrases, path == caller)}
 
     def _looks_like_a_project(self, caller: Path | None) -> bool:
         try:
@@ -92,6 +111,10 @@ class Project:
             return self._root.resolve() != Path.home().resolve() and (has_caller or files.is_project(self._root))
         except (OSError, RuntimeError):  # the folder is gone, or the user has no home
             return False
+
+
+def _file_of(frame: str) -> str:
+    return frame.rpartition(" in ")[0].rpartition(":")[0]
 
 
 def _phrases(text: str, *, is_after: bool) -> list[_Phrase]:

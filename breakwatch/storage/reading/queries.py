@@ -279,4 +279,4 @@ def _stored(row: sa.Row[Any], findings: tuple[Finding, ...]) -> StoredTurn:
         input_usd=row.input_usd,
     )
     details = row.thread, row.at, row.sibling, row.horizon, row.first_byte, row.input_usd, row.span
-    return StoredTurn(row.id, verdict, *details)
+    return StoredTurn(row.id, verdict, *details, row.library_frame)
