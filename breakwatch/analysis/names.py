@@ -17,7 +17,8 @@ _IN_VIEW = 28  # characters of a name that a row shows at 80 columns
 _NAMED_TOOLS = 2
 _NAMES_NOTHING = re.compile(
     r"^[#<{\[]|^x-anthropic-billing|helpful (AI )?assistant|^Your (in|out)put fields|^In adhering to this structure"
-    r"|^All interactions will be|^Output format|^Respond with the corresponding output|^Use this format"
+    r"|^All interactions will be|^Output format|^Respond with the corresponding output"
+    r"|^Use this format|^Put field tags|^Write string values literally"
 )
 
 

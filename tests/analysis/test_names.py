@@ -26,7 +26,7 @@ def test_names_differ(sentences, models, names):
 def test_a_name_does_not_depend_on_the_scope():
     log = Log()
     for seed, job in enumerate(["Sort the tickets by topic", "Grade the essays by merit"]):
-        chat = Chat()
+        chat = Chat(tools={}, messages=[prose(seed), "Noted."])
         chat.sections = {"Role": f"Follow the house rules exactly.\n{job}.\n{prose(seed + 50)}"}
         log.talk(2, chat)
     run("import", "-", stdin=log.text())

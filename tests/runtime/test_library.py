@@ -22,6 +22,7 @@ def test_its_frame_and_its_package_are_named_also_after_export(provider, store, 
     site = tmp_path / ".venv/lib/python3.11/site-packages"
     files = {
         "judge/jobs.py": JOBS,
+        "judge/report.py": "print(f'The current time is {now}')",
         "judge/__init__.py": "raise SystemExit('imported')",
         "essay_judge-1.2.dist-info/RECORD": "judge/jobs.py,,\n",
     }

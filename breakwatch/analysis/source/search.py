@@ -24,6 +24,10 @@ _MAX_DISTANCE = 2  # lines between the change and the text whose place is given
 _NEAR = 1500  # characters of source within which phrases support each other
 _CONVINCING = 24  # letters in all
 _CONVINCING_ON_THE_LINE = 10  # if they lead up to the change, and the source fills in a value right after them
+_CONVINCING_IN_A_PACKAGE = 40
+_CONVINCING_IN_THE_CALLER = 20  # the package's file that made the call
+_SENTENCE_WORDS = 4
+_SENTENCES = 12  # on each side
 _FILLED_IN = re.compile(r"""\W{0,8}?(?:\{|%[s(]|\$|["'`]\s*\+)""")
 _MAX_MATCHES = 20  # of one phrase in one file
 _TEST = re.compile(r"(^|[/_.])(tests?|spec|fixtures|docs?|README|CHANGELOG)([/_.]|$)")
@@ -83,17 +87,28 @@ class Project:
             return None
         phrases.sort(key=lambda phrase: phrase[:2])
         found = self._in_project(phrases, origin)
-        ranked = sorted(found or (self._in_package(phrases, library_frame) if library_frame else ()), reverse=True)
+        ranked = sorted(found or (self._in_package(around, library_frame) if library_frame else ()), reverse=True)
         return ranked[0].line if ranked and (len(ranked) == 1 or ranked[0].merit > ranked[1].merit) else None
 
-    def _in_package(self, phrases: list[_Phrase], frame: str) -> Iterator[_Candidate]:
+    def _in_package(self, around: Surroundings, frame: str) -> Iterator[_Candidate]:
+        """A package repeats its short labels in code that sends nothing, so only sentences count here."""
         if (package := self._package(frame.partition("/")[0])) is None:
             return
-        caller = package.site / _file_of(frame)
+        phrases = _sentences(around)
         for path, text in package.texts.items():
-            for merit, line in set(_candidates(path, text, phrases, path == caller)):
-                inner = path.relative_to(package.site).as_posix()
-                yield _Candidate(merit, Line(inner, line.number, package.distribution_of(path)))
+            matched = [(phrase, matches) for phrase in phrases if (matches := phrase.matches_in(text))]
+            is_caller = path == package.site / _file_of(frame)
+            for place in matched[0][1] if matched else ():
+                near = {
+                    each.words
+                    for each, matches in matched
+                    if any(abs(m.start() - place.start()) <= _NEAR for m in matches)
+                }
+                letters = sum(len(word) for words in near for word in words)
+                if letters >= (_CONVINCING_IN_THE_CALLER if is_caller else _CONVINCING_IN_A_PACKAGE):
+                    number = text.count("\n", 0, place.start()) + 1
+                    line = Line(path.relative_to(package.site).as_posix(), number, package.distribution_of(path))
+                    yield _Candidate((False, letters, is_caller), line)
 
     def _in_project(self, phrases: list[_Phrase], origin: str | None) -> set[_Candidate]:
         caller = self._root / _file_of(origin) if origin else None
@@ -127,6 +142,16 @@ def _phrases(text: str, *, is_after: bool) -> list[_Phrase]:
             if sum(map(len, words)) >= _MIN_PHRASE:
                 found.append(_Phrase(distance, is_after, tuple(words)))
     return found[:_PHRASES]
+
+
+def _sentences(around: Surroundings) -> list[_Phrase]:
+    """How the longer lines on each side start, the nearest to the change first."""
+    found: list[_Phrase] = []
+    for is_after, lines in ((False, around.before.split("\n")[::-1]), (True, around.after.split("\n"))):
+        starts = (tuple(_WORD.findall(line[:_CONTEXT])[:_PHRASE_WORDS]) for line in lines)
+        long = (_Phrase(at, is_after, words) for at, words in enumerate(starts) if len(words) >= _SENTENCE_WORDS)
+        found += islice(long, _SENTENCES)
+    return sorted(found)
 
 
 def _candidates(path: Path, text: str, phrases: list[_Phrase], is_caller: bool) -> Iterator[_Candidate]:
