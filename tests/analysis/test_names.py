@@ -26,9 +26,9 @@ def test_names_differ(sentences, models, names):
 def test_a_name_does_not_depend_on_the_scope():
     log = Log()
     for seed, job in enumerate(["Sort the tickets by topic", "Grade the essays by merit"]):
-        chat = Chat(tools={}, messages=[prose(seed), "Noted."])
+        chat = Chat(tools={f"tool{seed}": prose(job, 60)}, messages=[prose(seed), "Noted."])
         chat.sections = {"Role": f"Follow the house rules exactly.\n{job}.\n{prose(seed + 50)}"}
-        log.talk(2, chat)
+        log.talk(2, chat, conversation=job)
     run("import", "-", stdin=log.text())
     names = {each["workload"]: each["name"] for each in rows("workloads")}
     assert sorted(names.values()) == ["Grade the essays by merit", "Sort the tickets by topic"]

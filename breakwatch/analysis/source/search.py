@@ -62,7 +62,7 @@ class _Phrase(NamedTuple):
 
 
 class _Candidate(NamedTuple):
-    merit: tuple[bool, int, bool]  # a value is filled in there; the letters matched; the file made the request
+    merit: tuple[bool, int, int]  # a value is filled in there; the letters matched; how near the calling file it is
     line: Line
 
 
@@ -94,10 +94,10 @@ class Project:
         """A package repeats its short labels in code that sends nothing, so only sentences count here."""
         if (package := self._package(frame.partition("/")[0])) is None:
             return
-        phrases = _sentences(around)
+        phrases, caller = _sentences(around), package.site / _file_of(frame)
         for path, text in package.texts.items():
             matched = [(phrase, matches) for phrase in phrases if (matches := phrase.matches_in(text))]
-            is_caller = path == package.site / _file_of(frame)
+            is_caller, nearness = path == caller, len({path, *path.parents} & {caller, *caller.parents})
             for place in matched[0][1] if matched else ():
                 near = {
                     each.words
@@ -108,7 +108,7 @@ class Project:
                 if letters >= (_CONVINCING_IN_THE_CALLER if is_caller else _CONVINCING_IN_A_PACKAGE):
                     number = text.count("\n", 0, place.start()) + 1
                     line = Line(path.relative_to(package.site).as_posix(), number, package.distribution_of(path))
-                    yield _Candidate((False, letters, is_caller), line)
+                    yield _Candidate((False, letters, nearness), line)
 
     def _in_project(self, phrases: list[_Phrase], origin: str | None) -> set[_Candidate]:
         caller = self._root / _file_of(origin) if origin else None
