@@ -83,4 +83,4 @@ def test_a_short_prompt_is_told_and_is_no_loss(tmp_path):
     assert "Too short to be cached" in checked and "other loss" not in checked
     run("import", path)
     why = run("why").stdout
-    assert "too short to be cached ·" in why and "hidden behind" not in why and "paid again" not in why
+    assert "paid in full each time ·" in why and "hidden behind" not in why and "paid again" not in why

@@ -95,7 +95,9 @@ def played(kind, db):
 )
 def test_each_saving_in_the_demo_is_within_5_percent_of_the_real_one(db, tmp_path, remedy, section, mended):
     before, after = played(FirstAgent, db), played(mended, tmp_path / "mended.db")
-    [line] = [each for each in rows("whatif", "--db", db) if (each["remedy"], each["section"]) == (remedy, section)]
+    alone = ["--remedy", remedy] if section is None else []  # in the plan, its saving is on top of the clock's
+    tried = rows("whatif", "--db", db, *alone)
+    [line] = [each for each in tried if (each["remedy"], each["section"]) == (remedy, section)]
     assert line["saved_tokens"] == pytest.approx(before[0] - after[0], rel=0.05)
     assert line["saved_usd"] == pytest.approx(before[1] - after[1], rel=0.05)
 
