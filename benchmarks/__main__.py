@@ -23,6 +23,7 @@ NAMES = (
     "analysis",
     "whatif",
     "why",
+    "bill",
     "dashboard",
     "proxy",
     "fleet",

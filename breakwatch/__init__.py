@@ -1,6 +1,7 @@
 """Tells you why your LLM prompt cache stopped hitting.
 
-The names below, `breakwatch.testing` and `breakwatch.prompt` are the public interface. Everything else is private.
+The names below, `breakwatch.testing`, `breakwatch.prompt` and `breakwatch.query` are the public interface.
+Everything else is private.
 """
 
 from breakwatch.core.exchange import BOUNDARY

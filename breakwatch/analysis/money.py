@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from breakwatch.storage import Totals
+from breakwatch.storage import Spent, Totals
 
 
 class Losses(Protocol):
@@ -28,7 +28,7 @@ def whole_lost_usd(row: Losses) -> float | None:
     return None if row.unpriced else row.lost_usd
 
 
-def input_usd(totals: Totals) -> float | None:
+def input_usd(totals: Totals | Spent) -> float | None:
     """The input bill. None if no request has a price."""
     return totals.input_usd or None
 

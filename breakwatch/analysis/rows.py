@@ -1,23 +1,24 @@
 """The rows that `--json` prints. Their keys are a promise."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from importlib.metadata import version
 from typing import Any
 
 from breakwatch.analysis import money
 from breakwatch.analysis.advising import Advised
+from breakwatch.analysis.bill import Group, bill_by
 from breakwatch.analysis.column import Column, column_of, short_hash
 from breakwatch.analysis.comparison import CauseChange, Comparison, Side, compare
 from breakwatch.analysis.inventory import Inventory
 from breakwatch.analysis.plan_rows import plan_rows, saving_row
 from breakwatch.analysis.plans import NO_PLAN, Plan, Plans, Waste
 from breakwatch.analysis.prefixes import prefix_groups_of
-from breakwatch.analysis.report import Cause, Report
+from breakwatch.analysis.report import Cause, Report, report_of
 from breakwatch.analysis.scopes import side_of, turn_numbered
 from breakwatch.analysis.source.search import Project
 from breakwatch.analysis.store import Store
 from breakwatch.analysis.timeline import cells_of
-from breakwatch.analysis.whatif import Saving
+from breakwatch.analysis.whatif import Saving, savings_for
 from breakwatch.analysis.workloads import Workload, workloads_of
 from breakwatch.core.verdict import moment_of, rfc3339
 from breakwatch.storage import CauseKey, Totals
@@ -25,6 +26,7 @@ from breakwatch.storage import CauseKey, Totals
 Row = dict[str, Any]
 
 MAX_CAUSES = 1000
+GROUP_KEYS = "key", "name", "requests", "input", "read", "write", "input_usd", "lost_usd"
 _NO_CAUSE = CauseKey("", "", "", "")
 _GAP_KINDS = "dropped", "unreadable", "interrupted"
 _OF_FINDING = "cause", "pattern", "section", "before", "after", "avoidable", "fix"
@@ -35,6 +37,31 @@ def cause_rows(report: Report, savings: Mapping[CauseKey, Saving] | None = None)
     rows = [(cause_row(each), each.row.key) for each in report.causes]
     rows += [(_waste_row(each, waste), _NO_CAUSE) for each in report.steps for waste in each.step.wastes]
     return [row if savings is None else row | saving_row(savings.get(key)) for row, key in rows]
+
+
+def why_rows(
+    store: Store,
+    limit: int | None,
+    project: Project,
+    *,
+    savings: bool,
+    progress: Callable[[int, int | None], None] = lambda done, total: None,
+) -> list[Row]:
+    report = report_of(store, limit or MAX_CAUSES, project, counts_all=True, progress=progress)
+    examples = {cause.row.key: cause.example.verdict for cause in report.causes}
+    return cause_rows(report, savings_for(store, examples, progress) if savings else None)
+
+
+def group_rows(store: Store, by: str) -> list[Row]:
+    """`bill`."""
+    return [_group_row(group) for group in bill_by(store, by)]
+
+
+def _group_row(group: Group) -> Row:
+    spent, bill = group.spent, money.input_usd(group.spent)
+    dollars = money.rounded(bill), None if bill is None else money.rounded(spent.lost_usd)
+    values = group.key, group.name, spent.turns, spent.input, spent.read, spent.write, *dollars
+    return dict(zip(GROUP_KEYS, values, strict=True))
 
 
 def workload_rows(store: Store, plans: Plans, limit: int | None = None) -> list[Row]:

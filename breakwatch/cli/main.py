@@ -13,30 +13,46 @@ from breakwatch.core.words import HOW_TO_START
 
 # At Python's default of 700, a replay spends much of its time searching its turns for cycles, and they have none.
 _OBJECTS_PER_COLLECTION = 50_000
-# Each command's module and the first line of its help, in the order in which `--help` lists them.
-_COMMANDS = {
-    "demo": ("demo", "See it work: a scripted agent loses its cache. Needs no key and no network."),
-    "scan": ("scan", "Import what is new in your coding agents' transcripts, and report."),
-    "why": ("reports", "The bill, the cheapest bill and the steps to it, then what broke the cache."),
-    "workloads": ("workloads", "The jobs that send requests, and each one's template."),
-    "compare": (
-        "compare",
-        "Two releases or spans of time by workload, ranked by the rise in input cost for a request.",
-    ),
-    "tui": ("dashboard", "The live dashboard, on the store or on recordings."),
-    "turns": ("reports", "The stored verdicts, oldest first."),
-    "show": ("reports", "One turn: its section hashes against its parent's, and the diff."),
-    "prefixes": ("reports", "The static prefixes in use, and the sections that split them."),
-    "whatif": ("whatif", "Replay the store, or recordings, to see what a fix would save."),
-    "run": ("run", "Run a program unchanged, record it, and say at the end what broke its cache."),
-    "proxy": ("proxy", "Relay to a provider and record: the sidecar for any language."),
-    "collect": ("collect", "Receive OpenTelemetry traces over OTLP/HTTP, and judge the model calls in them."),
-    "import": ("files", "Add logs, traces, transcripts, HAR files or cassettes to the store."),
-    "check": ("check", "Judge recordings with no store, and fail on avoidable loss."),
-    "export": ("files", "Write the store as an exchange log, to FILE or standard output."),
-    "prune": ("upkeep", "Remove old conversations. Safe while programs are recording."),
-    "info": ("upkeep", "Where the store is, what it holds, and what was not recorded."),
+# Each command's module and the first line of its help, by job, in the order in which `--help` lists them.
+_JOBS = {
+    "Start here": {
+        "demo": ("demo", "See it work: a scripted agent loses its cache. Needs no key and no network."),
+        "scan": ("scan", "Import what is new in your coding agents' transcripts, and report."),
+    },
+    "Record": {
+        "run": ("run", "Run a program unchanged, record it, and say at the end what broke its cache."),
+        "proxy": ("proxy", "Relay to a provider and record: the sidecar for any language."),
+        "collect": ("collect", "Receive OpenTelemetry traces over OTLP/HTTP, and judge the model calls in them."),
+        "import": ("files", "Add logs, traces, transcripts, HAR files or cassettes to the store."),
+    },
+    "Find what to change": {
+        "why": ("reports", "The bill, the cheapest bill and the steps to it, then what broke the cache."),
+        "workloads": ("workloads", "The jobs that send requests, and each one's template."),
+        "whatif": ("whatif", "Replay the store, or recordings, to see what a fix would save."),
+        "tui": ("dashboard", "The live dashboard, on the store or on recordings."),
+    },
+    "Look closer": {
+        "turns": ("reports", "The stored verdicts, oldest first."),
+        "show": ("reports", "One turn: its section hashes against its parent's, and the diff."),
+        "prefixes": ("reports", "The static prefixes in use, and the sections that split them."),
+    },
+    "Check a change": {
+        "compare": (
+            "compare",
+            "Two releases or spans of time by workload, ranked by the rise in input cost for a request.",
+        ),
+        "check": ("check", "Judge recordings with no store, and fail on avoidable loss."),
+    },
+    "Share the results": {
+        "bill": ("bill", "The input bill by workload, conversation, project, model, release, day or tag."),
+        "export": ("files", "Write the store as an exchange log, to FILE or standard output."),
+    },
+    "Look after the store": {
+        "info": ("upkeep", "Where the store is, what it holds, and what was not recorded."),
+        "prune": ("upkeep", "Remove old conversations. Safe while programs are recording."),
+    },
 }
+_COMMANDS = {name: entry for commands in _JOBS.values() for name, entry in commands.items()}
 
 
 class _Commands(click.Group):
@@ -51,10 +67,14 @@ class _Commands(click.Group):
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         """Loads no command, since together they import nearly every library."""
-        limit = formatter.width - 6 - max(map(len, _COMMANDS))
-        listed = [click.Command(name, help=summary) for name, (_, summary) in _COMMANDS.items()]
-        with formatter.section("Commands"):
-            formatter.write_dl([(each.name or "", each.get_short_help_str(limit)) for each in listed])
+        widest = max(map(len, _COMMANDS))
+        limit = formatter.width - 6 - widest
+        for job, commands in _JOBS.items():
+            listed = {name: click.Command(name, help=summary) for name, (_, summary) in commands.items()}
+            with formatter.section(job):
+                formatter.write_dl(
+                    [(name.ljust(widest), each.get_short_help_str(limit)) for name, each in listed.items()]
+                )
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

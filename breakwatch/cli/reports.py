@@ -31,21 +31,23 @@ def why(
     """The bill, the cheapest bill and the steps to it, then what broke the cache."""
 
     from breakwatch.analysis.report import report_of
-    from breakwatch.analysis.rows import MAX_CAUSES, cause_rows
+    from breakwatch.analysis.rows import why_rows
     from breakwatch.analysis.source.search import Project
     from breakwatch.analysis.whatif import savings_for
     from breakwatch.present.report import gaps_of, report_text
     from breakwatch.present.whatif import saving_text
 
     store = open_store(db, rules, **scope)
+    if as_json:
+        with common.progress("replaying") as advance:
+            rows = why_rows(store, limit, Project(source), savings=savings, progress=advance)
+        print_json(rows)
+        return
     with common.progress("replaying") as advance:
-        shown = limit or (MAX_CAUSES if as_json else 5)
-        report = report_of(store, shown, Project(source), counts_all=as_json, progress=advance)
+        report = report_of(store, limit or 5, Project(source), counts_all=False, progress=advance)
         examples = {cause.row.key: cause.example.verdict for cause in report.causes if savings}
         saved = savings_for(store, examples, advance)
-    if as_json:
-        print_json(cause_rows(report, saved if savings else None))
-    elif not report.totals.turns:
+    if not report.totals.turns:
         common.say_nothing_found(store)
         for line in gaps_of(report.gaps):
             click.echo(line, err=True)

@@ -7,7 +7,19 @@ from breakwatch.storage.format.schema import REVISION
 from breakwatch.storage.reading.export import Exporter
 from breakwatch.storage.reading.history import StoredHistory
 from breakwatch.storage.reading.queries import PAGE, Queries
-from breakwatch.storage.rows import CauseKey, CauseRow, Gap, Point, PrefixRow, Scope, StoredTurn, ThreadRow, Totals
+from breakwatch.storage.reading.spending import Spending
+from breakwatch.storage.rows import (
+    CauseKey,
+    CauseRow,
+    Gap,
+    Point,
+    PrefixRow,
+    Scope,
+    Spent,
+    StoredTurn,
+    ThreadRow,
+    Totals,
+)
 from breakwatch.storage.tables.plans import keep_plans, kept_plans
 from breakwatch.storage.tables.presence import Presence, interruptions
 from breakwatch.storage.tables.scanned import not_scanned, note_scanned
@@ -38,6 +50,8 @@ __all__ = [
     "Queries",
     "RowRefused",
     "Scope",
+    "Spending",
+    "Spent",
     "StoreBusy",
     "StoreError",
     "StoreUnreachable",

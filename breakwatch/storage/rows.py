@@ -89,6 +89,20 @@ class Totals(NamedTuple):
         return 1 - self.lost / self.reusable if self.reusable else None
 
 
+class Spent(NamedTuple):
+    turns: int
+    input: int
+    read: int
+    write: int
+    input_usd: float
+    lost_usd: float
+
+    @classmethod
+    def of(cls, parts: Iterable["Spent"]) -> "Spent":
+        """There must be at least one."""
+        return cls._make(map(sum, zip(*parts, strict=True)))
+
+
 class CauseKey(NamedTuple):
     cause: str
     pattern: str

@@ -38,7 +38,9 @@ def test_help_lists_each_command_in_its_own_words(width):
     listed, own = click.HelpFormatter(width=width), click.HelpFormatter(width=width)
     cli.format_commands(click.Context(cli), listed)
     click.Group.format_commands(cli, click.Context(cli), own)
-    assert listed.getvalue() == own.getvalue()
+    lines = listed.getvalue().splitlines()
+    assert [line for line in lines if line.startswith(" ")] == own.getvalue().splitlines()[1:]
+    assert lines[lines.index("Record:") + 1].split()[0] == "run"
 
 
 def test_import_loads_no_yaml_and_a_report_no_file_reader(tmp_path):

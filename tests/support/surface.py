@@ -6,6 +6,7 @@ import click
 
 import breakwatch
 import breakwatch.prompt
+import breakwatch.query
 import breakwatch.testing
 from breakwatch.cli.main import cli
 from tests.support.log import clock_log, rows
@@ -16,7 +17,7 @@ def surface(folder):
 
 
 def _python():
-    for module in (breakwatch, breakwatch.prompt, breakwatch.testing):
+    for module in (breakwatch, breakwatch.prompt, breakwatch.query, breakwatch.testing):
         for name in module.__all__:
             yield from _describe(f"{module.__name__}.{name}", getattr(module, name))
 
@@ -29,7 +30,10 @@ def _describe(name, value):
         for member, inner in vars(value).items():
             if not member.startswith("_"):
                 yield from _describe(f"{name}.{member}", inner)
-    if (inspect.isfunction(value) or inspect.isclass(value)) and name != "breakwatch.testing.Watch":
+    if (inspect.isfunction(value) or inspect.isclass(value)) and name not in (
+        "breakwatch.testing.Watch",
+        "breakwatch.query.StoreError",
+    ):
         for position, parameter in enumerate(inspect.signature(value).parameters.values()):
             place = "by keyword" if parameter.kind is parameter.KEYWORD_ONLY else f"at {position}"
             yield f"{name}({parameter.name} {place})"

@@ -1,0 +1,52 @@
+"""The bill by one key, as a table and as CSV."""
+
+import csv
+from collections.abc import Iterable, Sequence
+from typing import Any, TextIO
+
+from rich.table import Table
+from rich.text import Text
+
+from breakwatch.analysis import money
+from breakwatch.analysis.bill import Group
+from breakwatch.analysis.rows import GROUP_KEYS, Row
+from breakwatch.core import words
+from breakwatch.storage import Spent
+
+_FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # some spreadsheets run the full-width signs too
+
+
+def spending_table(groups: Sequence[Group], by: str, limit: int) -> Table:
+    """The groups beyond the limit share one row. Of days, those are the earliest."""
+    table = Table(box=None, pad_edge=False)
+    table.add_column(Text(words.visible(by)), overflow="fold")
+    for title in ("requests", "input", "read", "written", "bill", "lost"):
+        table.add_column(title, justify="right", no_wrap=True)
+    shown, rest = (groups[-limit:], groups[:-limit]) if by == "day" else (groups[:limit], groups[limit:])
+    for group in shown:
+        table.add_row(*_cells(group.name, group.spent))
+    if rest:
+        table.add_row(*_cells(f"{len(rest):,} more", Spent.of(each.spent for each in rest)), style="dim")
+    table.add_row(*_cells("total", Spent.of(each.spent for each in groups)), style="bold")
+    return table
+
+
+def _cells(name: str, spent: Spent) -> list[Text | str]:
+    is_priced = money.input_usd(spent) is not None
+    dollars = [words.dollars(usd) if is_priced else "no price" for usd in (spent.input_usd, spent.lost_usd)]
+    tokens = map(words.compact, (spent.input, spent.read, spent.write))
+    return [Text(words.visible(name)), f"{spent.turns:,}", *tokens, *dollars]
+
+
+def write_csv(rows: Iterable[Row], out: TextIO) -> None:
+    # Text is always quoted, so that a spreadsheet which splits at semicolons finds no formula inside a cell.
+    writer = csv.writer(out, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    csv.writer(out, lineterminator="\n").writerow(GROUP_KEYS)
+    writer.writerows([_inert(row[key]) for key in GROUP_KEYS] for row in rows)
+
+
+def _inert(cell: Any) -> Any:
+    if not isinstance(cell, str):
+        return cell
+    text = words.visible(cell)
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

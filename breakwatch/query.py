@@ -1,0 +1,175 @@
+"""The reports in Python. Each function returns the rows that its command prints with `--json`, as dicts.
+
+The keywords are the command's options. `db` is a path or URL, and defaults to the store that is recorded into. `since`
+is a length such as "7d", a date, a `datetime` or seconds since 1970. `tags` maps names to values.
+
+An argument that cannot be read, or that names nothing in the store, raises `ValueError`. A store that is missing or
+cannot be used raises `StoreError`.
+"""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from breakwatch.analysis import rows, scopes
+from breakwatch.analysis.planning.planner import plans_of
+from breakwatch.analysis.source.search import Project
+from breakwatch.analysis.store import Store
+from breakwatch.core import settings
+from breakwatch.storage import StoreError
+
+__all__ = ["StoreError", "bill", "compare", "turns", "why", "workloads"]
+
+_Path = str | os.PathLike[str]
+_When = str | float | datetime
+
+
+def why(
+    *,
+    db: _Path | None = None,
+    limit: int | None = None,
+    savings: bool = False,
+    source: _Path | None = None,
+    rules: _Path | None = None,
+    since: _When | None = None,
+    service: str | None = None,
+    release: str | None = None,
+    workload: str | None = None,
+    conversation: str | None = None,
+    tags: Mapping[str, str] | None = None,
+) -> list[dict[str, Any]]:
+    """One row for each cause of loss. `savings` adds what each fix would save by itself."""
+    with _opened(
+        db,
+        rules,
+        since=since,
+        service=service,
+        release=release,
+        workload=workload,
+        conversation=conversation,
+        tags=tags,
+    ) as store:
+        return rows.why_rows(store, _checked(limit), _project(source), savings=savings)
+
+
+def workloads(
+    name: str | None = None,
+    *,
+    db: _Path | None = None,
+    limit: int | None = None,
+    rules: _Path | None = None,
+    since: _When | None = None,
+    service: str | None = None,
+    release: str | None = None,
+    workload: str | None = None,
+    conversation: str | None = None,
+    tags: Mapping[str, str] | None = None,
+) -> list[dict[str, Any]]:
+    """One row for each workload, with its bill and plan. `name` is a workload's id, or part of its name."""
+    with _opened(
+        db,
+        rules,
+        since=since,
+        service=service,
+        release=release,
+        workload=name or workload,
+        conversation=conversation,
+        tags=tags,
+    ) as store:
+        return rows.workload_rows(store, plans_of(store), _checked(limit))
+
+
+def bill(
+    by: str = "workload",
+    *,
+    db: _Path | None = None,
+    rules: _Path | None = None,
+    since: _When | None = None,
+    service: str | None = None,
+    release: str | None = None,
+    workload: str | None = None,
+    conversation: str | None = None,
+    tags: Mapping[str, str] | None = None,
+) -> list[dict[str, Any]]:
+    """The input bill by "workload", "conversation", "project", "model", "release", "day" or "tag:NAME"."""
+    with _opened(
+        db,
+        rules,
+        since=since,
+        service=service,
+        release=release,
+        workload=workload,
+        conversation=conversation,
+        tags=tags,
+    ) as store:
+        return rows.group_rows(store, by)
+
+
+def compare(
+    before: str,
+    after: str,
+    *,
+    db: _Path | None = None,
+    source: _Path | None = None,
+    rules: _Path | None = None,
+    since: _When | None = None,
+    service: str | None = None,
+    release: str | None = None,
+    workload: str | None = None,
+    conversation: str | None = None,
+    tags: Mapping[str, str] | None = None,
+) -> list[dict[str, Any]]:
+    """One row for each workload. Each side is a release, a day such as "2026-11-03", or a span such as "2d..1d"."""
+    with _opened(
+        db,
+        rules,
+        since=since,
+        service=service,
+        release=release,
+        workload=workload,
+        conversation=conversation,
+        tags=tags,
+    ) as store:
+        return rows.comparison_rows(store, before, after, _project(source))
+
+
+def turns(
+    *,
+    db: _Path | None = None,
+    limit: int | None = None,
+    since: _When | None = None,
+    service: str | None = None,
+    release: str | None = None,
+    workload: str | None = None,
+    conversation: str | None = None,
+    tags: Mapping[str, str] | None = None,
+) -> list[dict[str, Any]]:
+    """The stored verdicts, oldest first. `limit` keeps the latest so many."""
+    with _opened(
+        db, None, since=since, service=service, release=release, workload=workload, conversation=conversation, tags=tags
+    ) as store:
+        return list(rows.turn_rows(store, _checked(limit)))
+
+
+@contextmanager
+def _opened(db: _Path | None, rules: _Path | None, **scope: Any) -> Iterator[Store]:
+    given = {name: settings.checked(name, value) for name, value in (("db", db), ("rules", rules)) if value is not None}
+    store = scopes.open_store(replace(settings.current(), **given), **scope)
+    with closing(store.database):
+        yield store
+
+
+def _checked(limit: int | None) -> int | None:
+    if limit is not None and limit < 1:
+        raise ValueError(f"limit must be 1 or more, not {limit}")
+    return limit
+
+
+def _project(source: _Path | None) -> Project:
+    if source is not None and not Path(source).is_dir():
+        raise ValueError(f"source must be a folder, and {os.fspath(source)!r} is not")
+    return Project(None if source is None else Path(source))

@@ -1,0 +1,30 @@
+"""The input bill in groups. It reads the turns, because no running total has tags or written tokens."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from breakwatch.storage.format import schema
+from breakwatch.storage.reading.scoping import Scoped
+from breakwatch.storage.rows import Spent
+from breakwatch.storage.tables import totals
+
+_turn = schema.turns.c
+_second = _turn.at - _turn.hour * 3600
+_KEYS = {
+    **{name: _turn[name] for name in ("workload", "model", "release", "service", "label", "tags")},
+    "unlabelled_thread": sa.case((_turn.label.is_(None), _turn.thread)),
+    # Its start. In every time zone, a day begins on a quarter of an hour.
+    "quarter_hour": _turn.hour * 3600 + sa.case(*((_second >= start, start) for start in (2700, 1800, 900)), else_=0),
+}
+
+
+class Spending(Scoped):
+    def by(self, *keys: str) -> list[tuple[tuple[Any, ...], Spent]]:
+        amounts = Spent._fields[1:]
+        columns = [*(_KEYS[key].label(key) for key in keys), *(_turn[name] for name in amounts)]
+        turns = sa.select(*columns).where(*self._in_scope()).subquery().c
+        groups = [turns[key] for key in keys]
+        sums = [sa.func.coalesce(totals.combined(name, turns[name]), 0) for name in amounts]
+        rows = self._all(sa.select(*groups, sa.func.count(), *sums).group_by(*groups))
+        return [(row[: len(keys)], Spent(*row[len(keys) :])) for row in rows]
