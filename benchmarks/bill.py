@@ -1,4 +1,4 @@
-"""`breakwatch bill` on 200,000 turns, start-up included."""
+"""`breakwatch bill` on 100,000 turns, start-up included."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ def _tag(db: Path, tags: str) -> None:
 
 
 def run(folder: Path) -> Iterator[Figure]:
-    db = fill(folder / "large.db", 200)
+    db = fill(folder / "large.db", 100)
 
     def bill(by: str, *options: str) -> float:
         return seconds(partial(output_of, "bill", "--by", by, "--csv", "--db", db, *options))
