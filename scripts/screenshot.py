@@ -1,4 +1,4 @@
-"""Plays the demo and saves the dashboard's picture for the README: python scripts/screenshot.py"""
+"""Plays the demo and saves a picture of the dashboard, or with --report docs/report.png one of the report."""
 
 import argparse
 import asyncio
@@ -30,16 +30,28 @@ async def picture_of(db: str, size: tuple[int, int], keys: list[str]) -> str:
         return dashboard.export_screenshot(title="breakwatch tui")
 
 
+def save_report_picture(db: str, out: Path) -> None:
+    page = Path(db).with_name("report.html")
+    subprocess.run([sys.executable, "-m", "breakwatch", "report", "--db", db, "--output", page], check=True)
+    browser = ["chromium", "--headless", "--no-sandbox", "--hide-scrollbars", f"--user-data-dir={page.parent}/profile"]
+    shot = ["--window-size=1040,1040", f"--screenshot={out}", page.as_uri()]
+    subprocess.run([*browser, *shot], check=True, capture_output=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, nargs=2, default=(116, 36), metavar=("COLUMNS", "LINES"))
     parser.add_argument("--keys", nargs="*", default=[], help="to press first")
     parser.add_argument("--out", type=Path, default=Path(__file__).parent.parent / "docs" / "dashboard.svg")
+    parser.add_argument("--report", type=Path, metavar="PNG", help="save the report there, and not the dashboard")
     arguments = parser.parse_args()
     os.environ.pop("NO_COLOR", None)
     with tempfile.TemporaryDirectory() as folder:
         db = str(Path(folder, "demo.db"))
         subprocess.run([sys.executable, "-m", "breakwatch", "demo", "--db", db], check=True, capture_output=True)
+        if arguments.report:
+            save_report_picture(db, arguments.report.resolve())
+            return
         picture = asyncio.run(picture_of(db, tuple(arguments.size), arguments.keys))
     # Without its web fonts, so that viewing the picture fetches nothing.
     picture = re.sub(r"\s*@font-face \{.*?\}", "", picture, flags=re.DOTALL)

@@ -44,6 +44,7 @@ _JOBS = {
         "check": ("check", "Judge recordings with no store, and fail on avoidable loss."),
     },
     "Share the results": {
+        "report": ("document", "Write the findings as one file to send: HTML or Markdown."),
         "bill": ("bill", "The input bill by workload, conversation, project, model, release, day or tag."),
         "export": ("files", "Write the store as an exchange log, to FILE or standard output."),
     },

@@ -180,28 +180,30 @@ def explanation(
 
 def markdown_of(verdict: Verdict, found: Explained, *, has_plan: bool = False) -> str:
     """For a bug report. Other people's text stays inside code spans and fences."""
-    facts = f"Turn {verdict.turn} of {_code(verdict.conversation or '')}, {_code(verdict.model or 'unknown model')}"
+    facts = (
+        f"Turn {verdict.turn} of {code_span(verdict.conversation or '')}, {code_span(verdict.model or 'unknown model')}"
+    )
     lines = [f"### Prompt cache: {verdict.status}", "", f"{facts}. {summary_of(verdict)}"]
     for finding, old, new, written_at in (each for each in found if not each.finding.side_effect):
         lines += ["", *_markdown_finding(finding, old, new, has_plan)]
-        lines += ["", f"{_written(written_at)} {_code(str(written_at))}"] if written_at else []
-    lines += ["", f"Called from {_code(verdict.origin)}"] if verdict.origin else []
+        lines += ["", f"{_written(written_at)} {code_span(str(written_at))}"] if written_at else []
+    lines += ["", f"Called from {code_span(verdict.origin)}"] if verdict.origin else []
     return "\n".join(lines) + "\n"
 
 
 def _markdown_finding(finding: Finding, old: str | None, new: str | None, has_plan: bool) -> Iterator[str]:
-    title = words.headline(finding.cause, finding.pattern, finding.section and _code(finding.section))
-    yield f"**{title}** ({_code(place_of(finding, has_plan=has_plan))})"
+    title = words.headline(finding.cause, finding.pattern, finding.section and code_span(finding.section))
+    yield f"**{title}** ({code_span(place_of(finding, has_plan=has_plan))})"
     if diff := "\n".join(line.plain for line in change_of(finding, old, new, TERMINAL)):
-        fence = _ticks(diff, 3)
+        fence = ticks_for(diff, 3)
         yield from ("", f"{fence}diff", diff, fence)
     yield from ("", f"Fix: {visible(finding.fix)}")
 
 
-def _ticks(text: str, least: int) -> str:
+def ticks_for(text: str, least: int) -> str:
     return "`" * max(least, max(map(len, re.findall("`+", text)), default=0) + 1)
 
 
-def _code(text: str) -> str:
-    ticks, pad = _ticks(text, 1), (" " if "`" in text else "")
+def code_span(text: str) -> str:
+    ticks, pad = ticks_for(text, 1), (" " if "`" in text else "")
     return f"{ticks}{pad}{visible(text)}{pad}{ticks}"

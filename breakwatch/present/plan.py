@@ -15,7 +15,7 @@ from breakwatch.present.finding import code_of, labelled
 from breakwatch.present.style import TERMINAL, Palette
 from breakwatch.storage import Totals
 
-_SURE = 0.995
+SURE = 0.995
 _NOTHING_ALONE = 0.005
 
 
@@ -39,7 +39,7 @@ def cheapest_bill(totals: Totals, steps: Sequence[Advised]) -> str:
     saved, how = sum(each.step.saved_usd or 0 for each in steps), counted(len(steps), "change")
     if not saved:
         return f"{how} would lower the input bill. No price is known, so the savings are shares of it."
-    is_range = any(each.step.certainty < _SURE for each in steps)
+    is_range = any(each.step.certainty < SURE for each in steps)
     line = (
         f"The input bill was {words.dollars(totals.input_usd)}. With {how} it would have been "
         f"{'as little as ' if is_range else ''}{words.dollars(totals.input_usd - saved)}, "
@@ -55,7 +55,7 @@ def saving_of(step: PlanStep, monthly_usd: float | None = None) -> str:
         return "needed for the next step"
     if step.saved_usd is None:
         return f"saves {words.percent(step.saved_share)} of this workload's bill"
-    low = f"{words.dollars(step.saved_usd * step.certainty)} to " if step.certainty < _SURE else ""
+    low = f"{words.dollars(step.saved_usd * step.certainty)} to " if step.certainty < SURE else ""
     monthly = f", about {words.dollars(monthly_usd)} a month" if monthly_usd else ""
     return f"saves {low}{words.dollars(step.saved_usd)}{monthly}"
 
@@ -80,7 +80,7 @@ def step_details(step: PlanStep, palette: Palette) -> Iterator[RenderableType]:
     if step.markers is not None and step.markers_today is not None:
         yield labelled("Markers:", f"{markers_of(step.markers_today)}  →  {markers_of(step.markers)}", "bold")
     wastes = [f"{WORKLOAD_CAUSES[each.cause]}: {counted(each.tokens, 'token')}." for each in step.wastes]
-    chance = ["This cache is best effort, so the saving is a range."] if step.certainty < _SURE else []
+    chance = ["This cache is best effort, so the saving is a range."] if step.certainty < SURE else []
     yield labelled("Because:", " ".join([*wastes, step.evidence, *chance]), "bold")
     yield labelled("Change:", visible(step.fix), f"bold {palette.accent}")
 

@@ -78,7 +78,7 @@ def report_text(
     parts: list[RenderableType] = [Text(f"{scope}, {period_of(totals)}", palette.muted)]
     if report.steps:
         parts += [plan_text(totals, report.steps, palette, limit=max(_LEAST_STEPS, max_steps or 0)), Text()]
-    parts.append(_verdict_line(report, palette))
+    parts.append(verdict_line(report, palette))
     if not brief:
         parts += [
             Text(),
@@ -95,7 +95,7 @@ def report_text(
         parts += [Text(), *_cause(number, cause, report, savings.get(cause.row.key), palette, brief)]
     if report.more_causes:
         parts += [Text(), Text(f"… and {counted(report.more_causes, 'more cause')}.", palette.muted)]
-    notes = list(_notes(report, brief))
+    notes = list(notes_of(report, brief))
     return Group(*parts, *([Text()] if notes else []), *(Text(note, palette.muted) for note in notes))
 
 
@@ -108,7 +108,7 @@ def _spread(turns: int, noun: str, conversations: int | None) -> str:
     return f"{counted(turns, noun)} in {counted(conversations, 'conversation')}"
 
 
-def _verdict_line(report: Report, palette: Palette) -> Text:
+def verdict_line(report: Report, palette: Palette) -> Text:
     totals, (state, doubt) = report.totals, report.health
     if state is State.DOUBTFUL:
         return Text(f"No loss was found, but {doubt}.", "bold")
@@ -189,7 +189,7 @@ def _cause(
     yield Padding(Group(*body), (0, 0, 0, 3), expand=False)
 
 
-def _notes(report: Report, brief: bool) -> Iterator[str]:
+def notes_of(report: Report, brief: bool) -> Iterator[str]:
     routine = [
         counted(report.statuses[status], noun) for status, noun in _ROUTINE.items() if report.statuses.get(status)
     ]

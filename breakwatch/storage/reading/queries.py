@@ -112,6 +112,13 @@ class Queries(Scoped):
             query = query.where(about.icontains(text, autoescape=True) | threads.thread.in_(self._threads_with(text)))
         return [ThreadRow(*row) for row in self._all(query.order_by(threads.last_turn.desc()).limit(limit))]
 
+    def costliest_thread(self) -> ThreadRow | None:
+        """The one that lost most, or failing that the longest. None if each has a single turn."""
+        threads = schema.threads.c
+        order = threads.lost_usd.desc(), threads.lost.desc(), threads.turns.desc(), threads.thread.desc()
+        query = _THREAD_ROWS.where(threads.turns > 1, *self._threads_in_scope()).order_by(*order).limit(1)
+        return next((ThreadRow(*row) for row in self._all(query)), None)
+
     def _threads_with(self, text: str) -> list[int]:
         """Where the matching causes struck most recently."""
         keys = [row.key for row in self.causes() if text.lower() in " ".join(row.key).lower()][:4]

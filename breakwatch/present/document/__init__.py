@@ -1,0 +1,66 @@
+"""The report as one file to send, in HTML or Markdown."""
+
+from datetime import UTC, datetime
+from typing import Literal
+
+import jinja2
+
+from breakwatch.analysis import money
+from breakwatch.analysis.document import MAX_STEPS, Document
+from breakwatch.core import words
+from breakwatch.core.causes import WORKLOAD_CAUSES
+from breakwatch.present import finding, plan, report, workloads
+from breakwatch.present.document import charts
+from breakwatch.present.document.quoting import Quoting
+from breakwatch.present.style import GLYPHS, STATUS_GLYPHS, TERMINAL
+
+
+def rendered(document: Document, form: Literal["html", "md"], *, with_text: bool) -> str:
+    quoting, found = Quoting(document.sections, with_text=with_text), document.report
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__name__),
+        autoescape=jinja2.select_autoescape(["html"]),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {
+        **{each.__name__: each for each in (words.dollars, words.counted, words.percent, words.compact, words.span)},
+        "shown": quoting.shown,
+        "prose": quoting.prose,
+        "markdown": quoting.markdown,
+        "code": quoting.code,
+        "fenced": quoting.fenced,
+        "moment": lambda at: f"{datetime.fromtimestamp(at):%Y-%m-%d %H:%M}",
+    }
+    saved = sum(each.step.saved_usd or 0 for each in found.steps)
+    return environment.get_template(f"report.{form}").render(
+        document=document,
+        found=found,
+        totals=found.totals,
+        steps=found.steps[:MAX_STEPS],
+        bill=money.input_usd(found.totals),
+        saved=saved,
+        best=money.best_usd(found.totals, saved),
+        is_range=any(each.step.certainty < plan.SURE for each in found.steps),
+        verdict=report.verdict_line(found, TERMINAL).plain if found.totals.turns else "",
+        notes=list(report.notes_of(found, brief=False))[:20],
+        filters=_filters(document),
+        notice=quoting.notice(document),
+        after=f"{datetime.fromtimestamp(found.totals.last_at + 1, UTC):%Y-%m-%dT%H:%M:%SZ}",
+        quoting=quoting,
+        charts=charts,
+        finding=finding,
+        plan=plan,
+        report=report,
+        workloads=workloads,
+        wastes=WORKLOAD_CAUSES,
+        glyphs=GLYPHS | STATUS_GLYPHS,
+    )
+
+
+def _filters(document: Document) -> list[str]:
+    scope = document.scope
+    named = [(name, getattr(scope, name)) for name in ("service", "release", "workload", "conversation")]
+    return [f"{name}={value}" for name, value in (*named, *(scope.tags or ())) if value is not None]

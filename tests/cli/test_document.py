@@ -1,0 +1,110 @@
+"""`report`."""
+
+import html
+import re
+import shutil
+import subprocess
+
+import pytest
+from markdown_it import MarkdownIt
+
+from tests.support.chat import Chat, prose
+from tests.support.log import Log, python, run
+
+MARKUP = "<img src=x>Zebra```[a](b)"
+LONG = "Zebra" * 600
+
+
+def store_of(folder, *options, model=None, turns=14):
+    def change(chat, turn):
+        chat.sections[MARKUP] = f"Time: 2026-11-03 09:00:{turn:02} {MARKUP} {LONG}"
+
+    log = Log()
+    for number in range(3):
+        sections = {"Zebra role": f"You are {MARKUP} {LONG}.\n{prose('role', 1500)}"}
+        chat = Chat(sections=sections, tools={"Zebra_tool": prose("tool")}, model=model)
+        log.talk(turns, chat, change, tags={"team": MARKUP}, conversation=f"{MARKUP}{number}{LONG[:150]}")
+    log.talk(turns, chat, lambda chat, turn: chat.tools.update({f"Zebra_{turn % 2}_{turn // 4}": prose("more")}))
+    run("import", log.save(folder / "log.jsonl"), "--db", folder / "s.db", "--release", "<img>" + "r" * 150, *options)
+    return folder / "s.db"
+
+
+@pytest.fixture(scope="module")
+def db(tmp_path_factory):
+    return store_of(tmp_path_factory.mktemp("store"))
+
+
+def written(db, path, *options):
+    run("report", "--db", db, "--output", path, *options)
+    return path.read_text()
+
+
+@pytest.mark.parametrize("name", ["r.html", "r.md"])
+def test_it_agrees_with_why(db, tmp_path, name):
+    said, text = run("why", "--db", db).stdout, html.unescape(written(db, tmp_path / name))
+    figures = re.findall(r"The input bill was .*|You paid again .*|saves \$.*", said)
+    assert len(figures) >= 3
+    assert [each for each in figures if each not in text] == []
+
+
+@pytest.mark.parametrize("name", ["r.html", "r.md"])
+def test_no_text_leaves_out_names_too(db, tmp_path, name):
+    assert "report holds prompt text" in (text := written(db, tmp_path / name))
+    assert "Zebra" in text
+    assert "Zebra" not in written(db, tmp_path / name, "--no-text", "--force")
+
+
+def test_markup_stays_text(db, tmp_path):
+    options = "--tag", f"team={MARKUP}"
+    for page in (
+        written(db, tmp_path / "r.html", *options),
+        MarkdownIt().render(written(db, tmp_path / "r.md", *options)),
+    ):
+        assert "&lt;img src=x&gt;Zebra" in page
+        assert not re.search(r'<img|<script|href="[^#]', page)
+
+
+def test_the_check_of_a_step_runs_once_there_is_new_traffic(tmp_path):
+    db = store_of(tmp_path, turns=6)
+    command = re.search(r"breakwatch (compare .*)", written(db, tmp_path / "r.md"))[1]
+    log = Log()
+    log.now = 5000
+    log.lines = [{}] * 100  # so that its responses get new ids
+    first = Chat(sections={"Zebra role": f"You are {MARKUP} {LONG}.\n{prose('role', 1500)}"})
+    first.tools = {"Zebra_tool": prose("tool")}
+    log.talk(6, first)
+    del log.lines[:100]
+    run("import", log.save(tmp_path / "later.jsonl"), "--db", db)
+    assert "Zebra" in run(*command.split(), "--db", db).stdout
+
+
+@pytest.mark.parametrize("name", ["r.html", "r.md"])
+def test_stores_with_no_match_no_price_or_no_text(tmp_path, name):
+    db = store_of(tmp_path, "--content", "hashes", model="claude-unheard-of", turns=5)
+    text = written(db, tmp_path / name)
+    assert "No price is known" in text
+    assert "may hold names" in text
+    assert "$0.00" not in text
+    assert "no requests to report on" in written(db, tmp_path / name, "--force", "--service", "none")
+
+
+def test_bad_outputs_are_refused(db, tmp_path):
+    (tmp_path / "old.md").write_text("mine")
+    for name, said in {"r.pdf": ".html or .md", "no/r.md": "cannot be written", "old.md": "--force"}.items():
+        assert said in run("report", "--db", db, "--output", tmp_path / name, status=2).stderr
+    assert (tmp_path / "old.md").read_text() == "mine"
+
+
+def test_the_host_does_not_load_the_template_engine():
+    python("import sys, breakwatch.runtime.api, breakwatch.runtime.pipeline; assert 'jinja2' not in sys.modules")
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_long_text_does_not_widen_a_phones_page(db, tmp_path):
+    # A frame, because the browser's own window cannot be as narrow as a phone.
+    measure = "document.title = this.contentDocument.documentElement.scrollWidth"
+    page = html.escape(written(db, tmp_path / "r.html"))
+    (tmp_path / "phone.html").write_text(f'<iframe width="360" onload="{measure}" srcdoc="{page}"></iframe>')
+    browser = ["chromium", "--headless", "--no-sandbox", f"--user-data-dir={tmp_path}/profile", "--dump-dom"]
+    shown = subprocess.run([*browser, (tmp_path / "phone.html").as_uri()], capture_output=True, text=True, check=True)
+    assert 300 < int(re.search(r"<title>(\d+)</title>", shown.stdout)[1]) <= 360
