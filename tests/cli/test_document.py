@@ -8,6 +8,7 @@ import subprocess
 import pytest
 from markdown_it import MarkdownIt
 
+from breakwatch.analysis import document
 from tests.support.chat import Chat, prose
 from tests.support.log import Log, python, run
 
@@ -15,7 +16,7 @@ MARKUP = "<img src=x>Zebra```[a](b)"
 LONG = "Zebra" * 600
 
 
-def store_of(folder, *options, model=None, turns=14):
+def store_of(folder, *options, model=None, turns=6):
     def change(chat, turn):
         chat.sections[MARKUP] = f"Time: 2026-11-03 09:00:{turn:02} {MARKUP} {LONG}"
 
@@ -24,7 +25,7 @@ def store_of(folder, *options, model=None, turns=14):
         sections = {"Zebra role": f"You are {MARKUP} {LONG}.\n{prose('role', 1500)}"}
         chat = Chat(sections=sections, tools={"Zebra_tool": prose("tool")}, model=model)
         log.talk(turns, chat, change, tags={"team": MARKUP}, conversation=f"{MARKUP}{number}{LONG[:150]}")
-    log.talk(turns, chat, lambda chat, turn: chat.tools.update({f"Zebra_{turn % 2}_{turn // 4}": prose("more")}))
+    log.talk(turns, chat, lambda chat, turn: chat.tools.update({f"Zebra_{turn % 2}_{turn // 3}": prose("more")}))
     run("import", log.save(folder / "log.jsonl"), "--db", folder / "s.db", "--release", "<img>" + "r" * 150, *options)
     return folder / "s.db"
 
@@ -52,6 +53,20 @@ def test_no_text_leaves_out_names_too(db, tmp_path, name):
     assert "report holds prompt text" in (text := written(db, tmp_path / name))
     assert "Zebra" in text
     assert "Zebra" not in written(db, tmp_path / name, "--no-text", "--force")
+
+
+@pytest.mark.parametrize("turns_read", [0, 2000], ids=["hours", "turns"])
+def test_the_charts_count_every_request(tmp_path, monkeypatch, turns_read):
+    monkeypatch.setattr(document, "_TURNS_READ", turns_read)
+    log = Log()
+    log.talk(5, log.talk(4), after=4000)
+    run("import", log.save(tmp_path / "log.jsonl"), "--db", tmp_path / "s.db")
+    page = written(tmp_path / "s.db", tmp_path / "r.html")
+    bars = re.findall(r'class="solid"[^>]*><title>[^$]*\$([\d.]+)', page)
+    assert len(bars) == 6
+    assert sum(map(float, bars)) == pytest.approx(float(re.search(r"input<b>\$([\d.]+)", page)[1]), rel=0.04)
+    assert "against a cache lifetime of 5m" in page
+    assert "Between requests, 5 of the latest 8 outlast" in page
 
 
 def test_markup_stays_text(db, tmp_path):
