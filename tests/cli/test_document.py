@@ -9,6 +9,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from breakwatch.analysis import document
+from breakwatch.cli import common
 from tests.support.chat import Chat, prose
 from tests.support.log import Log, python, run
 
@@ -101,6 +102,11 @@ def test_stores_with_no_match_no_price_or_no_text(tmp_path, name):
     assert "may hold names" in text
     assert "$0.00" not in text
     assert "no requests to report on" in written(db, tmp_path / name, "--force", "--service", "none")
+
+
+def test_an_empty_store_gets_a_report_that_says_so(tmp_path):
+    common.ensure_store(common.settings_with(db=str(tmp_path / "s.db")))
+    assert "no requests to report on" in written(tmp_path / "s.db", tmp_path / "r.html")
 
 
 def test_bad_outputs_are_refused(db, tmp_path):
