@@ -1,16 +1,18 @@
-"""Two releases or spans of time, by workload.
+"""Two releases, spans of time or recordings, by workload.
 
 A bill also moves with the number of requests, so a workload is judged by its input cost for a request. Apart from
 that, `outcome` says whether it avoidably lost more for each token that it could have reused.
 """
 
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal, NamedTuple
 
 from breakwatch.analysis import money
 from breakwatch.analysis.evidence import Evidence
+from breakwatch.analysis.pairing import earlier_ids
 from breakwatch.analysis.planning.planner import plans_of
 from breakwatch.analysis.plans import NO_PLAN, Plan, Plans
 from breakwatch.analysis.replay.traffic import Progress
@@ -189,14 +191,20 @@ def bill_of(sides: Iterable[Side | None]) -> Bill | None:
 def compare(
     before: Store, after: Store, project: Project | None, progress: Progress = lambda done, total: None
 ) -> list[Comparison]:
-    """The largest rise in cost for a request comes first. The two are one store, in two scopes."""
+    """The largest rise in cost for a request comes first. The two are one store in two scopes, or two stores."""
+    is_one_store = before.database is after.database
     old_plans, new_plans = plans_of(before, progress), plans_of(after, progress)  # they may write, so no snapshot yet
-    with before.snapshot():
+    with before.snapshot(), nullcontext() if is_one_store else after.snapshot():
         old, new = _sides(before, old_plans), _sides(after, new_plans)
-        found = []
-        for workload in {**new, **old}:
-            sides = old.get(workload), new.get(workload)
-            found.append(Comparison(*sides, list(_cause_changes((before, after), sides, project))))
+        if is_one_store:
+            earlier = {workload: workload for workload in new if workload in old}
+        else:
+            earlier = earlier_ids((side.workload for side in old.values()), (side.workload for side in new.values()))
+        pairs: list[tuple[Side | None, Side | None]] = [
+            (old.pop(earlier[workload]) if workload in earlier else None, side) for workload, side in new.items()
+        ]
+        pairs += [(side, None) for side in old.values()]
+        found = [Comparison(*sides, list(_cause_changes((before, after), sides, project))) for sides in pairs]
     return sorted(found, key=_rank)
 
 
@@ -220,11 +228,11 @@ def _sides(store: Store, plans: Plans) -> dict[str, Side]:
 def _cause_changes(
     stores: tuple[Store, Store], sides: tuple[Side | None, Side | None], project: Project | None
 ) -> Iterator[CauseChange]:
-    old, new = (side.causes if side else {} for side in sides)
+    old, new = ({key._replace(workload=""): row for key, row in side.causes.items()} if side else {} for side in sides)
     if sides[1] and not sides[1].totals.reusable:  # it had no chance to show a cause, so none has gone
         return
     for key in list({**new, **old})[:_MAX_SHOWN_CAUSES]:
-        if example := example_of(stores[key in new], key, project if key in new else None):
+        if example := example_of(stores[key in new], (new.get(key) or old[key]).key, project if key in new else None):
             yield CauseChange(old[key].turns if key in old else 0, new[key].turns if key in new else 0, *example)
 
 

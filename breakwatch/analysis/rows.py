@@ -9,6 +9,7 @@ from breakwatch.analysis.advising import Advised
 from breakwatch.analysis.bill import Group, bill_by
 from breakwatch.analysis.column import Column, column_of, short_hash
 from breakwatch.analysis.comparison import CauseChange, Comparison, Side, compare
+from breakwatch.analysis.cost_gate import decide
 from breakwatch.analysis.inventory import Inventory
 from breakwatch.analysis.plan_rows import plan_rows, saving_row
 from breakwatch.analysis.plans import NO_PLAN, Plan, Plans, Waste
@@ -69,7 +70,20 @@ def workload_rows(store: Store, plans: Plans, limit: int | None = None) -> list[
 
 
 def comparison_rows(store: Store, before: str, after: str, project: Project | None = None) -> list[Row]:
-    return [_comparison_row(each) for each in compare(side_of(store, before), side_of(store, after), project)]
+    return compared_rows(side_of(store, before), side_of(store, after), project)
+
+
+def compared_rows(
+    before: Store, after: Store, project: Project | None = None, max_increase_percent: float | None = None
+) -> list[Row]:
+    """`compare`, of the sides that `opened_sides` gives. With a limit, it fails if any row's `gate` is "failed"."""
+    found = compare(before, after, project)
+    if max_increase_percent is None:
+        return list(map(_comparison_row, found))
+    return [
+        _comparison_row(each) | {"gate": decision.outcome, "gate_percent": decision.percent, "gate_unit": decision.unit}
+        for each, decision in zip(found, decide(before, after, found, max_increase_percent), strict=True)
+    ]
 
 
 def turn_rows(store: Store, limit: int | None = None) -> Iterator[Row]:

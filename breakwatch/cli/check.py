@@ -1,6 +1,7 @@
 """`check`: a gate for CI."""
 
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,7 @@ import click
 from breakwatch.cli import common
 from breakwatch.cli.common import dialect_option, json_option, rules_option
 from breakwatch.core import words
-from breakwatch.core.verdict import Finding, Verdict, place_of, public_section, share_of
+from breakwatch.core.verdict import Finding, place_of, public_section, share_of
 from breakwatch.core.words import counted, visible
 
 if TYPE_CHECKING:
@@ -19,6 +20,21 @@ if TYPE_CHECKING:
     from breakwatch.analysis.store import Store
 
 _NO_FIGURES = "{:,} had usage with no cache figures, and got a prediction. A gateway may drop markers or figures.\n"
+
+
+@dataclass
+class _Annotation:
+    """One cause, at the first request that showed it."""
+
+    name: str
+    line: int
+    finding: Finding
+    written_at: "Line | None"
+    requests: int = 0
+    tokens: int = 0
+
+
+_Annotations = dict[tuple[object, ...], _Annotation]
 
 
 @click.command()
@@ -62,12 +78,15 @@ def check(
     settings, style = common.settings_with(rules=rules), "json" if as_json else style
     ignored = settings.ignore.union(*(common.settings_with(ignore=name).ignore for name in ignore))
     recordings, gate, project = Recordings(dialect), Gate(ignored), Project(source)
+    annotations: _Annotations = {}
     for names in recordings.groups_in(files):
         store, places = recordings.in_memory(settings, names)
-        _print_turns(gate, store, places, style, project)
+        _print_turns(gate, store, places, style, project, annotations)
         if style == "text":
             _print_plan(store, project)
         store.database.close()
+    for each in sorted(annotations.values(), key=lambda each: -each.tokens):  # GitHub keeps only the first ten
+        click.echo(_workflow_command(each))
     excesses = list(gate.excesses(max_lost_tokens, max_lost_usd, max_lost_percent))
     if style != "json" and gate.turns:
         click.echo(_summary(gate, excesses))
@@ -83,9 +102,14 @@ def check(
 
 
 def _print_turns(
-    gate: "Gate", store: "Store", places: dict[int | None, tuple[str, int]], style: str, project: "Project"
+    gate: "Gate",
+    store: "Store",
+    places: dict[int | None, tuple[str, int]],
+    style: str,
+    project: "Project",
+    annotations: _Annotations,
 ) -> None:
-    """Each kind of loss is explained the first time only."""
+    """Each kind of loss is explained the first time only. For GitHub, it is added to `annotations` instead."""
     from breakwatch.analysis.evidence import evidence_of
     from breakwatch.present.finding import charges_of, explanation
 
@@ -102,7 +126,11 @@ def _print_turns(
                 told[kinds] = [each for each in evidence_of(store, stored, project) if each.finding in found]
             if style == "github":
                 for finding, evidence in zip(found, told[kinds], strict=False):
-                    click.echo(_annotation(name, line, verdict, finding, evidence.written_at))
+                    written_at = evidence.written_at
+                    cause = finding.cause, finding.pattern, place_of(finding), written_at and str(written_at)
+                    annotation = annotations.setdefault(cause, _Annotation(name, line, finding, written_at))
+                    annotation.requests += 1
+                    annotation.tokens += share_of(verdict, [finding]).tokens
                 continue
             click.echo(f"{visible(name)}:{line}: {verdict.status}: {charges_of(verdict, found)}")
             if is_new:
@@ -137,10 +165,12 @@ def _summary(gate: "Gate", excesses: list[str]) -> str:
     return f"{doubt}{counted(gate.turns, 'request')} checked: {outcome}.{limit}"
 
 
-def _annotation(name: str, line: int, verdict: Verdict, finding: Finding, written_at: "Line | None") -> str:
+def _workflow_command(annotation: _Annotation) -> str:
     """A workflow command. Its escapes keep a section's or a file's name from ending it and starting another."""
+    name, line, finding, written_at = annotation.name, annotation.line, annotation.finding, annotation.written_at
+    loss = f"{annotation.tokens:,} tokens lost in {counted(annotation.requests, 'request')}"
     title = words.headline(finding.cause, finding.pattern, public_section(finding))
-    message = f"{finding.cause}: {title}. {share_of(verdict, [finding]).tokens:,} tokens lost. {visible(finding.fix)}"
+    message = f"{finding.cause}: {title}. {loss}. {visible(finding.fix)}"
     if written_at and not written_at.package:
         message += f" Seen in {visible(name)}:{line}."
         name, line = written_at.path, written_at.number

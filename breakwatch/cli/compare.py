@@ -1,5 +1,6 @@
-"""`compare`: two releases, or two spans of time."""
+"""`compare`: two releases, spans of time or recordings."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -11,29 +12,52 @@ from breakwatch.cli import common
 @click.command()
 @click.argument("before")
 @click.argument("after")
+@click.option(
+    "--max-increase-percent",
+    "limit",
+    type=click.FloatRange(0),
+    metavar="N",
+    help="Exit 1 if a workload's input cost for a request rose by more.",
+)
 @common.db_option
 @common.scope_options
 @common.source_option
+@common.dialect_option
 @common.rules_option
 @common.json_option
 def compare(
-    before: str, after: str, db: str | None, source: Path | None, rules: str | None, as_json: bool, **scope: Any
+    before: str,
+    after: str,
+    limit: float | None,
+    db: str | None,
+    source: Path | None,
+    dialect: str | None,
+    rules: str | None,
+    as_json: bool,
+    **scope: Any,
 ) -> None:
-    """Two releases or spans of time by workload, ranked by the rise in input cost for a request.
+    """Two releases, spans of time or recordings by workload, ranked by the rise in input cost for a request.
 
-    BEFORE and AFTER are each a release, a day such as 2026-11-03, or a span such as 2d..1d, 1d.. or
-    2026-11-03T09:00..2026-11-03T12:00.
+    BEFORE and AFTER are each a release, a day such as 2026-11-03, a span such as 2d..1d, 1d.. or
+    2026-11-03T09:00..2026-11-03T12:00, or a file or folder of recordings. A name that the store has means the
+    store's turns, and ./NAME always means a file. The exit status is 2 if there is nothing to compare.
     """
     from breakwatch.analysis import comparison
-    from breakwatch.analysis.rows import comparison_rows
-    from breakwatch.analysis.scopes import side_of
+    from breakwatch.analysis.cost_gate import decide
+    from breakwatch.analysis.rows import compared_rows
+    from breakwatch.analysis.sides import opened_sides
     from breakwatch.analysis.source.search import Project
-    from breakwatch.present.comparison import comparison_text
+    from breakwatch.present.comparison import comparison_text, gate_text
 
-    store = common.open_store(db, rules, **scope)
-    if as_json:
-        common.print_json(comparison_rows(store, before, after, Project(source)))
-    else:
+    with opened_sides(common.settings_with(db=db, rules=rules), before, after, dialect, **scope) as (old, new):
+        if as_json:
+            rows = compared_rows(old, new, Project(source), limit)
+            common.print_json(rows)
+            sys.exit(1 if any(row.get("gate") == "failed" for row in rows) else 0)
         with common.progress("replaying") as advance:
-            found = comparison.compare(side_of(store, before), side_of(store, after), Project(source), advance)
+            found = comparison.compare(old, new, Project(source), advance)
         common.show(comparison_text(found, (before, after)))
+        if limit is not None:
+            decisions = decide(old, new, found, limit)
+            common.show(gate_text(found, decisions, limit))
+            sys.exit(1 if any(each.outcome == "failed" for each in decisions) else 0)

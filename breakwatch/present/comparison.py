@@ -8,6 +8,7 @@ from rich.padding import Padding
 from rich.text import Text
 
 from breakwatch.analysis.comparison import CauseChange, Comparison, Passage, Side, TemplateChange, bill_of
+from breakwatch.analysis.cost_gate import Decision
 from breakwatch.core import words
 from breakwatch.core.words import counted, visible
 from breakwatch.present.finding import headline, labelled
@@ -37,6 +38,33 @@ def comparison_text(found: Sequence[Comparison], names: Sequence[str], palette: 
     if rest := found[_MAX_DETAILED:]:
         parts += [Text(), Text(f"… and {counted(len(rest), 'more workload')}. --json lists them all.", palette.muted)]
     return Group(*parts)
+
+
+def gate_text(
+    found: Sequence[Comparison], decisions: Sequence[Decision], limit: float, palette: Palette = TERMINAL
+) -> Group:
+    """Names every workload that did not simply pass, and then gives the result."""
+    lines = [
+        Text(f"{visible(each.workload.name)}: {_decided(each, decision)}")
+        for each, decision in zip(found, decisions, strict=True)
+        if decision.outcome != "passed"
+    ]
+    if in_tokens := sum(each.unit == "tokens" for each in decisions):
+        lines.append(Text(f"Tokens stood in for dollars in {counted(in_tokens, 'workload')} with no price."))
+    failed = sum(each.outcome == "failed" for each in decisions)
+    judged = counted(sum(each.outcome != "skipped" for each in decisions), "workload")
+    result = f"{'FAILED' if failed else 'Passed'}: {failed:,} of {judged} rose by more than {limit:g}%."
+    return Group(Text(), *lines, Text(result, f"bold {palette.bad if failed else palette.good}"))
+
+
+def _decided(comparison: Comparison, decision: Decision) -> str:
+    if decision.percent is None:
+        is_alone = comparison.cost_outcome in ("new", "gone")
+        return (
+            f"not judged, because it {f'is {comparison.cost_outcome}' if is_alone else 'has no requests to compare'}."
+        )
+    change = f"requests of the same kind changed by {decision.percent:+,.1f}%."
+    return f"over the limit; {change}" if decision.outcome == "failed" else f"traffic may explain its rise; {change}"
 
 
 def _summary(found: Sequence[Comparison], names: Sequence[str], palette: Palette) -> Text:
