@@ -17,6 +17,7 @@ from typing import Any
 
 from breakwatch.analysis import rows, scopes
 from breakwatch.analysis.planning.planner import plans_of
+from breakwatch.analysis.sides import opened_sides
 from breakwatch.analysis.source.search import Project
 from breakwatch.analysis.store import Store
 from breakwatch.core import settings
@@ -113,6 +114,8 @@ def compare(
     before: str,
     after: str,
     *,
+    max_increase_percent: float | None = None,
+    dialect: str | None = None,
     db: _Path | None = None,
     source: _Path | None = None,
     rules: _Path | None = None,
@@ -123,18 +126,20 @@ def compare(
     conversation: str | None = None,
     tags: Mapping[str, str] | None = None,
 ) -> list[dict[str, Any]]:
-    """One row for each workload. Each side is a release, a day such as "2026-11-03", or a span such as "2d..1d"."""
-    with _opened(
-        db,
-        rules,
+    """One row for each workload. Each side is a release, a day, a span such as "2d..1d", or a recording's path."""
+    with opened_sides(
+        _settings(db, rules),
+        before,
+        after,
+        dialect,
         since=since,
         service=service,
         release=release,
         workload=workload,
         conversation=conversation,
         tags=tags,
-    ) as store:
-        return rows.comparison_rows(store, before, after, _project(source))
+    ) as sides:
+        return rows.compared_rows(*sides, _project(source), max_increase_percent)
 
 
 def turns(
@@ -157,10 +162,14 @@ def turns(
 
 @contextmanager
 def _opened(db: _Path | None, rules: _Path | None, **scope: Any) -> Iterator[Store]:
-    given = {name: settings.checked(name, value) for name, value in (("db", db), ("rules", rules)) if value is not None}
-    store = scopes.open_store(replace(settings.current(), **given), **scope)
+    store = scopes.open_store(_settings(db, rules), **scope)
     with closing(store.database):
         yield store
+
+
+def _settings(db: _Path | None, rules: _Path | None) -> settings.Settings:
+    given = {name: settings.checked(name, value) for name, value in (("db", db), ("rules", rules)) if value is not None}
+    return replace(settings.current(), **given)
 
 
 def _checked(limit: int | None) -> int | None:

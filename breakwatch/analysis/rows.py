@@ -15,7 +15,7 @@ from breakwatch.analysis.plan_rows import plan_rows, saving_row
 from breakwatch.analysis.plans import NO_PLAN, Plan, Plans, Waste
 from breakwatch.analysis.prefixes import prefix_groups_of
 from breakwatch.analysis.report import Cause, Report, report_of
-from breakwatch.analysis.scopes import side_of, turn_numbered
+from breakwatch.analysis.scopes import turn_numbered
 from breakwatch.analysis.source.search import Project
 from breakwatch.analysis.store import Store
 from breakwatch.analysis.timeline import cells_of
@@ -67,10 +67,6 @@ def _group_row(group: Group) -> Row:
 
 def workload_rows(store: Store, plans: Plans, limit: int | None = None) -> list[Row]:
     return [_workload_row(each, plans.get(each.id, NO_PLAN)) for each in workloads_of(store, limit, plans)]
-
-
-def comparison_rows(store: Store, before: str, after: str, project: Project | None = None) -> list[Row]:
-    return compared_rows(side_of(store, before), side_of(store, after), project)
 
 
 def compared_rows(
