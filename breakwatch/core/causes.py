@@ -202,6 +202,7 @@ CAUSES = {
             "effort": Advice(
                 "Choose the effort once per conversation, or change it with a message where the model allows that."
             ),
+            "turned off": Advice('The request turns caching off. Leave out "cache_control": "off".'),
             "thinking": Advice("Choose the thinking mode and budget once per conversation."),
             "image": Advice(
                 "The first image, or removing the last one, restarts the cached history. Send it early, and keep it."
@@ -386,6 +387,7 @@ CAUSES = {
         order=80,
         avoidable=False,
         cases={
+            "compaction": Advice("The server summarised the history, so the summary had to be cached anew."),
             "shrunk": Advice(
                 "The request grew and the server counted less, so it or a gateway cut the prompt. "
                 "Check its context limit and its truncation setting."

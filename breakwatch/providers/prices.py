@@ -23,6 +23,7 @@ _LISTED_AS = {
     "x_ai": "x-ai",
 }
 _LONG_WRITE = 2  # times the short write price. OpenAI's 12-hour writes cost this, and the list has no unit for them
+_US_ONLY = 1.1  # times every price, for Claude's inference_geo. The list does not have it
 _MILLION = 1e6
 
 
@@ -67,7 +68,9 @@ class PriceList:
         seller = f"https://{host}/" if provider == "other" else _LISTED_AS.get(provider, provider)
         for model in models if provider != "self-hosted" else ():
             if listed := _listed(seller, model, int(time // 3600), terms):
-                return _price(*(_at_size(rate, size) for rate in listed))
+                factor = _US_ONLY if ("inference_geo", "us") in terms else 1
+                rates = [_at_size(rate, size) for rate in listed]
+                return _price(*(rate and rate * factor for rate in rates))
         return None
 
     def _find_own(self, host: str, model: str) -> Price | None:

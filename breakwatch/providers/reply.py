@@ -7,6 +7,7 @@ from typing import NamedTuple
 # Names among a turn's `others`.
 REASONING_CONTEXT = "reasoning.context"
 THINKING_OFF = "thinking"
+PRICED_TIERS = "flex", "priority"
 
 # The providers' own miss reasons, and the causes of ours that say the same.
 _SAME_REASON = {

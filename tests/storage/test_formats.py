@@ -26,7 +26,7 @@ from breakwatch.detector.hashes import index_key
 from breakwatch.providers import tables
 from breakwatch.storage import Database, StoredHistory
 from breakwatch.storage.engines.choice import engine_for
-from breakwatch.storage.format import schema, upgrading
+from breakwatch.storage.format import encodings, schema, upgrading
 from breakwatch.storage.format.encodings import inflate
 from breakwatch.storage.tables.totals import ALL as ROLLUPS
 from tests.support.log import clock_log, rows, run, statuses, stored
@@ -122,7 +122,8 @@ def destination_keys(db):
 
 
 @pytest.mark.parametrize("content", ["text", "hashes"])
-def test_the_same_log_is_hashed_and_encoded_as_it_was_at_the_first_release(content, db, tmp_path):
+def test_the_same_log_is_hashed_and_encoded_as_it_was_at_the_first_release(content, db, tmp_path, monkeypatch):
+    monkeypatch.setattr(encodings, "_MIN_VOLATILE_PIECE", 10**6)  # a reader joins pieces wherever they were cut
     restore(f"0001-ongoing-{content}", "", old := tmp_path / "old.db")
     run("import", RELEASED / "0001-ongoing.stored.gz", "--content", content)
 

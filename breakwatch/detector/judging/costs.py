@@ -6,6 +6,9 @@ from breakwatch.core.verdict import Tokens
 from breakwatch.detector.hashes import setting_hash
 from breakwatch.detector.parse.turn import Turn
 from breakwatch.providers.prices import Price, PriceList
+from breakwatch.providers.reply import PRICED_TIERS
+
+_TIER_IN_USAGE = "gemini", "bedrock"
 
 
 class Bill(NamedTuple):
@@ -26,10 +29,15 @@ def price_of(turn: Turn, prices: PriceList, now: float) -> Price | None:
     models = [model for model in (turn.reply.model, context.model) if model]
     if turn.rules.provider == "aws.bedrock":  # only the request says whether the profile is global or regional
         models.reverse()
+    tier = next((each for each in PRICED_TIERS if context.has("service_tier", each)), None)
+    is_asked_fast = context.settings.get("speed") == setting_hash("speed", "fast")
+    is_fast = context.has("speed", "fast") or (is_asked_fast and not context.has("speed", "standard"))
+    is_in_us = context.has("inference_geo", "us") or context.settings.get("inference_geo") == setting_hash("", "us")
     terms = {
-        "service_tier": turn.reply.route.get("service_tier"),
-        "speed": "fast" if context.settings.get("speed") == setting_hash("speed", "fast") else None,
+        "service_tier": turn.reply.route.get("service_tier") or (tier if context.dialect in _TIER_IN_USAGE else None),
+        "speed": "fast" if is_fast else None,
         "processing": "batch" if context.has("processing", "batch") else None,
+        "inference_geo": "us" if is_in_us else None,
     }
     stated = tuple((name, value) for name, value in terms.items() if value)
     return prices.of(

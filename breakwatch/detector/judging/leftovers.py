@@ -92,6 +92,12 @@ def _no_cache(left: Leftover) -> _Fields:
     return {"case": case, "section": upstream, "values": {"known": known}}
 
 
+def _turned_off(left: Leftover) -> _Fields:
+    """Gemini's Interactions API lets a request decline the cache."""
+    is_off = any(left.turn.context.has("cache_control", each) for each in ("off", {"mode": "off"}))
+    return {"case": "turned off", "section": "cache_control", "after": "off"} if is_off else None
+
+
 def _reported_edit(left: Leftover) -> _Fields:
     return {"section": edit} if (edit := left.turn.reply.server_edit) else None
 
@@ -215,6 +221,7 @@ def _proven_field(left: Leftover) -> Finding | None:
 
 
 _QUIRKS: tuple[Callable[[Leftover], Finding | None], ...] = (
+    _quirk("setting_changed", _turned_off),
     _expiry,
     _quirk("no_cache", _no_cache),
     _quirk("server_edit", _reported_edit),

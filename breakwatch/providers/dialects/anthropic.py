@@ -10,6 +10,7 @@ from breakwatch.providers.parts import Kind, Part, Role
 from breakwatch.providers.reply import THINKING_OFF, Reply, Usage
 
 _OPAQUE_KINDS = {"image": Kind.IMAGE, "document": Kind.FILE, "compaction": Kind.COMPACTION}
+_PRICED_BY = "service_tier", "inference_geo", "speed"
 
 
 def _block(block: Json, role: str) -> Part:
@@ -117,10 +118,16 @@ def _figures(usage: Json) -> tuple[int | None, int | None, int | None]:
     return base.total(count(usage.get("input_tokens")), read, write), read, write
 
 
+def _answering_passes(usage: Json) -> list[Json]:
+    """A compaction's figures are not a prompt's size. After a fallback, the model that answered is the second."""
+    passes = [each for each in map(obj, seq(usage.get("iterations"))) if each.get("type") != "compaction"]
+    return [each for each in passes if each.get("type") == "fallback_message"] or passes
+
+
 def _usage(body: Json) -> Usage:
     usage = obj(body.get("usage"))
     output = count(usage.get("output_tokens"))
-    for first_pass in (*seq(usage.get("iterations"))[:1], body.get("first_pass")):
+    for first_pass in (*_answering_passes(usage)[:1], body.get("first_pass")):
         figures = _figures(obj(first_pass))
         # Some gateways open a stream with zeros or with no cache figures, and tell the truth at its end.
         if figures[0] and (figures[1] is not None or _figures(usage)[1] is None):
@@ -131,6 +138,7 @@ def _usage(body: Json) -> Usage:
 
 def _server_edit(body: Json) -> str | None:
     edits = [*seq(obj(body.get("context_management")).get("applied_edits")), *seq(body.get("input_transformations"))]
+    edits += [each for each in seq(obj(body.get("usage")).get("iterations")) if obj(each).get("type") == "compaction"]
     return safe_name(obj(edits[0]).get("type")) if edits else None
 
 
@@ -141,7 +149,7 @@ def _reply(body: Json) -> tuple[Reply, Iterable[Part]]:
         model=safe_name(body.get("model")),
         server_edit=_server_edit(body),
         miss_reason=safe_name(obj(obj(body.get("diagnostics")).get("cache_miss_reason")).get("type")),
-        others={name: safe_name(obj(body.get("usage")).get(name)) for name in ("service_tier", "inference_geo")},
+        others={name: safe_name(obj(body.get("usage")).get(name)) for name in _PRICED_BY},
     )
     return reply, base.content_parts(body.get("content"), Role.ASSISTANT, _block)
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from breakwatch.core.words import safe_name
 from breakwatch.providers.parts import Kind, Part, Role
-from breakwatch.providers.reply import Reply
+from breakwatch.providers.reply import PRICED_TIERS, Reply
 
 Json = dict[str, Any]
 
@@ -119,6 +119,11 @@ def marker_of(value: Json) -> float | None:
 def unless(value: Any, *defaults: Any) -> Any:
     """Stating a default equals leaving it out."""
     return None if value in defaults else value
+
+
+def priced_tier(tier: Any) -> dict[str, str]:
+    """For `Reply.others`, where the tier bears on the price and is not known to bear on the cache."""
+    return {"service_tier": tier} if tier in PRICED_TIERS else {}
 
 
 def role_of(value: Any) -> str:

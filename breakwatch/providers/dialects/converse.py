@@ -111,7 +111,10 @@ def _reply(body: Json) -> tuple[Reply, Iterable[Part]]:
     write = count(usage.get("cacheWriteInputTokens"), usage.get("cacheWriteInputTokenCount"))
     whole = base.total(count(usage.get("inputTokens")), read, write)
     content = obj(obj(body.get("output")).get("message")).get("content")
-    reply = Reply(usage=Usage(whole, read, write, count(usage.get("outputTokens"))))
+    reply = Reply(
+        usage=Usage(whole, read, write, count(usage.get("outputTokens"))),
+        others=base.priced_tier(obj(body.get("serviceTier")).get("type")),
+    )
     return reply, base.content_parts(content, Role.ASSISTANT, _block)
 
 

@@ -99,7 +99,9 @@ def _reply(body: Json) -> tuple[Reply, Iterable[Part]]:
         output=count(stated.get("candidatesTokenCount")),
         summed=bool(count(stated.get("toolUsePromptTokenCount"))),
     )
-    reply = Reply(usage=usage, id=safe_name(body.get("responseId")), model=safe_name(body.get("modelVersion")))
+    tier = base.string(stated.get("serviceTier") or stated.get("trafficType")).lower().removeprefix("on_demand_")
+    names = safe_name(body.get("responseId")), safe_name(body.get("modelVersion"))
+    reply = Reply(usage, *names, others=base.priced_tier(tier))
     return reply, base.content_parts(_parts_of(body), Role.ASSISTANT, _part)
 
 
