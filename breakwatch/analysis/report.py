@@ -8,6 +8,7 @@ from typing import NamedTuple
 from breakwatch.analysis.advising import Advised, advised, with_best_fix
 from breakwatch.analysis.evidence import Evidence, evidence_of
 from breakwatch.analysis.health import Health, health_of
+from breakwatch.analysis.leads import LeadGroup, leads_of
 from breakwatch.analysis.planning.planner import plans_of
 from breakwatch.analysis.plans import Plans
 from breakwatch.analysis.replay.traffic import Progress
@@ -59,6 +60,7 @@ class Report:
     unpriced_models: list[Unpriced]
     gaps: list[Gap]
     first_byte: tuple[float, float] | None  # medians for hits and for breaks
+    leads: Sequence[LeadGroup] = ()
 
 
 def report_of(
@@ -91,6 +93,7 @@ def report_of(
             health=health_of(whole, has_plan=bool(steps), is_mended=is_mended(ranked)),
             unpriced_models=list(_unpriced(store, parts)),
             gaps=queries.gaps(),
+            leads=leads_of(queries.by_events()) if whole.lost else (),
             first_byte=(median(timings[0]), median(timings[1])) if min(map(len, timings)) >= _MIN_TIMED_TURNS else None,
         )
 

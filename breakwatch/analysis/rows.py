@@ -126,6 +126,7 @@ def cause_row(cause: Cause) -> Row:
             name: getattr(finding, name)
             for name in ("cause", "pattern", "section", "path", "zone", "before", "after", "avoidable", "fix", "vendor")
         },
+        "lead": finding.lead,
         "turns": row.turns,
         "conversations": cause.conversations,
         "lost_tokens": row.lost,
@@ -158,6 +159,7 @@ def _waste_row(advised: Advised, waste: Waste) -> Row:
         "avoidable": True,
         "fix": advised.step.fix,
         "vendor": False,
+        "lead": None,
         "turns": totals.turns,
         "lost_tokens": waste.tokens,
         "lost_usd": money.rounded(waste.usd),

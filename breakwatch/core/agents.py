@@ -12,6 +12,7 @@ class Agent(NamedTuple):
     to_see_more: str
     new_session: str = "/new"
     longer_lifetime: str = ""
+    uses_any_endpoint: bool = False  # so a model's name does not say whether there is a cache
 
 
 AGENTS = {
@@ -29,7 +30,8 @@ AGENTS = {
     "opencode": Agent(
         "opencode",
         "AGENTS.md",
-        "An edit to AGENTS.md does this. To see what changed, send opencode through `breakwatch run --proxy`.",
+        "To see what changed, send opencode through `breakwatch run --proxy`.",
+        uses_any_endpoint=True,
     ),
 }
 
@@ -47,7 +49,7 @@ _HABITS = {
         "Keep one account and one endpoint for a session: caches are not shared between them.",
     ),
     **dict.fromkeys(
-        ("tools_changed: added", "tools_changed: removed", "tools_changed: swapped"),
+        ("tools_changed: added", "tools_changed: removed", "tools_changed: swapped", "tools_changed: reported"),
         "Set up MCP servers and allowed tools before a session starts, and resume it with the same options.",
     ),
     "system_changed": (
@@ -63,7 +65,7 @@ _UPGRADED = "{title} was upgraded in the middle of this session. After an upgrad
 _VENDOR = (
     "{title} does this by itself, and no setting is known to stop it. Upgrade, or report it with `breakwatch show`."
 )
-_FACTS = ("server_edit", "below_minimum", "no_cache")  # their advice asks for no change of code
+_FACTS = ("server_edit", "below_minimum", "no_cache", "prompt_suggestion")  # their advice asks for no change of code
 _LONGEST_LIFETIME = "lifetime 60m"
 
 
@@ -74,7 +76,8 @@ def with_habit(finding: Finding, name: str, *, was_upgraded: bool = False) -> Fi
         return finding
     if finding.before == _LONGEST_LIFETIME:
         agent = agent._replace(longer_lifetime="")
-    keys = f"{cause}: {finding.section}", f"{cause}: {finding.pattern}", cause
+    pattern = finding.pattern or (None if finding.path else "reported")  # by the provider, which names no block
+    keys = f"{cause}: {finding.section}", f"{cause}: {pattern}", cause
     fix = next((_HABITS[key] for key in keys if key in _HABITS), None)
     if was_upgraded and cause in ("tools_changed", "system_changed"):
         fix = _UPGRADED

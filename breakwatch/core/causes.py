@@ -346,6 +346,16 @@ CAUSES = {
             ),
         },
     ),
+    "prompt_suggestion": Cause(
+        "miss",
+        "A prompt suggestion paid for the history again",
+        Advice(
+            "Claude Code sends the conversation once more to suggest your next prompt. "
+            "Turn prompt suggestions off in /config, or set CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION=false.",
+            NO_REMEDY,
+        ),
+        order=70,
+    ),
     "no_cache": Cause(
         "uncached",
         "Nothing has ever been cached here ({})",

@@ -81,6 +81,7 @@ class SourceView:
     is_loose: bool = False  # calls that have nothing to do with each other may share the session
     ends_thread: bool = False  # nothing suggests that a later call of a loose session continues it
     event: Event | None = None  # it asks for a summary, or the history was summarised or edited just before it
+    preceded_by: tuple[str, ...] = ()  # each `leads.Lead` that the source shows since the call before
 
 
 @dataclass(slots=True, kw_only=True)

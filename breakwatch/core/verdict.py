@@ -32,6 +32,7 @@ class Finding:
     side_effect: bool = False  # of an earlier finding, such as a change of model
     vendor: bool = False  # it lies in a coding agent's own code, so only the agent's maker can mend it
     lost: int | None = None  # its share of the turn's lost tokens. None for a turn that an earlier release judged
+    lead: str | None = None  # what its source shows just before a loss that has no proved cause
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -172,6 +172,8 @@ def explanation(
             body.append(Text(f"Its share: {cost_of(*share_of(verdict, own))}"))
         body += change_of(finding, old, new, palette, context)
         body += side_effects_of(finding, verdict, palette)
+        if finding.lead:
+            body.append(labelled("Lead:", f"It came just after {visible(finding.lead)}.", "bold"))
         body.append(labelled("Fix:", visible(finding.fix), f"bold {palette.accent}"))
         body += code_of(written_at, verdict.origin if number == len(found) else None, palette)
         parts += [*([title] if number > 1 or not nested else []), Padding(Group(*body), (0, 0, 0, 2), expand=False)]

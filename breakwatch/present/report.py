@@ -19,6 +19,7 @@ from breakwatch.core.verdict import Finding
 from breakwatch.core.words import counted, visible
 from breakwatch.present import finding as findings
 from breakwatch.present.account import account_table
+from breakwatch.present.leads import leads_text
 from breakwatch.present.plan import plan_text
 from breakwatch.present.style import TERMINAL, Palette
 from breakwatch.storage import CauseKey, CauseRow, Gap, StoredTurn, Totals
@@ -95,6 +96,7 @@ def report_text(
         parts += [Text(), *_cause(number, cause, report, savings.get(cause.row.key), palette, brief)]
     if report.more_causes:
         parts += [Text(), Text(f"… and {counted(report.more_causes, 'more cause')}.", palette.muted)]
+    parts += leads_text(report.leads, palette)
     notes = list(notes_of(report, brief))
     return Group(*parts, *([Text()] if notes else []), *(Text(note, palette.muted) for note in notes))
 

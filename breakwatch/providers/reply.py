@@ -9,6 +9,11 @@ REASONING_CONTEXT = "reasoning.context"
 THINKING_OFF = "thinking"
 PRICED_TIERS = "flex", "priority"
 
+_CAUSE_OF_REASON = {
+    "tools_changed": "tools_changed",
+    "system_changed": "system_changed",
+    "messages_changed": "history_changed",
+}
 # The providers' own miss reasons, and the causes of ours that say the same.
 _SAME_REASON = {
     "model_changed": {"model_changed", "setting_changed"},  # Anthropic reports a change of speed this way
@@ -64,6 +69,11 @@ class Reply:
     holds_answer: bool = False  # it is from llama.cpp
     is_unreadable: bool = False
     is_pending: bool = False  # it runs in the background, and a later request will fetch its usage
+
+    @property
+    def reported_cause(self) -> str | None:
+        """The provider's own diagnosis as a cause of ours, if it names a part of the prompt."""
+        return _CAUSE_OF_REASON.get(self.miss_reason or "")
 
     def agrees_with(self, causes: Collection[str]) -> bool | None:
         """Whether the provider's own diagnosis matches ours. None if it gave none that can be compared."""

@@ -173,3 +173,15 @@ class PrefixRow(NamedTuple):
         return newer._replace(
             turns=self.turns + other.turns, input=self.input + other.input, read=self.read + other.read
         )
+
+
+class EventsRow(NamedTuple):
+    """The calls that came after just these events, less those whose whole loss has a proved cause."""
+
+    events: tuple[str, ...]
+    calls: int
+    misses: int
+    lost: int
+    read: int  # by the misses
+    lost_usd: float
+    unpriced: int  # misses

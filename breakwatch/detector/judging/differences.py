@@ -148,6 +148,8 @@ def _of_time(facts: Facts, basis: Basis, entry: Entry) -> Iterator[Difference]:
     if basis.case in ("summary", "answer", "reasoning") or not (basis.cached or basis.is_opening):
         return
     if idle > entry.lifetime:
+        if _outlived(facts, basis):
+            return
         # An entry may outlive its lifetime, and markers that a source does not show may have asked for the long one.
         may_be_long = "markers" in earlier.unseen and not earlier.context.lifetime
         is_gone = idle > max(rules.max_lifetime, rules.long_lifetime if may_be_long else 0)
@@ -159,6 +161,15 @@ def _of_time(facts: Facts, basis: Basis, entry: Entry) -> Iterator[Difference]:
         yield Difference(finding, reads_to, _FIRST, is_certain, passed_at=1 if basis.is_opening else math.inf)
     elif basis.cached and basis.has_places and _is_race(facts, basis, entry):
         yield Difference(findings.of_cause("race"), min(facts.expected.tokens, facts.read), CAUSES["race"].order)
+
+
+def _outlived(facts: Facts, basis: Basis) -> bool:
+    """A best-effort cache served about all that this model was last sent, so nothing had expired."""
+    turn = facts.turn
+    if basis.case != "figures" or turn.rules.caching != "prefix" or not facts.read:
+        return False
+    last = next((each for each in (basis.earlier, *basis.line()) if each.model == turn.model), None)
+    return last is not None and facts.read >= last.size * (1 - thresholds.MARKER_ERROR)
 
 
 def _is_race(facts: Facts, basis: Basis, entry: Entry) -> bool:

@@ -11,6 +11,7 @@ from breakwatch.detector.judging.agents import for_agents_user
 from breakwatch.detector.judging.comparing import explain
 from breakwatch.detector.judging.costs import Bill, bill_of
 from breakwatch.detector.judging.facts import Facts, Outcome
+from breakwatch.detector.judging.leads import events_before, with_lead
 from breakwatch.detector.lineage.parents import Parent
 from breakwatch.detector.parse.pieces import Pieces
 from breakwatch.detector.parse.texts import Texts
@@ -32,6 +33,7 @@ class Judgement:
     entries: Mapping[int, Entry] = field(default_factory=dict)  # what it added to the provider's cache, or renewed
     pieces: Mapping[bytes, list[Pieces]] = field(default_factory=dict)  # of an opening's items, by their keys
     adopted: Sequence[Turn] = ()  # earlier openings that turn out to belong to its workload, and need a new judgement
+    events: Sequence[str] | None = None  # what came just before it, hit or miss, if it continues a transcript
     is_settled: bool = False  # an opening of a workload so busy that a neighbour which is stored late adds nothing
 
 
@@ -62,6 +64,8 @@ def _remember(
     placed: Placed, outcome: Outcome, sibling: int | None, entries: Mapping[int, Entry], price: Price | None
 ) -> Judgement:
     turn = placed.turn.but(sibling=sibling)
+    events = events_before(turn, placed.parent)
+    outcome = with_lead(outcome, events)
     tokens = _tokens(turn, outcome)
     bill = bill_of(turn, price, tokens, outcome.unjudged)
     if placed.lacks_held_history:
@@ -78,6 +82,7 @@ def _remember(
         entries=entries,
         pieces=placed.pieces,
         adopted=placed.adopted,
+        events=events,
         is_settled=is_final and placed.is_in_busy_workload,
     )
 

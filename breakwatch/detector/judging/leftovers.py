@@ -9,6 +9,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from breakwatch.core.advice import miss_advice, unexplained_advice
+from breakwatch.core.agents import AGENTS
+from breakwatch.core.leads import Lead
 from breakwatch.core.verdict import Finding
 from breakwatch.detector.diff.ignored import MARKER_LIFETIME, ignored_differences, lifetimes_of, rewritten
 from breakwatch.detector.judging import findings, thresholds
@@ -19,6 +21,7 @@ from breakwatch.detector.parse.turn import Turn
 from breakwatch.providers import Kind, Role
 
 _MAX_LEADS = 3
+_SECTION_OF_CAUSE = {"tools_changed": "tools", "system_changed": "system", "history_changed": "messages"}
 
 
 class Leftover(NamedTuple):
@@ -83,7 +86,9 @@ def _no_cache(left: Leftover) -> _Fields:
     line = [each for each in left.basis.line() if each.destination_key == turn.destination_key]
     is_rerouted = any(map(findings.is_route, ignored_differences(left.earlier, turn)))
     has_had_chances = len(line) >= thresholds.MISSES_FOR_NO_CACHE and not is_rerouted
-    is_shown = _is_silent(turn) or (not turn.rules.is_known and has_had_chances)
+    agent = AGENTS.get(turn.view.source) if turn.view else None
+    is_unknown = not turn.rules.is_known or (agent is not None and agent.uses_any_endpoint)
+    is_shown = _is_silent(turn) or (is_unknown and has_had_chances)
     has_cached = any(each.shows_cache for each in (turn, left.earlier, *line))
     if not is_shown or has_cached or not _has_never_cached(left.facts, turn):
         return None
@@ -204,6 +209,18 @@ def _unsure_lookback(left: Leftover) -> Finding | None:
     return lookback_exceeded(left.facts, end) if is_seen and is_far and is_unsure else None
 
 
+def _reported(left: Leftover) -> Finding | None:
+    """Where the source hides a part of the request, the provider's word for what changed stands."""
+    cause = left.turn.reply.reported_cause
+    if cause is None or not (left.turn.unseen or left.earlier.unseen):
+        return None
+    return findings.of_cause(cause, section=_SECTION_OF_CAUSE[cause])
+
+
+def _suggestion(left: Leftover) -> _Fields:
+    return {} if left.turn.view and Lead.SUGGESTION in left.turn.view.preceded_by else None
+
+
 def _unseen(left: Leftover) -> Finding | None:
     """The provider is not blamed for what may lie in a part of the request that the source does not show."""
     turn, unseen = left.turn, {*left.turn.unseen, *left.earlier.unseen}
@@ -223,6 +240,8 @@ def _proven_field(left: Leftover) -> Finding | None:
 _QUIRKS: tuple[Callable[[Leftover], Finding | None], ...] = (
     _quirk("setting_changed", _turned_off),
     _expiry,
+    _quirk("prompt_suggestion", _suggestion),
+    _reported,
     _quirk("no_cache", _no_cache),
     _quirk("server_edit", _reported_edit),
     _quirk("history_changed", _servers_summary),

@@ -12,6 +12,8 @@ from breakwatch.providers.reply import Reply, Usage
 
 _SETTINGS = ("effort", "agent")
 
+_MAX_USD = 1e6
+
 
 def _part(part: Json, role: str) -> Part:
     kind = string(part.get("type"))
@@ -51,6 +53,8 @@ def _reply(body: Json) -> tuple[Reply, Iterable[Part]]:
         ),
         id=safe_name(body.get("id")),
         model=safe_name(body.get("model")),
+        miss_reason=safe_name(body.get("miss_reason")),
+        prompt_usd=usd if isinstance(usd := body.get("usd"), int | float) and 0 < usd < _MAX_USD else None,
     )
     return reply, [
         part for each in seq(body.get("output"))[:1] for part in _message({**obj(each), "role": "assistant"})

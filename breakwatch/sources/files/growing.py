@@ -21,7 +21,8 @@ class GrowingFile:
 
     def __init__(self, name: str) -> None:
         self._path = Path(name)
-        self.is_appended_to = ".jsonl" in self._path.suffixes  # not a database, or a document that is written anew
+        # Not a database, a compressed file, or a document that is written anew.
+        self.is_appended_to = ".jsonl" in self._path.suffixes and self._path.suffix != ".zst"
         self._start()
 
     def _start(self) -> None:

@@ -87,9 +87,18 @@ def lifetime_of(written: Mapping[str, Any]) -> float:
     return _HOUR if count(written.get("ephemeral_1h_input_tokens")) else 0
 
 
-def reply_body(figures: Figures, model: Any, response_id: Any = None, output: Sequence[Any] = ()) -> bytes:
-    """In the `genai` dialect."""
-    return encoded({"id": response_id, "model": model, "usage": figures._asdict(), "output": output})
+def reply_body(
+    figures: Figures,
+    model: Any,
+    response_id: Any = None,
+    output: Sequence[Any] = (),
+    *,
+    miss_reason: Any = None,
+    usd: Any = None,
+) -> bytes:
+    """In the `genai` dialect. `usd` is the cost that the source recorded."""
+    stated = {name: value for name, value in (("miss_reason", miss_reason), ("usd", usd)) if value}
+    return encoded({"id": response_id, "model": model, "usage": figures._asdict(), "output": output, **stated})
 
 
 def usage_only(view: SourceView, settings: Json, reply: bytes, time: float | None, provenance: Provenance) -> Exchange:

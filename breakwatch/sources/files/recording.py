@@ -1,4 +1,4 @@
-"""Opens a file, plain or gzipped, and hands it to the reader of its format."""
+"""Opens a file, plain or compressed, and hands it to the reader of its format."""
 
 import gzip
 import io
@@ -15,10 +15,16 @@ from breakwatch.sources.files.entry import Logged, Problem
 from breakwatch.sources.files.formats import FORMATS, is_recording
 from breakwatch.sources.files.rows import reader_for
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 STDIN = "-"
 
 _SUFFIXES = tuple(sorted(suffix for each in FORMATS for suffix in each.suffixes))
 _HEAD_BYTES = 4096
+_OPENERS: dict[str, Any] = {".gz": gzip.open, ".zst": zstd.open}
 _TRANSCRIPT = re.compile(r'^{.{0,100}"(?:parentUuid|session_meta)"')  # whose first row can be longer than the head
 
 
@@ -31,8 +37,12 @@ def files_in(names: Iterable[str]) -> Iterator[str]:
             yield name
 
 
+def _plain_name(name: str) -> str:
+    return name.lower().removesuffix(".gz").removesuffix(".zst")
+
+
 def _is_picked(path: Path) -> bool:
-    name = path.name.lower().removesuffix(".gz")
+    name = _plain_name(path.name)
     return path.is_file() and (
         name.endswith(_SUFFIXES)
         or name == opencode.FILE_NAME
@@ -45,9 +55,9 @@ def head_of(name: str) -> str:
     if name == STDIN or not Path(name).is_file():
         return ""
     try:
-        with (gzip.open if name.endswith(".gz") else open)(name, "rb") as file:
+        with _OPENERS.get(Path(name).suffix, open)(name, "rb") as file:
             return file.read(_HEAD_BYTES).decode("utf-8-sig", "replace")
-    except (OSError, EOFError, zlib.error):
+    except (OSError, EOFError, zlib.error, zstd.ZstdError):
         return ""
 
 
@@ -81,14 +91,18 @@ class Recording:
                     yield entry
         except IsADirectoryError:
             yield Problem(None, f"this folder holds no {', '.join(_SUFFIXES)} file")
-        except (EOFError, zlib.error, gzip.BadGzipFile):
-            yield Problem(line + 1, "the gzip data is cut short or damaged")
+        except (EOFError, zlib.error, gzip.BadGzipFile, zstd.ZstdError):
+            yield Problem(
+                line + 1, f"the {'zstd' if self.name.endswith('.zst') else 'gzip'} data is cut short or damaged"
+            )
         except OSError as error:
             yield Problem(None, error.strerror or "cannot be read")
 
     def _entries(self, file: Any) -> Iterator[Logged | Problem]:
         if file.peek(2).startswith(b"\x1f\x8b"):
             file = gzip.GzipFile(fileobj=file)
+        elif file.peek(4).startswith(b"\x28\xb5\x2f\xfd"):
+            file = zstd.ZstdFile(file)
         head = file.peek(_HEAD_BYTES)[:_HEAD_BYTES].decode("utf-8-sig", "replace")
         if head.startswith("PK\x03\x04"):
             yield Problem(None, "this is a zip archive. Unpack it, and give the folder")
@@ -101,7 +115,7 @@ class Recording:
             return
         text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape")
         try:
-            name = self.name.lower().removesuffix(".gz")
+            name = _plain_name(self.name)
             chosen = next(each for each in FORMATS if each.recognises(name, head))
             if (self.size or 0) > chosen.max_bytes:
                 yield chosen.too_large()

@@ -169,6 +169,7 @@ class ViewRecord(msgspec.Struct, omit_defaults=True, gc=False):
     is_loose: bool = False
     ends_thread: bool = False
     event: Event | None = None
+    preceded_by: tuple[str, ...] = ()
 
 
 class TurnRecord(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):

@@ -129,6 +129,7 @@ turns = Table(
     Column("is_opaque", Boolean),
     Column("avoidable", BigInteger),  # the lost tokens that avoidable findings are charged
     Column("library_frame", Text),
+    Column("events", Text),  # what came just before it, if it continues a transcript's session
     Index("turns_by_fingerprint", "fingerprint"),
     Index("turns_by_thread", "thread", "id"),
     Index("turns_by_time", "at"),
@@ -153,6 +154,7 @@ findings = Table(
     Column("side_effect", Boolean, nullable=False, server_default=false()),
     Column("vendor", Boolean, nullable=False, server_default=false()),
     Column("lost", BigInteger),  # null if an earlier release judged the turn, and charged all to its first finding
+    Column("lead", Text),
     Index("findings_by_cause", "cause", "place", "turn"),
     sqlite_with_rowid=False,
 )

@@ -27,6 +27,8 @@ STEPS: tuple[tuple[sa.Table | sa.Column[Any], ...], ...] = (
         schema.turns.c.is_opaque,
         schema.turns.c.avoidable,
         schema.findings.c.lost,
+        schema.findings.c.lead,
+        schema.turns.c.events,
         schema.turns.c.library_frame,
     ),
 )

@@ -8,10 +8,22 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from breakwatch.core.leads import SEPARATOR, UNPROVED
 from breakwatch.core.verdict import Finding, Tokens, Verdict, conversation_name, moment_of, trace_id_of
 from breakwatch.storage.format import schema
 from breakwatch.storage.reading.scoping import Condition, Scoped
-from breakwatch.storage.rows import CauseKey, CauseRow, Gap, Point, PrefixRow, State, StoredTurn, ThreadRow, Totals
+from breakwatch.storage.rows import (
+    CauseKey,
+    CauseRow,
+    EventsRow,
+    Gap,
+    Point,
+    PrefixRow,
+    State,
+    StoredTurn,
+    ThreadRow,
+    Totals,
+)
 from breakwatch.storage.tables import presence, totals
 from breakwatch.storage.tables.state import STATE
 
@@ -47,6 +59,27 @@ class Queries(Scoped):
         order = [query.selected_columns[name].desc() for name in ("lost_usd", "lost", "turns", "last_turn")]
         rows = [CauseRow(CauseKey(*row[:4]), *row[4:]) for row in self._all(query.order_by(*order).limit(limit))]
         return sorted(rows, key=lambda row: -row.lost) if any(row.unpriced for row in rows) else rows
+
+    def by_events(self) -> list[EventsRow]:
+        """Of the latest turns, since events have no running totals."""
+        is_unproved = _finding.turn == _turn.id, _finding.cause.in_(UNPROVED), _finding.lost > 0
+        share = sa.select(sa.func.sum(_finding.lost)).where(*is_unproved).scalar_subquery().label("share")
+        columns = _turn.events, _turn.read, _turn.reusable, _turn.lost, _turn.lost_usd, share
+        turn = self._newest(sa.select(*columns), _SEARCHED_TURNS).subquery().c
+        of_misses = (
+            1,
+            turn.share,
+            turn.read,
+            turn.lost_usd * turn.share / turn.lost,
+            sa.case((turn.lost_usd.is_(None), 1)),
+        )
+        sums = [sa.func.coalesce(sa.func.sum(sa.case((turn.share > 0, each))), 0) for each in of_misses]
+        is_counted = turn.events.is_not(None), turn.reusable > 0, (turn.lost == 0) | (turn.share > 0)
+        rows = self._all(sa.select(turn.events, sa.func.count(), *sums).where(*is_counted).group_by(turn.events))
+        return [
+            EventsRow(tuple(filter(None, events.split(SEPARATOR))), calls, misses, int(lost), int(read), usd, unpriced)
+            for events, calls, misses, lost, read, usd, unpriced in rows
+        ]
 
     def _with_cause(self, key: CauseKey, *columns: Any) -> sa.Select[Any]:
         is_cause = _finding.cause == key.cause, _finding.place == key.place, _finding.pattern == (key.pattern or None)

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from breakwatch.core.causes import PATTERNS
+from breakwatch.core.leads import SEPARATOR
 from breakwatch.core.verdict import Finding, alarms, place_of
 from breakwatch.detector import Judgement, Parsed
 from breakwatch.providers import Role
@@ -80,6 +81,7 @@ def verdict_columns(judgement: Judgement) -> dict[str, Any]:
         "sibling": judgement.turn.sibling,
         "horizon": judgement.parent and judgement.parent.end,
         "unseen": " ".join(verdict.unseen) or None,
+        "events": None if judgement.events is None else SEPARATOR.join(judgement.events),
         "alarm": bool(alarming := alarms(verdict)),
         "avoidable": sum(each.lost or 0 for each in alarming),
     }

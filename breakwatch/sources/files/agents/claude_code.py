@@ -7,15 +7,22 @@ from typing import Any, NamedTuple
 from cachetools import FIFOCache
 
 from breakwatch.core.exchange import Event, Exchange, SourceView
+from breakwatch.core.leads import LONG_WAIT_SECONDS, Lead
 from breakwatch.core.words import safe_name
 from breakwatch.providers import Json, obj, seq, string
+from breakwatch.sources.files.agents.claude_events import Events
 from breakwatch.sources.files.agents.claude_requests import Requests, blocks_of
 from breakwatch.sources.files.agents.recent import Recent
-from breakwatch.sources.files.agents.session import Transcript, project_of
-from breakwatch.sources.files.entry import Logged
+from breakwatch.sources.files.agents.session import Transcript, project_of, stored
+from breakwatch.sources.files.entry import Logged, Problem
 from breakwatch.sources.files.reading import Figures, encoded, id_of, lifetime_of, reply_body, time_of, usage_only
 
 _OWN_TYPES = ("api-request-route", "file-history-snapshot", "queue-operation", "ai-title")
+# The usage in these is read, or repeats that of replies.
+_KNOWN_TYPES = (*_OWN_TYPES, "assistant", "attachment", "system", "result", "stream_event")
+_STREAM_TYPES = ("system", "assistant", "user")
+_SUGGESTER = "aprompt_suggestion"  # how the agent's id begins
+_LATEST = "latest"  # as a parent's id that no row has, it stands for the row before
 _CALL_RECORDS = "model-calls"  # in place of an agent's id, in the file that holds summary requests
 _MAX_PLACES = 20_000
 _MAX_OPEN_REQUESTS = 16
@@ -42,6 +49,8 @@ class _Reply:
     row: Json  # the latest
     blocks: list[Any]
     before: _Place
+    events: set[Lead]
+    began: Any  # the time of its first row
 
 
 def _figures(usage: Json) -> Figures:
@@ -63,17 +72,56 @@ class ClaudeCode(Transcript):
         self._summary_request: Json = {}
         self._lifetime = 0.0
         self._has_requests = False
+        self._events = Events()
+        self._nested: dict[str, ClaudeCode] = {}  # a reader for each sub-agent whose rows lie in this file
+        self._nested_rows = Recent[bool](_MAX_PLACES)
         self._stated: tuple[Any, ...] = ()  # whose the latest row is, as it says. Nearly every row says the same
 
     @staticmethod
     def recognises(row: Json) -> bool:
+        is_stream = "session_id" in row and (row.get("subtype") == "init" or "parent_tool_use_id" in row)
+        if is_stream and row.get("type") in _STREAM_TYPES:
+            return True
         return {"parentUuid", "sessionId"} <= row.keys() or row.get("type") in _OWN_TYPES or "leafUuid" in row
 
     def take(self, row: Json, line: int) -> Iterable[Logged]:
+        if "session_id" in row and "sessionId" not in row:  # stream-json
+            version = row.get("claude_code_version")
+            row = {"uuid": "", **row, "sessionId": row["session_id"], "parentUuid": _LATEST, "version": version}
+            if agent := id_of(row.get("parent_tool_use_id")):
+                return self._take_nested(agent, row, row, line)
+        elif row.get("type") == "progress":
+            data = obj(row.get("data"))
+            if (inner := obj(data.get("message"))).get("type") in ("assistant", "user"):
+                self._note(row)
+                agent = id_of(data.get("agentId"), row.get("parentToolUseID")) or "sidechain"
+                return self._take_nested(agent, inner, row, line)
         return self.named(self._calls(row, line))
 
+    def _take_nested(self, agent: str, inner: Json, outer: Json, line: int) -> Iterator[Logged]:
+        """The store counts a call once if the sub-agent's own file has it too."""
+        if uuid := string(inner.get("uuid")):
+            if self._nested_rows.get(uuid):
+                return
+            self._nested_rows[uuid] = True
+        if (reader := self._nested.get(agent)) is None:
+            reader = self._nested[agent] = ClaudeCode()
+            reader.project, reader.version = self.project, self.version
+            reader.note_prompt(string(obj(outer.get("data")).get("prompt")))
+        shared = {name: outer.get(name) for name in ("sessionId", "version", "cwd", "timestamp")}
+        row = {**shared, **inner, "uuid": uuid, "parentUuid": _LATEST, "isSidechain": True, "agentId": agent}
+        yield from reader.named(reader._calls(row, line))
+        reader._requests.forget_rows()
+
+    def problems(self) -> Iterator[Problem]:
+        yield from super().problems()
+        for reader in self._nested.values():
+            yield from reader.problems()
+
     def finish(self) -> Iterable[Logged]:
-        return self.named(self._ended_reply(), at_once=True)
+        for reader in self._nested.values():
+            yield from reader.finish()
+        yield from self.named(self._ended_reply(), at_once=True)
 
     def _calls(self, row: Json, line: int) -> Iterator[Logged]:
         kind, message = row.get("type"), obj(row.get("message"))
@@ -98,6 +146,9 @@ class ClaudeCode(Transcript):
             self.given_title = string(row.get("aiTitle") or row.get("customTitle"))
         elif (call := obj(row.get("attachment"))).get("type") == "model_call" and call.get("source") == "compact":
             yield from self._summary(row, call, line)
+        elif kind not in _KNOWN_TYPES:
+            self.note_unknown(row, line)
+        self._events.add(row, message)
 
     def _note(self, row: Json) -> _Place:
         """Gives the place of the row above it."""
@@ -121,7 +172,10 @@ class ClaudeCode(Transcript):
         message = obj(row.get("message"))
         is_copy = row.get("requestSessionId", row.get("sessionId")) != row.get("sessionId")  # by /background
         if message.get("id") != self._reply_id and not is_copy:
-            self._reply, self._reply_id = _Reply(line, row, [], before), message.get("id")
+            self._reply, self._reply_id = (
+                _Reply(line, row, [], before, self._events.taken(), row.get("timestamp")),
+                message.get("id"),
+            )
             self.replies += 1
             if not self._has_requests and self.replies > 1:
                 self._requests.forget_rows()
@@ -141,11 +195,16 @@ class ClaudeCode(Transcript):
         self._lifetime = lifetime_of(obj(usage.get("cache_creation"))) or self._lifetime
         request = self._open.pop(string(row.get("requestRef")), _Request({}, None))
         lifetime = self._lifetime if request.items is None else 0  # a request's markers say
-        view = self._view(call, self.agent, lifetime, reply.before)
+        if string(row.get("agentId")).startswith(_SUGGESTER):
+            reply.events.add(Lead.SUGGESTION)
         time = time_of(request.row.get("timestamp") or reply.before.time or row.get("timestamp"))
+        if time and not request.row and (time_of(reply.began) or time) - time > LONG_WAIT_SECONDS:
+            reply.events.add(Lead.LATE_REPLY)  # the request may have been sent long after the row before it
+        view = self._view(call, self.agent, lifetime, reply.before, reply.events)
         if request.items is None:
             settings = {"model": message.get("model"), "effort": row.get("effort")}
-            body = reply_body(_figures(usage), message.get("model"), call)
+            reason = obj(obj(message.get("diagnostics")).get("cache_miss_reason")).get("type")
+            body = reply_body(_figures(usage), message.get("model"), call, miss_reason=reason, usd=row.get("costUSD"))
             yield Logged(reply.line, usage_only(view, settings, body, time, self.provenance))
             return
         settings = dict(obj(request.row.get("params")))
@@ -163,7 +222,9 @@ class ClaudeCode(Transcript):
         )
         yield Logged(reply.line, exchange)
 
-    def _view(self, call: str, agent: str | None, lifetime: float, before: _Place) -> SourceView:
+    def _view(
+        self, call: str, agent: str | None, lifetime: float, before: _Place, events: Iterable[Lead] = ()
+    ) -> SourceView:
         return SourceView(
             source=self.source,
             call=call,
@@ -172,6 +233,7 @@ class ClaudeCode(Transcript):
             lifetime=lifetime,
             follows=before.reply,
             event=before.event,
+            preceded_by=stored(events),
         )
 
     def _summary(self, row: Json, call: Json, line: int) -> Iterator[Logged]:

@@ -5,14 +5,28 @@ from dataclasses import replace
 from typing import Any
 
 from breakwatch.core.exchange import Event, Exchange, RequestPart, SourceView
+from breakwatch.core.leads import Lead
 from breakwatch.providers import Json, count, obj, seq, string
-from breakwatch.sources.files.agents.session import Transcript, project_of
+from breakwatch.sources.files.agents.session import Transcript, project_of, stored
 from breakwatch.sources.files.entry import Logged
 from breakwatch.sources.files.reading import Figures, encoded, id_of, reply_body, time_of, usage_only
 
 _NOT_SENT = "internal_chat_message_metadata_passthrough"
 # For a model that takes its tools beside the input, neither they nor the instructions are among the items.
 _WITHOUT_TOOLS: tuple[RequestPart, ...] = ("tools", "system", "markers")
+_LEAD_OF_MESSAGE = {
+    "turn_aborted": Lead.INTERRUPTION,
+    "thread_rolled_back": Lead.INTERRUPTION,
+    "error": Lead.ERROR,
+    "stream_error": Lead.ERROR,
+    "user_message": Lead.NEW_MESSAGE,
+}
+_LEAD_OF_CONTEXT = {
+    "cwd": Lead.PLACE,
+    "current_date": Lead.NEW_DATE,
+    "user_instructions": Lead.INSTRUCTIONS,
+    **dict.fromkeys(("approval_policy", "sandbox_policy", "collaboration_mode", "personality"), Lead.MODE),
+}
 
 
 def _figures(usage: Json) -> Figures:
@@ -39,6 +53,8 @@ class Codex(Transcript):
         self._own_from = 0  # a sub-agent's file begins with a copy of its parent's
         self._latest: tuple[Logged, Logged] | None = None  # and as it is to be given, should it be a summary request
         self._reply_time: Any = None
+        self._events: set[Lead] = set()
+        self._has_reasoned = False  # since the user last spoke
 
     @staticmethod
     def recognises(row: Json) -> bool:
@@ -63,6 +79,8 @@ class Codex(Transcript):
         if kind == "response_item":
             self._add(payload, row.get("timestamp"))
         elif kind == "turn_context":
+            was = self._context or payload
+            self._events.update(lead for name, lead in _LEAD_OF_CONTEXT.items() if was.get(name) != payload.get(name))
             self._context = payload
         elif kind == "token_usage_record":
             self._has_records = True
@@ -81,6 +99,13 @@ class Codex(Transcript):
                 yield from self._release()
                 self._total = info.get("total_token_usage")
                 self._add_call(row, line, obj(info.get("last_token_usage")), None)
+        elif kind == "session_meta":
+            self._events.add(Lead.RESUME)
+        elif kind != "event_msg":
+            self.note_unknown(row, line)
+        elif lead := _LEAD_OF_MESSAGE.get(string(payload.get("type"))):
+            is_limit = lead is Lead.ERROR and "limit" in string(payload.get("message")).lower()
+            self._events.add(Lead.LIMIT if is_limit else lead)
 
     def _begin(self, meta: Json) -> None:
         self.session, self.version = id_of(meta.get("session_id"), meta.get("id")), id_of(meta.get("cli_version"))
@@ -101,6 +126,12 @@ class Codex(Transcript):
         if item.get("role") == "user" and not self.first_prompt:
             for piece in seq(item.get("content")):
                 self.note_prompt(string(obj(piece).get("text")))
+        if item.get("role") == "user":
+            self._events.update([Lead.NEW_MESSAGE, *([Lead.AFTER_REASONING] if self._has_reasoned else [])])
+            self._has_reasoned = False
+        elif kind == "tool_search_output":
+            self._events.add(Lead.TOOL_LIST)
+        self._has_reasoned |= kind == "reasoning"
         self._has_tools |= kind == "additional_tools"
         self._items.append(_as_sent(item))
 
@@ -109,7 +140,15 @@ class Codex(Transcript):
         if not self.has_input(figures, line):
             return
         call = response_id or f"{self.session} {count(obj(self._total).get('total_tokens'))} {figures.input}"
-        view = SourceView(source=self.source, call=call, session=self.session, agent=self.agent, event=self._event)
+        view = SourceView(
+            source=self.source,
+            call=call,
+            session=self.session,
+            agent=self.agent,
+            event=self._event,
+            preceded_by=stored(self._events),
+        )
+        self._events.clear()
         # After a switch, a summary request goes to the old model, though its record names the new one.
         model, effort = self._context.get("model") or obj(row.get("payload")).get("model"), self._context.get("effort")
         time = time_of((self._asked_at if start is None else self._reply_time) or row.get("timestamp"))

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from breakwatch.core.exchange import Event, SourceView
+from breakwatch.core.leads import Lead
 from breakwatch.providers import Json, count, obj, seq, string
-from breakwatch.sources.files.agents.session import Transcript, project_of
+from breakwatch.sources.files.agents.session import Transcript, project_of, stored
 from breakwatch.sources.files.entry import Logged
 from breakwatch.sources.files.reading import Figures, id_of, reply_body, time_of, usage_only
 
@@ -17,6 +18,8 @@ class GeminiCli(Transcript):
         super().__init__()
         self._first: Json | None = None  # message, which `--resume` rewrites if the project's files have changed
         self._event: Event | None = None
+        self._events: set[Lead] = set()
+        self._asked: set[str | None] = set()  # the ids of the user's messages, which may be written again too
         self._counted: set[str] = set()  # a reply is written again as its tools answer
 
     @staticmethod
@@ -43,6 +46,9 @@ class GeminiCli(Transcript):
                 self._note_user(message)
             elif message.get("type") == "gemini":
                 yield from self._reply(message, line)
+            elif message.get("type") == "error":
+                is_limit = any(word in str(message.get("content")).lower() for word in ("quota", "limit"))
+                self._events.add(Lead.LIMIT if is_limit else Lead.ERROR)
 
     def _note_user(self, message: Json) -> None:
         content = message.get("content")
@@ -50,8 +56,14 @@ class GeminiCli(Transcript):
             self._first = message
         elif message.get("id") == self._first.get("id") and content not in (None, self._first.get("content")):
             self._first, self._event = message, "edited"
+        is_new = id_of(message.get("id")) not in self._asked
+        self._asked.add(id_of(message.get("id")))
         for part in seq(content) or [{"text": content}]:
-            self.note_prompt(string(obj(part).get("text")))
+            self.note_prompt(text := string(obj(part).get("text")))
+            if is_new and text.lstrip().startswith("<state_snapshot>"):  # the summary that a compression leaves
+                self._event = "summarised"
+            elif is_new and text:
+                self._events.add(Lead.NEW_MESSAGE)
 
     def _reply(self, message: Json, line: int) -> Iterator[Logged]:
         tokens, call, model = obj(message.get("tokens")), id_of(message.get("id")), message.get("model")
@@ -61,6 +73,9 @@ class GeminiCli(Transcript):
         figures = Figures(count(tokens.get("input")), count(tokens.get("cached")), None, count(tokens.get("output")))
         if "tokens" in message and self.has_input(figures, line, call):
             self._counted.add(call)
-            view = SourceView(source=self.source, call=call, session=self.session, event=self._event)
+            view = SourceView(
+                source=self.source, call=call, session=self.session, event=self._event, preceded_by=stored(self._events)
+            )
+            self._events.clear()
             self._event, time = None, time_of(message.get("timestamp"))
             yield Logged(line, usage_only(view, {"model": model}, reply_body(figures, model), time, self.provenance))

@@ -1,14 +1,17 @@
 """opencode's SQLite database, by its usage. It holds no system prompt and no tools."""
 
 import sqlite3
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from breakwatch.core.exchange import Event, Provenance, SourceView
+from breakwatch.core.leads import Lead
 from breakwatch.providers import obj, string
-from breakwatch.sources.files.agents.session import left_out, names_of, project_of
+from breakwatch.sources.files.agents.session import left_out, names_of, project_of, stored
 from breakwatch.sources.files.entry import BadEntry, Logged, Problem
 from breakwatch.sources.files.reading import Figures, decoded, id_of, reply_body, time_of, usage_only
 
@@ -16,8 +19,27 @@ FILE_NAME = "opencode.db"
 START = "SQLite format 3\0"
 _SOURCE = "opencode"
 _UNTITLED = "New session - "
-_MESSAGES = """SELECT m.rowid, m.id, m.data, s.id, s.parent_id, s.directory, s.title, s.version
-               FROM message m JOIN session s ON s.id = m.session_id ORDER BY m.time_created, m.id"""
+_MESSAGES = """SELECT m.rowid, {role}, m.id, m.data, s.id, s.parent_id, s.directory, s.title, s.version
+               FROM {messages} m JOIN {sessions} s ON s.id = m.session_id ORDER BY m.time_created, m.id"""
+_VERSION_1 = _MESSAGES.format(role="NULL", messages="message", sessions="session")
+_VERSION_2 = _MESSAGES.format(role="m.type", messages="session_message", sessions="session_v2")
+
+
+@dataclass(slots=True)
+class _Seen:
+    summarised: set[Any] = field(default_factory=set)  # sessions
+    events: defaultdict[Any, set[Lead]] = field(default_factory=lambda: defaultdict(set))  # by session
+    calls: set[tuple[Any, ...]] = field(default_factory=set)  # by their times and figures
+    uncounted: list[int] = field(default_factory=list)
+
+
+def _messages(database: sqlite3.Connection) -> Iterator[Any]:
+    """A database that was migrated has the tables of both versions."""
+    tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
+    if "message" in tables or "session_v2" not in tables:
+        yield from database.execute(_VERSION_1)
+    if "session_v2" in tables:
+        yield from database.execute(_VERSION_2)
 
 
 def log_of(path: Path) -> Path:
@@ -28,48 +50,65 @@ def read(path: Path) -> Iterator[Logged | Problem]:
     """A message's row number stands for its line."""
     # Even to read, SQLite makes files beside a database that has no log, unless it is told that nothing will change.
     address = f"{path.absolute().as_uri()}?{'mode=ro' if log_of(path).exists() else 'immutable=1'}"
-    summarised: set[Any] = set()
-    uncounted: list[int] = []
+    seen = _Seen()
     try:
         with closing(sqlite3.connect(address, uri=True)) as database:
-            for number, *row in database.execute(_MESSAGES):
+            for number, *row in _messages(database):
                 try:
-                    yield from _call(number, summarised, uncounted, *row)
+                    yield from _call(number, seen, *row)
                 except BadEntry as error:
                     yield Problem(number, str(error))
     except sqlite3.Error as error:
         yield Problem(None, f"this is not a database of opencode's that breakwatch can read ({error})")
-    yield from left_out(uncounted)
+    yield from left_out(seen.uncounted)
 
 
-def _call(number: int, summarised: set[Any], uncounted: list[int], *row: Any) -> Iterator[Logged]:
-    call, data, session, parent, folder, title, version = row
+def _call(number: int, seen: _Seen, *row: Any) -> Iterator[Logged]:
+    role, call, data, session, parent, folder, title, version = row
     message = obj(decoded(data))
-    tokens, model = obj(message.get("tokens")), message.get("modelID")
+    role, chosen = role or message.get("role"), obj(message.get("model"))
+    tokens, model = obj(message.get("tokens")), message.get("modelID") or chosen.get("id")
     cache = obj(tokens.get("cache"))
     figures = Figures.of_rest(tokens.get("input"), cache.get("read"), cache.get("write"), tokens.get("output"))
-    if message.get("role") != "assistant":
+    if role == "user":
+        seen.events[session].add(Lead.NEW_MESSAGE)
+    if role == "compaction" and not figures.input:
+        seen.summarised.add(session)
+    if role != "assistant" and not tokens:
         return
     if figures.input is None:
-        uncounted.append(number)
+        seen.uncounted.append(number)
     if not figures.input:  # its figures are zeros until it ends
+        if error := obj(message.get("error")):
+            seen.events[session].add(Lead.INTERRUPTION if error.get("name") == "MessageAbortedError" else Lead.ERROR)
         return
-    event: Event | None = "summarised" if session in summarised else None
-    summarised.discard(session)
-    if message.get("summary") is True:
+    events, times = seen.events.pop(session, ()), obj(message.get("time"))
+    event: Event | None = "summarised" if session in seen.summarised else None
+    seen.summarised.discard(session)
+    if message.get("summary") is True or role == "compaction":
         event = "summary request"
-        summarised.add(session)
+        seen.summarised.add(session)
+    time = time_of(times.get("created"), "time.created")
+    identity = time, str(times.get("completed")), figures
+    if time is not None and identity in seen.calls:  # a fork or a migration copied it, perhaps under a new id
+        return
+    seen.calls.add(identity)
     view = SourceView(
         source=_SOURCE,
         call=id_of(call) or str(number),
         session=id_of(parent, session),
         agent=id_of(session) if parent else None,
         event=event,
+        preceded_by=stored(events),
     )
     title = "" if string(title).startswith(_UNTITLED) else string(title)
     name, titled = names_of(project_of(folder), title, id_of(session))
-    settings = {"model": model, "effort": message.get("variant"), "agent": message.get("agent")}
-    time = time_of(obj(message.get("time")).get("created"), "time.created")
-    exchange = usage_only(view, settings, reply_body(figures, model), time, Provenance(name, _SOURCE, id_of(version)))
+    settings = {
+        "model": model,
+        "effort": message.get("variant") or chosen.get("variant"),
+        "agent": message.get("agent"),
+    }
+    reply = reply_body(figures, model, usd=message.get("cost"))
+    exchange = usage_only(view, settings, reply, time, Provenance(name, _SOURCE, id_of(version)))
     exchange.titled = titled
     yield Logged(number, exchange)

@@ -6,13 +6,15 @@ from typing import Any
 
 from breakwatch.core.agents import AGENTS
 from breakwatch.core.exchange import Provenance
+from breakwatch.core.leads import Lead
 from breakwatch.core.words import counted, safe_name
-from breakwatch.providers import string
+from breakwatch.providers import Json, obj, string
 from breakwatch.sources.files.entry import Logged, Problem
 from breakwatch.sources.files.reading import Figures, RowReader
 
 _MAX_TITLE = 48
 _ID_CHARACTERS = 6
+_USAGE_DEPTH = 4
 _CALLS_BEFORE_NAMING = 3  # an agent writes a session's title at about the time of its first reply
 _REPLIES_WITHOUT_USAGE = 3  # an interrupted reply has none either
 
@@ -30,10 +32,20 @@ def names_of(project: str, title: str, session: str | None) -> tuple[str, str | 
     return f"{project} {mark}", f"{project}: {title} {mark}" if title else None
 
 
+def stored(events: Iterable[Lead]) -> tuple[str, ...]:
+    return tuple(sorted(each.value for each in events))
+
+
 def left_out(lines: Collection[int]) -> Iterator[Problem]:
     """One problem for all the replies at these lines."""
     if lines:
         yield Problem(min(lines), f"left out {counted(len(lines), 'call')} whose count of input tokens is not a number")
+
+
+def _holds_usage(value: Json, depth: int = _USAGE_DEPTH) -> bool:
+    if "input_tokens" in obj(value.get("usage")):
+        return True
+    return depth > 0 and any(_holds_usage(each, depth - 1) for each in value.values() if isinstance(each, dict))
 
 
 class Transcript(RowReader):
@@ -49,6 +61,7 @@ class Transcript(RowReader):
         self._names: tuple[str, str | None] | None = None
         self._unnamed: list[Logged] = []
         self._uncounted: dict[object, int] = {}  # the line of each call that has no count and is yet to be reported
+        self._unknown: list[int] = []  # the lines of rows that hold usage in an unknown shape
 
     @property
     def provenance(self) -> Provenance:
@@ -67,6 +80,11 @@ class Transcript(RowReader):
             self._uncounted.pop(call, None)
         return bool(figures.input)
 
+    def note_unknown(self, row: Json, line: int) -> None:
+        """For a row of a type that is not read."""
+        if _holds_usage(row):
+            self._unknown.append(line)
+
     def named(self, calls: Iterable[Logged], *, at_once: bool = False) -> Iterator[Logged]:
         """Holds the first few back, so that a session keeps one name."""
         for call in calls:
@@ -84,6 +102,9 @@ class Transcript(RowReader):
     def problems(self) -> Iterator[Problem]:
         uncounted, self._uncounted = self._uncounted, {}
         yield from left_out(uncounted.values())
+        unknown, self._unknown = self._unknown, []
+        if unknown:
+            yield Problem(unknown[0], f"left out {counted(len(unknown), 'row')} with usage in an unknown shape")
         if not self.calls and self.replies >= _REPLIES_WITHOUT_USAGE:
             writer = " ".join(filter(None, [AGENTS[self.source].title, safe_name(self.version, 40)]))
             cause = f"{writer} wrote this in a form whose usage breakwatch cannot read. Try a newer breakwatch"
