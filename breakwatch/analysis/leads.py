@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from breakwatch.core.leads import Lead
-from breakwatch.storage.rows import EventsRow
+from breakwatch.storage import EventsRow
 
 _LEAST_RATIO = 1.5  # how much likelier a miss must be after the event
 _RANK = {each.value: rank for rank, each in enumerate(Lead)}

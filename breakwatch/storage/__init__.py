@@ -11,6 +11,7 @@ from breakwatch.storage.reading.spending import Spending
 from breakwatch.storage.rows import (
     CauseKey,
     CauseRow,
+    EventsRow,
     Gap,
     Point,
     PrefixRow,
@@ -38,6 +39,7 @@ __all__ = [
     "CauseRow",
     "Corrections",
     "Database",
+    "EventsRow",
     "Exporter",
     "Gap",
     "HistoryBefore",

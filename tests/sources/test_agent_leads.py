@@ -10,7 +10,7 @@ from breakwatch.analysis.leads import leads_of
 from breakwatch.sources.files.agents.folders import agent_folders, transcripts_in
 from breakwatch.sources.files.entry import Problem
 from breakwatch.sources.files.recording import Recording, zstd
-from breakwatch.storage.rows import EventsRow
+from breakwatch.storage import EventsRow
 from tests.support.log import rows, run
 
 

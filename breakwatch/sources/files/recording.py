@@ -56,7 +56,7 @@ def head_of(name: str) -> str:
         return ""
     try:
         with _OPENERS.get(Path(name).suffix, open)(name, "rb") as file:
-            return file.read(_HEAD_BYTES).decode("utf-8-sig", "replace")
+            return str(file.read(_HEAD_BYTES), "utf-8-sig", "replace")
     except (OSError, EOFError, zlib.error, zstd.ZstdError):
         return ""
 
