@@ -101,7 +101,7 @@ def test_a_late_reply_is_a_lead(tmp_path):
     assert "wait" in last_finding(transcript(tmp_path / "s.jsonl", [reply(1, 0, 49_000), late]))["lead"]
 
 
-def test_the_report_gives_a_leads_evidence(tmp_path):
+def test_the_report_gives_a_leads_evidence(tmp_path, store):
     entries = [reply(1, 0, 40_000), reply(2, 40_000, 0, "ToolSearch"), reply(3, 10_000, 30_000), reply(4, 40_000, 9)]
     run("import", transcript(tmp_path / "s.jsonl", entries))
     said = " ".join(run("why").output.split())
