@@ -56,6 +56,7 @@ class Report:
     steps: list[Advised]  # of the plans, the largest first
     causes: list[Cause]
     more_causes: int
+    more_lost: Totals  # what those cost
     health: Health
     unpriced_models: list[Unpriced]
     gaps: list[Gap]
@@ -88,14 +89,23 @@ def report_of(
             conversations=queries.conversation_count(),
             workloads=queries.workload_count(),
             steps=steps,
-            causes=sorted(causes, key=lambda cause: cause.finding.vendor),
+            causes=causes,
             more_causes=len(ranked[limit:]),
+            more_lost=_lost_to([each.row for each in ranked[limit:]]),
             health=health_of(whole, has_plan=bool(steps), is_mended=is_mended(ranked)),
             unpriced_models=list(_unpriced(store, parts)),
             gaps=queries.gaps(),
             leads=leads_of(queries.by_events()) if whole.lost else (),
             first_byte=(median(timings[0]), median(timings[1])) if min(map(len, timings)) >= _MIN_TIMED_TURNS else None,
         )
+
+
+def _lost_to(rows: Sequence[CauseRow]) -> Totals:
+    return Totals.of([])._replace(
+        lost=sum(row.lost for row in rows),
+        lost_usd=sum(row.lost_usd for row in rows),
+        unpriced=sum(row.unpriced for row in rows),
+    )
 
 
 def _unpriced(store: Store, by_status_and_model: dict[tuple[str, ...], Totals]) -> Iterator[Unpriced]:

@@ -32,7 +32,7 @@ class Standing(NamedTuple):
 
 
 def ranked_causes(store: Store, limit: int) -> list[Standing]:
-    """Those that are live first, and then by cost."""
+    """The costliest first, whether it is gone or not."""
     queries = store.queries
     rows, struck = queries.causes(limit), queries.causes_by_release()
     of_workload: dict[str, dict[_Release, Totals]] = {}
@@ -45,15 +45,15 @@ def ranked_causes(store: Store, limit: int) -> list[Standing]:
         # What a coding agent loses depends on its user's habits, so its version is neither blamed nor praised.
         has_releases = not any(service in AGENTS for service, _ in struck[row.key])
         new_in = _new_in(struck[row.key], everything, row.first_at) if has_releases else None
-        whole, gone_since = (
-            Totals.of(releases.values()),
-            _gone_since(struck[row.key], releases) if has_releases else None,
-        )
-        is_live = gone_since is None and not (rank < _MAX_TIMED and _has_stopped(store, row, whole))
+        # A habit, or a loss that no change of code prevents, may pause. Nobody has mended it.
+        can_end = has_releases and causes.is_avoidable(row.key.cause, row.key.pattern or None)
+        whole = Totals.of(releases.values())
+        gone_since = _gone_since(struck[row.key], releases) if can_end else None
+        is_live = gone_since is None and not (can_end and rank < _MAX_TIMED and _has_stopped(store, row, whole))
         days = (whole.last_at - row.first_at) / _DAY
         daily = row.lost_usd / days if is_live and days >= 1 and row.lost_usd else None
         found.append(Standing(row, new_in, is_live, gone_since, daily))
-    return sorted(found, key=lambda each: not each.is_live)
+    return found
 
 
 def _in_order(releases: Mapping[_Release, Totals], service: str) -> list[_Release]:

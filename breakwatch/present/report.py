@@ -89,13 +89,11 @@ def report_text(
                 expand=False,
             ),
         ]
-    vendors_first = next((cause for cause in report.causes if cause.finding.vendor), None)
     for number, cause in enumerate(report.causes, 1):
-        if cause is vendors_first:
-            parts += [Text(), Text("Only the agent's maker can mend the rest.", "bold")]
         parts += [Text(), *_cause(number, cause, report, savings.get(cause.row.key), palette, brief)]
     if report.more_causes:
-        parts += [Text(), Text(f"… and {counted(report.more_causes, 'more cause')}.", palette.muted)]
+        cost = f": {loss_of(report.more_lost)}" if report.more_lost.lost else ""
+        parts += [Text(), Text(f"… and {counted(report.more_causes, 'more cause')}{cost}.", palette.muted)]
     parts += leads_text(report.leads, palette)
     notes = list(notes_of(report, brief))
     return Group(*parts, *([Text()] if notes else []), *(Text(note, palette.muted) for note in notes))
@@ -180,9 +178,10 @@ def _cause(
     ]
     if report.workloads > 1:
         body.insert(0, Text.assemble(f"In {visible(cause.workload_name)}  ", (row.key.workload, palette.muted)))
-    if cause.standing.is_live:
-        shown = replace(finding, fix=f"Step {step}, above.") if step else finding
-        body += remedy_of(cause.evidence._replace(finding=shown), cause.example, palette)
+    shown = replace(finding, fix=f"Step {step}, above.") if step else finding
+    body += remedy_of(cause.evidence._replace(finding=shown), cause.example, palette)
+    if finding.vendor:
+        body.append(Text("Only the agent's maker can mend it."))
     if saving:
         body.append(findings.labelled("Replay:", saving, f"bold {palette.good}"))
     if not brief:

@@ -95,7 +95,6 @@ def workload_detail(story: Story, advice: Advice, width: int, palette: Palette, 
     plan = advice.plan_of(workload.id)
     if story.example:
         parts.append(_cause_headline(headline(story.example[1].finding), story.causes[0], palette))
-    if story.example and story.causes[0].is_live:
         example, evidence = story.example
         parts += remedy_of(evidence, example, palette, width=width if is_short else None)
     else:

@@ -106,11 +106,11 @@ class Feed:
             causes[each.row.key.workload].append(each)
         every = self.store.queries.totals_by("workload").items()
         listed = [ListedWorkload(workload, "", totals, causes[workload]) for (workload,), totals in every]
-        listed.sort(key=lambda each: (*each.live_loss, each.totals.input_usd, each.totals.input), reverse=True)
+        listed.sort(key=lambda each: (each.totals.lost_usd, each.totals.lost, each.totals.input_usd, each.totals.input), reverse=True)
         return [each._replace(name=name_of(self.store, each.id)) for each in listed[:_MAX_WORKLOADS]]
 
     def _story(self, listed: ListedWorkload) -> Story:
-        store, causes = self.store, sorted(listed.causes, key=lambda each: not (each.is_live and each.is_avoidable))
+        store, causes = self.store, listed.causes
         example = example_of(store, causes[0].row.key, self._project) if causes else None
         points = store.queries.points(listed.id, listed.totals)
         return Story(workload_of(store, listed.id, listed.totals), points, causes, example)

@@ -89,6 +89,8 @@ def workload_line(listed: ListedWorkload, width: int, palette: Palette) -> Text:
     remark = f"{short_loss_of(totals)} lost" if totals.lost else "", palette.bad if is_broken else palette.muted
     if best and not is_broken:
         glyph, remark = Text(f"{TOO_DEAR} ", palette.warn), (f"{best} at best", palette.good)
+    elif not is_broken and any(each.is_live and each.row.lost for each in listed.causes):
+        glyph = Text("~ ", palette.warn)  # a tick would say that nothing is being lost
     elif listed.plan is None and not is_broken:
         glyph = Text(f"{PENDING} ", palette.muted)
     figures = Text.assemble(
