@@ -80,7 +80,7 @@ scope_options = _stacked(
     click.option("--service", help="Only this service's turns."),
     click.option("--release", help="Only this release's turns."),
     click.option("--workload", metavar="ID|NAME", help="Only this workload's turns. Part of its name will do."),
-    click.option("--conversation", help="Only this conversation's turns."),
+    click.option("--conversation", help="Only this conversation's turns. A project or a session's title will do."),
     click.option("--tag", "tags", multiple=True, metavar="NAME=VALUE", type=_tag, help="Only turns so tagged."),
 )
 content_option = click.option(

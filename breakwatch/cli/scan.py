@@ -13,6 +13,7 @@ from cachetools import LRUCache
 from rich.text import Text
 
 from breakwatch import storage
+from breakwatch.analysis.overview import overview_of
 from breakwatch.analysis.report import report_of
 from breakwatch.analysis.store import Store
 from breakwatch.cli import common
@@ -23,6 +24,7 @@ from breakwatch.core.agents import AGENTS
 from breakwatch.core.verdict import Verdict, charged
 from breakwatch.core.words import counted, visible
 from breakwatch.present.finding import charges_of
+from breakwatch.present.overview import overview_text
 from breakwatch.present.report import report_text
 from breakwatch.runtime.feed import Feed
 from breakwatch.sources.files import Found, GrowingFile, agent_folders, transcripts_in
@@ -125,7 +127,9 @@ def _report(store: Store, files: Counter[str], added: Counter[str]) -> None:
         return
     steps = [f"show {report.causes[0].example.id}", "why", "tui"] if report.causes else ["tui"]
     note = [Text(_SUBSCRIPTION, "dim")] if report.totals.lost else []
-    common.show(Text(), report_text(report, {}), *note, common.next_steps(store, steps))
+    common.show(
+        Text(), *overview_text(overview_of(store)), report_text(report, {}), *note, common.next_steps(store, steps)
+    )
 
 
 def _follow(scanner: _Scanner, feed: Feed, *, as_json: bool) -> None:

@@ -76,7 +76,7 @@ def whatif(
     steps = advised(store, outlook.plans, Project())
     if as_json:
         common.print_json(outlook_rows(outlook, steps))
-    elif outlook.turns:
+    elif outlook.turns or steps:
         common.show(outlook_text(outlook, steps))
     else:
         click.echo("There is no request to replay. A source that gives usage alone has none.", err=True)

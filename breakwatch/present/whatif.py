@@ -52,7 +52,9 @@ def saving_text(saving: Saving) -> str:
 
 
 def outlook_text(outlook: Outlook, steps: Sequence[Advised], palette: Palette = TERMINAL) -> Group:
-    parts: list[RenderableType] = [*_fidelity(outlook.turns, outlook.fidelity, palette), Text()]
+    parts: list[RenderableType] = (
+        [*_fidelity(outlook.turns, outlook.fidelity, palette), Text()] if outlook.turns else []
+    )
     together = outlook.together
     if together is None:
         parts.append(plan_text(outlook.totals, steps, palette))

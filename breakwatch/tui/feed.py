@@ -106,7 +106,10 @@ class Feed:
             causes[each.row.key.workload].append(each)
         every = self.store.queries.totals_by("workload").items()
         listed = [ListedWorkload(workload, "", totals, causes[workload]) for (workload,), totals in every]
-        listed.sort(key=lambda each: (each.totals.lost_usd, each.totals.lost, each.totals.input_usd, each.totals.input), reverse=True)
+        listed.sort(
+            key=lambda each: (each.totals.lost_usd, each.totals.lost, each.totals.input_usd, each.totals.input),
+            reverse=True,
+        )
         return [each._replace(name=name_of(self.store, each.id)) for each in listed[:_MAX_WORKLOADS]]
 
     def _story(self, listed: ListedWorkload) -> Story:

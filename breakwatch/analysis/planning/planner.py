@@ -8,6 +8,7 @@ import msgspec
 
 from breakwatch.analysis.planning import kept, places, sampling, wording
 from breakwatch.analysis.planning.batches import cycling_batches
+from breakwatch.analysis.planning.habits import habits_plan
 from breakwatch.analysis.planning.search import MIN_REQUESTS, MIN_SHARE, Move, Search
 from breakwatch.analysis.plans import NO_PLAN, Plan, Plans, PlanStep, Waste
 from breakwatch.analysis.replay.baseline import Baseline
@@ -17,6 +18,7 @@ from breakwatch.analysis.replay.traffic import Job, Loader, Progress, Step
 from breakwatch.analysis.standing import ranked_causes
 from breakwatch.analysis.store import Store
 from breakwatch.core.advice import own_advice
+from breakwatch.core.agents import AGENTS
 from breakwatch.core.verdict import Finding, place_of
 from breakwatch.storage import Totals
 
@@ -43,11 +45,13 @@ def plans_of(store: Store, progress: Progress = lambda done, total: None, loader
 
 
 def _plans_for(store: Store, totals: Mapping[str, Totals], loader: Loader, progress: Progress) -> dict[str, Plan]:
-    steps = loader.load(_sampled(store, totals), lambda done, total: progress(done, total and 2 * total))
+    agents = {workload for workload, service in store.queries.totals_by("workload", "service") if service in AGENTS}
+    editable = {workload: each for workload, each in totals.items() if workload not in agents}
+    steps = loader.load(_sampled(store, editable), lambda done, total: progress(done, total and 2 * total))
     units, mended_at, whole = _units(steps, totals), _when_mended(store), Totals.of(totals.values())
     baseline, requests = Baseline(steps), {step: step.request for step in steps}
     neighbours = _neighbours(baseline)
-    plans = {}
+    plans = {each: habits_plan(store, each, totals[each]) for each in sorted(agents & totals.keys())}
     for done, (workload, unit) in enumerate(units.items()):
         progress(len(units) + done, 2 * len(units))
         sample = sampling.since_last_change(unit.steps, mended_at.get(workload, 0))

@@ -7,6 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from breakwatch.core.agents import AGENTS
 from breakwatch.storage.engines.database import Database
 from breakwatch.storage.format import schema
 from breakwatch.storage.rows import Scope
@@ -82,7 +83,11 @@ def _named(conversation: str | None) -> list[Condition]:
         return []
     number = conversation.removeprefix("c")
     is_thread = conversation.startswith("c") and number.isdecimal() and len(number) < 19
-    return [(_turn.label == conversation) | (_turn.thread == int(number) if is_thread else sa.false())]
+    # A coding agent's session is named `project: title [id]`, or `project [id]`.
+    starts = [sa.func.substr(_turn.label, 1, len(conversation) + 2) == conversation + end for end in (": ", " [")]
+    has_title = sa.func.replace(_turn.label, f": {conversation}", "") != _turn.label
+    is_session = _turn.service.in_(list(AGENTS)) & sa.or_(*starts, has_title)
+    return [(_turn.label == conversation) | is_session | (_turn.thread == int(number) if is_thread else sa.false())]
 
 
 def _has_tag(name: str, value: str) -> Condition:

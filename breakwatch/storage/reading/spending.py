@@ -28,3 +28,13 @@ class Spending(Scoped):
         sums = [sa.func.coalesce(totals.combined(name, turns[name]), 0) for name in amounts]
         rows = self._all(sa.select(*groups, sa.func.count(), *sums).group_by(*groups))
         return [(row[: len(keys)], Spent(*row[len(keys) :])) for row in rows]
+
+    def starts(self) -> dict[str, float]:
+        """The time of each named conversation's first turn."""
+        query = sa.select(_turn.label, sa.func.min(_turn.at)).where(_turn.label.is_not(None), *self._in_scope())
+        return dict(map(tuple, self._all(query.group_by(_turn.label))))
+
+    def costliest_losses(self, limit: int) -> list[int]:
+        order = sa.func.coalesce(_turn.lost_usd, 0).desc(), _turn.lost.desc(), _turn.id
+        query = sa.select(_turn.id).where(_turn.lost > 0, *self._in_scope())
+        return [row[0] for row in self._all(query.order_by(*order).limit(limit))]

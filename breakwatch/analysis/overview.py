@@ -1,0 +1,24 @@
+"""Where a coding agent's bill went, by the names that its user knows."""
+
+from typing import NamedTuple
+
+from breakwatch.analysis.bill import Group, bill_by
+from breakwatch.analysis.store import Store
+from breakwatch.storage import Spending, StoredTurn
+
+LISTED = 5
+
+
+class Overview(NamedTuple):
+    projects: list[Group]
+    sessions: list[tuple[Group, float]]  # the costliest, each with the time of its first request
+    events: list[StoredTurn]  # the requests that lost most
+
+
+def overview_of(store: Store) -> Overview:
+    spending = Spending(store.database, store.queries.scope)
+    with store.snapshot():
+        starts, ids = spending.starts(), spending.costliest_losses(LISTED)
+        sessions = [(each, starts[each.name]) for each in bill_by(store, "conversation") if each.name in starts]
+        turns = store.queries.turns(ids)
+        return Overview(bill_by(store, "project"), sessions[:LISTED], [turns[each] for each in ids])
