@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from breakwatch.analysis.bill import Group, bill_by
 from breakwatch.analysis.store import Store
-from breakwatch.storage import Spending, StoredTurn
+from breakwatch.storage import Spending, StoredTurn, Totals
 
 LISTED = 5
 
@@ -13,6 +13,7 @@ class Overview(NamedTuple):
     projects: list[Group]
     sessions: list[tuple[Group, float]]  # the costliest, each with the time of its first request
     events: list[StoredTurn]  # the requests that lost most
+    read_share: float  # of the input bill
 
 
 def overview_of(store: Store) -> Overview:
@@ -21,4 +22,6 @@ def overview_of(store: Store) -> Overview:
         starts, ids = spending.starts(), spending.costliest_losses(LISTED)
         sessions = [(each, starts[each.name]) for each in bill_by(store, "conversation") if each.name in starts]
         turns = store.queries.turns(ids)
-        return Overview(bill_by(store, "project"), sessions[:LISTED], [turns[each] for each in ids])
+        whole = Totals.of(store.queries.totals_by("status").values())
+        read_share = whole.served_usd / whole.input_usd if whole.input_usd else 0
+        return Overview(bill_by(store, "project"), sessions[:LISTED], [turns[each] for each in ids], read_share)

@@ -9,9 +9,11 @@ from rich.text import Text
 
 from breakwatch.analysis import money
 from breakwatch.analysis.overview import LISTED, Overview
-from breakwatch.core.words import compact, dollars, visible
+from breakwatch.core.words import compact, dollars, percent, visible
 from breakwatch.present.finding import headline
 from breakwatch.present.spending import spending_table
+
+_NOTABLE_READS = 0.25
 
 
 def overview_text(overview: Overview) -> Iterator[RenderableType]:
@@ -27,6 +29,11 @@ def overview_text(overview: Overview) -> Iterator[RenderableType]:
     for table in (spending_table(overview.projects, "project", LISTED), sessions, events):
         if table.row_count:
             yield from (table, Text())
+    if overview.read_share >= _NOTABLE_READS:
+        yield Text(
+            f"Reading the context from the cache was {percent(overview.read_share)} of the input bill. "
+            "Each request reads all of it, so start a new session when the task changes.\n"
+        )
 
 
 def _table(title: str, *figures: str) -> Table:

@@ -135,14 +135,16 @@ def test_an_edit_of_the_template_is_shown():
     assert "+ Answer in French." in run("compare", "1", "2").stdout
 
 
-def test_a_live_cause_ranks_above_a_costlier_one_that_is_gone():
+def test_a_cause_that_is_gone_keeps_its_place_and_its_fix():
     log = mended_grader(log=broken_grader(count=20, **of("1")), **of("2"))
     log.talk(3, change=tick, **of("2")["line"])
     record(log)
     assert [(each["cause"], each["live"]) for each in rows("why")] == [
-        ("system_changed", True),
         ("out_of_order", False),
+        ("system_changed", True),
     ]
+    assert run("why").stdout.count("Fix:") == 2
+    assert "1 more cause: " in run("why", "--limit", "1").stdout
 
 
 @pytest.mark.parametrize(

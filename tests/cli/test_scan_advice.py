@@ -54,3 +54,9 @@ def test_scan_names_projects_and_sessions_and_a_name_narrows_a_report(store, tmp
 def test_titles_are_not_shown_without_content(store, tmp_path):
     session(tmp_path, "shop", [9000, 10])
     assert "crates" not in run("scan", "--content", "hashes").stdout
+
+
+def test_reads_are_given_as_a_share_of_the_bill(store, tmp_path):
+    session(tmp_path, "shop", [10] * 20)
+    reads = sum(range(50_000, 70_000, 1000)) * 0.1
+    assert f"was {reads / (reads + 70_000 * 1.25):.0%} of the input bill" in run("scan").stdout

@@ -51,7 +51,8 @@ def _plans_for(store: Store, totals: Mapping[str, Totals], loader: Loader, progr
     units, mended_at, whole = _units(steps, totals), _when_mended(store), Totals.of(totals.values())
     baseline, requests = Baseline(steps), {step: step.request for step in steps}
     neighbours = _neighbours(baseline)
-    plans = {each: habits_plan(store, each, totals[each]) for each in sorted(agents & totals.keys())}
+    with store.snapshot():
+        plans = {each: habits_plan(store, each, totals[each]) for each in sorted(agents & totals.keys())}
     for done, (workload, unit) in enumerate(units.items()):
         progress(len(units) + done, 2 * len(units))
         sample = sampling.since_last_change(unit.steps, mended_at.get(workload, 0))
