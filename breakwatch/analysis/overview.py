@@ -23,5 +23,5 @@ def overview_of(store: Store) -> Overview:
         sessions = [(each, starts[each.name]) for each in bill_by(store, "conversation") if each.name in starts]
         turns = store.queries.turns(ids)
         whole = Totals.of(store.queries.totals_by("status").values())
-        read_share = whole.served_usd / whole.input_usd if whole.input_usd else 0
+        read_share = whole.read_usd / whole.input_usd if whole.input_usd else 0
         return Overview(bill_by(store, "project"), sessions[:LISTED], [turns[each] for each in ids], read_share)

@@ -31,7 +31,7 @@ def session(home, project, pauses, ttl="5m"):
     ("ttl", "other", "pauses", "tokens"),
     [
         ("5m", "1h", [600] * 3 + [10] * 27, 153_000 * 1.15 - 80_000 * 0.75),
-        ("1h", "5m", [600] + [10] * 29, 80_000 * 0.75 - 50_000 * 1.15),
+        ("1h", "5m", [600] + [10] * 69, 120_000 * 0.75 - 50_000 * 1.15),
     ],
 )
 def test_the_other_lifetime_is_priced_net(store, tmp_path, ttl, other, pauses, tokens):
