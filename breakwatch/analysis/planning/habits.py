@@ -53,6 +53,8 @@ def habits_plan(store: Store, workload: str, totals: Totals) -> Plan:
         evidence=(
             f"An hour's lifetime spares {dollars(rewrites)} after {counted(len(struck), 'pause')} of 5 to 60 minutes, "
             f"and its writes cost {dollars(premium)} more."
+            if struck
+            else "No request read the cache after a pause of 5 to 60 minutes, so the dearer writes bought nothing."
         ),
         saved_share=saved / totals.input_usd,
         saved_tokens=sum(moved.values()) * (-1 if is_long else 1),
