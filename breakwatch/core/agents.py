@@ -65,17 +65,24 @@ _UPGRADED = "{title} was upgraded in the middle of this session. After an upgrad
 _VENDOR = (
     "{title} does this by itself, and no setting is known to stop it. Upgrade, or report it with `breakwatch show`."
 )
+_SUB_AGENTS_LIFETIME = (
+    " For sub-agents, CLAUDE_CODE_SUBAGENT_PROMPT_CACHE_TTL=1h keeps it longer, and writes cost more."
+)
 _FACTS = ("server_edit", "below_minimum", "no_cache", "prompt_suggestion")  # their advice asks for no change of code
 _LONGEST_LIFETIME = "lifetime 60m"
 
 
-def with_habit(finding: Finding, name: str, *, was_upgraded: bool = False) -> Finding | None:
+def with_habit(
+    finding: Finding, name: str, *, was_upgraded: bool = False, is_sub_agent: bool = False
+) -> Finding | None:
     """None if the agent's user can do nothing about it."""
     agent, cause = AGENTS[name], finding.cause
     if cause in _FACTS:
         return finding
     if finding.before == _LONGEST_LIFETIME:
         agent = agent._replace(longer_lifetime="")
+    elif is_sub_agent and agent.longer_lifetime:
+        agent = agent._replace(longer_lifetime=_SUB_AGENTS_LIFETIME)
     pattern = finding.pattern or (None if finding.path else "reported")  # by the provider, which names no block
     keys = f"{cause}: {finding.section}", f"{cause}: {pattern}", cause
     fix = next((_HABITS[key] for key in keys if key in _HABITS), None)

@@ -72,3 +72,10 @@ def test_a_request_that_turns_caching_off_is_not_the_providers_miss(off):
 
 def test_the_decisions_api_is_said_to_be_unread():
     assert "Decisions API" in unread_api("https://api.openai.com/v1/decisions")
+
+
+@pytest.mark.parametrize(("agent", "variable"), [({}, "CODE_PROMPT"), ({"x-claude-code-agent-id": "a1"}, "SUBAGENT")])
+def test_an_expiry_names_the_variable_of_its_own_kind_of_conversation(agent, variable):
+    log, headers = Log(), {"x-claude-code-session-id": "s1", **agent}
+    log.talk(1, log.talk(1, request_headers=headers), request_headers=headers, after=600)
+    assert variable in log.verdicts()[1]["findings"][0]["fix"]

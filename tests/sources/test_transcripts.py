@@ -146,7 +146,7 @@ def test_a_session_is_named_by_project_and_title_unless_no_text_is_kept(tmp_path
     path = saved(tmp_path / "session.jsonl", written)
     assert {each["conversation"] for each in rows("check", path)} == {"shop: Mend the till [00000a]"}
     run("import", path, "--content", "hashes")
-    assert {each["conversation"] for each in stored()} == {"shop [00000a]"}
+    assert {each["conversation"] for each in stored()} == {"session [00000a]"}
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,8 @@ def for_agents_user(outcome: Outcome, facts: Facts, parent: Parent | None) -> Ou
         return outcome._replace(findings=[left_to_vendor(each, name) for each in outcome.findings])
     was_upgraded = turn.view is not None and turn.provenance.release != parent.turn.provenance.release
     reworded = [
-        with_habit(each, name, was_upgraded=was_upgraded) or (left_to_vendor(each, name) if turn.view else each)
+        with_habit(each, name, was_upgraded=was_upgraded, is_sub_agent=bool(turn.context.agent))
+        or (left_to_vendor(each, name) if turn.view else each)
         for each in outcome.findings
     ]
     return outcome._replace(findings=reworded)

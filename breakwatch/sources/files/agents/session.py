@@ -24,12 +24,12 @@ def project_of(folder: Any) -> str:
 
 
 def names_of(project: str, title: str, session: str | None) -> tuple[str, str | None]:
-    """Without the title and with it. The end of the id tells apart sessions that began alike."""
+    """For where no text is kept, and with the project and title. The id's end tells apart those that began alike."""
     mark, title = f"[{(session or '')[-_ID_CHARACTERS:]}]", " ".join(title[: _MAX_TITLE * 4].split())
     if len(title) > _MAX_TITLE:
         title = title[:_MAX_TITLE].rstrip() + "…"
-    project = project or "session"
-    return f"{project} {mark}", f"{project}: {title} {mark}" if title else None
+    with_text = f"{project or 'session'}: {title} {mark}" if title else project and f"{project} {mark}"
+    return f"session {mark}", with_text or None
 
 
 def stored(events: Iterable[Lead]) -> tuple[str, ...]:
