@@ -43,6 +43,7 @@ def _warn(reason: str) -> None:
 class AgentCommand:
     def __init__(self, command: Sequence[str]) -> None:
         self._command, self._name, self._started = command, Path(command[0]).stem, time.time()
+        self.ignores_aliases = self._name in ("claude", "codex", "gemini", "opencode")  # of the base-URL variables
         self._codex = _home("CODEX_HOME", ".codex")
         self._claude = _home("CLAUDE_CONFIG_DIR", ".claude")
 

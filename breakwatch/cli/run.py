@@ -15,12 +15,18 @@ from breakwatch.cli import child, common, proxy
 from breakwatch.cli.agent_commands import AgentCommand
 from breakwatch.core import settings
 from breakwatch.core.words import visible
-from breakwatch.sources.live import BOOT_FOLDER
+from breakwatch.sources.live import BOOT_FOLDER, UNSEEN_VARIABLE, unseen_clients
 
 _BASE_URLS = {
     "/anthropic": ("ANTHROPIC_BASE_URL", "https://api.anthropic.com"),
     "/openai": ("OPENAI_BASE_URL", "https://api.openai.com/v1"),
     "/gemini": ("GOOGLE_GEMINI_BASE_URL", "https://generativelanguage.googleapis.com"),
+}
+# Other names that LiteLLM, DSPy and LangChain read. Each keeps its own upstream, as their paths differ.
+_ALIASES = {
+    "ANTHROPIC_BASE_URL": ("ANTHROPIC_API_BASE", "ANTHROPIC_API_URL"),
+    "OPENAI_BASE_URL": ("OPENAI_API_BASE",),
+    "GOOGLE_GEMINI_BASE_URL": ("GEMINI_API_BASE", "GEMINI_BASE_URL"),
 }
 _DRAIN_SECONDS = 1  # the child has gone, so nobody waits for what is still in flight
 _MAX_CAUSES = 3
@@ -32,10 +38,16 @@ _NOTHING = "breakwatch: no request was captured. The likely reasons:\n  - the pr
 _WITHOUT_PROXY = """
   - it chose another store with `configure(db=...)`: see `breakwatch why --db`
   - it is not Python, or its Python has no breakwatch or runs with -I, -E or -S: try `breakwatch run --proxy`
-  - it sends with aiohttp, requests or gRPC, not httpx or botocore: --proxy sees the first two"""
+  - it sends with gRPC, or with an HTTP client that has no hook: --proxy sees the second"""
 _WITH_PROXY = f"""
   - it takes its base URL from code or a file, not from {", ".join(name for name, _ in _BASE_URLS.values())}
   - it uses signed Bedrock requests, which a proxy does not see"""
+
+_UNSEEN = "breakwatch: some calls were not recorded, so nothing is known of their cache. They went through: {}.\n"
+_USE_PROXY = """To record them, let OPENAI_BASE_URL or ANTHROPIC_BASE_URL set their address, and use:
+  breakwatch run --proxy -- COMMAND"""
+_ROUND_PROXY = """They went round the proxy. To record them, set their base URL to http://127.0.0.1:8787, and start:
+  breakwatch proxy --upstream THEIR_BASE_URL"""
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -52,16 +64,21 @@ def run(command: tuple[str, ...], with_proxy: bool, **options: Any) -> None:
         child.end_as(child.supervise(command, os.environ, lambda: None))
     logging.getLogger("breakwatch").setLevel(logging.ERROR)  # the screen is the child's until the report
     with ExitStack() as stack:
-        note = _Note(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="breakwatch-"))) / "unhooked")
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="breakwatch-")))
+        note = _Note(folder / "unhooked")
         environment = {**os.environ, **_hook_variables([name for name, value in options.items() if value is not None])}
+        environment[UNSEEN_VARIABLE] = str(folder)
         if with_proxy:
             environment |= _start_proxy(stack, agent := AgentCommand(command))
-            status = child.supervise(agent.through(environment["OPENAI_BASE_URL"]), environment, note.tell)
+            status = child.supervise(agent.through(environment.get("OPENAI_BASE_URL", "")), environment, note.tell)
             agent.wait_for_background()
         else:
             status = child.supervise(command, environment | {"BREAKWATCH_RUN_NOTE": str(note.path)}, note.tell)
+        missed = unseen_clients(folder)
     with suppress(OSError):  # stderr may have closed
-        _report(run_id, started, with_proxy, options["db"])
+        _report(run_id, started, with_proxy, options["db"], is_partial=bool(missed))
+        if missed:
+            click.echo(_UNSEEN.format(", ".join(missed)) + (_ROUND_PROXY if with_proxy else _USE_PROXY), err=True)
     child.end_as(status)
 
 
@@ -73,20 +90,32 @@ def _hook_variables(given: list[str]) -> dict[str, str]:
 
 
 def _start_proxy(stack: ExitStack, agent: AgentCommand) -> dict[str, str]:
-    upstreams = {
-        prefix: proxy.checked_upstream(agent.own_upstream(name) or os.environ.get(name) or default, name)
-        for prefix, (name, default) in _BASE_URLS.items()
-    }
+    routes = _routes(agent)
+    upstreams = {prefix: proxy.checked_upstream(url, name) for prefix, (name, url) in routes.items()}
     listener = proxy.listen(proxy.LOOPBACK, 0)
     address = f"{proxy.LOOPBACK}:{listener.getsockname()[1]}"
     stack.enter_context(proxy.relaying(listener, upstreams, _DRAIN_SECONDS))
     click.echo(_PROXY_LIMITS, err=True)
-    variables = {name: f"http://{address}{prefix}" for prefix, (name, _) in _BASE_URLS.items()}
+    variables = {name: f"http://{address}{prefix}" for prefix, (name, _) in routes.items()}
     if any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in os.environ):
         direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")  # both are in use
         exempt = direct if direct == "*" else ",".join(filter(None, [direct, proxy.LOOPBACK]))
         variables |= dict.fromkeys(("no_proxy", "NO_PROXY"), exempt)
     return {**variables, settings.VARIABLES["run_proxy"]: address}
+
+
+def _routes(agent: AgentCommand) -> dict[str, tuple[str, str]]:
+    """The variable to set, and its upstream, by the proxy's path prefix."""
+    routes: dict[str, tuple[str, str]] = {}
+    for prefix, (name, default) in _BASE_URLS.items():
+        aliases = [alias for alias in _ALIASES[name] if os.environ.get(alias)]
+        routes |= {f"/{alias.lower()}": (alias, os.environ[alias]) for alias in aliases}
+        given = agent.own_upstream(name) or os.environ.get(name)
+        if given or not aliases or agent.ignores_aliases:
+            routes[prefix] = name, given or default
+        else:  # a client that prefers this name would leave the alias's gateway for the provider itself
+            click.echo(f"breakwatch: {aliases[0]} is redirected. Set {name} too if a client reads only that.", err=True)
+    return routes
 
 
 class _Note:
@@ -103,7 +132,7 @@ class _Note:
                 click.echo(f"breakwatch: {python} runs unwatched, as it cannot import breakwatch. {advice}", err=True)
 
 
-def _report(run_id: int, started: float, with_proxy: bool, db: str | None) -> None:
+def _report(run_id: int, started: float, with_proxy: bool, db: str | None, *, is_partial: bool) -> None:
     from rich.text import Text
 
     from breakwatch.analysis.report import report_of
@@ -118,8 +147,10 @@ def _report(run_id: int, started: float, with_proxy: bool, db: str | None) -> No
         return
     if not report.totals.turns:
         gaps = [f"breakwatch: {line}." for line in gaps_of(report.gaps)]
-        click.echo("\n".join(gaps) or _NOTHING + (_WITH_PROXY if with_proxy else _WITHOUT_PROXY), err=True)
+        if gaps or not is_partial:
+            click.echo("\n".join(gaps) or _NOTHING + (_WITH_PROXY if with_proxy else _WITHOUT_PROXY), err=True)
         return
     where = f" (with --db {visible(store.database.name)})" if db is not None else ""
     more = [Text(f"More: breakwatch why  |  breakwatch tui{where}", "dim")] if report.causes else []
-    common.show(Text("\nbreakwatch", "bold"), report_text(report, {}, brief=True), *more, stderr=True)
+    title = "breakwatch, on the recorded calls only" if is_partial else "breakwatch"
+    common.show(Text(f"\n{title}", "bold"), report_text(report, {}, brief=True), *more, stderr=True)

@@ -9,6 +9,7 @@ from typing import Any
 from breakwatch.core.guard import guarded
 from breakwatch.sources.live.call import Call, Take, generation_endpoint
 from breakwatch.sources.live.patch import ContentTap, Patch, Tap, Wrapped
+from breakwatch.sources.live.sending import Sending
 
 MODULE, ASYNC_MODULE = "botocore.endpoint", "aiobotocore.endpoint"
 
@@ -55,11 +56,8 @@ def _hook(take: Take, is_async: bool, send: Callable[..., Any], watches: Callabl
     def watch(endpoint: Any, request: Any) -> Any:
         if (call := begin(endpoint, request)) is None:
             return send(endpoint, request)
-        try:
+        with Sending(call):
             response = send(endpoint, request)
-        except BaseException as error:
-            call.finish(error)
-            raise
         with guarded:
             call.answer(response.status_code, list(response.headers.items()))
             if request.stream_output:
@@ -72,11 +70,8 @@ def _hook(take: Take, is_async: bool, send: Callable[..., Any], watches: Callabl
     async def watch_async(endpoint: Any, request: Any) -> Any:
         if (call := begin(endpoint, request)) is None:
             return await send(endpoint, request)
-        try:
+        with Sending(call):
             response = await send(endpoint, request)
-        except BaseException as error:
-            call.finish(error)
-            raise
         with guarded:
             call.answer(response.status_code, list(response.headers.items()))
             if request.stream_output:

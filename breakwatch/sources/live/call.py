@@ -35,7 +35,7 @@ class Call:
         self.first_byte: float | None = None
         self.duration: float | None = None
         self._room = MAX_BODY_BYTES
-        self._is_decoded = False
+        self.is_decoded = False
         # Set by whoever takes the call:
         self.settings = _NO_SETTINGS
         self.provenance = _NO_PROVENANCE
@@ -44,7 +44,7 @@ class Call:
         self.on_finish: list[Callable[[Call], None]] = []
 
     def answer(self, status: int, headers: Headers, *, is_decoded: bool = False) -> None:
-        self.status, self.response_headers, self._is_decoded = status, headers, is_decoded
+        self.status, self.response_headers, self.is_decoded = status, headers, is_decoded
         self.first_byte = time.monotonic() - self.started
 
     def feed(self, chunk: bytes) -> None:
@@ -80,7 +80,7 @@ class Call:
             request=decoded(self.body, sent.pop("content-encoding", None)),
             request_headers=sent,
             status=self.status,
-            response=decoded(b"".join(self.chunks), None if self._is_decoded else encoding),
+            response=decoded(b"".join(self.chunks), None if self.is_decoded else encoding),
             response_headers=received,
             error=self.error,
             time=round(self.time, 6),
@@ -107,3 +107,18 @@ def generation_endpoint(method: str, url: str) -> Endpoint | None:
     if method == "GET" and "/resp_" in url:  # a cheap test first, since this runs for all of the host's requests
         return retrieval_of(url)
     return _endpoint_of(url.partition("?")[0]) if method == "POST" else None
+
+
+def url_of(scheme: str, host: str, port: int | None, target: str) -> str:
+    """`target` is a path, or the whole URL when it is sent to a proxy."""
+    if not target.startswith("/"):
+        return target
+    host = f"[{host}]" if ":" in host and not host.startswith("[") else host
+    return f"{scheme}://{host}{'' if port in (None, 443 if scheme == 'https' else 80) else f':{port}'}{target}"
+
+
+def bytes_of(body: Any) -> bytes | None:
+    """None for a body that is streamed, which only its library may read."""
+    if isinstance(body, str):
+        return body.encode(errors="replace")
+    return bytes(body or b"") if isinstance(body, bytes | bytearray | memoryview | None) else None

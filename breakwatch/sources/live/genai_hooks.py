@@ -1,19 +1,17 @@
 """Watches google-genai's async requests, which go through aiohttp instead of httpx whenever aiohttp is installed.
 
-Only that SDK's requests are followed into aiohttp. Other libraries use aiohttp underneath httpx, where the request
-has been seen already.
+A wrapped client makes its own sessions, so its requests are followed into whichever session sends them.
 """
 
 import functools
 import sys
 from collections.abc import Callable
 from contextvars import ContextVar
-from types import ModuleType
 from typing import Any
 
-from breakwatch.core.guard import guarded
-from breakwatch.sources.live.call import Call, Take, generation_endpoint
-from breakwatch.sources.live.patch import ContentTap, Patch, Wrapped
+from breakwatch.sources.live import aiohttp_hooks
+from breakwatch.sources.live.call import Call, Take
+from breakwatch.sources.live.patch import Wrapped
 
 MODULE = "google.genai._api_client"
 
@@ -31,10 +29,6 @@ def wrap(api_client: Any, take: Take) -> None:
 
 
 unwrap = _wrapped.remove
-
-
-def install(module: ModuleType, take: Take) -> list[Patch]:
-    return [_wrapped.patch_class(module.BaseApiClient, functools.partial(_hook, take))]
 
 
 def _hook(take: Take, send: Callable[..., Any], watches: Callable[[Any], bool]) -> Callable[..., Any]:
@@ -57,31 +51,10 @@ def _hook(take: Take, send: Callable[..., Any], watches: Callable[[Any], bool]) 
 def _patch_session(session_class: Any) -> None:
     """Left in place, because it does nothing outside a watched request."""
     send = session_class._request
-
-    @functools.wraps(send)
-    async def watch(session: Any, method: str, str_or_url: Any, **options: Any) -> Any:
-        if (call := _begin(method, str_or_url, options)) is None:
-            return await send(session, method, str_or_url, **options)
-        try:
-            response = await send(session, method, str_or_url, **options)
-        except BaseException as error:
-            call.finish(error)
-            raise
-        with guarded:
-            call.answer(response.status, response.raw_headers, is_decoded=True)
-            response.content = ContentTap(response.content, call)
-        return response
-
-    session_class._request = watch
+    watch = aiohttp_hooks.hook(_take, send, lambda _: _taker.get() is not None)
+    session_class._request = functools.wraps(send)(watch)
 
 
-def _begin(method: str, url: Any, options: dict[str, Any]) -> Call | None:
-    with guarded:
-        if (take := _taker.get()) and (endpoint := generation_endpoint(method.upper(), str(url))):
-            data = options.get("data")
-            body = data.encode() if isinstance(data, str) else data
-            call = Call(
-                endpoint, list((options.get("headers") or {}).items()), body if isinstance(body, bytes) else None
-            )
-            return call if take(call) else None
-    return None
+def _take(call: Call) -> bool:
+    take = _taker.get()
+    return take is not None and take(call)

@@ -14,6 +14,7 @@ from typing import Any
 from breakwatch.core.guard import guarded
 from breakwatch.sources.live.call import Call, Take, generation_endpoint
 from breakwatch.sources.live.patch import AsyncChunks, Patch, Tap, Wrapped
+from breakwatch.sources.live.sending import Sending
 
 LIBRARIES = ("httpx2", "httpx")
 
@@ -56,22 +57,16 @@ def _hook(
     def watch_sync(client: Any, request: Any, *args: Any, **options: Any) -> Any:
         if (call := begin(client, request)) is None:
             return send(client, request, *args, **options)
-        try:
+        with Sending(call):
             response = send(client, request, *args, **options)
-        except BaseException as error:
-            call.finish(error)
-            raise
         _follow(library, call, response, is_async=False)
         return response
 
     async def watch_async(client: Any, request: Any, *args: Any, **options: Any) -> Any:
         if (call := begin(client, request)) is None:
             return await send(client, request, *args, **options)
-        try:
+        with Sending(call):
             response = await send(client, request, *args, **options)
-        except BaseException as error:
-            call.finish(error)
-            raise
         _follow(library, call, response, is_async=True)
         return response
 

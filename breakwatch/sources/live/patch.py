@@ -21,7 +21,10 @@ class Patch:
         self.is_on = True
         self._owner, self._name, self._replacement = weakref.ref(owner), name, replacement
         self._original = vars(owner).get(name, _ABSENT)
-        setattr(owner, name, replacement)
+        if isinstance(owner, type):
+            setattr(owner, name, replacement)
+        else:
+            vars(owner)[name] = replacement  # in debug mode, aiohttp's session warns of `setattr`
 
     def undo(self) -> None:
         self.is_on = False
@@ -114,26 +117,70 @@ class AsyncChunks(Tap):
         return chunk
 
 
+class _ContentChunks(AsyncChunks):
+    """The host may drop one iterator and read on with another, so the call lasts as long as the content."""
+
+    def __init__(self, chunks: Any, content: "ContentTap") -> None:
+        super().__init__(chunks, content._call)
+        self._content = content
+
+    def __del__(self) -> None:
+        pass
+
+
 class ContentTap(Tap):
     """Stands for the `content` of aiohttp's response."""
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """aiohttp checks it when the host passes the content on as a body."""
+        return type(self._stream)
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return _ContentChunks(aiter(self._stream), self)
+
     def iter_chunks(self) -> AsyncIterator[Any]:
-        return AsyncChunks(self._stream.iter_chunks(), self._call)
+        return _ContentChunks(self._stream.iter_chunks(), self)
+
+    def iter_chunked(self, n: int) -> AsyncIterator[bytes]:
+        return _ContentChunks(self._stream.iter_chunked(n), self)
 
     def iter_any(self) -> AsyncIterator[bytes]:
-        return AsyncChunks(self._stream.iter_any(), self._call)
+        return _ContentChunks(self._stream.iter_any(), self)
 
-    async def read(self, *args: Any) -> bytes:
-        return self._saw(await self._stream.read(*args))
+    async def read(self, *args: Any, **options: Any) -> bytes:
+        return self._saw(await self._stream.read(*args, **options))
 
     async def readline(self, **options: Any) -> bytes:
         return self._saw(await self._stream.readline(**options))
+
+    async def readuntil(self, *args: Any, **options: Any) -> bytes:
+        return self._saw(await self._stream.readuntil(*args, **options))
+
+    async def readexactly(self, n: int) -> bytes:
+        return self._saw(await self._stream.readexactly(n))
+
+    async def readany(self) -> bytes:
+        return self._saw(await self._stream.readany())
+
+    async def readchunk(self) -> tuple[bytes, bool]:
+        chunk, is_whole = await self._stream.readchunk()
+        return self._saw(chunk), is_whole
+
+    def read_nowait(self, n: int = -1) -> bytes:
+        return self._saw(self._stream.read_nowait(n))
 
     def _saw(self, chunk: bytes) -> bytes:
         self._call.feed(chunk)
         if self._stream.at_eof():
             self._call.finish()
         return chunk
+
+    def exception(self) -> Any:
+        """aiohttp asks on release, and says no more to content that has failed."""
+        if (error := self._stream.exception()) is not None:
+            self._call.finish()
+        return error
 
     def set_exception(self, *args: Any) -> None:
         """How aiohttp tells the content that its response was released."""

@@ -19,6 +19,7 @@ from yarl import URL
 from breakwatch.core.exchange import MAX_BODY_BYTES
 from breakwatch.core.guard import guarded
 from breakwatch.sources.live import socket_relay
+from breakwatch.sources.live.aiohttp_hooks import own_sessions
 from breakwatch.sources.live.call import Call, Take, generation_endpoint
 from breakwatch.sources.live.frames import Frames
 
@@ -33,6 +34,8 @@ _OWN_HEADERS = frozenset(
     "connection expect host keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer "
     "transfer-encoding upgrade".split()
 )
+# DSPy reads ANTHROPIC_BASE_URL as if it ended in /v1, while the SDKs add that themselves.
+_MEANT = {"https://api.anthropic.com/messages": "https://api.anthropic.com/v1/messages"}
 _SILENT = logging.Logger(__name__, logging.CRITICAL + 1)  # aiohttp quotes a request that it cannot parse, key and all
 
 
@@ -72,6 +75,7 @@ async def serving(
         max_line_size=_MAX_HEADER_BYTES,
         max_field_size=_MAX_HEADER_BYTES,
     ) as session:
+        own_sessions.add(session)
         server = web.Server(
             _Relay(session, upstreams, take).handle,
             handler_cancellation=True,
@@ -134,6 +138,7 @@ class _Relay:
             return _refusal(404, "no upstream is set for this address. Use the proxy as a base URL, not as HTTP_PROXY.")
         upstream = self._upstreams[prefix]
         url = upstream.url + request.raw_path.removeprefix(prefix)
+        url = _MEANT.get(url, url)
         if "websocket" in request.headers.get("upgrade", "").lower():
             return await self._relay_socket(request, upstream, url)
         if request.headers.get("expect", "").lower() == "100-continue":
