@@ -32,12 +32,17 @@ class Counted(NamedTuple):
     told: list[Finding]  # with the other losses, and prompts too short to be cached
 
 
+def shows_nothing(verdict: Verdict) -> bool:
+    """Its source has neither the prompt nor cache figures, so a total miss would look like a hit."""
+    return verdict.status != "failed" and "messages" in verdict.unseen and verdict.tokens.read is None
+
+
 class Gate:
     """A turn can add to both sums. A finding that is ignored adds to neither."""
 
     def __init__(self, ignored: frozenset[str] = frozenset()) -> None:
         self._ignored = ignored
-        self.turns = self.failed = self.predicted = self.reusable = 0
+        self.turns = self.failed = self.predicted = self.unjudged = self.reusable = 0
         self.avoidable, self.other = Loss(), Loss()
         self.used = set(CAUSES)  # names for `ignore` that stand for something
 
@@ -45,7 +50,9 @@ class Gate:
         self.turns += 1
         if verdict.status == "failed":
             self.failed += 1
-        if verdict.evidence == "predicted" and verdict.tokens.input is not None:
+        if shows_nothing(verdict):
+            self.unjudged += 1
+        elif verdict.evidence == "predicted" and verdict.tokens.input is not None:
             self.predicted += 1
         self.reusable += verdict.tokens.reusable or 0
         self.used.update(filter(None, (verdict.workload, verdict.tags.get("workload"))))

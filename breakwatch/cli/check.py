@@ -10,6 +10,7 @@ import click
 from breakwatch.cli import common
 from breakwatch.cli.common import dialect_option, json_option, rules_option
 from breakwatch.core import words
+from breakwatch.core.advice import NOTHING_SHOWN
 from breakwatch.core.verdict import Finding, place_of, public_section, share_of
 from breakwatch.core.words import counted, visible
 
@@ -154,6 +155,9 @@ def _summary(gate: "Gate", excesses: list[str]) -> str:
     from breakwatch.present.report import loss_of
 
     avoidable, other = gate.avoidable, gate.other
+    unjudged = f"{counted(gate.unjudged, 'request')} showed neither content nor cache figures. {NOTHING_SHOWN}"
+    if gate.unjudged and gate.unjudged == gate.turns - gate.failed and not (avoidable.turns or other.turns):
+        return f"Nothing could be judged: {unjudged}"
     outcome = (
         f"avoidable loss in {avoidable.turns:,} ({loss_of(avoidable)})" if avoidable.turns else "no avoidable loss"
     )
@@ -162,7 +166,8 @@ def _summary(gate: "Gate", excesses: list[str]) -> str:
     limit = f" FAILED: {' and '.join(excesses)}." if excesses else ""
     limit = limit or (" That is within the limits." if avoidable.turns else "")
     doubt = _NO_FIGURES.format(gate.predicted) if gate.predicted else ""
-    return f"{doubt}{counted(gate.turns, 'request')} checked: {outcome}.{limit}"
+    doubt += f"Not judged: {unjudged}\n" if gate.unjudged else ""
+    return f"{doubt}{counted(gate.turns - gate.unjudged, 'request')} checked: {outcome}.{limit}"
 
 
 def _workflow_command(annotation: _Annotation) -> str:

@@ -14,6 +14,11 @@ MARK_UNCHANGED = {
         "to keep the {tokens:,} tokens before it."
     ),
 }
+NOTHING_SHOWN = (
+    "Turn on content capture (for OpenTelemetry's own instrumentations, "
+    "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT) and include any log events, "
+    "or record the requests with `breakwatch run`."
+)
 ONLY_TOGETHER = "Mending this alone saves little: another fault hides it ({})."
 _MISS_HINTS = {
     "hoisted": "It has a new system message. Some servers move those to the front: try sending it in the user's role.",

@@ -1,4 +1,5 @@
-"""Receives traces over OTLP/HTTP. A batch is acknowledged only once it is stored, so a sender's retry loses nothing."""
+"""Receives traces and log events over OTLP/HTTP. Spans are acknowledged only once they are stored, so a sender's
+retry loses nothing. Events wait in memory for their span."""
 
 import asyncio
 import io
@@ -15,6 +16,7 @@ from aiohttp import web
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError, Message
 from google.rpc.status_pb2 import Status
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest, ExportLogsServiceResponse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTraceServiceRequest,
     ExportTraceServiceResponse,
@@ -45,7 +47,7 @@ async def receiving(listener: socket.socket, store: Store, max_bytes: int) -> As
     """`store` is called on one thread. `max_bytes` is for a request once it is decompressed."""
     with ThreadPoolExecutor(1, "breakwatch-collect") as thread:
         application = web.Application()
-        application.router.add_post("/v1/traces", _Receiver(store, thread, max_bytes).handle)
+        application.router.add_post("/v1/{signal:traces|logs}", _Receiver(store, thread, max_bytes).handle)
         # aiohttp would inflate all of a body, even one that has been refused.
         runner = web.AppRunner(application, access_log=None, logger=_SILENT, shutdown_timeout=10, auto_decompress=False)
         await runner.setup()
@@ -60,6 +62,7 @@ class _Receiver:
     def __init__(self, store: Store, thread: ThreadPoolExecutor, max_bytes: int) -> None:
         self._store, self._thread, self._max_bytes = store, thread, max_bytes
         self._waiting = 0
+        self._reader = Traces()  # one for all batches, since a call may be spread over several
 
     async def handle(self, request: web.Request) -> web.Response:
         kind = request.content_type
@@ -72,7 +75,8 @@ class _Receiver:
             async with asyncio.timeout(_READ_SECONDS):
                 sent = await self._read(request)
             encoding = request.headers.get("content-encoding", "identity")
-            return await asyncio.get_running_loop().run_in_executor(self._thread, self._take, sent, encoding, kind)
+            loop, signal = asyncio.get_running_loop(), request.match_info["signal"]
+            return await loop.run_in_executor(self._thread, self._take, sent, encoding, kind, signal)
         except _TooLarge:
             return self._too_large(kind)
         except (web.RequestPayloadError, TimeoutError):
@@ -90,17 +94,19 @@ class _Receiver:
             pieces.append(piece)
         return pieces
 
-    def _take(self, sent: list[bytes], encoding: str, kind: str) -> web.Response:
+    def _take(self, sent: list[bytes], encoding: str, kind: str, signal: str) -> web.Response:
         """Refusals are answered here. An error that left through a future would keep the body alive in a cycle."""
         try:
-            calls = _calls_in(self._decompressed(sent, encoding), kind)
-            reasons = self._store(calls) if calls else ()
+            calls, reasons = _calls_in(self._reader, self._decompressed(sent, encoding), kind, signal)
+            reasons += self._store(calls) if calls else ()
         except _TooLarge:
             return self._too_large(kind)
         except BadEntry as error:
             return _answer(400, Status(message=str(error)), kind)
         except CannotStore:
             return _answer(503, Status(message="the store cannot be written for now"), kind)
+        if signal == "logs":
+            return _answer(200, ExportLogsServiceResponse(), kind)
         response = ExportTraceServiceResponse()
         if reasons:
             response.partial_success.rejected_spans, response.partial_success.error_message = len(reasons), reasons[0]
@@ -125,23 +131,27 @@ class _Receiver:
         return _answer(413, Status(message=f"the request is over {self._max_bytes >> 20} MB. {advice}"), kind)
 
 
-def _calls_in(body: bytes, kind: str) -> list[Logged]:
-    reader = Traces()
+def _calls_in(reader: Traces, body: bytes, kind: str, signal: str) -> tuple[list[Logged], list[str]]:
+    """With a reason for each span that was rejected."""
     try:
-        return [*reader.take(_export_request(body, kind), 1), *reader.finish()]
+        calls = [*reader.take(_export_request(body, kind, signal), 1), *reader.finish()]
     except RecursionError:
         raise BadEntry("the request is nested too deeply") from None
+    finally:
+        problems = reader.problems()
+    return calls, [each.cause for each in problems]
 
 
-def _export_request(body: bytes, kind: str) -> dict[str, Any]:
+def _export_request(body: bytes, kind: str, signal: str) -> dict[str, Any]:
     try:
         if kind == _PROTOBUF:
-            return dict(json_format.MessageToDict(ExportTraceServiceRequest.FromString(body)))
+            message = ExportLogsServiceRequest if signal == "logs" else ExportTraceServiceRequest
+            return dict(json_format.MessageToDict(message.FromString(body)))
         if isinstance(request := json.loads(body), dict):
             return request
     except (DecodeError, ValueError):
         pass
-    raise BadEntry("this is not an OTLP request to export traces")
+    raise BadEntry(f"this is not an OTLP request to export {signal}")
 
 
 def _answer(status: int, message: Message, kind: str) -> web.Response:

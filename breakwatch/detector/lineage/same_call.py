@@ -31,7 +31,7 @@ def is_same_call(one: Turn, other: Turn) -> bool:
     if one.time is None or other.time is None or abs(one.time - other.time) > SAME_CALL_SECONDS:
         return False
     if one.view and other.view and (one.view.source, one.view.library) == (other.view.source, other.view.library):
-        return one.view.call == other.view.call
+        return one.view.call == other.view.call or _is_inside(one, other) or _is_inside(other, one)
     return bool(_models(one) & _models(other))
 
 
@@ -40,6 +40,11 @@ def shows_more(one: Turn, other: Turn) -> bool:
         return -len(turn.unseen), turn.view is None
 
     return rank(one) > rank(other)
+
+
+def _is_inside(inner: Turn, outer: Turn) -> bool:
+    """A span with no response id is named by its trace and its own id, which its child has as `traceparent`."""
+    return outer.view is not None and outer.view.call.split() == (inner.provenance.traceparent or "").split("-")[1:3]
 
 
 def _has_id(turn: Turn) -> bool:

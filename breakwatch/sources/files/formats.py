@@ -13,7 +13,8 @@ _HAR = re.compile(r'\s*{\s*"log"\s*:\s*{')
 _CASSETTE = re.compile(r'(?:\s|---|#.*\n)*(?:{\s*")?(?:version"?\s*:\s*1\b[\s,"]*)?interactions"?\s*:')
 _LOGGED = re.compile(r'"(?:request|custom_id|logged_at)"\s*:')
 _FOREIGN = re.compile(
-    r'"(?:resourceSpans|litellm_call_id|projectHash|__claude_tap_compact_trace__)"|ModelInvocationLog'
+    r'"(?:resourceSpans|resourceLogs|scopeSpans|instrumentationLibrarySpans|spanID)"|'
+    r'"(?:litellm_call_id|projectHash|__claude_tap_compact_trace__)"|ModelInvocationLog'
 )
 _YAML = ".yaml", ".yml"
 

@@ -6,10 +6,14 @@ from typing import Any, NamedTuple
 
 from breakwatch.core.exchange import PARTS, Exchange, Provenance, SourceView, checked_tags
 from breakwatch.providers import Json, count, seq, string
-from breakwatch.sources.files.entry import Logged
+from breakwatch.sources.files.entry import Logged, Problem
 from breakwatch.sources.files.reading import RowReader, host_of, id_of, lifetime_of, reply_body, usage_only
 from breakwatch.sources.files.traces.content import Answer, Prompt, answer_of, is_call, model_of, prompt_of
-from breakwatch.sources.files.traces.spans import Span, spans_in
+from breakwatch.sources.files.traces.earlier import EarlierCalls, Named
+from breakwatch.sources.files.traces.events import Events
+from breakwatch.sources.files.traces.exports import as_otlp
+from breakwatch.sources.files.traces.libraries import LITELLM_REQUEST, conventional
+from breakwatch.sources.files.traces.spans import Span, events_in, spans_in
 
 # A file's spans are held up to here, since those of one call, and the span around it, may be on different lines.
 _MAX_HELD_SPANS = 20_000
@@ -17,6 +21,7 @@ _MAX_HELD_BYTES = 32 * 2**20
 _MAX_NESTING = 16
 _TAG_PREFIX = "breakwatch.tag."
 _WRITTEN = "anthropic.usage.cache_creation."
+_LIFETIMES = {"5m": 300, "1h": 3600}  # as Claude Code names them
 _CODE = (
     ("code.file.path", "code.filepath"),
     ("code.line.number", "code.lineno"),
@@ -39,13 +44,25 @@ class Traces(RowReader):
         self._witnesses: dict[tuple[str, str], _Witness] = {}
         self._others: dict[tuple[str, str], Span] = {}
         self._bytes = 0
+        self._problems: list[Problem] = []
+        self._events = Events()
+        self._earlier = EarlierCalls()
 
     @staticmethod
     def recognises(row: Json) -> bool:
-        return not row.keys().isdisjoint(("resourceSpans", "resourceMetrics", "resourceLogs"))
+        return as_otlp(row) is not None
+
+    def problems(self) -> list[Problem]:
+        """One for each span that could not be read, since this was last asked."""
+        problems, self._problems = self._problems, []
+        return problems
 
     def take(self, row: Json, line: int) -> Iterable[Logged]:
-        for span in spans_in(row, line):
+        request = as_otlp(row) or {}
+        found = list(spans_in(request, line))
+        self._problems += [each for each in found if isinstance(each, Problem)]
+        spans = [conventional(each) for each in found if isinstance(each, Span)]
+        for span in self._events.joined(spans, events_in(request)):
             short = span._replace(
                 attributes={name: value for name, value in span.attributes.items() if _is_short(value)}
             )
@@ -59,9 +76,10 @@ class Traces(RowReader):
         return self.finish() if is_full else []
 
     def finish(self) -> list[Logged]:
-        calls = [call for witnesses in self._by_call() if (call := self._call(witnesses))]
-        self._witnesses, self._others, self._bytes = {}, {}, 0
-        return calls
+        try:
+            return [call for witnesses in self._by_call() if (call := self._call(witnesses))]
+        finally:
+            self._witnesses, self._others, self._bytes = {}, {}, 0
 
     def _by_call(self) -> Iterable[list[_Witness]]:
         """By response id. A span that has none goes with a call's span that is just inside it or around it."""
@@ -76,7 +94,7 @@ class Traces(RowReader):
                 continue
             if outer.answer.figures.input in (None, inner.answer.figures.input) and inner.answer.figures.input:
                 joined.add(outer_key)
-                if not id_of(outer.answer.id):
+                if not id_of(outer.answer.id) or inner.span.name == LITELLM_REQUEST:  # LiteLLM makes up an id
                     keys[outer_key] = keys[key]
                 elif not id_of(inner.answer.id):
                     keys[key] = keys[outer_key]
@@ -93,8 +111,9 @@ class Traces(RowReader):
             yield (span := outer)
 
     def _call(self, witnesses: list[_Witness]) -> Logged | None:
-        outermost = min(witnesses, key=lambda each: each.span.start or 0).span
-        fullest = min(witnesses, key=lambda each: len(each.prompt.unseen if each.prompt else PARTS))
+        # The span around LiteLLM's request may be the application's own, which began long before.
+        outermost = min(witnesses, key=lambda each: (each.span.name != LITELLM_REQUEST, each.span.start or 0)).span
+        fullest = min(witnesses, key=_unseen_count)
         answer = max((fullest, *witnesses), key=lambda each: _figure_count(each.answer)).answer
         has_failed = all(each.span.has_failed for each in witnesses)
         if not (answer.figures.input or fullest.prompt or has_failed):
@@ -104,7 +123,12 @@ class Traces(RowReader):
         for span in (*reversed(around), *(each.span for each in witnesses)):
             facts.attributes.update(span.attributes)
         response_id = id_of(*(each.answer.id for each in witnesses))
-        view = _view(facts, response_id or f"{outermost.trace} {outermost.id}", fullest)
+        own = Named(response_id, response_id or f"{outermost.trace} {outermost.id}", _unseen_count(fullest))
+        named = self._earlier.name(own, outermost, [each.span.id for each in witnesses], answer.figures.input)
+        if named.call != own.call and named.unseen <= own.unseen:
+            return None  # it adds nothing to a call of an earlier batch
+        response_id, view = named.response_id, _view(facts, named.call, fullest)
+        whole = fullest.answer.whole if id_of(fullest.answer.id) in (None, response_id) else b""
         reply = reply_body(answer.figures, answer.model, response_id, fullest.answer.said)
         provenance = _provenance(facts, around[0].name if around else None)
         exchange = usage_only(view, {"model": model_of(fullest.span)}, reply, outermost.start, provenance)
@@ -113,8 +137,8 @@ class Traces(RowReader):
                 url="",
                 dialect=prompt.dialect,
                 request=prompt.request,
-                response=fullest.answer.whole or reply,
-                response_dialect=None if fullest.answer.whole else "genai",
+                response=whole or reply,
+                response_dialect=None if whole else "genai",
                 time=outermost.start,
                 provenance=provenance,
                 view=replace(view, unseen=prompt.unseen),
@@ -128,6 +152,10 @@ class Traces(RowReader):
 
 def _is_short(value: Any) -> bool:
     return not isinstance(value, str) or len(value) <= 1000
+
+
+def _unseen_count(witness: _Witness) -> int:
+    return len(witness.prompt.unseen if witness.prompt else PARTS)
 
 
 def _figure_count(answer: Answer) -> int:
@@ -147,7 +175,7 @@ def _view(facts: Span, call: str, fullest: _Witness) -> SourceView:
         call=call,
         library=id_of(fullest.span.library) or "",
         host=host_of(address or facts.get("gen_ai.openai.api_base")),
-        lifetime=lifetime_of(written),
+        lifetime=lifetime_of(written) or _LIFETIMES.get(string(facts.get("cache_ttl")), 0),
         session=conversation or id_of(f"{facts.trace} {facts.parent} {model_of(fullest.span)}"),
         is_loose=True,
         ends_thread=not (conversation or calls_tools),

@@ -25,6 +25,7 @@ _WRITE = (
 )
 # These leave out a count of 0. From any other library, no figure may mean that it does not know of the cache.
 _OMIT_ZEROS = "opentelemetry.instrumentation.genai.", "pydantic-ai", "openinference.instrumentation.anthropic"
+_BOTOCORE = "opentelemetry.instrumentation.botocore"
 _FLAT_MESSAGE = re.compile(r"(?:llm\.input_messages|gen_ai\.prompt)\.(\d{1,6})\.(?:message\.)?(.+)")
 _FLAT_CALL = re.compile(r"tool_calls\.(\d{1,4})\.(?:tool_call\.)?(?:function\.)?(id|name|arguments)")
 
@@ -138,7 +139,8 @@ def _figures(span: Span) -> Figures:
         read = read or 0
     if read is not None and "claude" in string(model_of(span)):
         write = write or 0
-    if whole is not None and (read or 0) + (write or 0) > whole:  # older libraries pass on Anthropic's own count
+    # botocore's and older libraries pass on the provider's own count, which leaves the cached tokens out.
+    if whole is not None and (span.library.startswith(_BOTOCORE) or (read or 0) + (write or 0) > whole):
         return Figures.of_rest(whole, read, write, output)
     return Figures(whole, read, write, output)
 

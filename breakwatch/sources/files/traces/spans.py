@@ -1,4 +1,4 @@
-"""The spans in an OTLP export request, as JSON."""
+"""The spans and log events in an OTLP export request, as JSON."""
 
 import base64
 import re
@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from breakwatch.providers import Json, obj, seq, string
+from breakwatch.sources.files.entry import BadEntry, Problem
 from breakwatch.sources.files.reading import time_of
 
 _OWN_SCOPE = "breakwatch"  # verdicts that went into the traces may come back
@@ -33,6 +34,15 @@ class Span(NamedTuple):
         return next((self.attributes[name] for name in names if self.attributes.get(name) is not None), None)
 
 
+class Event(NamedTuple):
+    trace: str
+    span: str
+    name: str
+    stamp: Any  # tells a message that is repeated from one that was sent again
+    attributes: Json
+    body: Any
+
+
 def _value(value: Json) -> Any:
     if "intValue" in value:  # written as text
         with suppress(ValueError, TypeError, OverflowError):
@@ -50,19 +60,24 @@ def _attributes(pairs: Any) -> Json:
 
 def _id(value: Any) -> str:
     """OTLP's JSON has ids in hex, and protobuf's own JSON has them in base64."""
-    if _HEX_ID.fullmatch(text := string(value).lower()):
+    if _HEX_ID.fullmatch(text := string(value).lower().removeprefix("0x")):
         return text
     with suppress(ValueError):
         return base64.b64decode(string(value)[:24]).hex()
     return ""
 
 
-def spans_in(request: Json, line: int) -> Iterator[Span]:
+def spans_in(request: Json, line: int) -> Iterator[Span | Problem]:
     for group in map(obj, seq(request.get("resourceSpans"))):
         resource = _attributes(obj(group.get("resource")).get("attributes"))
-        for scoped in map(obj, seq(group.get("scopeSpans"))):
-            library = string(obj(scoped.get("scope")).get("name"))
+        for scoped in map(obj, seq(group.get("scopeSpans") or group.get("instrumentationLibrarySpans"))):
+            library = string(obj(scoped.get("scope") or scoped.get("instrumentationLibrary")).get("name"))
             for span in map(obj, seq(scoped.get("spans"))) if library != _OWN_SCOPE else ():
+                try:
+                    start, end = _time(span, "startTimeUnixNano"), _time(span, "endTimeUnixNano")
+                except BadEntry as error:
+                    yield Problem(line, str(error))
+                    continue
                 yield Span(
                     line=line,
                     trace=_id(span.get("traceId")),
@@ -70,12 +85,27 @@ def spans_in(request: Json, line: int) -> Iterator[Span]:
                     parent=_id(span.get("parentSpanId")),
                     name=string(span.get("name")),
                     library=library,
-                    start=_time(span, "startTimeUnixNano"),
-                    end=_time(span, "endTimeUnixNano"),
+                    start=start,
+                    end=end,
                     attributes=_attributes(span.get("attributes")),
                     resource=resource,
                     has_failed=obj(span.get("status")).get("code") in _ERROR,
                     is_whole=not span.get("droppedAttributesCount"),
+                )
+
+
+def events_in(request: Json) -> Iterator[Event]:
+    for group in map(obj, seq(request.get("resourceLogs"))):
+        for scoped in map(obj, seq(group.get("scopeLogs"))):
+            for record in map(obj, seq(scoped.get("logRecords"))):
+                attributes = _attributes(record.get("attributes"))
+                yield Event(
+                    trace=_id(record.get("traceId")),
+                    span=_id(record.get("spanId")),
+                    name=string(record.get("eventName") or attributes.get("event.name")),
+                    stamp=record.get("observedTimeUnixNano") or record.get("timeUnixNano"),
+                    attributes=attributes,
+                    body=_value(obj(record.get("body"))),
                 )
 
 
