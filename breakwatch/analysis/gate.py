@@ -32,9 +32,10 @@ class Counted(NamedTuple):
     told: list[Finding]  # with the other losses, and prompts too short to be cached
 
 
-def shows_nothing(verdict: Verdict) -> bool:
-    """Its source has neither the prompt nor cache figures, so a total miss would look like a hit."""
-    return verdict.status != "failed" and "messages" in verdict.unseen and verdict.tokens.read is None
+def _is_bare_span(verdict: Verdict) -> bool:
+    """It has neither the prompt nor a cached token. Some libraries leave out a count of 0, which is read as 0."""
+    is_bare = "messages" in verdict.unseen and not (verdict.tokens.read or verdict.tokens.write)
+    return is_bare and verdict.trace_id is not None and verdict.status != "failed"
 
 
 class Gate:
@@ -42,7 +43,7 @@ class Gate:
 
     def __init__(self, ignored: frozenset[str] = frozenset()) -> None:
         self._ignored = ignored
-        self.turns = self.failed = self.predicted = self.unjudged = self.reusable = 0
+        self.turns = self.failed = self.predicted = self.unjudged = self._bare = self.reusable = 0
         self.avoidable, self.other = Loss(), Loss()
         self.used = set(CAUSES)  # names for `ignore` that stand for something
 
@@ -50,7 +51,8 @@ class Gate:
         self.turns += 1
         if verdict.status == "failed":
             self.failed += 1
-        if shows_nothing(verdict):
+        self._bare += (is_bare := _is_bare_span(verdict))
+        if is_bare and verdict.tokens.read is None:
             self.unjudged += 1
         elif verdict.evidence == "predicted" and verdict.tokens.input is not None:
             self.predicted += 1
@@ -71,6 +73,11 @@ class Gate:
     def proves_nothing(self) -> bool:
         """There was no request, or every one failed."""
         return self.turns == self.failed
+
+    @property
+    def judged_nothing(self) -> bool:
+        """No span showed content or a cached token, so a total miss looks like unrelated first requests."""
+        return 0 < self._bare == self.turns - self.failed and not (self.avoidable.turns or self.other.turns)
 
     def excesses(
         self, tokens: int | None = None, usd: float | None = None, percent: float | None = None

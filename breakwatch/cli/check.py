@@ -155,9 +155,9 @@ def _summary(gate: "Gate", excesses: list[str]) -> str:
     from breakwatch.present.report import loss_of
 
     avoidable, other = gate.avoidable, gate.other
-    unjudged = f"{counted(gate.unjudged, 'request')} showed neither content nor cache figures. {NOTHING_SHOWN}"
-    if gate.unjudged and gate.unjudged == gate.turns - gate.failed and not (avoidable.turns or other.turns):
-        return f"Nothing could be judged: {unjudged}"
+    unjudged = f"showed neither content nor cache figures. {NOTHING_SHOWN}"
+    if gate.judged_nothing:
+        return f"Nothing could be judged: {counted(gate.turns - gate.failed, 'request')} {unjudged}"
     outcome = (
         f"avoidable loss in {avoidable.turns:,} ({loss_of(avoidable)})" if avoidable.turns else "no avoidable loss"
     )
@@ -166,7 +166,7 @@ def _summary(gate: "Gate", excesses: list[str]) -> str:
     limit = f" FAILED: {' and '.join(excesses)}." if excesses else ""
     limit = limit or (" That is within the limits." if avoidable.turns else "")
     doubt = _NO_FIGURES.format(gate.predicted) if gate.predicted else ""
-    doubt += f"Not judged: {unjudged}\n" if gate.unjudged else ""
+    doubt += f"Not judged: {counted(gate.unjudged, 'request')} {unjudged}\n" if gate.unjudged else ""
     return f"{doubt}{counted(gate.turns - gate.unjudged, 'request')} checked: {outcome}.{limit}"
 
 

@@ -143,8 +143,9 @@ def test_one_bad_time_rejects_only_its_span():
     assert (answer.status_code, answer.json()["partialSuccess"]["rejectedSpans"], len(stored())) == (200, "1", 3)
 
 
-def test_with_neither_content_nor_cache_figures_nothing_is_judged(tmp_path):
-    said = run("check", saved(tmp_path / "traces.jsonl", [traced(clock_log(), lambda line: BARE, "other")])).stdout
+@pytest.mark.parametrize("library", [OFFICIAL, "other"])
+def test_with_neither_content_nor_cache_figures_nothing_is_judged(tmp_path, library):
+    said = run("check", saved(tmp_path / "traces.jsonl", [traced(clock_log(), lambda line: BARE, library)])).stdout
     assert said.startswith("Nothing could be judged: 4 requests")
     assert "CAPTURE_MESSAGE_CONTENT" in said
     assert "no avoidable loss" not in said

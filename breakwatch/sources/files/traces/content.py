@@ -25,7 +25,6 @@ _WRITE = (
 )
 # These leave out a count of 0. From any other library, no figure may mean that it does not know of the cache.
 _OMIT_ZEROS = "opentelemetry.instrumentation.genai.", "pydantic-ai", "openinference.instrumentation.anthropic"
-_BOTOCORE = "opentelemetry.instrumentation.botocore"
 _FLAT_MESSAGE = re.compile(r"(?:llm\.input_messages|gen_ai\.prompt)\.(\d{1,6})\.(?:message\.)?(.+)")
 _FLAT_CALL = re.compile(r"tool_calls\.(\d{1,4})\.(?:tool_call\.)?(?:function\.)?(id|name|arguments)")
 
@@ -140,7 +139,8 @@ def _figures(span: Span) -> Figures:
     if read is not None and "claude" in string(model_of(span)):
         write = write or 0
     # botocore's and older libraries pass on the provider's own count, which leaves the cached tokens out.
-    if whole is not None and (span.library.startswith(_BOTOCORE) or (read or 0) + (write or 0) > whole):
+    is_botocore = ".botocore" in span.library or span.get("rpc.system") == "aws-api"  # some exports name no library
+    if whole is not None and (is_botocore or (read or 0) + (write or 0) > whole):
         return Figures.of_rest(whole, read, write, output)
     return Figures(whole, read, write, output)
 
