@@ -71,8 +71,9 @@ def test_a_write_that_is_not_reported_is_taken_from_the_marker():
 
 
 @pytest.mark.parametrize("model", ["claude-sonnet-4-6", "claude-sonnet-9-9"], ids=["priced", "unpriced"])
-@pytest.mark.parametrize(("has_figures", "split"), [(True, [4000, 9000, 0]), (False, [0, 0, 13_000])])
+@pytest.mark.parametrize(("has_figures", "split"), [(True, [4000, 9000, 0]), (False, [0, 0, 9000])])
 def test_tokens_are_read_or_new_only_where_the_figures_say_so(model, has_figures, split):
+    """Marked requests that never get a cache figure are `no_cache`, so there the 4,000 that repeat are paid again."""
     log = two_turns((4000, 0, 4000), (9000, 4000, 5000), model=model, change=lambda chat, turn: None)
     for line, size in zip(log.lines, (4000, 9000), strict=True):
         line["response"] |= {} if has_figures else {"usage": {"input_tokens": size}}
@@ -100,10 +101,9 @@ def test_a_loss_with_two_findings_is_counted_once():
         chat.tools["read"] = prose(("read", turn), 60)
 
     run("import", "-", stdin=two_turns((4010, 0, 4000), (4510, 0, 4500), change=change).text())
-    assert [(each["cause"], each["lost_tokens"], each["lost_usd"] or 0) for each in rows("why")] == [
-        ("tools_changed", 4000, dollars(4000 * (3.75 - 0.3))),
-        ("system_changed", 0, 0),
-    ]
+    half = 2000, dollars(2000 * (3.75 - 0.3))  # neither saves anything without the other
+    charges = {each["cause"]: (each["lost_tokens"], each["lost_usd"]) for each in rows("why")}
+    assert charges == {"tools_changed": half, "system_changed": half}
 
 
 def test_a_read_renews_the_entry_that_it_reads():

@@ -34,8 +34,8 @@ def test_a_wrong_value_is_named_and_changes_nothing(wrong):
 
 
 def test_a_server_keeps_hashes_unless_told():
-    assert settings.Settings().keeps_text
-    assert not settings.Settings(db="postgresql://db/breakwatch").keeps_text
+    assert settings.Settings().content_mode == "text"
+    assert settings.Settings(db="postgresql://db/breakwatch").content_mode == "hashes"
 
 
 def test_importing_loads_only_the_standard_library_and_starts_nothing(db):

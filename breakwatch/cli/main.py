@@ -39,7 +39,7 @@ _JOBS = {
     "Check a change": {
         "compare": (
             "compare",
-            "Two releases or spans of time by workload, ranked by the rise in input cost for a request.",
+            "Two releases, spans of time or recordings by workload, ranked by the rise in input cost for a request.",
         ),
         "check": ("check", "Judge recordings with no store, and fail on avoidable loss."),
     },

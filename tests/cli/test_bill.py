@@ -64,6 +64,7 @@ def test_a_missing_store_is_an_exception(db):
 
 @pytest.mark.parametrize("project", ["shop", "my shop [old]", ""])
 def test_a_project_is_read_back_from_a_sessions_name(project):
-    for name in names_of(project, "fix: the [cart]", "0123456789"):
+    for title in ("fix: the [cart]", ""):
+        without_text, name = names_of(project, title, "0123456789")
         assert project_of("codex", name) == (project or None)
-        assert project_of("checkout", name) is None
+        assert project_of("checkout", name) is project_of("codex", without_text) is None
