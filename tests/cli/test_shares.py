@@ -6,12 +6,11 @@ import pytest
 
 from breakwatch.analysis.evidence import Evidence
 from breakwatch.analysis.gate import Gate, Loss
-from breakwatch.cli.check import _annotation
 from breakwatch.core.verdict import Finding, Tokens, Verdict, share_of
 from breakwatch.present.finding import charges_of, explanation
 from breakwatch.present.style import plain
 from tests.support.chat import Chat
-from tests.support.log import Log, run
+from tests.support.log import Log, run, tick
 
 EDIT = Finding(cause="system_changed", pattern="timestamp", section="system > Clock", lost=3000)
 MISS = Finding(cause="provider_miss", avoidable=False, lost=9000)
@@ -70,7 +69,18 @@ def test_each_share_is_told():
     text = plain(explanation(BOTH, [Evidence(each, None, None) for each in BOTH.findings]))
     for cost in ("3,000 tokens, $0.5", "9,000 tokens, $1.5"):
         assert f"({cost}" in line and f"Its share: {cost}" in text
-    assert " 3,000 tokens lost." in _annotation("log.jsonl", 2, BOTH, EDIT, None)
+
+
+def test_an_annotation_gives_its_own_causes_share(tmp_path):
+    def change(chat, turn):
+        tick(chat, turn)
+        chat.tools["read"] = f"Reads a file, in version {turn}."
+
+    log = Log()
+    log.talk(2, change=change)
+    shares = [each["lost"] for each in log.verdicts()[1]["findings"]]
+    printed = run("check", log.save(tmp_path / "log.jsonl"), "--format", "github", status=1).stdout
+    assert len(shares) == 2 and all(f" {share:,} tokens lost in 1 request" in printed for share in shares)
 
 
 def test_a_short_prompt_is_told_and_is_no_loss(tmp_path):
