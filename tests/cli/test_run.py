@@ -109,7 +109,7 @@ print("interrupts", len(seen), "end", flush=True)
 
     assert b"terminal True True" in read_until(b"\n")
     os.write(terminal, b"\x03")
-    assert b"interrupts 1 end" in read_until(b"sees the first two")
+    assert b"interrupts 1 end" in read_until(b"sees the second")
     assert os.waitpid(pid, 0)[1] == 0
 
 
