@@ -47,7 +47,8 @@ def test_a_full_disk_is_named_and_its_store_is_still_read(tmp_path):
     longer = clock_log(6).save(tmp_path / "longer.jsonl")
     (disk := tmp_path / "disk").mkdir()
     script = f"""mount -t tmpfs -o size=2m none . && cd $PWD && export BREAKWATCH_DB=store.db
-        {BREAKWATCH} import {log}; cat /dev/zero > filler; {BREAKWATCH} import {longer}; {BREAKWATCH} why"""
+        {BREAKWATCH} import {log}; head -c 3M /dev/zero > filler
+        {BREAKWATCH} import {longer}; {BREAKWATCH} why"""
     done = mounted(script, disk)
     assert "store.db: the disk is full" in done.stderr
     assert "A timestamp in system > Environment" in done.stdout
