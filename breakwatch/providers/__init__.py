@@ -29,13 +29,14 @@ from breakwatch.providers.endpoints import (
     unread_api,
 )
 from breakwatch.providers.parts import MEDIA_PREFIX, Kind, Part, Role
-from breakwatch.providers.reply import REASONING_CONTEXT, THINKING_OFF, Reply, Said, Usage
+from breakwatch.providers.reply import PRICED_TIERS, REASONING_CONTEXT, THINKING_OFF, Reply, Said, Usage
 
 __all__ = [
     "DIALECTS",
     "MARKER_KEYS",
     "MEDIA_PREFIX",
     "MEDIA_TOKENS",
+    "PRICED_TIERS",
     "REASONING_CONTEXT",
     "REQUEST_HEADERS",
     "RESPONSE_HEADERS",

@@ -7,6 +7,7 @@ from typing import NamedTuple
 # Names among a turn's `others`.
 REASONING_CONTEXT = "reasoning.context"
 THINKING_OFF = "thinking"
+
 PRICED_TIERS = "flex", "priority"
 
 _CAUSE_OF_REASON = {

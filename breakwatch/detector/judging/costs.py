@@ -5,8 +5,8 @@ from typing import NamedTuple
 from breakwatch.core.verdict import Tokens
 from breakwatch.detector.hashes import setting_hash
 from breakwatch.detector.parse.turn import Turn
+from breakwatch.providers import PRICED_TIERS
 from breakwatch.providers.prices import Price, PriceList
-from breakwatch.providers.reply import PRICED_TIERS
 
 _TIER_IN_USAGE = "gemini", "bedrock"
 
