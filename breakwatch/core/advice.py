@@ -89,7 +89,7 @@ def _phrases(values: Values) -> dict[str, str | None]:
     return {
         **values,
         "and_mark": f", and put a cache marker ({marker}) where the fixed text ends" if marker else "",
-        "lie_behind": f"{behind} fixed tokens lie behind it. " if behind else "",
+        "lie_behind": f"{behind} fixed tokens lie behind text that varies. " if behind else "",
     }
 
 

@@ -26,7 +26,7 @@ def test_a_rubric_behind_its_payload_loses_what_the_mended_job_reads(dialect):
     assert len(set(workloads(verdicts))) == 1
     finding = verdicts[-1]["findings"][0]
     assert (finding["cause"], finding["before"][:8], finding["after"][:8]) == ("out_of_order", "Essay 6:", "Essay 7:")
-    assert "fixed tokens lie behind it" in finding["fix"]
+    assert "fixed tokens lie behind text that varies" in finding["fix"]
     assert "may change its answers" in finding["fix"]
     assert ("marker" in finding["fix"]) == (dialect not in ("chat", "responses", "azure", "gemini"))
     assert statuses(mended.verdicts()) == ["cold"] + ["hit"] * 7
