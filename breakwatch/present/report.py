@@ -15,6 +15,7 @@ from breakwatch.analysis.health import State
 from breakwatch.analysis.report import Cause, Report
 from breakwatch.analysis.standing import Standing
 from breakwatch.core import words
+from breakwatch.core.advice import NOTHING_SHOWN
 from breakwatch.core.verdict import Finding
 from breakwatch.core.words import counted, visible
 from breakwatch.present import finding as findings
@@ -202,6 +203,8 @@ def notes_of(report: Report, brief: bool) -> Iterator[str]:
         yield f"{counted(predicted, 'request')} came back with no cache figures, and got a predicted verdict."
     if report.health.doubt and not brief:
         yield _NOT_KNOWN
+        if not (report.totals.served or report.totals.fresh or report.totals.lost):
+            yield f"Did these come from traces? {NOTHING_SHOWN}"
     if report.unpriced_models:
         names = visible(", ".join(each.model or "(no model named)" for each in report.unpriced_models))
         yield f"No price is known for {names}, so its tokens have no dollars. A [[price]] row in --rules sets one."

@@ -145,7 +145,12 @@ def test_one_bad_time_rejects_only_its_span():
 
 @pytest.mark.parametrize("library", [OFFICIAL, "other"])
 def test_with_neither_content_nor_cache_figures_nothing_is_judged(tmp_path, library):
-    said = run("check", saved(tmp_path / "traces.jsonl", [traced(clock_log(), lambda line: BARE, library)])).stdout
+    traces = saved(tmp_path / "traces.jsonl", [traced(clock_log(), lambda line: BARE, library)])
+    said = run("check", traces).stdout
     assert said.startswith("Nothing could be judged: 4 requests")
     assert "CAPTURE_MESSAGE_CONTENT" in said
     assert "no avoidable loss" not in said
+    run("import", traces)
+    report = run("why").stdout
+    assert "100% of the input could not be judged" in report
+    assert "CAPTURE_MESSAGE_CONTENT" in report
