@@ -68,7 +68,7 @@ class Sqlite:
 
     def _open_read_only(self, path: Path) -> sqlite3.Connection:
         """Even to read, SQLite makes files beside a store unless it is told that nothing will change."""
-        has_log = _log_of(path).exists()
+        has_log = _has_log(path)
         if int(_peek(path, "SELECT count(*) FROM additions") or 0) >= len(upgrading.STEPS):
             return sqlite_forks.connect(path, _read_only(has_log))
         # An older format must be migrated, and a log without its index recovered, so the work is done on a copy.
@@ -83,7 +83,7 @@ class Sqlite:
         """Changes when the file is replaced, and for a read-only one when anybody writes to it."""
         status = path.stat()
         if self._is_read_only:
-            return status.st_ino, status.st_mtime_ns, _log_of(path).exists()
+            return status.st_ino, status.st_mtime_ns, _has_log(path)
         return (status.st_ino,)
 
     def adopt(self, connection: sa.Connection) -> None:
@@ -172,13 +172,21 @@ def _log_of(path: Path) -> Path:
     return path.with_name(f"{path.name}-wal")
 
 
+def _has_log(path: Path) -> bool:
+    """An empty one, which a writer leaves on a full disk, holds nothing, and reading it would take space."""
+    try:
+        return _log_of(path).stat().st_size > 0
+    except OSError:
+        return False
+
+
 def _read_only(has_log: bool) -> str:
     return "mode=ro" if has_log else "immutable=1"
 
 
 def _peek(path: Path, query: str) -> Any:
     """One value, read without changing or making any file. None if it cannot be."""
-    with suppress(sqlite3.Error), closing(sqlite_forks.connect(path, _read_only(_log_of(path).exists()))) as probe:
+    with suppress(sqlite3.Error), closing(sqlite_forks.connect(path, _read_only(_has_log(path)))) as probe:
         return next((row[0] for row in probe.cursor().execute(query).fetchall()), None)
     return None
 
