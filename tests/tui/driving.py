@@ -55,13 +55,16 @@ class User:
 
 
 @asynccontextmanager
-async def dashboard(size=(120, 40), tab="conversations", following=True, **options):
+async def dashboard(size=(120, 40), tab="conversations", following=True, planned=True, **options):
+    """Plans arrive in the background and move what is on the screen, so by default it waits for them."""
     database = Database(os.environ["BREAKWATCH_DB"], create=False)
     app = Dashboard(Store(database, tables.load(None)), "the store", start=Place(tab, following), **options)
     try:
         async with app.run_test(size=size, notifications=True) as pilot:
             user = User(pilot)
             await user.waits_until(lambda: app.scene or user.screen.count(":"))
+            if planned and app.scene and app.scene.overview.totals.turns:
+                await user.waits_until(lambda: not app.scene.advice.is_pending)
             await pilot.pause()
             yield user
     finally:

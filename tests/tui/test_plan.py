@@ -57,7 +57,7 @@ async def test_a_small_screen_has_the_bills_of_why_and_the_steps(slow_chat):
 
 @in_loop
 async def test_a_loss_that_a_plan_mends_gets_its_fix_and_is_never_called_unavoidable(slow_chat, held):
-    async with dashboard((400, 40), tab="causes") as user:
+    async with dashboard((400, 40), tab="causes", planned=False) as user:
         await user.sees("planning… 50%", "Fix:")
         assert "avoidable" not in user.screen
         held.set()
@@ -69,7 +69,7 @@ async def test_a_loss_that_a_plan_mends_gets_its_fix_and_is_never_called_unavoid
 @in_loop
 async def test_nothing_is_healthy_until_the_plans_are_ready(held):
     run("import", "-", stdin=chat_log(3, after=10).text())
-    async with dashboard(tab="workloads") as user:
+    async with dashboard(tab="workloads", planned=False) as user:
         await user.sees("planning… 50%", "Workloads 1/1")
         assert not re.search("healthy|✓|No loss", user.screen)
         await user.press("p")
@@ -80,7 +80,7 @@ async def test_nothing_is_healthy_until_the_plans_are_ready(held):
 
 @in_loop
 async def test_quitting_does_not_wait_for_the_plans(slow_chat, held):
-    async with dashboard() as user:
+    async with dashboard(planned=False) as user:
         await user.sees("planning… 50%")
         await user.pilot.press("q")
     waiting = [each for each in threading.enumerate() if each.name == "breakwatch-plans"]

@@ -16,12 +16,13 @@ def service():
 async def test_a_small_screen_opens_on_the_cause_the_code_and_the_whole_fix(service):
     async with dashboard((80, 24), tab="workloads") as user:
         await user.sees("Workloads 1/6", "Grade the essay", "▲1.9.0", "▲1.10.0", "▲1.11.0", "new in 1.10.0")
-        await user.sees("Called from app/jobs.py:7 in run", "Fix:", "check them.")
+        await user.sees("Called from app/jobs.py:7 in run", "Fix:")
+        assert "may change its answers, so check them." in " ".join(user.screen.split())
 
 
 @in_loop
 async def test_a_workload_opens_its_turns_and_escape_comes_back(service):
-    async with dashboard(tab="workloads") as user:
+    async with dashboard((120, 60), tab="workloads") as user:
         await user.sees("varies", "fixed", "◆ marker", "paid again")
         await user.press("enter")
         await user.sees("Requests with: Fixed text comes after", "Template of Grade the essay", "varies")
