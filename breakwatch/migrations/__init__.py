@@ -5,6 +5,7 @@ import os
 import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
+from alembic.script import ScriptDirectory
 
 from breakwatch.core import threads
 
@@ -29,6 +30,9 @@ def _unlock_in_child() -> None:
     global _lock
     _lock = threads.new_lock()
 
+
+# Finding the scripts imports parts of `importlib.resources`, which must not be left to the worker's thread.
+ScriptDirectory.from_config(configuration())
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_unlock_in_child)

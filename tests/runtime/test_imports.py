@@ -102,9 +102,10 @@ import os, sys, httpx2, breakwatch
 from tests.support.chat import Chat
 reply = {"type": "message", "content": [], "usage": {"input_tokens": 3, "cache_creation_input_tokens": 2000}}
 client = breakwatch.wrap(httpx2.Client(transport=httpx2.MockTransport(lambda _: httpx2.Response(200, json=reply))))
+body = Chat().ask().body()  # making it may import
 before = set(sys.modules)
 if not (pid := os.fork()):
-    client.post("http://127.0.0.1:9/v1/messages", json=Chat().ask().body())
+    client.post("http://127.0.0.1:9/v1/messages", json=body)
     print(breakwatch.flush(60), *set(sys.modules) - before, flush=True)
     os._exit(0)
 os.waitpid(pid, 0)
