@@ -1,11 +1,11 @@
 """Brings an older store up to date with Alembic. Revisions are numbered in order, and never edited once released."""
 
 import os
+from pathlib import Path
 
 import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
-from alembic.script import ScriptDirectory
 
 from breakwatch.core import threads
 
@@ -14,7 +14,8 @@ _lock = threads.new_lock()  # Alembic's `context` and `op` are global
 
 def configuration() -> Config:
     config = Config()
-    config.set_main_option("script_location", "breakwatch:migrations")
+    # Given a package's name, Alembic would import on the worker's thread to find it. Its options expand "%".
+    config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
     return config
 
 
@@ -30,9 +31,6 @@ def _unlock_in_child() -> None:
     global _lock
     _lock = threads.new_lock()
 
-
-# Finding the scripts imports parts of `importlib.resources`, which must not be left to the worker's thread.
-ScriptDirectory.from_config(configuration())
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_unlock_in_child)
