@@ -25,8 +25,9 @@ _OTLP_PORT = 4318
 )
 @click.option("--host", default=proxy.LOOPBACK, show_default=True, help="The address to listen on.")
 @click.option("--max-request-mb", type=click.IntRange(1, 1024), default=32, show_default=True, help="Decompressed.")
+@proxy.allow_host_option
 @common.recording_options
-def collect(port: int, host: str, max_request_mb: int, **options: Any) -> None:
+def collect(port: int, host: str, allowed_hosts: tuple[str, ...], max_request_mb: int, **options: Any) -> None:
     """Receive OpenTelemetry traces over OTLP/HTTP, and judge the model calls in them."""
     proxy.require_extra("`collect`")
     from breakwatch.runtime.feed import Feed
@@ -35,16 +36,19 @@ def collect(port: int, host: str, max_request_mb: int, **options: Any) -> None:
     collector.feed.pipeline.record([])  # so that a wrong store is an error now
     click.get_current_context().call_on_close(collector.feed.pipeline.database.close)
     listener = proxy.listen(host, port)
-    asyncio.run(_serve(listener, proxy.address_of(host, listener), collector, max_request_mb * 2**20))
+    asyncio.run(_serve(listener, host, allowed_hosts, collector, max_request_mb * 2**20))
     click.echo(f"Stored {counted(collector.added, 'model call')}.", err=True)
     finish_importing(collector.feed)
 
 
-async def _serve(listener: socket.socket, address: str, collector: "_Collector", max_bytes: int) -> None:
+async def _serve(
+    listener: socket.socket, host: str, allowed_hosts: Sequence[str], collector: "_Collector", max_bytes: int
+) -> None:
     from breakwatch.sources.receiver import receiving
 
+    address = proxy.address_of(host, listener)
     with common.stop_signal() as stop:
-        async with receiving(listener, collector.store, max_bytes):
+        async with receiving(listener, collector.store, max_bytes, (host, *allowed_hosts)):
             click.echo(visible(f"Receiving traces at http://{address}/v1/traces. `breakwatch why` reports."), err=True)
             while not stop.is_set():
                 await asyncio.sleep(0.2)

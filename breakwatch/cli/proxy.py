@@ -4,7 +4,7 @@ import asyncio
 import importlib.util
 import socket
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AsyncExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -23,13 +23,22 @@ if TYPE_CHECKING:
 LOOPBACK = "127.0.0.1"
 _FLUSH_SECONDS = 20  # `run` reports on what has been stored
 
+allow_host_option = click.option(
+    "--allow-host",
+    "allowed_hosts",
+    multiple=True,
+    metavar="NAME",
+    help="Also answer requests that are sent to this host name, or by its web pages. May be repeated.",
+)
+
 
 @click.command()
 @click.option("--upstream", required=True, metavar="URL", help="The provider, such as https://api.anthropic.com.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8787, show_default=True, help="0 picks a free one.")
 @click.option("--host", default=LOOPBACK, show_default=True, help="The address to listen on.")
+@allow_host_option
 @common.recording_options
-def proxy(upstream: str, port: int, host: str, **options: Any) -> None:
+def proxy(upstream: str, port: int, host: str, allowed_hosts: tuple[str, ...], **options: Any) -> None:
     """Relay to a provider and record: the sidecar for any language."""
     require_extra()
     from breakwatch.sources.live.proxy import DRAIN_SECONDS
@@ -40,7 +49,7 @@ def proxy(upstream: str, port: int, host: str, **options: Any) -> None:
     address = address_of(host, listener)
     if urlsplit(target.url).netloc.replace("localhost", LOOPBACK) == address:
         raise common.BadInput("--upstream is the proxy's own address")
-    with common.stop_signal() as stop, relaying(listener, {"": target}, DRAIN_SECONDS):
+    with common.stop_signal() as stop, relaying(listener, {"": target}, DRAIN_SECONDS, (host, *allowed_hosts)):
         click.echo(visible(f"Relaying http://{address} to {target.url}. Set your client's base URL to it."), err=True)
         while not stop.wait(0.2):
             pass
@@ -87,13 +96,15 @@ def address_of(host: str, listener: socket.socket) -> str:
 
 
 @contextmanager
-def relaying(listener: socket.socket, upstreams: Mapping[str, "Upstream"], drain: float) -> Iterator[None]:
+def relaying(
+    listener: socket.socket, upstreams: Mapping[str, "Upstream"], drain: float, allowed_hosts: Iterable[str] = ()
+) -> Iterator[None]:
     """On a thread of its own, which leaves this one to signals."""
     from breakwatch.sources.live.proxy import serving
 
     loop, stack = asyncio.new_event_loop(), AsyncExitStack()
     threading.Thread(target=loop.run_forever, name="breakwatch-proxy", daemon=True).start()
-    server = serving(listener, upstreams, intake.take, drain)
+    server = serving(listener, upstreams, intake.take, drain, allowed_hosts)
     asyncio.run_coroutine_threadsafe(stack.enter_async_context(server), loop).result()
     try:
         yield

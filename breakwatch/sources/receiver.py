@@ -6,13 +6,14 @@ import io
 import json
 import logging
 import socket
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import Any
 
 import httpx2
 from aiohttp import web
+from aiohttp.typedefs import Handler
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError, Message
 from google.rpc.status_pb2 import Status
@@ -22,6 +23,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTraceServiceResponse,
 )
 
+from breakwatch.sources.admission import Admission
 from breakwatch.sources.files import BadEntry, Logged, Traces
 
 MAX_WAITING = 8  # requests, which with their size bounds the memory
@@ -43,10 +45,20 @@ Store = Callable[[Sequence[Logged]], Sequence[str]]  # gives a reason for each c
 
 
 @asynccontextmanager
-async def receiving(listener: socket.socket, store: Store, max_bytes: int) -> AsyncIterator[None]:
+async def receiving(
+    listener: socket.socket, store: Store, max_bytes: int, allowed_hosts: Iterable[str] = ()
+) -> AsyncIterator[None]:
     """`store` is called on one thread. `max_bytes` is for a request once it is decompressed."""
+    admission = Admission(listener, allowed_hosts)
+
+    @web.middleware
+    async def admit(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if reason := admission.refusal(request.headers):
+            return _answer(403, Status(message=reason), _PROTOBUF if request.content_type == _PROTOBUF else _JSON)
+        return await handler(request)
+
     with ThreadPoolExecutor(1, "breakwatch-collect") as thread:
-        application = web.Application()
+        application = web.Application(middlewares=[admit])
         application.router.add_post("/v1/{signal:traces|logs}", _Receiver(store, thread, max_bytes).handle)
         # aiohttp would inflate all of a body, even one that has been refused.
         runner = web.AppRunner(application, access_log=None, logger=_SILENT, shutdown_timeout=10, auto_decompress=False)

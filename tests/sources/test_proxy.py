@@ -145,7 +145,7 @@ for (const second of [1, 2]) {
 
 def test_header_bytes_pass_as_they_are_and_none_is_added():
     head = b"HTTP/1.1 200 Tr\xe8s bien\r\nX-Name: caf\xe9 \xc3\xa9\r\nContent-Length: 2\r\n\r\n"
-    request = b"GET /v1/models HTTP/1.1\r\nHost: x\r\nX-Name: \xff\xfe \xc3\xa9\r\n\r\n"
+    request = b"GET /v1/models HTTP/1.1\r\nHost: localhost\r\nX-Name: \xff\xfe \xc3\xa9\r\n\r\n"
     with (
         socket.create_server(("127.0.0.1", 0)) as upstream,
         proxying(f"http://127.0.0.1:{upstream.getsockname()[1]}") as proxy,

@@ -5,7 +5,7 @@ import os
 import re
 import socket
 import urllib.request
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from yarl import URL
 
 from breakwatch.core.exchange import MAX_BODY_BYTES
 from breakwatch.core.guard import guarded
+from breakwatch.sources.admission import Admission
 from breakwatch.sources.live import socket_relay
 from breakwatch.sources.live.aiohttp_hooks import own_sessions
 from breakwatch.sources.live.call import Call, Take, generation_endpoint
@@ -61,7 +62,11 @@ def upstream_of(text: str) -> Upstream:
 
 @asynccontextmanager
 async def serving(
-    listener: socket.socket, upstreams: Mapping[str, Upstream], take: Take, drain: float = DRAIN_SECONDS
+    listener: socket.socket,
+    upstreams: Mapping[str, Upstream],
+    take: Take,
+    drain: float = DRAIN_SECONDS,
+    allowed_hosts: Iterable[str] = (),
 ) -> AsyncIterator[None]:
     """`upstreams` are by path prefix. On the way out, requests in flight get `drain` seconds to finish."""
     http_writer._serialize_headers = _head_as_received  # this process has no other use for aiohttp
@@ -77,7 +82,7 @@ async def serving(
     ) as session:
         own_sessions.add(session)
         server = web.Server(
-            _Relay(session, upstreams, take).handle,
+            _Relay(session, upstreams, take, Admission(listener, allowed_hosts)).handle,
             handler_cancellation=True,
             auto_decompress=False,
             access_log=None,
@@ -129,13 +134,17 @@ class _RelayedResponse(web.StreamResponse):
 
 
 class _Relay:
-    def __init__(self, session: aiohttp.ClientSession, upstreams: Mapping[str, Upstream], take: Take) -> None:
-        self._session, self._upstreams, self._take = session, upstreams, take
+    def __init__(
+        self, session: aiohttp.ClientSession, upstreams: Mapping[str, Upstream], take: Take, admission: Admission
+    ) -> None:
+        self._session, self._upstreams, self._take, self._admission = session, upstreams, take, admission
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         prefix = next((each for each in self._upstreams if request.raw_path.startswith(f"{each}/")), None)
         if prefix is None:
             return _refusal(404, "no upstream is set for this address. Use the proxy as a base URL, not as HTTP_PROXY.")
+        if reason := self._admission.refusal(request.headers):  # the upstream cannot check Host, which is replaced
+            return _refusal(403, f"{reason}.")
         upstream = self._upstreams[prefix]
         url = upstream.url + request.raw_path.removeprefix(prefix)
         url = _MEANT.get(url, url)
