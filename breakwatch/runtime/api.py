@@ -23,7 +23,7 @@ _installation: live.Installation | None = None
 
 
 def wrap(client: _Client) -> _Client:
-    """Records the generation requests of `client`, and of every object that shares its HTTP client.
+    """Records the generation requests of `client`, of its copies, and of all that share its HTTP client.
 
     Gives back the same object. Raises TypeError if it is not a client that can be watched.
     """

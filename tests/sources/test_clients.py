@@ -150,12 +150,12 @@ assert breakwatch.flush(60)
 
 
 def test_uninstall_leaves_wrapped_clients_recording(provider):
-    send, wrapped = httpx2.Client.send, breakwatch.wrap(claude(provider))
+    wrapped = breakwatch.wrap(claude(provider))
     breakwatch.install()
     breakwatch.uninstall()
     converse(claude(provider), 2)
     converse(wrapped, 1)
-    assert (len(recorded()), httpx2.Client.send) == (1, send)
+    assert len(recorded()) == 1
 
 
 def test_other_traffic_is_neither_read_nor_buffered(provider, db):

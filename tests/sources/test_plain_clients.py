@@ -4,17 +4,21 @@ import asyncio
 import gzip
 import io
 import json
+import urllib.request
+from collections import UserDict
 
 import aiohttp
 import httpx
 import pytest
 import requests
 import urllib3
+from aiohttp import web
+from aiohttp.test_utils import TestServer
 
 import breakwatch
 from tests.support.chat import Chat
 from tests.support.hosts import billed, figures, recorded
-from tests.support.log import statuses
+from tests.support.log import python, statuses
 
 PATH = "/v1/messages"
 
@@ -107,14 +111,79 @@ def test_an_error_status_that_aiohttp_raises_reaches_the_host(provider):
 
 
 def test_uninstall_takes_the_hooks_off():
-    def methods():
-        return requests.Session.send, urllib3.HTTPConnectionPool.urlopen, aiohttp.ClientSession._request
+    """In a process of its own, because the hooks stay on a class once a client of it has been wrapped."""
+    python("""
+import aiohttp, breakwatch, httpx2, requests, urllib3
+def methods():
+    return httpx2.Client.send, requests.Session.send, urllib3.HTTPConnectionPool.urlopen, aiohttp.ClientSession._request
+before = methods()
+breakwatch.install()
+assert not set(before) & set(methods())
+breakwatch.uninstall()
+assert methods() == before
+""")
 
-    before = methods()
+
+@pytest.mark.parametrize("how", ["wrap", "install"])
+@pytest.mark.parametrize("compress", [None, "deflate"])
+def test_aiohttp_runs_the_hosts_code_and_reads_its_iterators_once(how, compress):
+    calls, received = [], []
+
+    def serialise(value):
+        calls.append("serialise")
+        return json.dumps(value, default=list)
+
+    class Headers:
+        def __iter__(self):
+            calls.append("headers")
+            return iter([("anthropic-beta", "one")])
+
+    async def answer(request):
+        received.append((await request.json(), request.headers["anthropic-beta"], request.query_string))
+        usage = {"input_tokens": 1234, "cache_read_input_tokens": 0, "output_tokens": 1}
+        return web.json_response({"id": "msg_1", "content": [], "usage": usage})
+
+    async def post(watch):
+        (application := web.Application()).router.add_post(PATH, answer)
+        sent = body(messages=iter(body()["messages"]))
+        async with TestServer(application) as server, watch(aiohttp.ClientSession(json_serialize=serialise)) as session:
+            options = {"json": sent, "headers": Headers(), "params": {"a": "b"}, "compress": compress}
+            async with session.post(server.make_url(PATH), **options) as response:
+                await response.read()
+
+    asyncio.run(post(lambda session: session))
+    bare_calls = calls.copy()
+    calls.clear()
+    asyncio.run(post(breakwatch.wrap if how == "wrap" else lambda session: breakwatch.install() or session))
+    assert (calls, calls.count("serialise")) == (bare_calls, 1)
+    assert received == [(body(), "one", "a=b")] * 2
+    assert figures(recorded()) == [(1234, 0)]
+
+
+def test_urllib3_reads_the_hosts_mapping_no_more_often(provider):
+    class Headers(UserDict):
+        reads = 0
+
+        def __iter__(self):
+            self.reads += 1
+            return super().__iter__()
+
+    bare, watched = Headers(a="b"), Headers(a="b")
+    with urllib3.connection_from_url(provider.url) as pool:
+        pool.urlopen("POST", PATH, json.dumps(body()), bare)
+        breakwatch.install()
+        pool.urlopen("POST", PATH, json.dumps(body()), watched)
+    assert (watched.reads, figures(recorded())) == (bare.reads, billed(provider)[1:])
+
+
+def test_install_warns_once_of_a_client_that_it_cannot_record(provider, caplog):
     breakwatch.install()
-    assert not set(before) & set(methods())
-    breakwatch.uninstall()
-    assert methods() == before
+    requests.post(provider.url + PATH, json=body())
+    assert caplog.messages == []
+    for _ in range(2):
+        urllib.request.urlopen(provider.url + PATH, json.dumps(body()).encode()).close()
+    [warning] = caplog.messages
+    assert "urllib or http.client are not recorded" in warning
 
 
 def test_httpx_over_another_hooked_library_is_recorded_once(provider):

@@ -3,11 +3,12 @@
 import asyncio
 import json
 import threading
+from unittest import mock
 
 import openai
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
-from websockets.sync.client import connect
+from websockets.sync.client import ClientConnection, connect
 from websockets.sync.server import serve
 
 import breakwatch
@@ -144,3 +145,14 @@ def test_the_proxy_passes_on_binary_frames_and_how_the_socket_closed(server):
 def test_an_upstream_with_no_websocket_makes_the_client_fall_back(provider):
     with proxying(provider.url) as proxy, pytest.raises(InvalidStatus, match="426"):
         connect(f"ws{proxy.url[4:]}/v1/responses").__enter__()
+
+
+def test_a_mock_on_the_sockets_class_is_used_by_an_open_socket(server):
+    client, frame = breakwatch.wrap(openai.OpenAI(base_url=f"{server.url}/v1", api_key="dummy")), next(frames())
+    with client, client.responses.connect() as socket:
+        with mock.patch.object(ClientConnection, "send") as send:
+            socket.send(frame)
+        socket.send(frame)
+        assert [socket.recv().type for _ in range(2)] == ["response.created", "response.completed"]
+    assert [json.loads(sent) for sent in send.call_args.args] == [frame]
+    assert (len(server.frames), statuses(recorded())) == (1, ["cold"])

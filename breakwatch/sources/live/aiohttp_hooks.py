@@ -1,82 +1,111 @@
-"""Watches `_request` on an aiohttp session, which each of its verbs calls."""
+"""Watches `_request` on an aiohttp session, which each of its verbs calls.
 
-import functools
+Its arguments are the host's objects, and may be readable only once. So the URL, headers and body are taken from the
+`ClientRequest` that aiohttp builds from them.
+"""
+
 import sys
 import weakref
-from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
 from breakwatch.core.guard import guarded
-from breakwatch.sources.live.call import Call, Take, bytes_of, generation_endpoint
-from breakwatch.sources.live.patch import ContentTap, Patch, Wrapped
-from breakwatch.sources.live.sending import Sending, is_seen_above
+from breakwatch.sources.live.call import Call, bytes_of, generation_endpoint
+from breakwatch.sources.live.patch import Method, Seam, seam, watched
+from breakwatch.sources.live.sending import is_seen_above
+from breakwatch.sources.live.taps import ContentTap
 
 MODULE = "aiohttp.client"
 
+
+@dataclass
+class _Pending:
+    """A `_request` in progress. It is emptied at the end, since a task that began during it keeps the context."""
+
+    session: Any
+    call: Call | None = None
+
+
 own_sessions: weakref.WeakSet[Any] = weakref.WeakSet()  # the proxy's, which records for itself
-_wrapped = Wrapped("_request")
+_pending: ContextVar[_Pending | None] = ContextVar("breakwatch_aiohttp", default=None)
 
 
 def is_session(client: Any) -> bool:
     return MODULE in sys.modules and isinstance(client, sys.modules[MODULE].ClientSession)
 
 
-def wrap(session: Any, take: Take) -> None:
-    _wrapped.add(session, functools.partial(hook, take))
+def seams(module: ModuleType) -> list[Seam]:
+    return [
+        seam(module.ClientSession, "_request", _hook_session),
+        seam(module.ClientRequest, "__init__", _hook_request),
+    ]
 
 
-unwrap = _wrapped.remove
+def _is_watched(session: Any) -> bool:
+    with guarded:
+        return session in watched and not is_seen_above() and not any(session is own for own in own_sessions)
+    return False
 
 
-def install(module: ModuleType, take: Take) -> list[Patch]:
-    return [_wrapped.patch_class(module.ClientSession, functools.partial(hook, take))]
-
-
-def hook(take: Take, send: Callable[..., Any], watches: Callable[[Any], bool]) -> Callable[..., Any]:
-    def begin(session: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Call | None:
-        with guarded:
-            if watches(session) and not is_seen_above() and session not in own_sessions:
-                call = _call_of(session, dict(zip(("method", "str_or_url"), args, strict=False)) | options)
-                return call if call and take(call) else None
-        return None
-
+def _hook_session(send: Method) -> Method:
     async def watch(session: Any, *args: Any, **options: Any) -> Any:
-        if (call := begin(session, args, options)) is None:
+        if not _is_watched(session):
             return await send(session, *args, **options)
-        with Sending(call):
-            try:
-                response = await send(session, *args, **options)
-            except sys.modules[MODULE].ClientResponseError as error:  # from `raise_for_status`
-                call.answer(error.status, list((error.headers or {}).items()))
-                raise
-        with guarded:
-            is_decoded = options.get("auto_decompress")
-            is_decoded = session.auto_decompress if is_decoded is None else is_decoded
-            call.answer(response.status, list(response.headers.items()), is_decoded=is_decoded)
-            if response._body is None:
-                response.content = ContentTap(response.content, call)
-                return response
-            call.feed(response._body)  # a middleware has read it already
-        call.finish()
-        return response
+        outer, pending = _pending.get(), _Pending(session)
+        _pending.set(pending)
+        try:
+            response = await send(session, *args, **options)
+        except BaseException as error:
+            if pending.call:
+                _fail(pending.call, error)
+            raise
+        else:
+            if pending.call:
+                _follow(pending.call, response, session, options.get("auto_decompress"))
+            return response
+        finally:
+            pending.session = pending.call = None
+            _pending.set(outer)  # not `reset`, which raises when a dropped coroutine is closed in another context
 
     return watch
 
 
-def _call_of(session: Any, given: dict[str, Any]) -> Call | None:
-    try:
-        endpoint = generation_endpoint(given["method"].upper(), str(session._build_url(given["str_or_url"])))
-        if endpoint is None:
-            return None
-        body = given.get("data")
-        if given.get("json") is not None:
-            body = (getattr(session, "_json_serialize_bytes", None) or session.json_serialize)(given["json"])
-        headers = session._prepare_headers(given.get("headers")) if _can_reread(given.get("headers")) else {}
-    except (AssertionError, TypeError, ValueError):  # the host's own mistake, of which aiohttp is about to tell it
+def _hook_request(build: Method) -> Method:
+    def watch(request: Any, *args: Any, **options: Any) -> None:
+        build(request, *args, **options)
+        with guarded:
+            pending = _pending.get()
+            if pending and not pending.call and pending.session is options.get("session", False):
+                call = _call_of(request)
+                pending.call = call if call and watched.take(call) else None
+
+    return watch
+
+
+def _call_of(request: Any) -> Call | None:
+    if (endpoint := generation_endpoint(request.method, str(request.url))) is None:
         return None
-    return Call(endpoint, list(headers.items()), bytes_of(getattr(body, "_value", body)))  # a payload has `_value`
+    headers = request.headers.copy()
+    if getattr(request, "compress", None):  # aiohttp has set the header, and compresses only as it writes
+        headers.popall("content-encoding", None)
+    return Call(endpoint, list(headers.items()), bytes_of(getattr(request.body, "_value", request.body)))
 
 
-def _can_reread(headers: Any) -> bool:
-    return not hasattr(headers, "__next__")
+def _fail(call: Call, error: BaseException) -> None:
+    with guarded:
+        if isinstance(error, sys.modules[MODULE].ClientResponseError):  # from `raise_for_status`
+            call.answer(error.status, list((error.headers or {}).items()))
+    call.finish(error)
+
+
+def _follow(call: Call, response: Any, session: Any, auto_decompress: bool | None) -> None:
+    with guarded:
+        is_decoded = session.auto_decompress if auto_decompress is None else auto_decompress
+        call.answer(response.status, list(response.headers.items()), is_decoded=is_decoded)
+        if response._body is None:
+            response.content = ContentTap(response.content, call)
+            return
+        call.feed(response._body)  # a middleware has read it already
+    call.finish()

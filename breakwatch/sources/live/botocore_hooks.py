@@ -1,19 +1,18 @@
 """Watches the one method through which botocore and aiobotocore send each attempt, already signed."""
 
 import functools
-import inspect
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
 from breakwatch.core.guard import guarded
-from breakwatch.sources.live.call import Call, Take, generation_endpoint
-from breakwatch.sources.live.patch import ContentTap, Patch, Tap, Wrapped
-from breakwatch.sources.live.sending import Sending
+from breakwatch.sources.live.call import Call, generation_endpoint
+from breakwatch.sources.live.patch import Method, Seam, seam, watched
+from breakwatch.sources.live.sending import Sending, is_seen_above
+from breakwatch.sources.live.taps import ContentTap, Tap
 
 MODULE, ASYNC_MODULE = "botocore.endpoint", "aiobotocore.endpoint"
-
-_wrapped = Wrapped("_send")
 
 
 def endpoint_of(client: Any) -> Any:
@@ -26,31 +25,26 @@ def _uses_httpx(endpoint: Any) -> bool:
     return "httpx" in type(endpoint.http_session).__name__.lower()
 
 
-def wrap(endpoint: Any, take: Take) -> None:
-    _wrapped.add(endpoint, functools.partial(_hook, take, inspect.iscoroutinefunction(endpoint._send)))
+def module_of(endpoint: Any) -> ModuleType:
+    is_async = isinstance(endpoint, getattr(sys.modules.get(ASYNC_MODULE), "AioEndpoint", ()))
+    return sys.modules[ASYNC_MODULE if is_async else MODULE]
 
 
-unwrap = _wrapped.remove
+def seams(module: ModuleType) -> list[Seam]:
+    kind = module.AioEndpoint if module.__name__ == ASYNC_MODULE else module.Endpoint
+    return [seam(kind, "_send", functools.partial(_hook, module))]
 
 
-def install(module: ModuleType, take: Take) -> list[Patch]:
-    is_async = module.__name__ == ASYNC_MODULE
-    kind = module.AioEndpoint if is_async else module.Endpoint
-    return [_wrapped.patch_class(kind, functools.partial(_hook, take, is_async))]
-
-
-def _hook(take: Take, is_async: bool, send: Callable[..., Any], watches: Callable[[Any], bool]) -> Callable[..., Any]:
+def _hook(module: ModuleType, send: Method) -> Method:
     def begin(endpoint: Any, request: Any) -> Call | None:
         with guarded:
-            found = (
-                generation_endpoint(request.method, request.url)
-                if watches(endpoint) and not _uses_httpx(endpoint)
-                else None
-            )
+            # aiobotocore's class inherits from botocore's, and has a hook of its own.
+            is_ours = endpoint in watched and module_of(endpoint) is module and not _uses_httpx(endpoint)
+            found = generation_endpoint(request.method, request.url) if is_ours and not is_seen_above() else None
             if found and found.dialect == "bedrock":
                 body = request.body.encode() if isinstance(request.body, str) else request.body
                 call = Call(found, list(request.headers.items()), body if isinstance(body, bytes) else None)
-                return call if take(call) else None
+                return call if watched.take(call) else None
         return None
 
     def watch(endpoint: Any, request: Any) -> Any:
@@ -81,7 +75,7 @@ def _hook(take: Take, is_async: bool, send: Callable[..., Any], watches: Callabl
         call.finish()
         return response
 
-    return watch_async if is_async else watch
+    return watch_async if module.__name__ == ASYNC_MODULE else watch
 
 
 class _RawTap(Tap):

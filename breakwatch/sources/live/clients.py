@@ -1,6 +1,7 @@
 """Finds the part of an SDK's client that sends, and hooks it; or hooks every client in the process."""
 
 import functools
+import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -17,34 +18,44 @@ from breakwatch.sources.live import (
 )
 from breakwatch.sources.live.call import Take
 from breakwatch.sources.live.imports import ImportWatch
-from breakwatch.sources.live.patch import Patch
+from breakwatch.sources.live.patch import Patch, Seam, is_mock, overrides_of, watched
 
 
 def wrap(client: object, take: Take) -> None:
-    for hooks, sender in _senders(client):
-        hooks.wrap(sender, take)
+    senders, seams = _parts_of(client)
+    watched.take = take
+    for sender in senders:
+        for seam in seams + overrides_of(sender, seams):
+            seam.keep_on()
+        for seam in seams:
+            seam.cover(sender)
+        watched.add(sender)
 
 
 def unwrap(client: object) -> None:
-    for hooks, sender in _senders(client):
-        hooks.unwrap(sender)
+    for sender in _parts_of(client)[0]:
+        watched.discard(sender)
 
 
-def _senders(client: Any) -> list[tuple[ModuleType, Any]]:
+def _parts_of(client: Any) -> tuple[list[Any], list[Seam]]:
+    """The objects that send the client's requests, and the methods that they send with."""
+    if is_mock(client):  # a test has replaced the SDK, in a program that wraps it
+        return [], []
     for hooks in (requests_hooks, aiohttp_hooks):
         if hooks.is_session(client):
-            return [(hooks, client)]
+            return [client], hooks.seams(sys.modules[hooks.MODULE])
     if endpoint := botocore_hooks.endpoint_of(client):
-        return [(botocore_hooks, endpoint)]
+        return [endpoint], botocore_hooks.seams(botocore_hooks.module_of(endpoint))
     if api_client := genai_hooks.api_client_of(client):
-        inner = api_client._httpx_client, api_client._async_httpx_client
-        return [(genai_hooks, api_client), *((httpx_hooks, each) for each in inner if httpx_hooks.library_of(each))]
+        senders, seams = [api_client], genai_hooks.seams(sys.modules[genai_hooks.MODULE])
+        for inner in (api_client._httpx_client, api_client._async_httpx_client):
+            if library := httpx_hooks.library_of(inner):
+                senders.append(inner)
+                seams += httpx_hooks.seams(library)
+        return senders, seams
     for candidate in (client, getattr(client, "_client", None)):
-        if httpx_hooks.library_of(candidate):
-            return [
-                (httpx_hooks, candidate),
-                *([(websocket_hooks, candidate)] if websocket_hooks.is_openai(client) else []),
-            ]
+        if library := httpx_hooks.library_of(candidate):
+            return [candidate], httpx_hooks.seams(library) + websocket_hooks.seams_of(client)
     given = f"the class {client.__name__}" if isinstance(client, type) else f"a {type(client).__qualname__}"
     raise TypeError(
         f"breakwatch cannot wrap {given}. It takes an anthropic, openai, google-genai or httpx client, a requests or "
@@ -58,7 +69,9 @@ class Installation:
 
     def __init__(self, take: Take, on_hooked: Callable[[], None]) -> None:
         """`on_hooked` is called for each library of the SDKs that the host has imported, or imports later."""
-        self._take, self._on_hooked = take, on_hooked
+        watched.take, watched.is_everything = take, True
+        self._on_hooked = on_hooked
+        self._seams: list[Seam] = []
         self._patches: list[Patch] = []
         hooks_of = {
             **dict.fromkeys(httpx_hooks.LIBRARIES, httpx_hooks),
@@ -69,21 +82,27 @@ class Installation:
         general = requests_hooks, urllib3_hooks, aiohttp_hooks
         self._watch = ImportWatch(
             {hooks.MODULE: functools.partial(self._patch, hooks) for hooks in general}
-            | dict.fromkeys(unseen.SENDERS, self._notice)
+            | dict.fromkeys(unseen.METHODS, functools.partial(self._patch, unseen))
+            | {unseen.LITELLM: self._patch_litellm}
             | {name: functools.partial(self._patch_and_tell, hooks) for name, hooks in hooks_of.items()}
         )
 
     def _patch(self, hooks: ModuleType, module: ModuleType) -> None:
-        self._patches += hooks.install(module, self._take)
+        for seam in hooks.seams(module):
+            seam.put_on()
+            self._seams.append(seam)
 
     def _patch_and_tell(self, hooks: ModuleType, module: ModuleType) -> None:
         self._patch(hooks, module)
         self._on_hooked()
 
-    def _notice(self, module: ModuleType) -> None:
-        self._patches += unseen.install(module)
+    def _patch_litellm(self, module: ModuleType) -> None:
+        self._patches += unseen.patch_litellm(module)
 
     def undo(self) -> None:
+        watched.is_everything = False
         self._watch.stop()
+        for seam in self._seams:
+            seam.take_off()
         for patch in self._patches:
             patch.undo()

@@ -6,52 +6,46 @@ libraries have the same shape, and neither is imported here: each is reached thr
 
 import functools
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
 from breakwatch.core.guard import guarded
-from breakwatch.sources.live.call import Call, Take, generation_endpoint
-from breakwatch.sources.live.patch import AsyncChunks, Patch, Tap, Wrapped
-from breakwatch.sources.live.sending import Sending
+from breakwatch.sources.live.call import Call, generation_endpoint
+from breakwatch.sources.live.patch import Method, Seam, seam, watched
+from breakwatch.sources.live.sending import Sending, is_same_as_above
+from breakwatch.sources.live.taps import AsyncChunks, Tap
 
 LIBRARIES = ("httpx2", "httpx")
-
-_wrapped = Wrapped("send")
 
 
 def library_of(client: Any) -> ModuleType | None:
     for library in filter(None, map(sys.modules.get, LIBRARIES)):
-        if isinstance(client, library.Client | library.AsyncClient):
+        if isinstance(client, _classes_of(library)):
             return library
     return None
 
 
-def wrap(client: Any, take: Take) -> None:
-    if library := library_of(client):
-        _wrapped.add(client, functools.partial(_hook, library, take, isinstance(client, library.AsyncClient)))
+def _classes_of(library: ModuleType) -> tuple[type, type]:
+    """From the module that defines them, since tests replace the public names with mocks."""
+    return library._client.Client, library._client.AsyncClient
 
 
-unwrap = _wrapped.remove
+def seams(library: ModuleType) -> list[Seam]:
+    kinds = zip(_classes_of(library), (False, True), strict=True)
+    return [seam(kind, "send", functools.partial(_hook, library, is_async)) for kind, is_async in kinds]
 
 
-def install(library: ModuleType, take: Take) -> list[Patch]:
-    kinds = (library.Client, False), (library.AsyncClient, True)
-    return [_wrapped.patch_class(kind, functools.partial(_hook, library, take, is_async)) for kind, is_async in kinds]
-
-
-def _hook(
-    library: ModuleType, take: Take, is_async: bool, send: Callable[..., Any], watches: Callable[[Any], bool]
-) -> Callable[..., Any]:
+def _hook(library: ModuleType, is_async: bool, send: Method) -> Method:
     def begin(client: Any, request: Any) -> Call | None:
         with guarded:
-            if watches(client) and (endpoint := generation_endpoint(request.method, str(request.url))):
+            if client in watched and (endpoint := generation_endpoint(request.method, str(request.url))):
                 body = None
                 with suppress(library.RequestNotRead):
                     body = request.content
                 call = Call(endpoint, request.headers.raw, body)
-                return call if take(call) else None
+                return call if not is_same_as_above(call) and watched.take(call) else None
         return None
 
     def watch_sync(client: Any, request: Any, *args: Any, **options: Any) -> Any:

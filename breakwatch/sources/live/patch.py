@@ -1,188 +1,196 @@
-"""What the hooks share: replacing a method so that it can be undone, and standing in for a response's stream."""
+"""Puts hooks on the libraries' classes, and says which objects they watch.
+
+`wrap` sets only a flag on an object, and shares the class's hook with `install`. A hook in the object's `__dict__`
+would pass to its copies, which would then send through the original.
+"""
 
 import functools
 import inspect
-import weakref
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+import os
+import threading
+from collections.abc import Callable
+from contextvars import ContextVar
+from types import FunctionType, MethodType
 from typing import Any
 
-from breakwatch.sources.live.call import Call
+from breakwatch.core.guard import guarded
+from breakwatch.sources.live.call import Take
 
-# Takes the method, unbound, and a test of whether to watch the object that it is called on. Gives the replacement.
-Hook = Callable[[Callable[..., Any], Callable[[Any], bool]], Callable[..., Any]]
+Method = Callable[..., Any]  # unbound
+Hook = Callable[[Method], Method]
 
+_FLAG = "_breakwatch_wrapped"
 _ABSENT = object()
+# The wrapped object whose method is running. Emptied at the end, since a task that began meanwhile keeps the context.
+_delegator: ContextVar[list[object] | None] = ContextVar("breakwatch_delegator", default=None)
+_patching = threading.RLock()  # two threads that wrap at once must not take each other's hook for a stranger's
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_patching._at_fork_reinit)  # type: ignore[attr-defined]
+
+
+class Watched:
+    """There is one, `watched`, because the hooks that ask it are on classes that the whole process shares."""
+
+    def __init__(self) -> None:
+        self.is_everything = False
+        self.take: Take = lambda _: False
+
+    def __contains__(self, sender: object) -> bool:
+        return self.is_everything or _FLAG in getattr(sender, "__dict__", ()) or bool(_delegator.get())
+
+    def add(self, sender: object) -> None:
+        vars(sender)[_FLAG] = True  # in debug mode, aiohttp's session warns of `setattr`
+
+    def discard(self, sender: object) -> None:
+        vars(sender).pop(_FLAG, None)
+
+
+watched = Watched()
+
+
+def is_mock(thing: object) -> bool:
+    """True for what `unittest.mock` makes, with or without autospec."""
+    return "_mock_children" in getattr(thing, "__dict__", ())
 
 
 class Patch:
-    """If someone else has patched over ours, it cannot be taken out, so it passes calls through once it is off."""
+    """Replaces an attribute of a class or a module."""
 
     def __init__(self, owner: Any, name: str, replacement: Any) -> None:
-        self.is_on = True
-        self._owner, self._name, self._replacement = weakref.ref(owner), name, replacement
+        self._owner, self._name, self._replacement = owner, name, replacement
         self._original = vars(owner).get(name, _ABSENT)
-        if isinstance(owner, type):
-            setattr(owner, name, replacement)
-        else:
-            vars(owner)[name] = replacement  # in debug mode, aiohttp's session warns of `setattr`
+        setattr(owner, name, replacement)
 
-    def undo(self) -> None:
-        self.is_on = False
-        owner = self._owner()
-        if owner is None or vars(owner).get(self._name) is not self._replacement:
-            return
+    def undo(self) -> bool:
+        """False if someone else has patched over it. It must then stay, because they call it or will restore it."""
+        if vars(self._owner).get(self._name) is not self._replacement:
+            return False
         if self._original is _ABSENT:
-            delattr(owner, self._name)
+            delattr(self._owner, self._name)
         else:
-            setattr(owner, self._name, self._original)
+            setattr(self._owner, self._name, self._original)
+        return True
 
 
-class Wrapped:
-    """The objects on which one method is watched. A patch on their class passes them by, so they record once."""
+class Seam:
+    """One method of a library's class, with its hook. Get it from `seam`.
 
-    def __init__(self, method: str) -> None:
-        self._method = method
-        self._patches: weakref.WeakKeyDictionary[Any, Patch] = weakref.WeakKeyDictionary()
+    Only the library's own function is ever replaced. A mock or a tracer that is already in its place is left there, as
+    undoing it would also remove a hook on top of it. Until it has gone, the hook is added as the method is looked up.
+    """
 
-    def add(self, target: Any, hook: Hook) -> None:
-        if target in self._patches:
-            return
-        # Weak, so that a dropped client still closes its connections at once. The method is looked up on each call,
-        # so that instrumentation that patches the class later is not bypassed.
-        reference, name, own = weakref.ref(target), self._method, vars(target).get(self._method)
+    def __init__(self, kind: type, name: str, hook: Hook) -> None:
+        self.kind, self.name, self._hook = kind, name, hook
+        self._patch: Patch | None = None
+        self._is_kept = False
 
-        def original(target: Any, *args: Any, **options: Any) -> Any:
-            return own(*args, **options) if own else getattr(type(target), name)(target, *args, **options)
+    def put_on(self) -> None:
+        with _patching:
+            method: Any = vars(self.kind).get(self.name)
+            if self._is_librarys_own(method):
+                if self._patch:
+                    self._patch.undo()
+                self._patch = Patch(self.kind, self.name, functools.wraps(method)(self._hook(method)))
+            elif self._patch is None:
+                self._patch = Patch(self.kind, "__getattribute__", self._hooking_lookup())
 
-        watch = hook(original, lambda _: patch.is_on)
+    def keep_on(self) -> None:
+        """For good, since there is no telling when the last copy of a wrapped client has gone."""
+        self._is_kept = True
+        self.put_on()
 
-        def bound(*args: Any, **options: Any) -> Any:
-            return watch(reference(), *args, **options)
+    def cover(self, sender: Any) -> None:
+        """Hooks a method that the host has set on one object, as in `session.send = partial(session.send, timeout=5)`.
 
-        async def bound_async(*args: Any, **options: Any) -> Any:  # retry libraries await only a coroutine function
-            return await bound(*args, **options)
+        That may never reach the class's hook. It is tied to the object already, so copies behave as they did.
+        """
+        own = vars(sender).get(self.name)
+        if own is not None and isinstance(sender, self.kind) and not is_mock(own) and _FLAG not in vars(sender):
+            vars(sender)[self.name] = self._bound_hook(own, sender)
 
-        patch = self._patches[target] = Patch(
-            target, name, bound_async if inspect.iscoroutinefunction(watch) else bound
-        )
+    def take_off(self) -> None:
+        with _patching:
+            if self._patch and not self._is_kept and self._patch.undo():
+                self._patch = None
 
-    def remove(self, target: Any) -> None:
-        if (patch := self._patches.pop(target, None)) is not None:
-            patch.undo()
+    def _is_librarys_own(self, method: object) -> bool:
+        module = method.__globals__.get("__name__", "") if type(method) is FunctionType else ""
+        return bool(module.partition(".")[0] == self.kind.__module__.partition(".")[0])
 
-    def patch_class(self, kind: type, hook: Hook) -> Patch:
-        original = getattr(kind, self._method)
-        watch = hook(original, lambda target: patch.is_on and target not in self._patches)
-        patch = Patch(kind, self._method, functools.wraps(original)(watch))
-        return patch
+    def _bound_hook(self, bound: Any, target: Any) -> Any:
+        hooked = self._hook(lambda _, *args, **options: bound(*args, **options))
+        return MethodType(functools.wraps(getattr(bound, "__func__", bound))(hooked), target)
 
+    def _hooking_lookup(self) -> Method:
+        kind: Any = self.kind
+        own_lookup = vars(kind).get("__getattribute__")
 
-class Tap:
-    """Finishes the call on close or when dropped, not only at the end: SDKs and hosts leave streams undrained."""
+        def look_up(target: Any, name: str) -> Any:
+            found = own_lookup(target, name) if own_lookup else super(kind, target).__getattribute__(name)
+            if name != self.name or vars(kind).get("__getattribute__") is not look_up:
+                return found
+            if self._is_librarys_own(vars(kind).get(name)):
+                self.put_on()
+                return getattr(target, name)
+            with guarded:
+                # What is set on the object itself may have come from this lookup, and so be hooked already.
+                if isinstance(found, MethodType) and not is_mock(found) and name not in vars(target):
+                    return self._bound_hook(found, target)
+            return found
 
-    def __init__(self, stream: Any, call: Call) -> None:
-        self._stream, self._call = stream, call
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("_stream", "_call"):  # not set yet, in a copy
-            raise AttributeError(name)
-        return getattr(self._stream, name)
-
-    def __del__(self) -> None:
-        self._call.finish()
-
-    def _relay(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        feed = self._call.feed
-        try:
-            for chunk in chunks:
-                feed(chunk)
-                yield chunk
-        finally:
-            self._call.finish()
-
-
-class AsyncChunks(Tap):
-    """Not a generator, which would be one more for the host's event loop to finalise when a stream is abandoned."""
-
-    def __aiter__(self) -> "AsyncChunks":
-        return self
-
-    async def __anext__(self) -> Any:
-        try:
-            chunk = await anext(self._stream)
-        except BaseException:
-            self._call.finish()
-            raise
-        self._call.feed(chunk[0] if isinstance(chunk, tuple) else chunk)  # aiohttp's `iter_chunks` adds a flag
-        return chunk
+        return look_up
 
 
-class _ContentChunks(AsyncChunks):
-    """The host may drop one iterator and read on with another, so the call lasts as long as the content."""
-
-    def __init__(self, chunks: Any, content: "ContentTap") -> None:
-        super().__init__(chunks, content._call)
-        self._content = content
-
-    def __del__(self) -> None:
-        pass
+_seams: dict[tuple[type, str], Seam] = {}
 
 
-class ContentTap(Tap):
-    """Stands for the `content` of aiohttp's response."""
+def seam(kind: type, name: str, hook: Hook) -> Seam:
+    return _seams.setdefault((kind, name), Seam(kind, name, hook))
 
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        """aiohttp checks it when the host passes the content on as a body."""
-        return type(self._stream)
 
-    def __aiter__(self) -> AsyncIterator[bytes]:
-        return _ContentChunks(aiter(self._stream), self)
+def delegating_seam(kind: type, name: str) -> Seam:
+    """For a method that has other clients send its requests. While it runs on a wrapped object, they are watched."""
+    return seam(kind, name, _delegate_async if inspect.iscoroutinefunction(getattr(kind, name)) else _delegate)
 
-    def iter_chunks(self) -> AsyncIterator[Any]:
-        return _ContentChunks(self._stream.iter_chunks(), self)
 
-    def iter_chunked(self, n: int) -> AsyncIterator[bytes]:
-        return _ContentChunks(self._stream.iter_chunked(n), self)
+def overrides_of(sender: object, seams: list[Seam]) -> list[Seam]:
+    """A seam for each of those methods that the sender's class overrides.
 
-    def iter_any(self) -> AsyncIterator[bytes]:
-        return _ContentChunks(self._stream.iter_any(), self)
+    An override need not call `super`: google-genai's hands each request to a client of the running event loop's.
+    """
+    overrides = []
+    for base in seams:
+        if base.kind in (classes := type(sender).__mro__):
+            owner = next((kind for kind in classes if base.name in vars(kind)), base.kind)
+            if owner not in base.kind.__mro__ and not is_mock(vars(owner)[base.name]):
+                overrides.append(delegating_seam(owner, base.name))
+    return overrides
 
-    async def read(self, *args: Any, **options: Any) -> bytes:
-        return self._saw(await self._stream.read(*args, **options))
 
-    async def readline(self, **options: Any) -> bytes:
-        return self._saw(await self._stream.readline(**options))
+def _delegate(method: Method) -> Method:
+    def watch(sender: Any, *args: Any, **options: Any) -> Any:
+        with _OnBehalfOf(sender):
+            return method(sender, *args, **options)
 
-    async def readuntil(self, *args: Any, **options: Any) -> bytes:
-        return self._saw(await self._stream.readuntil(*args, **options))
+    return watch
 
-    async def readexactly(self, n: int) -> bytes:
-        return self._saw(await self._stream.readexactly(n))
 
-    async def readany(self) -> bytes:
-        return self._saw(await self._stream.readany())
+def _delegate_async(method: Method) -> Method:
+    async def watch(sender: Any, *args: Any, **options: Any) -> Any:
+        with _OnBehalfOf(sender):
+            return await method(sender, *args, **options)
 
-    async def readchunk(self) -> tuple[bytes, bool]:
-        chunk, is_whole = await self._stream.readchunk()
-        return self._saw(chunk), is_whole
+    return watch
 
-    def read_nowait(self, n: int = -1) -> bytes:
-        return self._saw(self._stream.read_nowait(n))
 
-    def _saw(self, chunk: bytes) -> bytes:
-        self._call.feed(chunk)
-        if self._stream.at_eof():
-            self._call.finish()
-        return chunk
+class _OnBehalfOf:
+    def __init__(self, sender: object) -> None:
+        self._senders = [sender] if sender in watched else []
 
-    def exception(self) -> Any:
-        """aiohttp asks on release, and says no more to content that has failed."""
-        if (error := self._stream.exception()) is not None:
-            self._call.finish()
-        return error
+    def __enter__(self) -> None:
+        self._outer = _delegator.get()
+        _delegator.set(self._senders)
 
-    def set_exception(self, *args: Any) -> None:
-        """How aiohttp tells the content that its response was released."""
-        self._call.finish()
-        self._stream.set_exception(*args)
+    def __exit__(self, *_: object) -> None:
+        self._senders.clear()
+        _delegator.set(self._outer)  # not `reset`, which raises when a dropped coroutine is closed in another context

@@ -12,6 +12,11 @@ def is_seen_above() -> bool:
     return bool(_current.get())
 
 
+def is_same_as_above(call: Call) -> bool:
+    """True if a client was handed the very request that another is sending."""
+    return any(outer.body is call.body and outer.endpoint == call.endpoint for outer in _current.get() or ())
+
+
 class Sending:
     """Goes around the host's own send. An error finishes the call, and passes on."""
 

@@ -1,6 +1,7 @@
-"""Notices generation requests from clients that are not recorded, so that `breakwatch run` can name them.
+"""Notices generation requests from clients that are not recorded, so that a report is not taken for the whole.
 
-Each leaves an empty file, named for the client, in a folder that `run` reads at the end.
+Under `breakwatch run`, each leaves an empty file, named for the client, in a folder that `run` reads at the end.
+Otherwise it is a warning.
 """
 
 import functools
@@ -9,12 +10,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 from breakwatch.core import settings
-from breakwatch.core.guard import guarded
+from breakwatch.core.guard import guarded, warn_once
 from breakwatch.sources.live.call import generation_endpoint, url_of
-from breakwatch.sources.live.patch import Patch
+from breakwatch.sources.live.patch import Method, Patch, Seam, seam, watched
 from breakwatch.sources.live.sending import is_seen_above
 
 UNSEEN_VARIABLE = "BREAKWATCH_RUN_UNSEEN"
@@ -46,37 +47,45 @@ def _by_litellm(_: Any, route: Any) -> bool:
     return route in ("messages", "chat_completions", "responses") and _run_proxy() is None
 
 
-class _Sender(NamedTuple):
-    client: str
-    kind: str | None  # the class, or None for a function of the module
-    function: str
-    is_missed: Callable[..., bool]  # takes the function's arguments
-
-
-SENDERS = {
-    "http.client": _Sender("urllib", "HTTPConnection", "putrequest", _by_http_client),
-    "dspy._vendor.lm15.transports._sync": _Sender("dspy", "StdlibTransport", "stream", _by_dspy),
-    "dspy._vendor.lm15.transports._async": _Sender("dspy", "StdlibAsyncTransport", "stream", _by_dspy),
-    "litellm.rust_bridge.runtime": _Sender("litellm", None, "mark_rust_response", _by_litellm),
+LITELLM = "litellm.rust_bridge.runtime"
+# By module: the client, its class and method, and a test that takes the method's arguments.
+METHODS: dict[str, tuple[str, str, str, Callable[..., bool]]] = {
+    "http.client": ("urllib", "HTTPConnection", "putrequest", _by_http_client),
+    "dspy._vendor.lm15.transports._sync": ("dspy", "StdlibTransport", "stream", _by_dspy),
+    "dspy._vendor.lm15.transports._async": ("dspy", "StdlibAsyncTransport", "stream", _by_dspy),
 }
 
 
-def install(module: ModuleType) -> list[Patch]:
-    sender, folder = SENDERS[module.__name__], os.environ.get(UNSEEN_VARIABLE)
-    owner = getattr(module, sender.kind, None) if sender.kind else module
-    if not folder or (original := getattr(owner, sender.function, None)) is None:
+def seams(module: ModuleType) -> list[Seam]:
+    client, class_name, name, is_missed = METHODS[module.__name__]
+    if not hasattr(getattr(module, class_name, None), name):
         return []
+    return [seam(getattr(module, class_name), name, functools.partial(_hook, client, is_missed))]
 
-    @functools.wraps(original)
+
+def patch_litellm(module: ModuleType) -> list[Patch]:
+    if (mark := getattr(module, "mark_rust_response", None)) is None:
+        return []
+    return [Patch(module, "mark_rust_response", functools.wraps(mark)(_hook("litellm", _by_litellm, mark)))]
+
+
+def _hook(client: str, is_missed: Callable[..., bool], send: Method) -> Method:
     def notice(*args: Any, **options: Any) -> Any:
         with guarded:
-            if patch.is_on and not is_seen_above() and sender.is_missed(*args, **options):
-                with suppress(OSError):  # the program may outlive `run`
-                    Path(folder, sender.client).touch()
-        return original(*args, **options)
+            if watched.is_everything and not is_seen_above() and is_missed(*args, **options):
+                _tell_of(client)
+        return send(*args, **options)
 
-    patch = Patch(owner, sender.function, notice)
-    return [patch]
+    return notice
+
+
+def _tell_of(client: str) -> None:
+    if folder := os.environ.get(UNSEEN_VARIABLE):
+        with suppress(OSError):  # the program may outlive `run`
+            Path(folder, client).touch()
+    else:
+        message = "breakwatch: calls through %s are not recorded, unless they go to `breakwatch proxy`."
+        warn_once((message, client), message, CLIENTS[client])
 
 
 def unseen_clients(folder: Path) -> list[str]:

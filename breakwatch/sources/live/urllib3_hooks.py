@@ -6,29 +6,28 @@ from types import ModuleType
 from typing import Any
 
 from breakwatch.core.guard import guarded
-from breakwatch.sources.live.call import Call, Take, bytes_of, generation_endpoint, url_of
-from breakwatch.sources.live.patch import Patch, Tap, Wrapped
+from breakwatch.sources.live.call import Call, bytes_of, generation_endpoint, url_of
+from breakwatch.sources.live.patch import Method, Seam, seam, watched
 from breakwatch.sources.live.sending import Sending, is_seen_above
+from breakwatch.sources.live.taps import Tap
 
 MODULE = "urllib3.connectionpool"
 
-_wrapped = Wrapped("urlopen")
+
+def seams(module: ModuleType) -> list[Seam]:
+    return [seam(module.HTTPConnectionPool, "urlopen", _hook)]
 
 
-def install(module: ModuleType, take: Take) -> list[Patch]:
-    return [_wrapped.patch_class(module.HTTPConnectionPool, functools.partial(_hook, take))]
-
-
-def _hook(take: Take, send: Callable[..., Any], watches: Callable[[Any], bool]) -> Callable[..., Any]:
+def _hook(send: Method) -> Method:
     def begin(pool: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Call | None:
         with guarded:
-            if watches(pool) and not is_seen_above():
+            if pool in watched and not is_seen_above():
                 given = dict(zip(("method", "url", "body", "headers"), args, strict=False)) | options
                 url = url_of(pool.scheme, pool.host, pool.port, str(given.get("url")))
                 if endpoint := generation_endpoint(str(given.get("method")).upper(), url):
                     headers = pool.headers if given.get("headers") is None else given["headers"]
-                    call = Call(endpoint, list(headers.items()), bytes_of(given.get("body")))
-                    return call if take(call) else None
+                    call = Call(endpoint, pairs_in(headers), bytes_of(given.get("body")))
+                    return call if watched.take(call) else None
         return None
 
     def watch(pool: Any, *args: Any, **options: Any) -> Any:
@@ -46,6 +45,13 @@ def _hook(take: Take, send: Callable[..., Any], watches: Callable[[Any], bool]) 
         return response
 
     return watch
+
+
+def pairs_in(headers: Any) -> list[tuple[Any, Any]]:
+    """A mapping of the host's own class is left unread, because reading it would run the host's code."""
+    if isinstance(headers, dict):
+        return list(dict.items(headers))
+    return list(headers.items()) if type(headers).__module__.startswith(("urllib3.", "requests.", "botocore.")) else []
 
 
 def follow(response: Any, call: Call) -> None:

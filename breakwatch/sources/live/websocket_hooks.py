@@ -1,105 +1,96 @@
 """Watches the WebSocket that the openai SDK opens for Responses. It passes none of the SDK's HTTP client."""
 
-import functools
 import importlib
-import inspect
 import weakref
 from collections.abc import Callable
+from functools import partial
 from types import ModuleType
 from typing import Any
 
 from breakwatch.core.guard import guarded
-from breakwatch.sources.live.call import Take, generation_endpoint
+from breakwatch.sources.live.call import generation_endpoint
 from breakwatch.sources.live.frames import Frames
-from breakwatch.sources.live.patch import Patch
+from breakwatch.sources.live.patch import Method, Seam, seam, watched
 
 MODULE = "openai.resources.responses.responses"
-_MANAGERS = "ResponsesConnectionManager", "AsyncResponsesConnectionManager"
+_MANAGERS = {"ResponsesConnectionManager": False, "AsyncResponsesConnectionManager": True}  # whether each is async
 
-_wrapped: "weakref.WeakKeyDictionary[Any, Take]" = weakref.WeakKeyDictionary()  # by the SDK's HTTP client
-
-
-def is_openai(client: Any) -> bool:
-    return any(kind.__module__.partition(".")[0] == "openai" for kind in type(client).__mro__)
+_frames: "weakref.WeakKeyDictionary[Any, Frames]" = weakref.WeakKeyDictionary()  # by socket
 
 
-def wrap(http_client: Any, take: Take) -> None:
-    _wrapped[http_client] = take
+def seams_of(client: Any) -> list[Seam]:
+    """Empty unless the client is the openai SDK's."""
     with guarded:
-        _watch_wrapped_clients()
+        if any(kind.__module__.partition(".")[0] == "openai" for kind in type(client).__mro__):
+            return seams(importlib.import_module(MODULE))
+    return []
 
 
-def unwrap(http_client: Any) -> None:
-    _wrapped.pop(http_client, None)
+def seams(module: ModuleType) -> list[Seam]:
+    return [
+        seam(getattr(module, name), "_connect_ws", partial(_then, partial(_follow, name, is_async), is_async))
+        for name, is_async in _MANAGERS.items()
+        if hasattr(getattr(module, name, None), "_connect_ws")
+    ]
 
 
-@functools.cache
-def _watch_wrapped_clients() -> list[Patch]:
-    """Left in place, because it does nothing for any other client."""
-    return _patch(importlib.import_module(MODULE), _wrapped.get)
+def _follow(manager_name: str, is_async: bool, manager: Any, socket: Any) -> None:
+    kind = next((kind for kind in type(socket).__mro__ if _is_connection(kind)), None)
+    if kind is None or getattr(manager, f"_{manager_name}__client")._client not in watched:
+        return
+    if endpoint := generation_endpoint("POST", str(manager._prepare_url())):
+        _frames[socket] = Frames(endpoint, list(socket.request.headers.raw_items()), watched.take)
+        seam(kind, "send", partial(_first, _note_sent, is_async)).keep_on()
+        seam(kind, "recv", partial(_then, _note_received, is_async)).keep_on()
+        seam(kind, "close", partial(_first, _note_closed, is_async)).keep_on()
 
 
-def install(module: ModuleType, take: Take) -> list[Patch]:
-    patches = _patch(module, lambda client: take if patches[0].is_on and client not in _wrapped else None)
-    return patches
+def _is_connection(kind: type) -> bool:
+    """True for the class in websockets that defines `send`, `recv` and `close`."""
+    return kind.__name__ == "Connection" and kind.__module__.startswith("websockets.")
 
 
-def _patch(module: ModuleType, take_for: Callable[[Any], Take | None]) -> list[Patch]:
-    managers = [kind for name in _MANAGERS if hasattr(kind := getattr(module, name, None), "_connect_ws")]
-    return [Patch(kind, "_connect_ws", _hook(kind, take_for)) for kind in managers]
+def _note_sent(socket: Any, message: object = None, *_: Any, **__: Any) -> None:
+    if frames := _frames.get(socket):
+        frames.sent(message)
 
 
-def _hook(kind: Any, take_for: Callable[[Any], Take | None]) -> Callable[..., Any]:
-    connect = kind._connect_ws
+def _note_received(socket: Any, message: object) -> None:
+    if frames := _frames.get(socket):
+        frames.received(message)
 
-    def watched(manager: Any, socket: Any) -> Any:
+
+def _note_closed(socket: Any, *_: Any, **__: Any) -> None:
+    if frames := _frames.get(socket):
+        frames.closed()
+
+
+def _first(note: Callable[..., None], is_async: bool, method: Method) -> Method:
+    """Gives `note` the method's arguments, before the method runs."""
+
+    def watch(*args: Any, **options: Any) -> Any:
         with guarded:
-            take = take_for(getattr(manager, f"_{kind.__name__}__client")._client)
-            if take and (endpoint := generation_endpoint("POST", str(manager._prepare_url()))):
-                tap = _tap_async if inspect.iscoroutinefunction(socket.recv) else _tap
-                tap(socket, Frames(endpoint, list(socket.request.headers.raw_items()), take))
-        return socket
+            note(*args, **options)
+        return method(*args, **options)
 
-    def watch(manager: Any, *args: Any, **options: Any) -> Any:
-        return watched(manager, connect(manager, *args, **options))
+    async def watch_async(*args: Any, **options: Any) -> Any:
+        return await watch(*args, **options)
 
-    async def watch_async(manager: Any, *args: Any, **options: Any) -> Any:
-        return watched(manager, await connect(manager, *args, **options))
-
-    return watch_async if inspect.iscoroutinefunction(connect) else watch
+    return watch_async if is_async else watch
 
 
-def _tap(socket: Any, frames: Frames) -> None:
-    send, recv, close = socket.send, socket.recv, socket.close
+def _then(note: Callable[[Any, Any], None], is_async: bool, method: Method) -> Method:
+    """Gives `note` the object and the method's result."""
 
-    def send_and_note(message: Any, *args: Any, **options: Any) -> Any:
-        frames.sent(message)
-        return send(message, *args, **options)
+    def noted(target: Any, result: Any) -> Any:
+        with guarded:
+            note(target, result)
+        return result
 
-    def recv_and_note(*args: Any, **options: Any) -> Any:
-        frames.received(message := recv(*args, **options))
-        return message
+    def watch(target: Any, *args: Any, **options: Any) -> Any:
+        return noted(target, method(target, *args, **options))
 
-    def close_and_note(*args: Any, **options: Any) -> Any:
-        frames.closed()
-        return close(*args, **options)
+    async def watch_async(target: Any, *args: Any, **options: Any) -> Any:
+        return noted(target, await method(target, *args, **options))
 
-    socket.send, socket.recv, socket.close = send_and_note, recv_and_note, close_and_note
-
-
-def _tap_async(socket: Any, frames: Frames) -> None:
-    send, recv, close = socket.send, socket.recv, socket.close
-
-    async def send_and_note(message: Any, *args: Any, **options: Any) -> Any:
-        frames.sent(message)
-        return await send(message, *args, **options)
-
-    async def recv_and_note(*args: Any, **options: Any) -> Any:
-        frames.received(message := await recv(*args, **options))
-        return message
-
-    async def close_and_note(*args: Any, **options: Any) -> Any:
-        frames.closed()
-        return await close(*args, **options)
-
-    socket.send, socket.recv, socket.close = send_and_note, recv_and_note, close_and_note
+    return watch_async if is_async else watch
