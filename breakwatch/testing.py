@@ -14,25 +14,22 @@ from breakwatch.analysis.evidence import evidence_of
 from breakwatch.analysis.gate import Gate
 from breakwatch.analysis.source.search import Project
 from breakwatch.analysis.store import Store
+from breakwatch.analysis.stubs import WaryPipeline
 from breakwatch.core import settings
 from breakwatch.core.exchange import Exchange, Unreadable
 from breakwatch.core.verdict import Verdict
 from breakwatch.core.words import counted, visible
 from breakwatch.present.finding import explanation
 from breakwatch.present.style import plain
-from breakwatch.providers import Usage
 from breakwatch.runtime import api
 from breakwatch.runtime.intake import Destination, intake
-from breakwatch.runtime.pipeline import Pipeline
 from breakwatch.sources.live import Call
+from breakwatch.storage import StoredTurn
 
 __all__ = ["Watch", "watch"]
 
 _MAX_EXPLAINED = 3
-_NOTHING_SEEN = (
-    "breakwatch saw no request to a model, so this check proves nothing. "
-    "Mock the HTTP transport or the server, not the SDK's methods."
-)
+_NOTHING_SEEN = "breakwatch saw no request to a model. Mock the HTTP transport or the server, not the SDK's methods."
 
 
 class Watch:
@@ -47,9 +44,9 @@ class Watch:
         return self._collector.judged().verdicts
 
     def assert_no_breaks(self) -> None:
-        """Fails if a request lost cache avoidably, or if none could be judged."""
+        """Fails if a request lost cache avoidably, or if the requests cannot show that none did."""
         __tracebackhide__ = True
-        if complaint := self._collector.judged().complaint():
+        if complaint := self._collector.judged().complaint(self._collector.unfinished):
             raise AssertionError(complaint)
 
 
@@ -61,7 +58,7 @@ def watch(*, ignore: Iterable[str] = ()) -> Iterator[Watch]:
     """
     current = settings.current()
     ignored = current.ignore | settings.checked("ignore", ignore)
-    collector = _Collector(replace(current, db=settings.MEMORY, content="text", ignore=ignored), intake.destination)
+    collector = _Collector(replace(current, ignore=ignored), intake.destination)
     was_installed = api.is_installed()
     api.install()
     try:
@@ -73,60 +70,44 @@ def watch(*, ignore: Iterable[str] = ()) -> Iterator[Watch]:
 
 
 class _Judged:
-    def __init__(self, chosen: settings.Settings, calls: list[Call], *, trusts_usage: bool = True) -> None:
+    def __init__(self, chosen: settings.Settings, calls: list[Call]) -> None:
         self.calls = calls
-        self.pipeline = Pipeline(chosen)
-        by_turn: dict[int | None, Verdict] = {}  # a background request is judged again when its response is fetched
+        self.pipeline = WaryPipeline(chosen)
         self._unreadable: list[str] = []
         for call in calls:
             try:
-                parsed = self.pipeline.parse(call.exchange())
+                if parsed := self.pipeline.parse(call.exchange()):
+                    self.pipeline.record([parsed])
             except Unreadable as error:
                 self._unreadable.append(str(error))
-                continue
-            if parsed is not None:
-                if not trusts_usage:
-                    parsed = replace(parsed, turn=parsed.turn.but(reply=replace(parsed.turn.reply, usage=Usage())))
-                by_turn |= {each.turn: each for each in self.pipeline.record([parsed]) if each}
-        self.verdicts = list(by_turn.values())
-        self._gate = Gate(chosen.ignore)
-        self._broken = [each for each in self.verdicts if self._gate.count(each).avoidable]
+        recording, self._gate = self.pipeline.judged(), Gate(chosen.ignore)
+        turns = list(self._gate.read(recording))
+        self.verdicts = [stored.verdict for stored, _ in turns]
+        self._broken = [(recording.store, stored) for stored, findings in turns if findings.avoidable]
 
-    @property
-    def may_be_stubbed(self) -> bool:
-        """Whether the usage may be a mock's, which would hide every break: nothing was cached, and nothing lost."""
-        figures = [each.tokens for each in self.verdicts]
-        return (
-            any(each.input is not None for each in figures)
-            and not any(each.read or each.write for each in figures)
-            and not self._broken
-        )
-
-    def complaint(self) -> str | None:
+    def complaint(self, unfinished: int) -> str | None:
         if self._broken:
-            return self._explained(self._broken)
-        if self._unreadable:
-            return f"breakwatch could not read {counted(len(self._unreadable), 'request')}: {self._unreadable[0]}."
-        if not self.verdicts:
-            return _NOTHING_SEEN
-        if self._gate.proves_nothing:
-            return "Every request that breakwatch saw had failed, so this check proves nothing."
-        if {finding.cause for each in self.verdicts for finding in each.findings} == {"below_minimum"} and not any(
-            each.status == "hit" for each in self.verdicts
-        ):
-            return "The prompts were too short to be cached, so this check proves nothing. Use the real system prompt."
+            count = f"{len(self._broken):,} of {counted(len(self.verdicts), 'request')} lost prompt cache."
+            return "\n\n".join([count, *_explained(self._broken)])
+        if doubt := self._doubt(unfinished):
+            return "\n\n".join([f"This check proves nothing: {doubt}", *_explained(self._gate.hidden)])
         return None
 
-    def _explained(self, broken: list[Verdict]) -> str:
-        store = Store(self.pipeline.database, self.pipeline.tables)
-        project = Project()
-        parts = [f"{len(broken):,} of {counted(len(self.verdicts), 'request')} lost prompt cache."]
-        for stored in store.queries.turns([each.turn or 0 for each in broken[:_MAX_EXPLAINED]]).values():
-            finding = plain(explanation(stored.verdict, evidence_of(store, stored, project)))
-            parts.append(f"Request {stored.id}, in {visible(stored.verdict.conversation or '')}:\n{finding}")
-        if rest := broken[_MAX_EXPLAINED:]:
-            parts.append(f"… and {len(rest):,} more.")
-        return "\n\n".join(parts)
+    def _doubt(self, unfinished: int) -> str | None:
+        if self._unreadable:
+            return f"breakwatch could not read {counted(len(self._unreadable), 'request')}: {self._unreadable[0]}."
+        if unfinished:
+            return f"{counted(unfinished, 'request')} had not finished. Read or close each response before you assert."
+        return self._gate.doubt() if self.verdicts else _NOTHING_SEEN
+
+
+def _explained(broken: list[tuple[Store, StoredTurn]]) -> Iterator[str]:
+    project = Project()
+    for store, stored in broken[:_MAX_EXPLAINED]:
+        finding = plain(explanation(stored.verdict, evidence_of(store, stored, project)))
+        yield f"Request {stored.id}, in {visible(stored.verdict.conversation or '')}:\n{finding}"
+    if rest := broken[_MAX_EXPLAINED:]:
+        yield f"… and {len(rest):,} more."
 
 
 class _Collector:
@@ -145,14 +126,16 @@ class _Collector:
         call.on_finish.append(lambda call: None)
         return True
 
+    @property
+    def unfinished(self) -> int:
+        return sum(call.duration is None for call in list(self._calls))
+
     def judged(self) -> _Judged:
         with self._lock:
             finished = [call for call in list(self._calls) if call.duration is not None]
             if self._judged is None or self._judged.calls != finished:
                 self._judged = _Judged(self._settings, finished)
-                if self._judged.may_be_stubbed:
-                    self._judged = _Judged(self._settings, finished, trusts_usage=False)
             return self._judged
 
     def preview(self, exchange: Exchange) -> Verdict:
-        return self.judged().pipeline.preview(exchange)
+        return self.judged().pipeline.believed.preview(exchange)

@@ -5,6 +5,7 @@ import anthropic
 import httpx2
 import pytest
 
+import breakwatch
 from breakwatch.testing import watch
 from tests.support.chat import Chat
 from tests.support.hosts import claude, converse
@@ -102,3 +103,31 @@ def test_fixture(breakwatch_watch):
     assert "1 failed, 1 passed" in done.stdout
     assert "saw no request" in done.stdout
     assert not db.exists()
+
+
+def test_one_request_proves_nothing():
+    with watch() as watched:
+        converse(mocked(), 1)
+    with pytest.raises(AssertionError, match="two or more requests"):
+        watched.assert_no_breaks()
+
+
+def test_a_response_that_is_still_open_proves_nothing(provider):
+    with watch() as watched:
+        client = claude(provider)
+        body = converse(client, 2).ask().body("anthropic")
+        with (
+            client.messages.with_streaming_response.create(**body),
+            pytest.raises(AssertionError, match="not finished"),
+        ):
+            watched.assert_no_breaks()
+
+
+@pytest.mark.parametrize("content", ["opaque", "hashes"])
+def test_a_failure_quotes_no_text_unless_text_is_kept(content):
+    breakwatch.configure(content=content)
+    with watch() as watched:
+        converse(mocked(), 2, tick)
+    with pytest.raises(AssertionError, match="1 of 2 requests lost") as failure:
+        watched.assert_no_breaks()
+    assert "2026-11-03" not in str(failure.value)

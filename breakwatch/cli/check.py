@@ -1,7 +1,9 @@
 """`check`: a gate for CI."""
 
 import sys
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from math import isnan
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,7 +12,6 @@ import click
 from breakwatch.cli import common
 from breakwatch.cli.common import dialect_option, json_option, rules_option
 from breakwatch.core import words
-from breakwatch.core.advice import NOTHING_SHOWN
 from breakwatch.core.verdict import Finding, place_of, public_section, share_of
 from breakwatch.core.words import counted, visible
 
@@ -19,8 +20,11 @@ if TYPE_CHECKING:
     from breakwatch.analysis.gate import Gate
     from breakwatch.analysis.source.search import Line, Project
     from breakwatch.analysis.store import Store
+    from breakwatch.analysis.stubs import JudgedRecording
+    from breakwatch.cli.recordings import Places
 
-_NO_FIGURES = "{:,} had usage with no cache figures, and got a prediction. A gateway may drop markers or figures.\n"
+_NO_FIGURES = "{:,} had usage with no cache figures, and got a prediction. A gateway may drop markers or figures."
+_STUBBED = "{:,} had usage that does not fit the prompt, so it was taken for a mock's. Each got a prediction."
 
 
 @dataclass
@@ -70,42 +74,43 @@ def check(
     """Judge recordings with no store, and fail on avoidable loss.
 
     Each FILE is judged on its own, and coding agents' transcripts together.
-    The exit status is 1 for avoidable loss, and 2 for bad input.
+    The exit status is 1 for avoidable loss, and 2 for bad input or if it cannot tell.
     """
-    from breakwatch.analysis.gate import Gate
+    from breakwatch.analysis.gate import Gate, Limits
     from breakwatch.analysis.source.search import Project
     from breakwatch.cli.recordings import Recordings
 
     settings, style = common.settings_with(rules=rules), "json" if as_json else style
     ignored = settings.ignore.union(*(common.settings_with(ignore=name).ignore for name in ignore))
-    recordings, gate, project = Recordings(dialect), Gate(ignored), Project(source)
+    limits = Limits(max_lost_tokens, max_lost_usd, max_lost_percent)
+    if any(isnan(limit) for limit in limits if limit):  # no loss is greater than NaN
+        raise click.UsageError("A limit must be a number.")
+    recordings, gate, project = Recordings(dialect), Gate(ignored, limits), Project(source)
     annotations: _Annotations = {}
     for names in recordings.groups_in(files):
-        store, places = recordings.in_memory(settings, names)
-        _print_turns(gate, store, places, style, project, annotations)
+        recording, places = recordings.in_memory(replace(settings, ignore=ignored), names)
+        _print_turns(gate, recording, places, style, project, annotations)
         if style == "text":
-            _print_plan(store, project)
-        store.database.close()
+            _print_plan(recording.store, project)
+        recording.store.database.close()
     for each in sorted(annotations.values(), key=lambda each: -each.tokens):  # GitHub keeps only the first ten
         click.echo(_workflow_command(each))
-    excesses = list(gate.excesses(max_lost_tokens, max_lost_usd, max_lost_percent))
     if style != "json" and gate.turns:
-        click.echo(_summary(gate, excesses))
+        click.echo("\n".join(_summary(gate)))
     for name in ignore:
         if gate.used.isdisjoint(common.settings_with(ignore=name).ignore):
             click.echo(f"breakwatch: --ignore {name!r} matched no cause, section or workload.", err=True)
     recordings.exit_if_bad()
-    if gate.proves_nothing:
-        raise common.BadInput(
-            f"{'every request had failed' if gate.turns else 'no request was checked'}, so this proves nothing"
-        )
-    sys.exit(1 if excesses else 0)
+    if gate.excesses():
+        sys.exit(1)
+    if doubt := gate.doubt():
+        raise common.BadInput(f"this check proves nothing: {doubt}")
 
 
 def _print_turns(
     gate: "Gate",
-    store: "Store",
-    places: dict[int | None, tuple[str, int]],
+    recording: "JudgedRecording",
+    places: "Places",
     style: str,
     project: "Project",
     annotations: _Annotations,
@@ -115,16 +120,15 @@ def _print_turns(
     from breakwatch.present.finding import charges_of, explanation
 
     told: dict[tuple[object, ...], list[Evidence]] = {}
-    for stored in store.queries.every_turn(as_judged=True):
+    for stored, findings in gate.read(recording):
         verdict, (name, line) = stored.verdict, places[stored.id]
-        findings = gate.count(verdict)
         found = findings.avoidable if style == "github" else findings.told
         if style == "json":
             common.print_json([{"file": name, "line": line, **verdict.as_dict()}])
         elif found:
             kinds = verdict.workload, *((each.cause, each.pattern, place_of(each)) for each in found)
             if is_new := kinds not in told:
-                told[kinds] = [each for each in evidence_of(store, stored, project) if each.finding in found]
+                told[kinds] = [each for each in evidence_of(recording.store, stored, project) if each.finding in found]
             if style == "github":
                 for finding, evidence in zip(found, told[kinds], strict=False):
                     written_at = evidence.written_at
@@ -151,23 +155,29 @@ def _print_plan(store: "Store", project: "Project") -> None:
         common.show(Text(), plan_text(Totals.of(store.queries.totals_by("status").values()), steps), Text())
 
 
-def _summary(gate: "Gate", excesses: list[str]) -> str:
+def _summary(gate: "Gate") -> Iterator[str]:
     from breakwatch.present.report import loss_of
 
-    avoidable, other = gate.avoidable, gate.other
-    unjudged = f"showed neither content nor cache figures. {NOTHING_SHOWN}"
-    if gate.judged_nothing:
-        return f"Nothing could be judged: {counted(gate.turns - gate.failed, 'request')} {unjudged}"
-    outcome = (
-        f"avoidable loss in {avoidable.turns:,} ({loss_of(avoidable)})" if avoidable.turns else "no avoidable loss"
-    )
+    avoidable, other, excesses = gate.avoidable, gate.other, gate.excesses()
+    is_undecided = not excesses and gate.doubt()
+    if gate.stubbed:
+        yield _STUBBED.format(gate.stubbed)
+    if gate.predicted:
+        yield _NO_FIGURES.format(gate.predicted)
+    if not is_undecided:  # otherwise the error says it
+        yield from (f"Not judged: {counted(count, 'request')} {reason}" for reason, count in gate.unjudged.items())
+    if avoidable.turns:
+        outcome = f"avoidable loss in {avoidable.turns:,} ({loss_of(avoidable)})"
+    else:
+        outcome = "avoidable loss was neither found nor ruled out" if is_undecided else "no avoidable loss"
     if other.turns:
         outcome += f", and other loss in {other.turns:,} ({loss_of(other)}), which does not fail this check"
-    limit = f" FAILED: {' and '.join(excesses)}." if excesses else ""
-    limit = limit or (" That is within the limits." if avoidable.turns else "")
-    doubt = _NO_FIGURES.format(gate.predicted) if gate.predicted else ""
-    doubt += f"Not judged: {counted(gate.unjudged, 'request')} {unjudged}\n" if gate.unjudged else ""
-    return f"{doubt}{counted(gate.turns - gate.unjudged, 'request')} checked: {outcome}.{limit}"
+    if excesses:
+        outcome += f". FAILED: {' and '.join(excesses)}"
+    elif avoidable.turns and not is_undecided:
+        outcome += ". That is within the limits"
+    if checked := gate.turns - sum(gate.unjudged.values()):
+        yield f"{counted(checked, 'request')} checked: {outcome}."
 
 
 def _workflow_command(annotation: _Annotation) -> str:

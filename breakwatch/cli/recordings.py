@@ -1,16 +1,17 @@
 """Reads recordings on behalf of a command: problems on standard error, and a progress bar on a terminal."""
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import click
 
 from breakwatch.analysis.scopes import narrowed
 from breakwatch.analysis.store import Store
+from breakwatch.analysis.stubs import JudgedRecording, WaryPipeline
 from breakwatch.cli.common import open_store, progress, settings_with
-from breakwatch.core.settings import MEMORY, Settings
+from breakwatch.core.settings import Settings
 from breakwatch.core.words import visible
 from breakwatch.runtime import importer
 from breakwatch.runtime.feed import Feed
@@ -27,6 +28,8 @@ from breakwatch.sources.files import (
 
 _MAX_SHOWN_PROBLEMS = 100
 
+Places = dict[int | None, tuple[str, int]]  # the file and line of each turn
+
 
 class Recordings:
     def __init__(self, dialect: str | None) -> None:
@@ -35,9 +38,12 @@ class Recordings:
         self.problems = 0
 
     def imported(self, feed: Feed, name: str) -> Iterator[importer.Imported]:
+        return self._added(feed.add, name)
+
+    def _added(self, add: Callable[..., Iterator[importer.Imported]], name: str) -> Iterator[importer.Imported]:
         recording, found, problems = Recording(name, self._dialect), False, self.problems
         with progress(name) as advance:
-            for each in feed.add(self._with_results(recording), lambda problem: self.report(name, problem)):
+            for each in add(self._with_results(recording), lambda problem: self.report(name, problem)):
                 advance(recording.position, recording.size)
                 found = True
                 yield each
@@ -67,23 +73,23 @@ class Recordings:
                 self._results.join(entry.exchange)
             yield entry
 
-    def in_memory(self, settings: Settings, names: Sequence[str]) -> tuple[Store, dict[int | None, tuple[str, int]]]:
-        """A store of these files alone, and the file and line of each turn."""
-        feed = Feed(replace(settings, db=MEMORY), patience=0, exports=False)
-        lines = {
-            each.verdict.turn: (name, each.line)
+    def in_memory(self, settings: Settings, names: Sequence[str]) -> tuple[JudgedRecording, Places]:
+        """These files alone, with no other turn to warm their cache."""
+        pipeline = WaryPipeline(settings)
+        places = {
+            imported.verdict.turn: (name, imported.line)
             for name in self.files_in(names)
-            for each in self.imported(feed, name)
-            if each.verdict and not each.is_retrieval
+            for imported in self._added(partial(importer.ingest, pipeline), name)
+            if imported.verdict and not imported.is_retrieval
         }
-        return Store(feed.pipeline.database, feed.pipeline.tables), lines
+        return pipeline.judged(), places
 
     def store_of(self, names: Sequence[str], db: str | None, rules: str | None, scope: Mapping[str, Any]) -> Store:
         """For a command that works on recordings if it is given any, and otherwise on the store."""
         if names and db:
             raise click.UsageError("Give files or --db, not both.")
         if names:
-            return narrowed(self.in_memory(settings_with(rules=rules), names)[0], **scope)
+            return narrowed(self.in_memory(settings_with(rules=rules), names)[0].store, **scope)
         return open_store(db, rules, **scope)
 
     def report(self, name: str, problem: Problem) -> None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from breakwatch.analysis.evidence import Evidence
-from breakwatch.analysis.gate import Gate, Loss
+from breakwatch.analysis.gate import Gate, Limits, Loss
 from breakwatch.core.verdict import Finding, Tokens, Verdict, share_of
 from breakwatch.present.finding import charges_of, explanation
 from breakwatch.present.style import plain
@@ -29,8 +29,8 @@ BOTH = Verdict(
 )
 
 
-def gate_of(verdict, *ignored):
-    gate = Gate(frozenset(ignored))
+def gate_of(verdict, *ignored, **limits):
+    gate = Gate(frozenset(ignored), Limits(**limits))
     gate.count(verdict)
     return gate
 
@@ -59,9 +59,8 @@ def test_one_turn_adds_to_both_sums_unless_ignored(ignored, avoidable, other):
 
 
 def test_limits_hold_the_avoidable_share_only():
-    assert not list(gate_of(BOTH).excesses(3000, 0.5, 15))
-    assert len(list(gate_of(BOTH).excesses(2999, 0.49, 14.9))) == 3
-    assert list(gate_of(replace(BOTH, lost_usd=None)).excesses(usd=9)) == ["some of it has no known price"]
+    assert not gate_of(BOTH, tokens=3000, usd=0.5, percent=15).excesses()
+    assert len(gate_of(BOTH, tokens=2999, usd=0.49, percent=14.9).excesses()) == 3
 
 
 def test_each_share_is_told():

@@ -16,7 +16,7 @@ def nested(depth):
 
 
 def test_nesting_below_the_limit_is_read():
-    assert json.loads(run("check", "-", "--json", stdin=nested(MAX_DEPTH - 10)).stdout)["status"] == "cold"
+    assert json.loads(run("check", "-", "--json", stdin=nested(MAX_DEPTH - 10), status=2).stdout)["status"] == "cold"
 
 
 @pytest.mark.parametrize("depth", [MAX_DEPTH + 10, 100_000])

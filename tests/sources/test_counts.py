@@ -105,10 +105,10 @@ def test_opencodes_calls_with_a_null_count_are_counted_and_reported(tmp_path):
 def test_a_count_that_a_later_row_supplies_is_no_problem(tmp_path):
     written = gemini_rows(clock_log(1, "gemini"))
     written[2] = {**written[2], "tokens": None}
-    assert len(rows("check", saved(tmp_path / "rows.jsonl", written), status=0)) == 1
+    assert len(rows("check", saved(tmp_path / "rows.jsonl", written))) == 1
 
 
 def test_an_interrupted_call_is_no_problem(tmp_path):
     log = Log()
     log.talk(1, log.talk(1), usage=(0, 0, 0))
-    assert len(rows("check", saved(tmp_path / "rows.jsonl", claude_rows(log)), status=0)) == 1
+    assert len(rows("check", saved(tmp_path / "rows.jsonl", claude_rows(log)))) == 1

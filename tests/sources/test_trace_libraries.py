@@ -146,8 +146,8 @@ def test_one_bad_time_rejects_only_its_span():
 @pytest.mark.parametrize("library", [OFFICIAL, "other"])
 def test_with_neither_content_nor_cache_figures_nothing_is_judged(tmp_path, library):
     traces = saved(tmp_path / "traces.jsonl", [traced(clock_log(), lambda line: BARE, library)])
-    said = run("check", traces).stdout
-    assert said.startswith("Nothing could be judged: 4 requests")
+    said = run("check", traces, status=2).output
+    assert "proves nothing: 4 requests showed neither content nor a cached token" in said
     assert "CAPTURE_MESSAGE_CONTENT" in said
     assert "no avoidable loss" not in said
     run("import", traces)

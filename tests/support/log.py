@@ -32,7 +32,9 @@ def run(*args, status=0, stdin=None):
 
 def rows(*args, status=None):
     result = run(*args, "--json", status=status)
-    assert status is not None or result.exit_code < 2, result.stderr
+    # A log that is too small to pass the gate still has its verdicts.
+    is_only_unproved = result.stdout and "this check proves nothing" in result.stderr
+    assert status is not None or result.exit_code < 2 or is_only_unproved, result.stderr
     return [json.loads(line) for line in result.stdout.splitlines()]
 
 
