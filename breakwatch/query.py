@@ -8,14 +8,14 @@ cannot be used raises `StoreError`.
 """
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from breakwatch.analysis import rows, scopes
+from breakwatch.analysis import comparison, cost_gate, rows, scopes
 from breakwatch.analysis.planning.planner import plans_of
 from breakwatch.analysis.sides import opened_sides
 from breakwatch.analysis.source.search import Project
@@ -115,6 +115,7 @@ def compare(
     after: str,
     *,
     max_increase_percent: float | None = None,
+    ignore: Iterable[str] = (),
     dialect: str | None = None,
     db: _Path | None = None,
     source: _Path | None = None,
@@ -126,7 +127,10 @@ def compare(
     conversation: str | None = None,
     tags: Mapping[str, str] | None = None,
 ) -> list[dict[str, Any]]:
-    """One row for each workload. Each side is a release, a day, a span such as "2d..1d", or a recording's path."""
+    """One row for each workload. Each side is a release, a day, a span such as "2d..1d", or a recording's path.
+
+    With a limit, the gate has failed if a row's `gate` is "failed". If it cannot tell, this raises `ValueError`.
+    """
     with opened_sides(
         _settings(db, rules),
         before,
@@ -139,7 +143,13 @@ def compare(
         conversation=conversation,
         tags=tags,
     ) as sides:
-        return rows.compared_rows(*sides, _project(source), max_increase_percent)
+        found = comparison.compare(*sides, _project(source))
+        if max_increase_percent is None:
+            return rows.compared_rows(found)
+        ruling = cost_gate.decide(*sides, found, max_increase_percent, settings.checked("ignore", ignore))
+        if ruling.doubt:
+            raise scopes.ScopeError(ruling.doubt)
+        return rows.compared_rows(found, ruling.decisions)
 
 
 def turns(

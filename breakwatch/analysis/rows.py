@@ -1,6 +1,6 @@
 """The rows that `--json` prints. Their keys are a promise."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib.metadata import version
 from typing import Any
 
@@ -8,8 +8,8 @@ from breakwatch.analysis import money
 from breakwatch.analysis.advising import Advised
 from breakwatch.analysis.bill import Group, bill_by
 from breakwatch.analysis.column import Column, column_of, short_hash
-from breakwatch.analysis.comparison import CauseChange, Comparison, Side, compare
-from breakwatch.analysis.cost_gate import decide
+from breakwatch.analysis.comparison import CauseChange, Comparison, Side
+from breakwatch.analysis.cost_gate import Decision
 from breakwatch.analysis.inventory import Inventory
 from breakwatch.analysis.plan_rows import plan_rows, saving_row
 from breakwatch.analysis.plans import NO_PLAN, Plan, Plans, Waste
@@ -69,17 +69,14 @@ def workload_rows(store: Store, plans: Plans, limit: int | None = None) -> list[
     return [_workload_row(each, plans.get(each.id, NO_PLAN)) for each in workloads_of(store, limit, plans)]
 
 
-def compared_rows(
-    before: Store, after: Store, project: Project | None = None, max_increase_percent: float | None = None
-) -> list[Row]:
-    """`compare`, of the sides that `opened_sides` gives. With a limit, it fails if any row's `gate` is "failed"."""
-    found = compare(before, after, project)
-    if max_increase_percent is None:
-        return list(map(_comparison_row, found))
-    return [
-        _comparison_row(each) | {"gate": decision.outcome, "gate_percent": decision.percent, "gate_unit": decision.unit}
-        for each, decision in zip(found, decide(before, after, found, max_increase_percent), strict=True)
-    ]
+def compared_rows(found: Sequence[Comparison], decisions: Sequence[Decision] | None = None) -> list[Row]:
+    """`compare`. With a limit, there is a decision for each comparison."""
+    rows = list(map(_comparison_row, found))
+    for row, decision in zip(rows, decisions or (), strict=False):
+        row.update(
+            gate=decision.outcome, gate_percent=decision.percent, gate_unit=decision.unit, gate_reason=decision.reason
+        )
+    return rows
 
 
 def turn_rows(store: Store, limit: int | None = None) -> Iterator[Row]:

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from breakwatch.analysis.scopes import ScopeError, narrowed, open_store, side_of
 from breakwatch.analysis.store import Store
-from breakwatch.core.settings import MEMORY, Settings
-from breakwatch.runtime.feed import Feed
+from breakwatch.analysis.stubs import WaryPipeline
+from breakwatch.core.settings import Settings
+from breakwatch.runtime.importer import ingest
 from breakwatch.sources.files import RESULTS_START, Logged, Problem, Recording, Results, files_in, head_of
 from breakwatch.storage import NoStore
 
@@ -38,11 +38,11 @@ def opened_sides(
                 except (ScopeError, NoStore) as error:
                     if not Path(name).exists():
                         raise ScopeError(f"{str(error).rstrip('.')}. No file is called {name!r}") from None
-            feed = Feed(replace(chosen, db=MEMORY), patience=0, exports=False)
-            stack.callback(feed.pipeline.database.close)
-            if not _read(feed, name, dialect):
+            pipeline = WaryPipeline(chosen)
+            stack.callback(pipeline.database.close)
+            if not _read(pipeline, name, dialect):
                 raise ScopeError(f"{name} holds no request, so there is nothing to compare")
-            store = narrowed(Store(feed.pipeline.database, feed.pipeline.tables), **scope)
+            store = narrowed(pipeline.judged().store, **scope)
             if not store.queries.totals_by("status"):
                 raise ScopeError(f"no request in {name} matches the filters, so there is nothing to compare")
             return store
@@ -50,7 +50,7 @@ def opened_sides(
         yield side(before), side(after)
 
 
-def _read(feed: Feed, name: str, dialect: str | None) -> int:
+def _read(pipeline: WaryPipeline, name: str, dialect: str | None) -> int:
     """Gives the number of requests. A line that cannot be read is an error, because it would skew the cost."""
     files, results = list(files_in([name])), Results()
     answers = [file for file in files if RESULTS_START.match(head_of(file))]
@@ -64,7 +64,8 @@ def _read(feed: Feed, name: str, dialect: str | None) -> int:
                 results.join(entry.exchange)
             yield entry
 
-    return sum(1 for file in files if file not in answers for _ in feed.add(entries(file), partial(_refuse, file)))
+    requests = [file for file in files if file not in answers]
+    return sum(1 for file in requests for _ in ingest(pipeline, entries(file), partial(_refuse, file)))
 
 
 def _refuse(file: str, problem: Problem) -> None:

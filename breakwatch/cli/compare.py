@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from breakwatch.cli import common
+from breakwatch.core import settings
 
 
 @click.command()
@@ -17,8 +18,9 @@ from breakwatch.cli import common
     "limit",
     type=click.FloatRange(0),
     metavar="N",
-    help="Exit 1 if a workload's input cost for a request rose by more.",
+    help="Exit 1 if a workload's input cost for a request rose by more, and 2 if that cannot be told.",
 )
+@click.option("--ignore", multiple=True, metavar="WORKLOAD", help="An id or tag that the limit spares. Repeatable.")
 @common.db_option
 @common.scope_options
 @common.source_option
@@ -29,6 +31,7 @@ def compare(
     before: str,
     after: str,
     limit: float | None,
+    ignore: tuple[str, ...],
     db: str | None,
     source: Path | None,
     dialect: str | None,
@@ -49,15 +52,15 @@ def compare(
     from breakwatch.analysis.source.search import Project
     from breakwatch.present.comparison import comparison_text, gate_text
 
+    ignored = settings.checked("ignore", ignore)
     with opened_sides(common.settings_with(db=db, rules=rules), before, after, dialect, **scope) as (old, new):
-        if as_json:
-            rows = compared_rows(old, new, Project(source), limit)
-            common.print_json(rows)
-            sys.exit(1 if any(row.get("gate") == "failed" for row in rows) else 0)
         with common.progress("replaying") as advance:
             found = comparison.compare(old, new, Project(source), advance)
-        common.show(comparison_text(found, (before, after)))
-        if limit is not None:
-            decisions = decide(old, new, found, limit)
-            common.show(gate_text(found, decisions, limit))
-            sys.exit(1 if any(each.outcome == "failed" for each in decisions) else 0)
+        ruling = None if limit is None else decide(old, new, found, limit, ignored)
+    if as_json:
+        common.print_json(compared_rows(found, ruling.decisions if ruling else None))
+    else:
+        common.show(comparison_text(found, (before, after)), *([gate_text(found, ruling)] if ruling else []))
+    if ruling and ruling.doubt:
+        raise common.BadInput(ruling.doubt)
+    sys.exit(1 if ruling and ruling.failures else 0)

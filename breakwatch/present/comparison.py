@@ -8,7 +8,7 @@ from rich.padding import Padding
 from rich.text import Text
 
 from breakwatch.analysis.comparison import CauseChange, Comparison, Passage, Side, TemplateChange, bill_of
-from breakwatch.analysis.cost_gate import Decision
+from breakwatch.analysis.cost_gate import Ruling
 from breakwatch.core import words
 from breakwatch.core.words import counted, visible
 from breakwatch.present.finding import headline, labelled
@@ -40,31 +40,24 @@ def comparison_text(found: Sequence[Comparison], names: Sequence[str], palette: 
     return Group(*parts)
 
 
-def gate_text(
-    found: Sequence[Comparison], decisions: Sequence[Decision], limit: float, palette: Palette = TERMINAL
-) -> Group:
-    """Names every workload that did not simply pass, and then gives the result."""
+def gate_text(found: Sequence[Comparison], ruling: Ruling, palette: Palette = TERMINAL) -> Group:
+    """Names every workload that did not simply pass, and then gives the result. A doubt is left to the error."""
     lines = [
-        Text(f"{visible(each.workload.name)}: {_decided(each, decision)}")
-        for each, decision in zip(found, decisions, strict=True)
-        if decision.outcome != "passed"
+        Text(visible(f"{comparison.workload.name}: {decision.reason}"))
+        for comparison, decision in zip(found, ruling.decisions, strict=True)
+        if decision.reason and not (ruling.doubt and decision.outcome == "unknown")
     ]
-    if in_tokens := sum(each.unit == "tokens" for each in decisions):
+    if in_tokens := sum(decision.unit == "tokens" for decision in ruling.decisions):
         lines.append(Text(f"Tokens stood in for dollars in {counted(in_tokens, 'workload')} with no price."))
-    failed = sum(each.outcome == "failed" for each in decisions)
-    judged = counted(sum(each.outcome != "skipped" for each in decisions), "workload")
-    result = f"{'FAILED' if failed else 'Passed'}: {failed:,} of {judged} rose by more than {limit:g}%."
-    return Group(Text(), *lines, Text(result, f"bold {palette.bad if failed else palette.good}"))
-
-
-def _decided(comparison: Comparison, decision: Decision) -> str:
-    if decision.percent is None:
-        is_alone = comparison.cost_outcome in ("new", "gone")
-        return (
-            f"not judged, because it {f'is {comparison.cost_outcome}' if is_alone else 'has no requests to compare'}."
+    if not ruling.doubt:
+        judged = counted(
+            sum(decision.outcome not in ("skipped", "unknown") for decision in ruling.decisions), "workload"
         )
-    change = f"requests of the same kind changed by {decision.percent:+,.1f}%."
-    return f"over the limit; {change}" if decision.outcome == "failed" else f"traffic may explain its rise; {change}"
+        result, style = ("FAILED", palette.bad) if ruling.failures else ("Passed", palette.good)
+        lines.append(
+            Text(f"{result}: {ruling.failures:,} of {judged} rose by more than {ruling.limit:g}%.", f"bold {style}")
+        )
+    return Group(Text(), *lines)
 
 
 def _summary(found: Sequence[Comparison], names: Sequence[str], palette: Palette) -> Text:
