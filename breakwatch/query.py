@@ -42,6 +42,7 @@ def why(
     workload: str | None = None,
     conversation: str | None = None,
     tags: Mapping[str, str] | None = None,
+    all_projects: bool = False,
 ) -> list[dict[str, Any]]:
     """One row for each cause of loss. `savings` adds what each fix would save by itself."""
     with _opened(
@@ -53,6 +54,7 @@ def why(
         workload=workload,
         conversation=conversation,
         tags=tags,
+        all_projects=all_projects,
     ) as store:
         return rows.why_rows(store, _checked(limit), _project(source), savings=savings)
 
@@ -69,6 +71,7 @@ def workloads(
     workload: str | None = None,
     conversation: str | None = None,
     tags: Mapping[str, str] | None = None,
+    all_projects: bool = False,
 ) -> list[dict[str, Any]]:
     """One row for each workload, with its bill and plan. `name` is a workload's id, or part of its name."""
     with _opened(
@@ -80,6 +83,7 @@ def workloads(
         workload=name or workload,
         conversation=conversation,
         tags=tags,
+        all_projects=all_projects,
     ) as store:
         return rows.workload_rows(store, plans_of(store), _checked(limit))
 
@@ -95,6 +99,7 @@ def bill(
     workload: str | None = None,
     conversation: str | None = None,
     tags: Mapping[str, str] | None = None,
+    all_projects: bool = False,
 ) -> list[dict[str, Any]]:
     """The input bill by "workload", "conversation", "project", "model", "release", "day" or "tag:NAME"."""
     with _opened(
@@ -106,6 +111,7 @@ def bill(
         workload=workload,
         conversation=conversation,
         tags=tags,
+        all_projects=all_projects,
     ) as store:
         return rows.group_rows(store, by)
 
@@ -126,6 +132,7 @@ def compare(
     workload: str | None = None,
     conversation: str | None = None,
     tags: Mapping[str, str] | None = None,
+    all_projects: bool = False,
 ) -> list[dict[str, Any]]:
     """One row for each workload. Each side is a release, a day, a span such as "2d..1d", or a recording's path.
 
@@ -142,6 +149,7 @@ def compare(
         workload=workload,
         conversation=conversation,
         tags=tags,
+        all_projects=all_projects,
     ) as sides:
         found = comparison.compare(*sides, _project(source))
         if max_increase_percent is None:
@@ -162,10 +170,19 @@ def turns(
     workload: str | None = None,
     conversation: str | None = None,
     tags: Mapping[str, str] | None = None,
+    all_projects: bool = False,
 ) -> list[dict[str, Any]]:
     """The stored verdicts, oldest first. `limit` keeps the latest so many."""
     with _opened(
-        db, None, since=since, service=service, release=release, workload=workload, conversation=conversation, tags=tags
+        db,
+        None,
+        since=since,
+        service=service,
+        release=release,
+        workload=workload,
+        conversation=conversation,
+        tags=tags,
+        all_projects=all_projects,
     ) as store:
         return list(rows.turn_rows(store, _checked(limit)))
 

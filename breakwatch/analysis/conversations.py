@@ -51,9 +51,9 @@ def _kind(row: ThreadRow, lead: ThreadRow) -> Kind:
 
 def title_of(store: Store, thread: int) -> str | None:
     """The first words that the user sent and its workload's template did not; with no text, the workload's name."""
-    turn, sibling = store.with_basis(stored) if (stored := store.queries.turn(thread)) else (None, None)
-    if turn is None:
+    if (turn := store.turn_in_scope(thread)) is None:
         return None
+    sibling = store.history.turn(turn.sibling) if turn.sibling else None  # none of its text is shown
     if turn.view and turn.context.client:  # its name has its title
         return None
     opening, fixed = Opening(turn, store.texts), Opening(sibling, store.texts).all if sibling else frozenset()

@@ -140,11 +140,8 @@ def _missing(store: Store) -> int:
     end = min(scope.until or float("inf"), max(part.last_at for part in totals) + _GAP_MARGIN_SECONDS)
     if scope.release is None:  # a span covers all its time, and a release only that of its own turns
         start, end = scope.since or start, scope.until or end
-
-    def missing_since(moment: float) -> int:
-        return sum(gap.requests for gap in store.within(scope._replace(since=moment)).queries.gaps())
-
-    missing = missing_since(start) - missing_since(end)
+    gaps = store.within(scope._replace(since=start, until=end)).queries.gaps()
+    missing = sum(gap.requests for gap in gaps if gap.lacks_figures)
     return missing if missing > _MAX_STRAY_SHARE * sum(part.turns for part in totals) else 0
 
 

@@ -1,6 +1,7 @@
 """What a report file holds: the answers of `why`, and the series that its charts draw. Every list is bounded."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from breakwatch.analysis.report import Report, report_of
 from breakwatch.analysis.source.search import Project
 from breakwatch.analysis.store import Store
 from breakwatch.analysis.workloads import Workload, workloads_of
+from breakwatch.detector import OwnText
 from breakwatch.storage import Scope, ThreadRow, Totals
 
 MAX_STEPS = 30
@@ -48,7 +50,8 @@ class Document:
     jobs: list[Job]
     conversation: ThreadRow | None  # the one that lost most
     columns: list[Column]
-    sections: set[str]  # that the steps and causes name. These names come from prompts
+    sections: set[tuple[str, str]]  # that the steps and causes name, each after its workload
+    own_text: Callable[[str], OwnText]  # of a workload
 
 
 def document_of(store: Store, project: Project | None, progress: Progress) -> Document:
@@ -66,6 +69,7 @@ def document_of(store: Store, project: Project | None, progress: Progress) -> Do
             thread,
             _columns(store, thread) if thread else [],
             _sections(store, report),
+            store.own_text,
         )
 
 
@@ -112,10 +116,11 @@ def _columns(store: Store, thread: ThreadRow) -> list[Column]:
     return [column_of(store, each) for each in turns[start : start + 2 * _TURNS_EACH_WAY]]
 
 
-def _sections(store: Store, report: Report) -> set[str]:
-    steps = [each.step for each in report.steps[:MAX_STEPS]]
-    examples = [*store.queries.turns([each.example for each in steps if each.example]).values()]
+def _sections(store: Store, report: Report) -> set[tuple[str, str]]:
+    steps = report.steps[:MAX_STEPS]
+    examples = [*store.queries.turns([each.step.example for each in steps if each.step.example]).values()]
     examples += [cause.example for cause in report.causes]
-    named = [finding.section for each in examples for finding in each.verdict.findings]
-    named += [name for step in steps for name in (step.section, *(place for _, _, place in step.causes))]
-    return {name for name in named if name and " > " in name}
+    named = [(turn.verdict.workload or "", finding.section) for turn in examples for finding in turn.verdict.findings]
+    for workload, step, *_ in steps:
+        named += [(workload.id, name) for name in (step.section, *(place for _, _, place in step.causes))]
+    return {(workload, name) for workload, name in named if name and " > " in name}

@@ -45,8 +45,6 @@ def health_of(totals: Totals, *, has_plan: bool, is_mended: bool = False) -> Hea
 def _doubt_of(totals: Totals) -> str | None:
     """Why a lack of findings does not show that the cache is healthy."""
     whole = totals.served + totals.fresh + totals.lost + totals.unknown
-    if totals.predicted and not whole:  # the store's first format kept no size for a turn without usage
-        return "none of the input could be judged"
     if totals.unknown <= whole * _DOUBTFUL_SHARE:
         return None
     return f"{words.percent(totals.unknown / whole)} of the input could not be judged"

@@ -17,10 +17,8 @@ class Inventory(NamedTuple):
     totals: Totals
     conversations: int
     gaps: list[Gap]
-
-    @property
-    def format(self) -> str | None:
-        return None if self.size is None else storage.REVISION
+    format: str | None
+    emptied: int  # turns whose content the size cap has taken
 
 
 def inventory_of(store: Store, chosen: Settings) -> Inventory:
@@ -30,10 +28,13 @@ def inventory_of(store: Store, chosen: Settings) -> Inventory:
         with store.snapshot():
             totals, gaps = Totals.of(queries.totals_by("status").values()), queries.gaps()
             conversations, size = queries.conversation_count(), database.size()
-            content, max_mb = queries.latest_content(), storage.cap_of(database)
+            content, max_mb, emptied = queries.latest_content(), storage.cap_of(database), queries.emptied()
     except NoStore:
         totals, gaps = Totals(), storage.interruptions(database.location)
-        conversations, size = 0, None
+        conversations, size, emptied = 0, None, 0
         content, max_mb = None, chosen.max_store_mb or storage.DEFAULT_CAP_MB
     cap_mb = None if max_mb == math.inf else max_mb
-    return Inventory(database.name, size, cap_mb, content or chosen.content_mode, totals, conversations, gaps)
+    content = content or chosen.content_mode
+    return Inventory(
+        database.name, size, cap_mb, content, totals, conversations, gaps, database.revision_found, emptied
+    )

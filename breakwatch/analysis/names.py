@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from breakwatch.core.agents import AGENTS
 from breakwatch.core.words import counted
-from breakwatch.detector import Turn, common_ends, tool_name
-from breakwatch.providers import Role
+from breakwatch.detector import Turn, common_ends
 
 _MAX_NAME = 60
 _MIN_NAME = 16  # a shorter line is a heading or a tag
@@ -39,7 +38,7 @@ class KnownNames:
     traits: dict[str, tuple[Hashable, Traits]] = field(default_factory=dict)
 
 
-def traits_of(turn: Turn, fixed_sentences: Sequence[str], fixed_tokens: int) -> Traits:
+def traits_of(turn: Turn, fixed_sentences: Sequence[str], tools: Sequence[str], fixed_tokens: int) -> Traits:
     given = turn.provenance
     function, file = _function_and_file(given.origin)
     library_function, library_file = _function_and_file(given.library_frame)
@@ -53,7 +52,7 @@ def traits_of(turn: Turn, fixed_sentences: Sequence[str], fixed_tokens: int) -> 
     labels = [
         function and f"{function} in {file}",
         library_function and f"{library_function} in {library_file.partition('/')[0]}",
-        _by_tools(turn),
+        _by_tools(tools),
         given.origin and f"call at {given.origin.rpartition(' in ')[0]}",
         (given.span or given.service or turn.view.source) if turn.view and turn.lacks_messages else None,
     ]
@@ -78,7 +77,7 @@ def distinct_names(traits: Mapping[str, Traits]) -> dict[str, str]:
     for name, count in Counter(names.values()).items():
         if count > 1:
             alike = [workload for workload in names if names[workload] == name]
-            columns = zip(*(traits[each].qualifiers for each in alike), strict=True)
+            columns = zip(*(traits[each].qualifiers for each in alike), strict=False)
             telling = next((each for each in columns if all(each) and len(set(each)) == count), alike)
             names |= {workload: f"{name} ({qualifier})" for workload, qualifier in zip(alike, telling, strict=True)}
     return names
@@ -90,9 +89,7 @@ def _function_and_file(frame: str | None) -> tuple[str | None, str]:
     return function if function.isidentifier() else None, place.rpartition(":")[0]
 
 
-def _by_tools(turn: Turn) -> str | None:
-    roles = turn.layout.roles[: turn.layout.setup_end]
-    tools = sorted(tool_name(turn.layout, at) for at, role in enumerate(roles) if role == Role.TOOLS)
+def _by_tools(tools: Sequence[str]) -> str | None:
     more = f" and {len(tools) - _NAMED_TOOLS} more" if len(tools) > _NAMED_TOOLS else ""
     return f"agent with {', '.join(tools[:_NAMED_TOOLS])}{more}" if tools else None
 

@@ -7,10 +7,8 @@ import msgspec
 
 from breakwatch.analysis.advising import Advised
 from breakwatch.analysis.money import rounded
-from breakwatch.analysis.planning.places import LAST
 from breakwatch.analysis.plans import Plan, PlanStep, saved_by
 from breakwatch.analysis.whatif import Outlook, Saving
-from breakwatch.providers import seconds
 
 Row = dict[str, Any]
 
@@ -67,21 +65,12 @@ def _planned(outlook: Outlook, steps: Sequence[Advised]) -> Iterator[Row]:
     for workload, step, monthly_usd, *_ in steps:
         before = _bill("before", tokens, usd)
         tokens, usd = tokens - step.saved_tokens, usd - (step.saved_usd or 0)
-        has_markers, template = step.markers is not None, workload.template
         yield {
             **_step_row(step, monthly_usd),
             **before,
             **_bill("after", tokens, usd),
             "workload": workload.id,
-            "agent": template.opening.turn.layout.static_hash if has_markers and template else None,
-            "lifetimes": _lifetimes(step) if has_markers else None,
         }
-
-
-def _lifetimes(step: PlanStep) -> dict[str, float | None]:
-    """Of the last marker before the end, and of the one on the last block."""
-    by_place = {"tail" if each.at == LAST else "system": seconds(each.ttl) for each in step.markers or ()}
-    return {"system": None, "tail": None, **by_place}
 
 
 def _tried(saving: Saving) -> Row:
@@ -91,7 +80,7 @@ def _tried(saving: Saving) -> Row:
         **dict.fromkeys(("title", "fix", "evidence", "markers", "markers_today", "monthly_usd")),
         **_bill("before", saving.before.unread, saving.before.usd),
         **_bill("after", saving.after.unread, saving.after.usd),
-        **dict.fromkeys(("workload", "agent", "lifetimes")),
+        "workload": None,
     }
 
 

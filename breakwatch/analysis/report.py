@@ -21,13 +21,14 @@ from breakwatch.providers.prices import nearest_listed
 from breakwatch.storage import CauseKey, CauseRow, Gap, StoredTurn, Totals
 
 _MIN_TIMED_TURNS = 2
+_EXAMPLES = 20
 _MAX_COUNTED_TURNS = 20_000  # counting a cause's conversations reads every turn that it struck
 
 
 @dataclass(frozen=True, slots=True)
 class Cause:
     standing: Standing
-    example: StoredTurn  # the latest turn that it struck
+    example: StoredTurn  # one of the latest turns that it struck
     evidence: Evidence
     conversations: int | None  # None if they were not counted
     workload_name: str
@@ -109,10 +110,13 @@ def _lost_to(rows: Sequence[CauseRow]) -> Totals:
 
 
 def _unpriced(store: Store, by_status_and_model: dict[tuple[str, ...], Totals]) -> Iterator[Unpriced]:
-    for model in sorted({model for (_, model), totals in by_status_and_model.items() if totals.unpriced}):
+    for model in sorted({model for _, model in by_status_and_model}):
         totals = Totals.of(each for key, each in by_status_and_model.items() if key[1] == model)
         provider = store.tables.rules.resolve("", model).provider
-        relative = nearest_listed(provider, model)
+        has_price = store.tables.prices.of(provider, "", [model], 0, totals.last_at) is not None
+        if not totals.unpriced and (totals.input_usd or has_price or not totals.input):
+            continue
+        relative = nearest_listed(provider, model) if totals.unpriced else None
         price = relative and store.tables.prices.of(provider, "", [relative], 0, totals.last_at)
         yield Unpriced(model, relative, totals.unpriced * (price.write - price.read)) if price else Unpriced(model)
 
@@ -124,11 +128,13 @@ def is_mended(ranked: Sequence[Standing]) -> bool:
 
 
 def example_of(store: Store, key: CauseKey, project: Project | None) -> tuple[StoredTurn, Evidence] | None:
-    """The latest turn that the cause struck."""
-    for example in store.queries.turns_with(key, each_way=1):
-        found = evidence_of(store, example, project)
-        return example, next(each for each in found if CauseKey.of(each.finding, example.verdict) == key)
-    return None
+    """The latest turn that the cause struck. In a narrowed report, one that has both halves of its diff is better."""
+    latest = store.queries.turns_with(key, each_way=_EXAMPLES if any(store.queries.scope) else 1)[::-1]
+    whole = (turn for turn in latest if store.queries.holds(turn.verdict.parent or turn.sibling or turn.id))
+    if not latest:
+        return None
+    found = evidence_of(store, example := next(whole, latest[0]), project)
+    return example, next(each for each in found if CauseKey.of(each.finding, example.verdict) == key)
 
 
 def _cause_of(

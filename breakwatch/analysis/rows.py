@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib.metadata import version
-from typing import Any
+from typing import Any, get_args
 
 from breakwatch.analysis import money
 from breakwatch.analysis.advising import Advised
@@ -22,14 +22,13 @@ from breakwatch.analysis.timeline import cells_of
 from breakwatch.analysis.whatif import Saving, savings_for
 from breakwatch.analysis.workloads import Workload, workloads_of
 from breakwatch.core.verdict import moment_of, rfc3339
-from breakwatch.storage import CauseKey, Totals
+from breakwatch.storage import CauseKey, GapKind, Totals
 
 Row = dict[str, Any]
 
 MAX_CAUSES = 1000
-GROUP_KEYS = "key", "name", "requests", "input", "read", "write", "input_usd", "lost_usd"
+GROUP_KEYS = "key", "name", "requests", "input", "read", "write", "input_usd", "lost_usd", "unpriced", "complete"
 _NO_CAUSE = CauseKey("", "", "", "")
-_GAP_KINDS = "dropped", "unreadable", "interrupted"
 _OF_FINDING = "cause", "pattern", "section", "before", "after", "avoidable", "fix"
 
 
@@ -55,13 +54,24 @@ def why_rows(
 
 def group_rows(store: Store, by: str) -> list[Row]:
     """`bill`."""
-    return [_group_row(group) for group in bill_by(store, by)]
+    is_complete = not any(gap.lacks_figures for gap in store.queries.gaps())
+    return [_group_row(group, is_complete) for group in bill_by(store, by)]
 
 
-def _group_row(group: Group) -> Row:
+def _group_row(group: Group, is_complete: bool) -> Row:
     spent, bill = group.spent, money.input_usd(group.spent)
     dollars = money.rounded(bill), None if bill is None else money.rounded(spent.lost_usd)
-    values = group.key, group.name, spent.turns, spent.input, spent.read, spent.write, *dollars
+    values = (
+        group.key,
+        group.name,
+        spent.turns,
+        spent.input,
+        spent.read,
+        spent.write,
+        *dollars,
+        spent.unpriced,
+        is_complete,
+    )
     return dict(zip(GROUP_KEYS, values, strict=True))
 
 
@@ -107,10 +117,11 @@ def inventory_row(held: Inventory) -> Row:
         "max_store_mb": held.cap_mb,
         "content": held.content,
         "turns": totals.turns,
+        "without_text": held.emptied,
         "conversations": held.conversations,
         "first_time": first,
         "last_time": last,
-        **{kind: sum(gap.requests for gap in gaps if gap.kind == kind) for kind in _GAP_KINDS},
+        **{kind: sum(gap.requests for gap in gaps if gap.kind == kind) for kind in get_args(GapKind)},
         "gaps": [{"kind": gap.kind, "reason": gap.reason, "requests": gap.requests} for gap in gaps],
     }
 
@@ -132,7 +143,7 @@ def cause_row(cause: Cause) -> Row:
         "evidence": "reported" if row.predicted < row.turns else "predicted",
         "first_time": first,
         "last_time": last,
-        "latest_turn": cause.example.id,
+        "latest_turn": row.last_turn,
         "since_release": cause.standing.new_in,
         "gone_since": cause.standing.gone_since,
         "live": cause.standing.is_live,
@@ -281,7 +292,6 @@ def prefix_rows(store: Store) -> Iterator[Row]:
             row = variant.row
             yield {
                 "static_hash": row.static_hash,
-                "agent": agent.variants[0].row.static_hash,
                 "model": row.model or None,
                 "turns": row.turns,
                 "tokens": variant.tokens,

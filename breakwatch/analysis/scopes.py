@@ -8,10 +8,11 @@ from typing import Any
 
 from breakwatch.analysis.store import Store
 from breakwatch.analysis.workloads import matching
+from breakwatch.core.credentials import masked_json
 from breakwatch.core.settings import Settings
-from breakwatch.core.words import storable
+from breakwatch.core.words import safe_name, storable
 from breakwatch.providers import tables
-from breakwatch.storage import Database, Scope, StoredTurn
+from breakwatch.storage import Database, NoStore, Scope, StoredTurn
 
 When = str | float | datetime
 Tags = Mapping[str, str] | Iterable[tuple[str, str]]
@@ -29,10 +30,20 @@ def open_store(chosen: Settings, **scope: Any) -> Store:
     known = tables.load(chosen.rules)
     database = Database(chosen.location, create=False)
     try:
-        return narrowed(Store(database, known), **scope)
+        store = Store(database, known)
+        if chosen.project and chosen.project in _recorded_projects(store):
+            store = store.within(Scope(folder=chosen.project))
+        return narrowed(store, **scope)
     except BaseException:
         database.close()
         raise
+
+
+def _recorded_projects(store: Store) -> set[str]:
+    try:
+        return store.queries.folders()
+    except NoStore:  # the dashboard waits for one, and `info` describes the one that will be made
+        return set()
 
 
 def narrowed(
@@ -46,20 +57,22 @@ def narrowed(
     conversation: str | None = None,
     tags: Tags | None = None,
     run_id: int | None = None,
+    all_projects: bool = False,
 ) -> Store:
-    """The scope replaces the store's own. `workload` is an id, or part of a name."""
+    """The scope replaces the store's own, except for its project. `workload` is an id, or part of a name."""
     pairs = tags.items() if isinstance(tags, Mapping) else tags or ()
     scope = Scope(
         since=None if since is None else moment(since),
         until=None if until is None else moment(until),
-        service=service and storable(service),
-        release=release and storable(release),
-        workload=None if workload is None else _workload_called(store, storable(workload)),
-        conversation=conversation and storable(conversation),
-        tags=tuple(pairs) or None,
+        service=service and safe_name(service),
+        release=release and safe_name(release),
+        conversation=conversation and safe_name(conversation),
+        tags=tuple(pair for name, value in pairs for pair in masked_json({name: value}).items()) or None,
         run_id=run_id,
+        folder=None if all_projects else store.queries.scope.folder,
     )
-    return store.within(scope)
+    named = None if workload is None else _workload_called(store.within(scope), storable(workload))
+    return store.within(scope._replace(workload=named))
 
 
 def moment(value: When) -> float:
@@ -109,6 +122,7 @@ def side_of(store: Store, given: str) -> Store:
     if (span := _span_of(given)) is None:
         latest = [name for (name,) in sorted(by_release, key=lambda key: by_release[key].first_at) if name]
         known = f"It has {', '.join(latest[-_LISTED_RELEASES:])}" if latest else "No turn has a release"
+        known += ". That is in this project: --all-projects looks in the whole store" * bool(scope.folder)
         raise ScopeError(f"{given!r} is neither a span, such as 2d..1d, nor a release in the store. {known}")
     since = max((each for each in (span[0], scope.since) if each is not None), default=None)
     side = store.within(scope._replace(since=since, until=span[1]))

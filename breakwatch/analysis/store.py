@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from copy import copy
 
 from breakwatch.analysis.names import KnownNames
-from breakwatch.detector import Change, Texts, Turn, differences
+from breakwatch.detector import Change, OwnText, Texts, Turn, differences
 from breakwatch.providers.tables import Tables
 from breakwatch.storage import Database, Queries, Scope, StoredHistory, StoredTurn
 
@@ -17,7 +17,21 @@ class Store:
         self.history = StoredHistory(database, tables.rules)
         self.texts = Texts(self.history)
         self.sections = self.texts.sections
-        self.names = KnownNames()
+        self.names: dict[Scope, KnownNames] = {}
+        self.is_for_sending = False  # workloads are then named by the program's own text alone
+        self._own_texts: dict[str, OwnText] = {}
+
+    def for_sending(self) -> "Store":
+        public = copy(self)
+        public.names, public.is_for_sending = {}, True
+        return public
+
+    def own_text(self, workload: str) -> OwnText:
+        """By the evidence of the whole store, since a narrow scope may hold only one tenant."""
+        if workload not in self._own_texts:
+            with self.snapshot():
+                self._own_texts[workload] = OwnText(self.history.witnesses(workload), self.sections)
+        return self._own_texts[workload]
 
     def within(self, scope: Scope) -> "Store":
         """The same store, with what it remembers, but another scope."""
@@ -33,9 +47,11 @@ class Store:
             yield
 
     def with_basis(self, stored: StoredTurn) -> tuple[Turn | None, Turn | None]:
-        """The turn and the one that it was compared with. Either may have been pruned."""
-        basis = stored.verdict.parent or stored.sibling
-        return self.history.turn(stored.id), self.history.turn(basis) if basis else None
+        """The turn and the one that it was compared with. Either may have been pruned, or be out of scope."""
+        return self.history.turn(stored.id), self.turn_in_scope(stored.verdict.parent or stored.sibling)
+
+    def turn_in_scope(self, turn_id: int | None) -> Turn | None:
+        return self.history.turn(turn_id) if turn_id and self.queries.holds(turn_id) else None
 
     def changes_of(self, stored: StoredTurn) -> list[Change]:
         """The changes of content that its findings are about."""

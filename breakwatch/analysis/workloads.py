@@ -5,17 +5,18 @@ from dataclasses import dataclass, field
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from breakwatch.analysis.names import Traits, distinct_names, traits_of
+from breakwatch.analysis.names import KnownNames, Traits, distinct_names, traits_of
 from breakwatch.analysis.plans import NO_PLAN, Plans
 from breakwatch.analysis.store import Store
 from breakwatch.core.exchange import Provenance
 from breakwatch.detector import Opening, Section, Stretch, in_a_row, is_cut, tool_name
 from breakwatch.providers import Role
-from breakwatch.storage import Scope, Totals
+from breakwatch.storage import Totals
 
 _OPENINGS = 4  # that a template is drawn from
 _ONE_SHOT_SAMPLE = 8
 _MAX_TEXT = 400
+_MAX_SENTENCES = 50  # that are tried as a name for sending, since each is a search
 _GENERIC_TOKENS = 16  # so little system text is not the instructions
 _MAX_COMPARED = 100  # the busiest workloads. The names of the others end in their ids
 
@@ -60,7 +61,7 @@ class Workload:
     name: str
     totals: Totals
     model: str | None
-    template: Template | None  # None if its content is damaged
+    template: Template | None  # None if its content is gone or damaged
 
     @property
     def provenance(self) -> Provenance:
@@ -84,35 +85,35 @@ def workloads_of(store: Store, limit: int | None = None, plans: Plans | None = N
 def workload_of(store: Store, workload: str, totals: Totals) -> Workload:
     template = template_of(store, workload, totals.last_turn)
     if template is None:
-        return Workload(workload, workload, totals, None, None)
+        return Workload(workload, name_of(store, workload), totals, None, None)
     return Workload(workload, name_of(store, workload), totals, template.opening.turn.model, template)
 
 
 def name_of(store: Store, workload: str) -> str:
-    """The same in every view, because it is chosen from the whole store, whatever the scope."""
-    whole, known = store.within(Scope()), store.names
+    """It is chosen among all the workloads in scope, so narrowing a report to one does not rename it."""
+    scope = store.queries.scope._replace(workload=None)
+    whole, known = store.within(scope), store.names.setdefault(scope, KnownNames())
     with store.snapshot():
         state = whole.queries.state()
         if known.version != (version := (store.database.connections, state)):
             rows = sorted(whole.queries.totals_by("workload").items(), key=lambda row: (-row[1].turns, row[0]))
             era = store.database.connections, state.sweeps
-            found = {key: _known_traits(whole, key, totals, era) for (key,), totals in rows[:_MAX_COMPARED]}
-            known.names, known.version = distinct_names({key: each for key, each in found.items() if each}), version
+            found = {key: _known_traits(whole, known, key, totals, era) for (key,), totals in rows[:_MAX_COMPARED]}
+            known.names, known.version = distinct_names(found), version
         if workload in known.names:
             return known.names[workload]
-        totals = whole.within(Scope(workload=workload)).queries.totals_by("workload").get((workload,))
-        template = template_of(whole, workload, totals.last_turn) if totals else None
-    return f"{distinct_names({workload: _traits_of(template)})[workload]} ({workload})" if template else workload
+        totals = whole.within(scope._replace(workload=workload)).queries.totals_by("workload").get((workload,))
+        if totals is None:
+            return workload
+        return f"{distinct_names({workload: _traits_of(whole, workload, totals)})[workload]} ({workload})"
 
 
-def _known_traits(store: Store, workload: str, totals: Totals, era: Hashable) -> Traits | None:
+def _known_traits(store: Store, known: KnownNames, workload: str, totals: Totals, era: Hashable) -> Traits:
     """They are found again each time the workload doubles, because its first requests do not show what is fixed."""
-    stage, known = (era, totals.turns.bit_length()), store.names.traits
-    if workload not in known or known[workload][0] != stage:
-        if (template := template_of(store, workload, totals.last_turn)) is None:
-            return None
-        known[workload] = stage, _traits_of(template)
-    return known[workload][1]
+    stage = era, totals.turns.bit_length()
+    if workload not in known.traits or known.traits[workload][0] != stage:
+        known.traits[workload] = stage, _traits_of(store, workload, totals)
+    return known.traits[workload][1]
 
 
 def is_one_shot(store: Store, workload: str, totals: Totals) -> bool:
@@ -132,7 +133,9 @@ def matching(store: Store, wanted: str) -> list[Workload]:
 
 def template_of(store: Store, workload: str, up_to: int) -> Template | None:
     with store.snapshot():
-        turns = map(store.history.turn, store.queries.latest_openings(workload, _OPENINGS, up_to) or [up_to])
+        turns = list(map(store.turn_in_scope, store.queries.latest_openings(workload, _OPENINGS, up_to)))
+        if not any(turns):
+            turns = [store.history.turn(up_to)]
         if not (openings := [Opening(turn, store.texts) for turn in turns if turn]):
             return None
         latest, *earlier = openings
@@ -153,9 +156,21 @@ def _parts(template: Template, stretch: Stretch) -> Iterator[Part]:
         yield Part(place, stretch.is_fixed, tokens, text and text[:_MAX_TEXT], is_marked, start, end)
 
 
-def _traits_of(template: Template) -> Traits:
-    fixed = sum(part.tokens for part in template.parts if part.is_fixed)
-    return traits_of(template.opening.turn, list(_fixed_sentences(template)), fixed)
+def _traits_of(store: Store, workload: str, totals: Totals) -> Traits:
+    if (template := template_of(store, workload, totals.last_turn)) is None:
+        latest = store.queries.turn(totals.last_turn)
+        return Traits((), [(latest and (latest.verdict.tags.get("workload") or latest.verdict.origin)) or workload], ())
+    turn, sentences = template.opening.turn, list(_fixed_sentences(template))
+    tools = [
+        tool_name(turn.layout, at)
+        for at, role in enumerate(turn.layout.roles[: turn.layout.setup_end])
+        if role == Role.TOOLS
+    ]
+    if store.is_for_sending:
+        own = store.own_text(workload)
+        sentences = list(filter(own.has_sentence, sentences[:_MAX_SENTENCES]))
+        tools = [name for name in tools if own.has_section(f"tools > {name}")]
+    return traits_of(turn, sentences, sorted(tools), sum(part.tokens for part in template.parts if part.is_fixed))
 
 
 def _fixed_sentences(template: Template) -> Iterator[str]:

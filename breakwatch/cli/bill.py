@@ -31,13 +31,15 @@ def bill(by: str, db: str | None, rules: str | None, as_json: bool, as_csv: bool
     if as_json and as_csv:
         raise click.UsageError("Give --json or --csv, not both.")
     store = common.open_store(db, rules, **scope)
+    is_complete = not any(gap.lacks_figures for gap in store.queries.gaps())
     if as_json:
         common.print_json(group_rows(store, by))
     elif as_csv:
         write_csv(group_rows(store, by), sys.stdout)
     elif groups := bill_by(store, by):
-        common.show(spending_table(groups, by, _LISTED))
+        common.show(spending_table(groups, by, _LISTED, is_complete=is_complete))
         if len(groups) > _LISTED:
             click.echo("--csv and --json list every row.", err=True)
     else:
         common.say_nothing_found(store)
+    sys.exit(0 if is_complete else 2)  # a script must not take part of a bill for the whole

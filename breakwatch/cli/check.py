@@ -12,7 +12,8 @@ import click
 from breakwatch.cli import common
 from breakwatch.cli.common import dialect_option, json_option, rules_option
 from breakwatch.core import words
-from breakwatch.core.verdict import Finding, place_of, public_section, share_of
+from breakwatch.core.advice import own_advice
+from breakwatch.core.verdict import Finding, place_of, share_of
 from breakwatch.core.words import counted, visible
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ class _Annotation:
     name: str
     line: int
     finding: Finding
+    section: str | None  # as everyone who can read the run may see it
     written_at: "Line | None"
     requests: int = 0
     tokens: int = 0
@@ -133,7 +135,8 @@ def _print_turns(
                 for finding, evidence in zip(found, told[kinds], strict=False):
                     written_at = evidence.written_at
                     cause = finding.cause, finding.pattern, place_of(finding), written_at and str(written_at)
-                    annotation = annotations.setdefault(cause, _Annotation(name, line, finding, written_at))
+                    section = recording.store.own_text(verdict.workload or "").section_of(finding)
+                    annotation = annotations.setdefault(cause, _Annotation(name, line, finding, section, written_at))
                     annotation.requests += 1
                     annotation.tokens += share_of(verdict, [finding]).tokens
                 continue
@@ -184,8 +187,8 @@ def _workflow_command(annotation: _Annotation) -> str:
     """A workflow command. Its escapes keep a section's or a file's name from ending it and starting another."""
     name, line, finding, written_at = annotation.name, annotation.line, annotation.finding, annotation.written_at
     loss = f"{annotation.tokens:,} tokens lost in {counted(annotation.requests, 'request')}"
-    title = words.headline(finding.cause, finding.pattern, public_section(finding))
-    message = f"{finding.cause}: {title}. {loss}. {visible(finding.fix)}"
+    title = words.headline(finding.cause, finding.pattern, annotation.section)
+    message = f"{finding.cause}: {title}. {loss}. {visible(own_advice(finding.fix))}"
     if written_at and not written_at.package:
         message += f" Seen in {visible(name)}:{line}."
         name, line = written_at.path, written_at.number

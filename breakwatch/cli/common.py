@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -82,6 +82,7 @@ scope_options = _stacked(
     click.option("--workload", metavar="ID|NAME", help="Only this workload's turns. Part of its name will do."),
     click.option("--conversation", help="Only this conversation's turns. A project or a session's title will do."),
     click.option("--tag", "tags", multiple=True, metavar="NAME=VALUE", type=_tag, help="Only turns so tagged."),
+    click.option("--all-projects", is_flag=True, help="Every project in the default store, and not only this one."),
 )
 content_option = click.option(
     "--content",
@@ -108,13 +109,25 @@ def settings_with(**options: Any) -> Settings:
 
 
 def open_store(db: str | None, rules: str | None = None, **scope: Any) -> "Store":
+    """Given `scope_options`, it is for a report, and says on standard error what that report leaves out."""
     from breakwatch.analysis import scopes
 
     context = click.get_current_context()
     context.meta["names_store"] = db is not None
-    store = scopes.open_store(settings_with(db=db, rules=rules), **scope)
+    store = scopes.open_store(settings_with(db=db, rules=rules), **{"all_projects": True, **scope})
     context.call_on_close(store.database.close)
+    if "all_projects" in scope:
+        note_coverage(store)
     return store
+
+
+def note_coverage(*stores: "Store") -> None:
+    from breakwatch.present.coverage import coverage_notes
+    from breakwatch.storage import StoreError
+
+    with suppress(StoreError):  # whatever reads the store next meets it too, and knows what to do
+        for note in dict.fromkeys(note for store in stores for note in coverage_notes(store)):
+            click.echo(f"breakwatch: {note}", err=True)
 
 
 def say_nothing_found(store: "Store") -> None:

@@ -54,6 +54,7 @@ def compare(
 
     ignored = settings.checked("ignore", ignore)
     with opened_sides(common.settings_with(db=db, rules=rules), before, after, dialect, **scope) as (old, new):
+        common.note_coverage(old, new)
         with common.progress("replaying") as advance:
             found = comparison.compare(old, new, Project(source), advance)
         ruling = None if limit is None else decide(old, new, found, limit, ignored)

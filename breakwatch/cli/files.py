@@ -61,9 +61,7 @@ def finish_importing(feed: "Feed") -> None:
 
     database = feed.pipeline.database
     if database.is_open and database.size() > cap_of(database) * 2**20:
-        click.echo(
-            "The store is over its size cap, so the next live recording will prune its oldest conversations.", err=True
-        )
+        click.echo("The store is over its size cap, so the next live recording will remove its oldest text.", err=True)
     if not telemetry.export(time.monotonic() + _COLLECTOR_WAIT_SECONDS):
         click.echo("The OpenTelemetry collector did not answer in time, so some telemetry was not sent.", err=True)
 
@@ -87,6 +85,8 @@ def export(file: str, db: str | None, **scope: Any) -> None:
         sys.stdout.writelines(lines)
     else:
         _write_new_file(file, lines)
+    if emptied := store.queries.emptied():
+        click.echo(f"breakwatch: left out {counted(emptied, 'turn')} whose text the size cap has taken.", err=True)
     common.note_damage(store)
 
 

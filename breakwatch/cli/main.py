@@ -50,6 +50,10 @@ _JOBS = {
     },
     "Look after the store": {
         "info": ("upkeep", "Where the store is, what it holds, and what was not recorded."),
+        "upgrade": (
+            "upkeep",
+            "Migrate the store to this release's format. Hosts on an older release can then no longer record into it.",
+        ),
         "prune": ("upkeep", "Remove old conversations. Safe while programs are recording."),
     },
 }

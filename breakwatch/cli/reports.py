@@ -34,7 +34,7 @@ def why(
     from breakwatch.analysis.rows import why_rows
     from breakwatch.analysis.source.search import Project
     from breakwatch.analysis.whatif import savings_for
-    from breakwatch.present.report import gaps_of, report_text
+    from breakwatch.present.report import report_text
     from breakwatch.present.whatif import saving_text
 
     store = open_store(db, rules, **scope)
@@ -49,8 +49,6 @@ def why(
         saved = savings_for(store, examples, advance)
     if not report.totals.turns:
         common.say_nothing_found(store)
-        for line in gaps_of(report.gaps):
-            click.echo(line, err=True)
     else:
         steps = [f"show {report.causes[0].example.id}", "whatif", "tui"] if report.causes else ["workloads", "tui"]
         text = report_text(report, {key: saving_text(saving) for key, saving in saved.items()}, max_steps=limit)

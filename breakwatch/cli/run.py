@@ -136,7 +136,8 @@ def _report(run_id: int, started: float, with_proxy: bool, db: str | None, *, is
     from rich.text import Text
 
     from breakwatch.analysis.report import report_of
-    from breakwatch.present.report import gaps_of, report_text
+    from breakwatch.present.coverage import gaps_of
+    from breakwatch.present.report import report_text
     from breakwatch.storage import StoreError
 
     try:

@@ -94,5 +94,5 @@ def _phrases(values: Values) -> dict[str, str | None]:
 
 
 def own_advice(fix: str) -> str:
-    """Without the warning that another fault hides this one."""
+    """Without the warning that another fault hides this one, which may name a section of a prompt."""
     return fix.partition(ONLY_TOGETHER.partition("(")[0])[0].rstrip()

@@ -474,9 +474,8 @@ def is_avoidable(cause: str, pattern: str | None) -> bool:
 
 
 def title_of(cause: str, pattern: str | None, section: str) -> str:
-    """A name that this release does not know stands for itself."""
-    known = PATTERNS.get(pattern, PATTERNS["edited"]) if pattern else None
-    if known and (known.varying or cause not in CAUSES or not CAUSES[cause].has_own_title):
+    known = PATTERNS[pattern] if pattern else None
+    if known and (known.varying or not CAUSES[cause].has_own_title):
         return known.title.format(section)
-    title = CAUSES[cause].title if cause in CAUSES else cause
+    title = CAUSES[cause].title
     return title.format(section) if section else title.replace(" ({})", "").format("")

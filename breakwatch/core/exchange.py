@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Literal, NamedTuple, get_args
 
+from breakwatch.core.credentials import masked_json
 from breakwatch.core.words import safe_name
 
 BOUNDARY = "__SYSTEM_PROMPT_DYNAMIC_BOUNDARY__"
 MAX_BODY_BYTES = 64 * 2**20
 TOO_LARGE = f"the request is larger than {MAX_BODY_BYTES >> 20} MB"
+TENANT = "tenant"  # the tag between whose values nothing crosses
 MAX_TAGS, MAX_TAG_NAME, MAX_TAG_VALUE = 16, 64, 200
 
 # What is kept of a prompt: all of it; hashes, with the names of its tools and sections; or hashes alone.
@@ -42,6 +44,7 @@ class Provenance(NamedTuple):
     tags: Mapping[str, str] = MappingProxyType({})
     exported_workload: str | None = None  # its id in the store that it was exported from
     library_frame: str | None = None  # an installed package's line for this job: "package/file.py:LINE in function"
+    folder: str | None = None  # the root of the project that it was recorded in
 
     @property
     def workload_tag(self) -> str | None:
@@ -54,22 +57,24 @@ class Provenance(NamedTuple):
 
 
 def checked_tags(tags: Mapping[str, object]) -> dict[str, str]:
-    """Within the limits, and safe to store. If there are too many, `workload` is among those that are kept."""
-    names = sorted(tags, key=lambda name: name != "workload")[:MAX_TAGS]
-    pairs = ((safe_name(name, MAX_TAG_NAME), safe_name(str(tags[name]), MAX_TAG_VALUE)) for name in sorted(names))
+    """Within the limits, and safe to store. If there are too many, the reserved ones are among those kept."""
+    names = sorted(tags, key=lambda name: name not in ("workload", TENANT))[:MAX_TAGS]
+    values = masked_json({name: str(tags[name]) for name in sorted(names)})
+    pairs = ((safe_name(name, MAX_TAG_NAME), safe_name(value, MAX_TAG_VALUE)) for name, value in values.items())
     return {name: value for name, value in pairs if name and value}
 
 
 RequestPart = Literal["tools", "system", "messages", "markers"]  # each of which a source may not show
 PARTS: tuple[RequestPart, ...] = ("tools", "system", "messages", "markers")
 Event = Literal["summary request", "summarised", "edited"]
+WIRE = "wire"  # the source of a call that was seen live, and of which only the response could be kept
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SourceView:
     """For a call that is known from a transcript, a trace or a gateway's log, and not from the wire."""
 
-    source: str  # "traces", a gateway, or one of `agents.AGENTS`
+    source: str  # "traces", `WIRE`, a gateway, or one of `agents.AGENTS`
     call: str  # the source's own id for it
     unseen: tuple[RequestPart, ...] = ()  # absent from the request, which is not to say empty
     library: str = ""  # that wrote the span

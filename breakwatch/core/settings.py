@@ -11,6 +11,7 @@ from typing import Any
 from breakwatch.core import addresses
 from breakwatch.core.addresses import MEMORY as MEMORY
 from breakwatch.core.exchange import CONTENT_MODES, ContentMode
+from breakwatch.core.projects import current_project
 from breakwatch.core.verdict import Verdict
 
 
@@ -36,6 +37,11 @@ class Settings:
         if self.db is not None:
             return self.db
         return str(data_folder() / "breakwatch.db")
+
+    @property
+    def project(self) -> str | None:
+        """Only the default store is divided by project. Who shares any other store is the user's own choice."""
+        return current_project() if self.db is None else None
 
     @property
     def content_mode(self) -> ContentMode:

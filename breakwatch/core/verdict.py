@@ -1,7 +1,7 @@
 """What breakwatch says about one request. The field names are the keys of `check --json`."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
@@ -31,7 +31,7 @@ class Finding:
     fix: str = ""
     side_effect: bool = False  # of an earlier finding, such as a change of model
     vendor: bool = False  # it lies in a coding agent's own code, so only the agent's maker can mend it
-    lost: int | None = None  # its share of the turn's lost tokens. None for a turn that an earlier release judged
+    lost: int = 0  # its share of the turn's lost tokens
     lead: str | None = None  # what its source shows just before a loss that has no proved cause
 
 
@@ -81,6 +81,9 @@ class Verdict:
         return {**fields, "time": self.time and rfc3339(self.time), **lists}
 
 
+PublicSection = Callable[[Verdict, Finding], str | None]  # names a finding's section for a log or a span
+
+
 def rfc3339(moment: datetime) -> str:
     return moment.astimezone(UTC).isoformat().replace("+00:00", "Z")
 
@@ -100,14 +103,11 @@ def trace_id_of(traceparent: str | None) -> str | None:
 
 def place_of(finding: Finding) -> str:
     """The section without its numbers, so that one fault groups as one however far along it strikes."""
-    return _NUMBERS.sub("", finding.section or "").strip()
+    return without_numbers(finding.section or "")
 
 
-def public_section(finding: Finding) -> str | None:
-    """The section for logs and telemetry. A heading in a message is someone's text, so its position stands in."""
-    if finding.zone != "history" or " > " not in (finding.section or ""):
-        return finding.section
-    return (finding.path or "messages").partition(".")[0]
+def without_numbers(section: str) -> str:
+    return _NUMBERS.sub("", section).strip()
 
 
 class Share(NamedTuple):
@@ -119,14 +119,7 @@ class Share(NamedTuple):
 
 def share_of(verdict: Verdict, findings: Collection[Finding]) -> Share:
     """What these findings of the turn are charged together. `storage.tables.totals` has the same rule in SQL."""
-    whole, tokens = verdict.tokens.lost or 0, 0
-    for rank, finding in enumerate(verdict.findings):
-        if finding not in findings:
-            continue
-        if finding.lost is not None:
-            tokens += finding.lost
-        elif rank == 0:  # earlier releases charged everything to the first finding
-            tokens += whole
+    whole, tokens = verdict.tokens.lost, sum(finding.lost for finding in verdict.findings if finding in findings)
     if verdict.lost_usd is None:
         return Share(tokens, None)
     return Share(tokens, verdict.lost_usd * (tokens / whole) if whole else 0)
@@ -134,14 +127,14 @@ def share_of(verdict: Verdict, findings: Collection[Finding]) -> Share:
 
 def charged(verdict: Verdict) -> list[Finding]:
     """The findings that have a share of the loss."""
-    return [finding for finding in verdict.findings if share_of(verdict, [finding]).tokens]
+    return [finding for finding in verdict.findings if finding.lost]
 
 
 def alarms(verdict: Verdict, ignore: frozenset[str] = frozenset()) -> list[Finding]:
     """The findings that warnings, callbacks and gates fire on: avoidable, costly and not ignored."""
     if not verdict.tokens.lost:
         return []
-    return [each for each in heeded(verdict, ignore) if each.avoidable and not each.side_effect and each.lost != 0]
+    return [each for each in heeded(verdict, ignore) if each.avoidable and not each.side_effect and each.lost]
 
 
 def heeded(verdict: Verdict, ignore: frozenset[str]) -> list[Finding]:

@@ -3,10 +3,13 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from breakwatch.core import causes
+from breakwatch.core.credentials import masked
 
+_MASK_REACH = 256  # past a cut, so that a credential which it goes through is still recognised
 _SUSPECT = re.compile(r"[^ -~]")
 _NAMED = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
 # Letters and marks by category, but drawn as nothing.
@@ -32,8 +35,13 @@ def storable(text: str) -> str:
 
 
 def safe_name(value: Any, limit: int = 200) -> str | None:
-    """A name or an id from outside, cut short and safe to store. None for anything but text."""
-    return storable(value[:limit]) if isinstance(value, str) and value else None
+    """A name or an id from outside, masked, cut short and safe to store. None for anything but text."""
+    return _safe(value[: limit + _MASK_REACH], limit) if isinstance(value, str) and value else None
+
+
+@lru_cache(1024)
+def _safe(name: str, limit: int) -> str:
+    return storable(masked(name)[:limit])
 
 
 def visible(text: str, *, keep: str = "") -> str:

@@ -44,6 +44,7 @@ from breakwatch.detector.parse.turn import Turn
 from breakwatch.detector.placement import first_lookups
 from breakwatch.detector.workloads.membership import RECENT_OPENINGS, members_key
 from breakwatch.detector.workloads.opening import Opening, Stretch
+from breakwatch.detector.workloads.own_text import OwnText
 from breakwatch.detector.workloads.templates import in_a_row
 
 __all__ = [
@@ -64,6 +65,7 @@ __all__ = [
     "Layout",
     "Opening",
     "Outline",
+    "OwnText",
     "Parsed",
     "Parser",
     "Pieces",

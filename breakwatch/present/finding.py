@@ -21,6 +21,7 @@ from breakwatch.present.style import STATUS_GLYPHS, TERMINAL, Palette
 Explained = Sequence[Evidence]
 
 _MAX_SIDE_EFFECTS = 3
+_MAX_LINES_ALONE = 3
 _QUIET = {
     "hit": "It read what there was to read.",
     "cold": "There was nothing to reuse yet.",
@@ -79,6 +80,9 @@ def change_of(finding: Finding, old: str | None, new: str | None, palette: Palet
         return []
     if finding.pattern and finding.path is None and finding.section == "messages" and old is None:
         return []  # its source says no more than that it happened
+    if finding.pattern and old is None and new is not None:
+        added = [Text(f"+ {visible(line)}", palette.good) for line in new.splitlines()[:_MAX_LINES_ALONE]]
+        return [*added, Text("The request that it differs from is outside this report.", palette.muted)]
     if finding.pattern and (old is None or new is None):
         return [Text("The text was not kept, so there is no diff.", palette.muted)]
     if finding.pattern or (finding.cause.endswith(("_changed", "_misplaced")) and old and new):

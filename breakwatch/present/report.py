@@ -1,6 +1,6 @@
 """The `why` report."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import datetime
 from itertools import groupby, islice
@@ -20,17 +20,17 @@ from breakwatch.core.verdict import Finding
 from breakwatch.core.words import counted, visible
 from breakwatch.present import finding as findings
 from breakwatch.present.account import account_table
+from breakwatch.present.coverage import gaps_of
 from breakwatch.present.leads import leads_text
 from breakwatch.present.plan import plan_text
 from breakwatch.present.style import TERMINAL, Palette
-from breakwatch.storage import CauseKey, CauseRow, Gap, StoredTurn, Totals
+from breakwatch.storage import CauseKey, CauseRow, StoredTurn, Totals
 
 _MAX_LINES_A_SIDE = 3
 _LEAST_STEPS = 5
 _NOT_KNOWN = (
     "Tokens are not known if no cache figures came back, if the server holds the history, if they recur too seldom "
-    "to tell a template from chance, if their source does not show the prompt, "
-    "or if a version without workloads stored them."
+    "to tell a template from chance, or if the prompt was not seen."
 )
 _ROUTINE = {"cold": "cold start", "hit": "hit", "failed": "failed request"}
 
@@ -50,20 +50,9 @@ def charge_of(row: CauseRow, finding: Finding) -> str:
     """What a cause cost, or why it cost nothing."""
     if row.leading:
         return loss_of(row)
-    if finding.lost is None or finding.side_effect:  # its loss is counted under the finding before it
+    if finding.side_effect:  # its loss is counted under the finding before it
         return "hidden behind an earlier cause"
     return "paid in full each time" if finding.cause == "below_minimum" else "would have been lost anyway"
-
-
-def gaps_of(gaps: Sequence[Gap]) -> list[str]:
-    return [_gap(gap) for gap in gaps]
-
-
-def _gap(gap: Gap) -> str:
-    if gap.kind == "interrupted":
-        when = f"{'' if gap.requests == 1 else 'the last '}after {datetime.fromtimestamp(gap.last_at):%Y-%m-%d %H:%M}"
-        return f"{counted(gap.requests, 'writer')} ended with work in hand ({when}), so some requests are missing"
-    return f"{counted(gap.requests, 'request')} {gap.kind}: {visible(gap.reason)}"
 
 
 def report_text(
@@ -78,6 +67,8 @@ def report_text(
     scope = _spread(totals.turns, "request", report.conversations)
     scope += f" from {report.workloads:,} workloads" if report.workloads > 1 else ""
     parts: list[RenderableType] = [Text(f"{scope}, {period_of(totals)}", palette.muted)]
+    if caveat := caveat_of(report):
+        parts.append(Text(caveat, palette.warn))
     if report.steps:
         parts += [plan_text(totals, report.steps, palette, limit=max(_LEAST_STEPS, max_steps or 0)), Text()]
     parts.append(verdict_line(report, palette))
@@ -98,6 +89,13 @@ def report_text(
     parts += leads_text(report.leads, palette)
     notes = list(notes_of(report, brief))
     return Group(*parts, *([Text()] if notes else []), *(Text(note, palette.muted) for note in notes))
+
+
+def caveat_of(report: Report) -> str | None:
+    """For above the first total, if that is not the whole bill."""
+    reasons = ["some requests are missing from the store"] * any(gap.lacks_figures for gap in report.gaps)
+    reasons += ["some models have no price"] * bool(report.unpriced_models and report.totals.input_usd)
+    return f"The real bill is higher than this one, because {' and '.join(reasons)}." if reasons else None
 
 
 def _spread(turns: int, noun: str, conversations: int | None) -> str:

@@ -16,7 +16,7 @@ from breakwatch.storage import Spent
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # some spreadsheets run the full-width signs too
 
 
-def spending_table(groups: Sequence[Group], by: str, limit: int) -> Table:
+def spending_table(groups: Sequence[Group], by: str, limit: int, *, is_complete: bool = True) -> Table:
     """The groups beyond the limit share one row. Of days, those are the earliest."""
     table = Table(box=None, pad_edge=False)
     table.add_column(Text(words.visible(by)), overflow="fold")
@@ -27,13 +27,17 @@ def spending_table(groups: Sequence[Group], by: str, limit: int) -> Table:
         table.add_row(*_cells(group.name, group.spent))
     if rest:
         table.add_row(*_cells(f"{len(rest):,} more", Spent.of(each.spent for each in rest)), style="dim")
-    table.add_row(*_cells("total", Spent.of(each.spent for each in groups)), style="bold")
+    table.add_row(
+        *_cells("total" if is_complete else "total of what is stored", Spent.of(each.spent for each in groups)),
+        style="bold",
+    )
     return table
 
 
 def _cells(name: str, spent: Spent) -> list[Text | str]:
     is_priced = money.input_usd(spent) is not None
-    dollars = [words.dollars(usd) if is_priced else "no price" for usd in (spent.input_usd, spent.lost_usd)]
+    at_least = "at least " if spent.unpriced else ""
+    dollars = [at_least + words.dollars(usd) if is_priced else "no price" for usd in (spent.input_usd, spent.lost_usd)]
     tokens = map(words.compact, (spent.input, spent.read, spent.write))
     return [Text(words.visible(name)), f"{spent.turns:,}", *tokens, *dollars]
 

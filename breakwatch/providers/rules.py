@@ -119,7 +119,7 @@ class RuleBook:
         host = bare_host(host)
         # A deployment or an alias hides the model, and the response names it. So does a local server's, whatever
         # it was asked for.
-        names_itself = served and (served.endswith(".gguf") or self._knows(served))
+        names_itself = served and (served.endswith(".gguf") or self.knows(served))
         model = (served if names_itself else requested) or ""
         spellings = {model, _VERSION_FIRST.sub(r"claude-\2-\1", model)}
         fields: dict[str, Any] = {}
@@ -129,5 +129,5 @@ class RuleBook:
                     fields[name] = {**fields.get(name, {}), **value} if isinstance(value, dict) else value
         return msgspec.convert(fields, Rules)
 
-    def _knows(self, model: str) -> bool:
+    def knows(self, model: str) -> bool:
         return any(matches(row.models, model) for row in self._rows if "*" not in row.models)

@@ -28,7 +28,9 @@ class Feed:
             if each.verdict and each.request:
                 turns += 1
                 if signals and not each.request.turn.reply.is_pending:
-                    signals.emit(signals.event_of(each.verdict, each.request, pipeline.settings))
+                    signals.emit(
+                        signals.event_of(each.verdict, each.request, pipeline.settings, pipeline.public_section)
+                    )
             yield each
         self._cap.note_written(turns, pipeline.bytes_written - before)
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from cachetools import FIFOCache
 
 from breakwatch import storage
+from breakwatch.core.agents import AGENTS
 from breakwatch.core.exchange import Unreadable
 from breakwatch.core.verdict import Verdict
 from breakwatch.detector import Parsed, response_identity
@@ -78,8 +79,11 @@ def _batches(entries: Iterable[Logged]) -> Iterator[list[Logged]]:
 def _parsed(pipeline: Pipeline, entry: Logged, on_problem: Callable[[Problem], None]) -> Parsed | None:
     (line, exchange), settings = entry, pipeline.settings
     given = exchange.provenance
+    is_transcript = exchange.view is not None and exchange.view.source in AGENTS  # it says where its agent ran
     exchange.provenance = given._replace(
-        service=given.service or settings.service, release=given.release or settings.release
+        service=given.service or settings.service,
+        release=given.release or settings.release,
+        folder=given.folder if is_transcript and settings.db is None else settings.project,
     )
     try:
         parsed = pipeline.parse(exchange)

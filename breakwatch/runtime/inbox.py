@@ -13,6 +13,7 @@ from breakwatch.core.settings import Settings
 from breakwatch.sources.live import Call
 
 MAX_QUEUED_BYTES = 128 * 2**20
+RESPONSES_BYTES = 32 * 2**20  # more, for the responses of calls whose requests did not fit
 _MAX_NOTED_DROPS = 100_000
 
 
@@ -46,7 +47,9 @@ class Inbox:
 
     def finish(self, call: Call) -> None:
         with self._lock:
-            fits = self.queued_bytes + call.size <= MAX_QUEUED_BYTES
+            if self.queued_bytes + call.size > MAX_QUEUED_BYTES:
+                call.let_go_of_body()
+            fits = self.queued_bytes + call.size <= MAX_QUEUED_BYTES + RESPONSES_BYTES
             if fits:
                 self.queued_bytes += call.size
         if fits:

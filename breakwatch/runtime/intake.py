@@ -97,7 +97,13 @@ def _provenance(chosen: settings.Settings, span: str | None = None) -> Provenanc
     labels = conversation_name.get(), chosen.service, chosen.release
     origin, library_frame = callers()
     return Provenance(
-        *labels, run_id=chosen.run_id, origin=origin, span=span, tags=current_tags.get(), library_frame=library_frame
+        *labels,
+        run_id=chosen.run_id,
+        origin=origin,
+        span=span,
+        tags=current_tags.get(),
+        library_frame=library_frame,
+        folder=chosen.project,
     )
 
 

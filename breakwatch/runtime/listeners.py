@@ -10,7 +10,7 @@ from breakwatch import telemetry
 from breakwatch.core import threads
 from breakwatch.core.guard import guarded, warn_once
 from breakwatch.core.settings import Settings
-from breakwatch.core.verdict import Verdict, alarms, place_of, public_section, share_of
+from breakwatch.core.verdict import PublicSection, Verdict, alarms, place_of, share_of
 from breakwatch.core.words import visible
 
 if TYPE_CHECKING:
@@ -59,16 +59,17 @@ class Listeners:
     def __init__(self) -> None:
         self._callbacks, self._telemetry = _Listener("on_break"), _Listener("telemetry")
 
-    def tell(self, verdict: Verdict, parsed: "Parsed", settings: Settings) -> None:
+    def tell(self, verdict: Verdict, parsed: "Parsed", settings: Settings, public_section: PublicSection) -> None:
         with guarded:
             if signals := telemetry.destination():
-                self._telemetry.put(functools.partial(signals.emit, signals.event_of(verdict, parsed, settings)))
+                event = signals.event_of(verdict, parsed, settings, public_section)
+                self._telemetry.put(functools.partial(signals.emit, event))
         with guarded:
             if found := alarms(verdict, settings.ignore):
                 if settings.on_break is not None:
                     self._callbacks.put(functools.partial(_call, settings.on_break, verdict))
                 for finding in found:
-                    what = ", ".join(filter(None, [finding.cause, finding.pattern, public_section(finding)]))
+                    what = ", ".join(filter(None, [finding.cause, finding.pattern, public_section(verdict, finding)]))
                     warn_once(
                         (settings.db, verdict.workload, finding.cause, place_of(finding)),
                         "breakwatch: %s cached tokens lost (%s) in conversation %s. See `breakwatch show %s%s`.",

@@ -2,14 +2,17 @@
 
 import time
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+
+from cachetools import LRUCache
 
 from breakwatch import storage
 from breakwatch.core.exchange import Exchange, Provenance, Unreadable
 from breakwatch.core.settings import Settings
-from breakwatch.core.verdict import Verdict
-from breakwatch.detector import Parsed, Parser, Texts, Turn, judge, price_of, shows_more
+from breakwatch.core.verdict import Finding, Verdict
+from breakwatch.detector import OwnText, Parsed, Parser, Texts, Turn, judge, price_of, shows_more
 from breakwatch.providers import tables
 from breakwatch.storage import (
     LOCK_WAIT_SECONDS,
@@ -20,11 +23,14 @@ from breakwatch.storage import (
     HistoryBefore,
     Judged,
     StoredHistory,
+    StoreError,
     Writer,
 )
 
 MAX_BATCH = 50  # turns in a transaction, during which SQLite's other writers wait
 MAX_BATCH_BYTES = 16 * 2**20
+_MAX_WORKLOADS = 200
+_NO_EVIDENCE = OwnText([], lambda item: [])
 
 
 class Pipeline:
@@ -38,6 +44,7 @@ class Pipeline:
         self._writer = Writer(self._history)
         self._corrections = Corrections(self._writer, self._judge)
         self._unsaved_cap = settings.max_store_mb
+        self._own_texts = LRUCache[str, tuple[OwnText, int]](_MAX_WORKLOADS)  # each with how often it was used
 
     def open(self) -> None:
         if not self.database.is_open:
@@ -82,7 +89,7 @@ class Pipeline:
         verdicts: list[Verdict | None] = [None] * len(requests)
         fuller: list[tuple[int, Parsed]] = []
         with self._writer.transaction(new_turns, unless_stored) as batch:
-            self._writer.add_gaps(gaps)
+            storage.add_gaps(self.database, gaps)
             also()
             if self._unsaved_cap is not None:
                 storage.set_cap(self.database, self._unsaved_cap)
@@ -109,6 +116,17 @@ class Pipeline:
                 self._corrections.complete(partial(self._in_place_of, turn_id, parsed.turn), parsed)
             corrected = self._corrections.make()
         return [each and corrected.get(each.turn or 0, each) for each in verdicts]
+
+    def public_section(self, verdict: Verdict, finding: Finding) -> str | None:
+        """The section as a log or a span may name it. The evidence is read again less and less often."""
+        if " > " not in (finding.section or "") or finding.zone == "history":
+            return _NO_EVIDENCE.section_of(finding)
+        own, uses = self._own_texts.get(workload := verdict.workload or "", (_NO_EVIDENCE, 0))
+        if uses.bit_count() <= 1:
+            with suppress(StoreError), self.database.transaction():
+                own = OwnText(self._history.witnesses(workload), self._texts.sections, keeps_text=False)
+        self._own_texts[workload] = own, uses + 1
+        return own.section_of(finding)
 
     def forget(self) -> None:
         """Frees what is remembered of conversations, for a caller that knows them to have ended."""

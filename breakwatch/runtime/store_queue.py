@@ -14,8 +14,8 @@ from breakwatch.runtime.cap import CapKeeper
 from breakwatch.runtime.inbox import Inbox
 from breakwatch.runtime.listeners import Listeners
 from breakwatch.runtime.pipeline import MAX_BATCH, MAX_BATCH_BYTES, Pipeline
-from breakwatch.sources.live import Call
-from breakwatch.storage import Gap, Presence, RowRefused, StoreBusy, StoreError, StoreUnreachable
+from breakwatch.sources.live import QUEUE_FULL, Call
+from breakwatch.storage import Gap, GapKind, Presence, RowRefused, StoreBusy, StoreError, StoreUnreachable
 
 PATIENCE_SECONDS = 60  # how long calls wait in the queue for a store that is failing
 _MAX_BACKOFF_SECONDS = 2
@@ -36,7 +36,7 @@ class StoreQueue:
         self._settings, self._inbox, self._listeners = settings, inbox, listeners
         self._presence = Presence(settings.location, writer_id)
         self._pipeline: Pipeline | None = None
-        self._gaps: dict[tuple[str, str, int], Gap] = {}
+        self._gaps: dict[tuple[GapKind, str, int], Gap] = {}
         self._fault: Exception | None = None
         self._failing_since = 0.0
         self._retry_at = 0.0
@@ -124,14 +124,16 @@ class StoreQueue:
             self._set_aside([call for call, _ in batch], error)
             return
         self._is_durable = False
-        for gap in self._gaps.values():
+        for gap in (gap for gap in self._gaps.values() if gap.lacks_figures):
             self._listeners.tell_gap(gap.kind, gap.requests)
         self._gaps = {}
         self._cap.note_written(len(batch), pipeline.bytes_written - before)
         for (call, parsed), verdict in zip(batch, verdicts, strict=True):
             self._inbox.release(call.size)
+            if call.refusal:
+                self._note("usage_only", call.refusal, call.time)
             if verdict is not None and not parsed.turn.reply.is_pending:
-                self._listeners.tell(verdict, parsed, call.settings)
+                self._listeners.tell(verdict, parsed, call.settings, pipeline.public_section)
 
     def _set_aside(self, calls: list[Call], error: Exception) -> None:
         """Raises `error` if it is the store's. Otherwise the batch is tried again singly, to find the call at fault."""
@@ -154,13 +156,13 @@ class StoreQueue:
         while self.waiting and len(batch) < most and size < MAX_BATCH_BYTES:
             call = self.waiting.popleft()
             try:
-                if parsed := pipeline.parse(call.exchange(telemetry.traceparent_of(call.span))):
+                if parsed := self._parsed(pipeline, call):
                     batch.append((call, parsed))
                     size += call.size
                 else:
                     self._inbox.release(call.size)
             except Unreadable as error:
-                self._discard(call, "unreadable", str(error))
+                self._discard(call, "dropped" if call.refusal == QUEUE_FULL else "unreadable", str(error))
             except Exception as error:
                 self._give_up(call, error)
             if time.monotonic() >= pause_at:
@@ -169,19 +171,34 @@ class StoreQueue:
             self._expect_progress()
         return batch
 
+    def _parsed(self, pipeline: Pipeline, call: Call) -> Parsed | None:
+        """Raises `Unreadable`, unless the response tells what the call cost."""
+        traceparent = telemetry.traceparent_of(call.span)
+        try:
+            return pipeline.parse(call.exchange(traceparent))
+        except Unreadable as error:
+            parsed = pipeline.parse(call.usage_only(traceparent)) if call.endpoint.dialect else None
+            if parsed and parsed.turn.usage.input is not None:
+                call.refusal = str(error)
+                return parsed
+            is_named = call.refusal or b'"model"' in call.body or (parsed and parsed.turn.model)
+            if is_named or not 200 <= call.status < 300:
+                raise
+            return None  # another service, whose path is like a provider's, has accepted it
+
     def _give_up(self, call: Call, error: Exception) -> None:
         swallow(error)
         self._note("unreadable", _OUR_FAULT, call.time)
         self._inbox.release(call.size, lost=True)
 
-    def _discard(self, call: Call, kind: str, reason: str) -> None:
+    def _discard(self, call: Call, kind: GapKind, reason: str) -> None:
         self._note(kind, reason, call.time)
         self._inbox.release(call.size, lost=kind == "dropped")
 
     def note_drop(self, reason: str, when: float) -> None:
         self._note("dropped", reason, when)
 
-    def _note(self, kind: str, reason: str, when: float) -> None:
+    def _note(self, kind: GapKind, reason: str, when: float) -> None:
         key = kind, reason, int(when // 60)
         if key not in self._gaps and len(self._gaps) >= _MAX_GAPS:  # a store that never comes back
             key = next((other for other in reversed(self._gaps) if other[:2] == key[:2]), key)
@@ -206,6 +223,11 @@ class StoreQueue:
         if self._pipeline is not None and not self._is_durable:
             self._pipeline.database.make_durable()
             self._is_durable = True
+
+    def finish_pruning(self) -> None:
+        """A program that ends soon after its call would otherwise begin one each time, and never get further."""
+        while self._cap.is_pruning:
+            self.step()
 
     def close(self) -> None:
         """The store opens again when it is next needed."""

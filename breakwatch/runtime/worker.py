@@ -14,7 +14,7 @@ from breakwatch.core.pending import PendingFile
 from breakwatch.core.settings import Settings
 from breakwatch.runtime.inbox import Flush, Inbox, Message
 from breakwatch.runtime.listeners import Listeners
-from breakwatch.sources.live import Call
+from breakwatch.sources.live import QUEUE_FULL, Call
 
 if TYPE_CHECKING:
     from breakwatch.runtime.store_queue import StoreQueue
@@ -84,7 +84,7 @@ class Worker:
             self._pending_file(settings).create()
             self._queue_for(settings)
         for settings, when in self._inbox.take_drops():
-            self._queue_for(settings).note_drop("the queue was full", when)
+            self._queue_for(settings).note_drop(QUEUE_FULL, when)
         self._held.sort(key=lambda call: call.started)
         is_hurried = self._flushes or self._inbox.queued_bytes > _MAX_HELD_BYTES
         ready = len(self._held) if is_hurried else self._count_ready()
@@ -117,6 +117,7 @@ class Worker:
             for queue in queues:
                 queue.make_durable()
                 if any(flush.closes_stores for flush in finished):
+                    queue.finish_pruning()
                     queue.close()
             self._answer(finished, succeeded=not any(queue.waiting for queue in behind))
 

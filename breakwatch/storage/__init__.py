@@ -13,6 +13,7 @@ from breakwatch.storage.rows import (
     CauseRow,
     EventsRow,
     Gap,
+    GapKind,
     Point,
     PrefixRow,
     Scope,
@@ -21,6 +22,7 @@ from breakwatch.storage.rows import (
     ThreadRow,
     Totals,
 )
+from breakwatch.storage.tables.gaps import add_gaps
 from breakwatch.storage.tables.plans import keep_plans, kept_plans
 from breakwatch.storage.tables.presence import Presence, interruptions
 from breakwatch.storage.tables.scanned import not_scanned, note_scanned
@@ -42,6 +44,7 @@ __all__ = [
     "EventsRow",
     "Exporter",
     "Gap",
+    "GapKind",
     "HistoryBefore",
     "Judged",
     "NoStore",
@@ -62,6 +65,7 @@ __all__ = [
     "ThreadRow",
     "Totals",
     "Writer",
+    "add_gaps",
     "cap_of",
     "despite_conflicts",
     "fingerprint_of",

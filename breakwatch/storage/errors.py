@@ -23,3 +23,13 @@ class RowRefused(StoreError):
 
 class NoStore(StoreError):
     """Nothing has been recorded there yet."""
+
+
+class OlderStore(StoreError):
+    """It must be migrated first, which this process may not do."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            f"{name}: this store has an older format. Its owner can upgrade it with `breakwatch upgrade`, "
+            "after which hosts on an older breakwatch cannot record into it"
+        )

@@ -1,7 +1,7 @@
 """What the queries take and return. `totals` defines the totals."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from breakwatch.core.verdict import Finding, Verdict, conversation_name, place_of
 from breakwatch.core.words import headline
@@ -16,6 +16,7 @@ class Scope(NamedTuple):
     until: float | None = None
     conversation: str | None = None
     tags: tuple[tuple[str, str], ...] | None = None
+    folder: str | None = None  # a project's root
 
 
 class State(NamedTuple):
@@ -48,12 +49,20 @@ class Point(NamedTuple):
     read: int
 
 
+GapKind = Literal["dropped", "unreadable", "interrupted", "pruned", "usage_only"]
+
+
 class Gap(NamedTuple):
-    kind: str  # "dropped", "unreadable", or "interrupted": `requests` then counts writers, each with one or more
+    kind: GapKind
     reason: str
-    requests: int
+    requests: int  # if they were interrupted, the writers that died, each with one request or more
     first_at: float
     last_at: float
+
+    @property
+    def lacks_figures(self) -> bool:
+        """True if its requests are in no total."""
+        return self.kind != "usage_only"
 
 
 class Totals(NamedTuple):
@@ -96,6 +105,7 @@ class Spent(NamedTuple):
     write: int
     input_usd: float
     lost_usd: float
+    unpriced: int  # requests that did not fail, and whose dollars are not known
 
     @classmethod
     def of(cls, parts: Iterable["Spent"]) -> "Spent":

@@ -4,8 +4,9 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from breakwatch.core.advice import own_advice
 from breakwatch.core.settings import Settings
-from breakwatch.core.verdict import Verdict, alarms, public_section, share_of
+from breakwatch.core.verdict import PublicSection, Verdict, alarms, share_of
 from breakwatch.core.words import headline, visible
 from breakwatch.detector import Parsed
 from breakwatch.providers import DIALECTS
@@ -25,11 +26,11 @@ class Event:
     genai: tuple[str, Attributes] | None  # the name and attributes of a GenAI span, if one was asked for
 
 
-def event_of(verdict: Verdict, parsed: Parsed, settings: Settings) -> Event:
+def event_of(verdict: Verdict, parsed: Parsed, settings: Settings, public_section: PublicSection) -> Event:
     exchange, tokens = parsed.exchange, verdict.tokens
     alarming = alarms(verdict, settings.ignore)
     first = next(iter(alarming or verdict.findings), None)
-    section = public_section(first) if first else None
+    section = public_section(verdict, first) if first else None
     labels = {
         "provider": verdict.provider,
         "model": verdict.model,
@@ -54,7 +55,7 @@ def event_of(verdict: Verdict, parsed: Parsed, settings: Settings) -> Event:
         "pattern": first and first.pattern,
         "section": section,
         "zone": first and first.zone,
-        "fix": first and first.fix,
+        "fix": first and own_advice(first.fix),
         "causes": tuple(finding.cause for finding in verdict.findings) or None,
         "tokens.reusable": tokens.reusable,
         "tokens.read": tokens.read,

@@ -16,6 +16,7 @@ from breakwatch.analysis.source.search import Project
 from breakwatch.analysis.standing import Standing, ranked_causes
 from breakwatch.analysis.store import Store
 from breakwatch.analysis.workloads import Workload, is_one_shot, name_of, workload_of
+from breakwatch.present.coverage import projects_note
 from breakwatch.storage import PAGE, CauseKey, Scope, StoredTurn, ThreadRow, Totals
 from breakwatch.tui.scene import ListedWorkload, Overview, Place, Scene, Story
 
@@ -88,9 +89,8 @@ class Feed:
     def _overview(self) -> Overview:
         queries = self.store.queries
         totals = Totals.of(queries.totals_by("status").values())
-        return Overview(
-            totals, ranked_causes(self.store, _MAX_CAUSES), queries.gaps(), queries.recent_losses(_SPARKLINE_TURNS)
-        )
+        causes, losses = ranked_causes(self.store, _MAX_CAUSES), queries.recent_losses(_SPARKLINE_TURNS)
+        return Overview(totals, causes, queries.gaps(), losses, projects_note(self.store))
 
     def _workloads(self, scene: Scene, text: str) -> Scene:
         listed = [

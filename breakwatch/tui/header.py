@@ -13,8 +13,9 @@ from breakwatch.analysis import money
 from breakwatch.analysis.health import State, health_of
 from breakwatch.analysis.report import is_mended
 from breakwatch.core import words
+from breakwatch.present.coverage import gaps_of
 from breakwatch.present.plan import saving_of
-from breakwatch.present.report import gaps_of, loss_of, period_of
+from breakwatch.present.report import loss_of, period_of
 from breakwatch.present.style import Palette
 from breakwatch.tui.colours import palette_of
 from breakwatch.tui.lines import PENDING, TOO_DEAR
@@ -69,7 +70,7 @@ class Header(VerticalGroup):
                 label.update(text)
         sparkline = self.query_one(Sparkline)
         sparkline.data, sparkline.visible = overview.losses, any(overview.losses)
-        notes = gaps_of(overview.gaps)
+        notes = [*filter(None, [overview.projects]), *gaps_of(overview.gaps)]
         if scene.advice.trouble:
             notes.append(f"no plan could be made, still trying: {words.visible(scene.advice.trouble)}")
         if self._bad_lines:

@@ -43,6 +43,7 @@ class Overview:
     causes: Sequence[Standing]  # those that are live first
     gaps: Sequence[Gap]
     losses: Sequence[int]
+    projects: str | None = None  # says which of the store's projects it covers
 
 
 @dataclass(frozen=True, slots=True)

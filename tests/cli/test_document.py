@@ -51,7 +51,7 @@ def test_it_agrees_with_why(db, tmp_path, name):
 
 @pytest.mark.parametrize("name", ["r.html", "r.md"])
 def test_no_text_leaves_out_names_too(db, tmp_path, name):
-    assert "report holds prompt text" in (text := written(db, tmp_path / name))
+    assert "may quote any prompt text" in (text := written(db, tmp_path / name, "--text"))
     assert "Zebra" in text
     assert "Zebra" not in written(db, tmp_path / name, "--no-text", "--force")
 
@@ -99,7 +99,7 @@ def test_stores_with_no_match_no_price_or_no_text(tmp_path, name):
     db = store_of(tmp_path, "--content", "hashes", model="claude-unheard-of", turns=5)
     text = written(db, tmp_path / name)
     assert "No price is known" in text
-    assert "may hold names" in text
+    assert "quotes only the program" in text
     assert "$0.00" not in text
     assert "no requests to report on" in written(db, tmp_path / name, "--force", "--service", "none")
 

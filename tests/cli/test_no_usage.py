@@ -19,8 +19,8 @@ def upgraded(db):
 
 def test_why_gives_the_dollars_and_does_not_call_the_cache_healthy():
     lines = [" ".join(line.split()) for line in run("why").stdout.splitlines()]
-    assert "No loss was found, but none of the input could be judged." in lines
-    assert {"not known $0.026", "input bill $0.026"} <= set(lines)
+    assert "No loss was found, but 100% of the input could not be judged." in lines
+    assert {"not known 28,451 tokens 100% $0.026", "input bill $0.026"} <= set(lines)
 
 
 @pytest.mark.parametrize("form", [[], ["--json"]], ids=["text", "json"])
@@ -34,4 +34,4 @@ def test_every_report_answers(form):
 @in_loop
 async def test_the_dashboard_opens(tab):
     async with dashboard(tab=tab) as user:
-        await user.sees("could be judged")
+        await user.sees("could not be judged")

@@ -40,11 +40,6 @@ def test_dollars_follow_tokens():
     assert share_of(replace(BOTH, lost_usd=None), [EDIT]) == (3000, None)
 
 
-def test_the_first_finding_of_an_earlier_release_owns_all():
-    old = replace(BOTH, findings=tuple(replace(each, lost=None) for each in BOTH.findings))
-    assert [share_of(old, [each]) for each in old.findings] == [(12_000, 2), (0, 0)]
-
-
 @pytest.mark.parametrize(
     ("ignored", "avoidable", "other"),
     [

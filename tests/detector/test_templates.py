@@ -2,8 +2,6 @@
 
 import json
 import random
-import sqlite3
-from contextlib import closing
 
 import pytest
 
@@ -94,14 +92,3 @@ def test_passages_that_come_again_in_another_order_are_not_told_to_be_sorted():
         send(log, prose(number, 10), "\n".join([prose("rules", 600), *(PASSAGES[each] for each in order)]))
     verdicts = log.verdicts()
     assert (groups(verdicts), [each["findings"] for each in verdicts]) == ("a" * 6, [[]] * 6)
-
-
-def test_turns_that_an_earlier_release_stored_keep_their_workload(db):
-    log = pipeline(3)
-    first, log.lines = log.lines[:3], log.lines[3:]
-    run("import", "-", stdin="".join(json.dumps(line) + "\n" for line in first))
-    [workload] = {each["workload"] for each in stored()}
-    with closing(sqlite3.connect(db)) as connection, connection:
-        connection.execute("UPDATE turns SET avoidable = NULL")  # as that release leaves it
-    run("import", "-", stdin=log.text())
-    assert [each["turn"] for each in stored("--workload", workload)][:3] == [1, 2, 3]

@@ -120,12 +120,12 @@ def test_a_store_that_is_deleted_is_made_again(provider, db):
     assert (running.finish(), turns_by_conversation()) == ("", {"b": 2})
 
 
-def test_a_full_queue_drops_counts_and_blames_nothing_it_did_not_see(provider):
+def test_a_queue_with_no_room_even_for_a_response_drops_counts_and_blames_nothing_it_did_not_see(provider):
     code = """
 from breakwatch.runtime import inbox
 chat = talk("a", 2)
 assert breakwatch.flush(60)
-cap, inbox.MAX_QUEUED_BYTES = inbox.MAX_QUEUED_BYTES, 1000
+cap, inbox.MAX_QUEUED_BYTES, inbox.RESPONSES_BYTES = inbox.MAX_QUEUED_BYTES, 1000, 0
 chat.sections["Rules"] += " One more."  # the break falls on a request that is dropped
 talk("a", 2, chat)
 breakwatch.preview(chat.body(), url=chat.url("anthropic"))  # it waits for the queue too, and must not hide the drop

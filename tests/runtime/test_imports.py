@@ -62,18 +62,18 @@ assert breakwatch.flush(60) and new_modules() == [], new_modules()
 @pytest.mark.parametrize("content", ["text", "hashes"])
 def test_whatever_is_recorded(store, content):
     python(SPY + TRAFFIC, env={"BREAKWATCH_CONTENT": content})
-    assert len(stored()) == 24
+    assert len(stored()) == 25
 
 
 def test_with_a_store_that_must_be_migrated(db):
     db.write_bytes(gzip.decompress((Path(__file__).parents[1] / "storage/released/0001-text.db.gz").read_bytes()))
     python(SPY + TRAFFIC)
-    assert len(stored()) > 24
+    assert len(stored()) > 25
 
 
 def test_with_exporters_of_our_own(collector):
     python(SPY + TRAFFIC, env={**collector.environment, "BREAKWATCH_RUN_ID": "1"})
-    assert len(collector.spans()) == 24
+    assert len(collector.spans()) == 25
 
 
 @pytest.mark.parametrize("way", ["wrap", "run"])

@@ -3,7 +3,7 @@
 Each store in `released` was made by `breakwatch import` in the release that brought its format. Beside it lie that
 release's `turns --json` and, for a store with text, its `export`. An `ongoing` store holds conversations in every
 dialect: `stored` is its log in every format, `next` is how they go on, and `continued` is what that release made of it.
-Never make them again.
+`added` marks the release that added tables and columns to format 0002. Never make them again.
 """
 
 import gzip
@@ -26,12 +26,18 @@ from breakwatch.detector.hashes import index_key
 from breakwatch.providers import tables
 from breakwatch.storage import Database, StoredHistory
 from breakwatch.storage.engines.choice import engine_for
-from breakwatch.storage.format import encodings, schema, upgrading
+from breakwatch.storage.format import encodings, schema
 from breakwatch.storage.format.encodings import inflate
 from breakwatch.storage.tables.totals import ALL as ROLLUPS
 from tests.support.log import clock_log, rows, run, statuses, stored
 
 RELEASED = Path(__file__).parent / "released"
+ADDED_TO_0002 = (
+    "CREATE TABLE additions (step bigint PRIMARY KEY)",
+    "CREATE TABLE plans (name bigint PRIMARY KEY, made_at double precision NOT NULL, data bytea NOT NULL)",
+    "ALTER TABLE turns ADD is_opaque boolean, ADD avoidable bigint, ADD events text, ADD library_frame text",
+    "ALTER TABLE findings ADD lost bigint, ADD lead text",
+)
 
 
 def lines_of(path):
@@ -57,6 +63,8 @@ def restore(name, store, db):
             engine.begin(target, write=True)
             config.attributes["connection"] = target
             command.upgrade(config, name[:4])
+            for statement in ADDED_TO_0002 if "added" in name else ():
+                target.exec_driver_sql(statement)
             tables.reflect(target)
             for table in tables.tables.values():
                 cursor = source.execute(f"SELECT * FROM {table.name}")
@@ -72,11 +80,13 @@ def restore(name, store, db):
 @pytest.fixture(params=sorted(path.name.removesuffix(".db.gz") for path in RELEASED.glob("*.db.gz")))
 def released(request, store, db):
     restore(request.param, store, db)
+    if "://" in store:  # SQLite's is read through a copy
+        run("upgrade")
     return request.param
 
 
-def test_every_format_has_its_stores():
-    formats = [f"{number:04}" for number in range(1, int(schema.REVISION) + 1)]
+def test_every_older_format_has_its_stores():
+    formats = [f"{number:04}" for number in range(1, int(schema.REVISION))]
     assert all((RELEASED / f"{each}-{content}.db.gz").exists() for each in formats for content in ("text", "hashes"))
 
 
@@ -162,13 +172,10 @@ def test_a_released_stores_totals_are_those_of_its_turns(released):
     assert sum(each["requests"] for each in rows("workloads")) == len(stored())
 
 
-def test_a_store_with_additions_that_this_release_does_not_know_is_used(store):
-    run("import", "-", stdin=clock_log(2).text())
-    with closing(Database(store, create=False)) as database, database.change():
-        database.execute(sa.text("ALTER TABLE turns ADD COLUMN from_a_later_release TEXT"))
-        database.execute(schema.additions.insert().values(step=len(upgrading.STEPS) + 1))
-    run("import", "-", stdin=clock_log(3).text())
-    assert statuses(stored()) == ["cold", "break", "break"]
+def test_a_report_changes_no_byte_of_an_older_store(db):
+    restore("0002-text", "", db)
+    before = db.read_bytes()
+    assert (rows("info")[0]["format"], len(rows("why")) > 0, db.read_bytes() == before) == ("0002", True, True)
 
 
 def test_the_migrations_make_the_tables_that_a_new_store_has(store):
@@ -179,7 +186,6 @@ def test_the_migrations_make_the_tables_that_a_new_store_has(store):
         with connection.begin():
             engine.begin(connection, write=True)
             migrations.upgrade(connection)
-            upgrading.bring_up_to_date(connection, store)
             assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
             assert connection.scalar(sa.select(schema.version)) == schema.REVISION
     run("import", "-", stdin=clock_log().text())

@@ -1,9 +1,12 @@
+import json
 import random
+import re
 import subprocess
 from datetime import timedelta
 
 import breakwatch
 from breakwatch.storage.writing import retention
+from tests.runtime.processes import host
 from tests.support.chat import Chat, prose
 from tests.support.hosts import claude, converse, recorded
 from tests.support.log import CLOCK, COMMAND, START, Log, blame, rows, run, statuses, stored, tick
@@ -34,12 +37,55 @@ def test_pruning_by_age_leaves_the_rest_whole(store, tmp_path):
     assert blame(rows("check", tmp_path / "rest.jsonl")[-1]) == [CLOCK]
 
 
-def test_pruning_by_size_takes_the_oldest_first(store):
+def without_excerpts(verdicts):
+    return [
+        {**turn, "findings": [{**each, "before": None, "after": None} for each in turn["findings"]]}
+        for turn in verdicts
+    ]
+
+
+def test_pruning_by_size_takes_the_oldest_text_and_keeps_every_figure(store, tmp_path):
     run("import", "-", stdin=daily_log(60).text())
-    before, size = stored(), rows("info")[0]["bytes"]
+    before, size, bill = stored(), rows("info")[0]["bytes"], rows("bill", "--by", "day")
     [pruned] = rows("prune", "--max-mb", size / 2 / 2**20)
-    assert size / 4 < pruned["bytes"] <= size / 2
-    assert stored() == before[pruned["turns"] :]
+    emptied = pruned["without_text"]
+    assert (size / 4 < pruned["bytes"] <= size / 2, pruned["turns"], 60 < emptied < 180) == (True, 0, True)
+    assert stored() == without_excerpts(before[:emptied]) + before[emptied:]
+    assert (rows("bill", "--by", "day", status=0), rows("info")[0]["without_text"]) == (bill, emptied)
+    exported = run("export")
+    assert (len(exported.stdout.splitlines()), f"left out {emptied} turns" in exported.stderr) == (180 - emptied, True)
+    for command in ("why", "workloads", "whatif", "prefixes", "show 2", f"report --output {tmp_path}/r.html"):
+        assert run(*command.split()).stderr == ""
+    assert "added 0 turns" in run("import", "-", stdin=daily_log(60).text()).stdout
+
+
+def test_figures_go_only_when_they_fill_the_store_and_then_no_bill_passes_as_whole(store):
+    log = Log()
+    log.now = -400 * 86400
+    for number in range(600):
+        log.send(Chat({"Role": "Be brief."}, {}).ask(f"Question {number}"), after=3600)
+    run("import", "-", stdin=log.text())
+    [pruned] = rows("prune", "--max-mb", 0.4)
+    [info], partial = rows("info"), run("bill", "--by", "model", "--json", status=2)
+    assert 0 < pruned["turns"] == info["pruned"] == 600 - info["turns"] < 600
+    assert info["without_text"] < info["turns"]  # the newest keep their text
+    assert (json.loads(partial.stdout)["complete"], f"{pruned['turns']} requests pruned" in partial.stderr) == (
+        False,
+        True,
+    )
+    assert "The real bill is higher" in run("why").stdout
+    since = re.search(r"--since (\S+)", partial.stderr)[1]
+    assert [
+        (row["requests"], row["complete"]) for row in rows("bill", "--by", "model", "--since", since, status=0)
+    ] == [(info["turns"], True)]
+
+
+def test_programs_that_end_at_once_still_keep_under_the_cap(db, provider):
+    code = "talk('a', 1, Chat(messages=[os.urandom(300_000).hex(), 'Noted.']))"
+    for _ in range(5):
+        host(provider, f"breakwatch.configure(max_store_mb=1); {code}")
+    [info] = rows("info")
+    assert (info["turns"], info["bytes"] <= 2**20, info["without_text"] > 0) == (5, True, True)
 
 
 def test_ids_are_not_reused_and_pruned_content_can_come_back(store):
@@ -58,9 +104,8 @@ def test_live_recording_keeps_under_the_cap(store, provider):
     for seed in range(60):
         converse(client, 1, chat=bulky(seed, 100_000))
         assert breakwatch.flush(30)
-    kept = [each["turn"] for each in recorded()]
-    assert kept == list(range(kept[0], 61))
-    assert 3 < len(kept) < 40
+    assert [each["turn"] for each in recorded()] == list(range(1, 61))
+    assert 20 < rows("info")[0]["without_text"] < 57
 
 
 def test_a_writer_stores_again_what_another_process_pruned(store, provider, tmp_path):

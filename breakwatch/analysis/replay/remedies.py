@@ -65,7 +65,7 @@ def remedy_for(finding: Finding, *, is_opening: bool) -> Remedy | None:
 def remedies_for(step: Step) -> dict[Remedy, int]:
     """Each with the tokens that its finding was charged."""
     found = ((remedy_for(each, is_opening=step.is_opening), each) for each in step.findings)
-    return {remedy: finding.lost or 0 for remedy, finding in found if remedy}
+    return {remedy: finding.lost for remedy, finding in found if remedy}
 
 
 def alternatives_to(remedy: Remedy) -> list[Remedy]:

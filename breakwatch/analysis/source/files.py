@@ -12,17 +12,12 @@ from breakwatch.analysis.source.ignores import Ignores
 _MAX_SECONDS = 1.0
 _MAX_FILE_BYTES = 512 * 1024
 _MAX_BYTES = 32 * 2**20
-_PROJECT_SIGNS = ".git pyproject.toml setup.py requirements.txt package.json go.mod Cargo.toml Gemfile pom.xml".split()
 _ENVIRONMENT_SIGNS = {"pyvenv.cfg", "conda-meta"}
 _SKIPPED_FOLDERS = {"node_modules", "site-packages", "__pycache__", "vendor", "build", "dist", "cassettes"}
 _CODE = "py js jsx mjs cjs ts tsx go rb java kt rs cs php swift scala ex exs"
 _TEMPLATES = "md txt prompt prompty baml j2 jinja jinja2 tmpl tpl hbs mustache liquid xml yaml yml toml json"
 _SUFFIXES = tuple(f".{each}" for each in f"{_CODE} {_TEMPLATES}".split())
 _RECORDING = re.compile(r'^interactions:|"(?:request|entries|messages)"\s*:', re.MULTILINE)
-
-
-def is_project(folder: Path) -> bool:
-    return any((folder / name).exists() for name in _PROJECT_SIGNS)
 
 
 def read_all(root: Path) -> tuple[dict[Path, str], bool]:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from breakwatch.analysis.source import files, packages
+from breakwatch.core.projects import is_project
 
 _WORD = re.compile(r"[^\W\d_]+(?:_[^\W\d_]+)*")
 _VALUE = re.compile(r"\S*\d\S*")  # a number may have been filled in, even if it has not changed yet
@@ -123,7 +124,7 @@ class Project:
     def _looks_like_a_project(self, caller: Path | None) -> bool:
         try:
             has_caller = caller is not None and ".." not in caller.parts and caller.is_file()
-            return self._root.resolve() != Path.home().resolve() and (has_caller or files.is_project(self._root))
+            return self._root.resolve() != Path.home().resolve() and (has_caller or is_project(self._root))
         except (OSError, RuntimeError):  # the folder is gone, or the user has no home
             return False
 

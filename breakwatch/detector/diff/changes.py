@@ -1,5 +1,6 @@
 """A `Change`, and how to find the changes between two runs of sections. `setup` and `messages` build on this."""
 
+import re
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -32,6 +33,15 @@ _KIND_NAMES = {
     Kind.COMPACTION: "summary",
 }
 _ROLE_NAMES = {Role.USER: "user", Role.ASSISTANT: "assistant", Role.SYSTEM: "system", Role.TOOLS: "tools"}
+_PLACE = re.compile(
+    "|".join(
+        [
+            r"(?:block|section|tool) \d+|a (?:tool|section|part)|after the boundary",
+            *_KIND_NAMES.values(),
+            *_ROLE_NAMES.values(),
+        ]
+    )
+)
 
 
 class PlacedSection(NamedTuple):
@@ -102,6 +112,11 @@ def _name(layout: Layout, position: int, placed: PlacedBlock, section: Section, 
     if name := section.name or _KIND_NAMES.get(block.kind):
         return f"system > {name}"
     return "system > after the boundary" if section.dynamic else f"system > block {blocks}" if blocks > 1 else "system"
+
+
+def is_named_by_place(section: str) -> bool:
+    """True if no word of the name comes from a prompt."""
+    return all(_PLACE.fullmatch(part) for part in section.split(" > ")[1:])
 
 
 def tool_name(layout: Layout, position: int) -> str:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 
 from breakwatch.core.advice import ONLY_TOGETHER
-from breakwatch.core.verdict import Finding, public_section
+from breakwatch.core.verdict import Finding
 from breakwatch.core.words import headline
 from breakwatch.detector.judging.bases.basis import Basis
 from breakwatch.detector.judging.differences import Difference
@@ -50,7 +50,7 @@ def charged(facts: Facts, basis: Basis, differences: list[Difference], floor: in
             return replace(finding, lost=0, avoidable=False)
         others = [found[other] for other in sorted(avoidable - {index}) if lost[other]]
         if index in avoidable and others and alone < lost[index] / 2:
-            hider = headline(others[0].cause, others[0].pattern, public_section(others[0]))  # a fix is exported
+            hider = headline(others[0].cause, others[0].pattern, others[0].section)
             finding = replace(finding, fix=f"{finding.fix} {ONLY_TOGETHER.format(hider)}")
         return replace(finding, lost=lost[index])
 

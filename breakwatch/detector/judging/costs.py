@@ -14,6 +14,7 @@ _TIER_IN_USAGE = "gemini", "bedrock"
 class Bill(NamedTuple):
     """Each token of a prompt was read, is new, was paid for again (`lost`), or cannot be accounted for."""
 
+    served: int = 0
     fresh: int = 0
     unknown: int = 0  # with no cache figures, all that was not predicted to be lost
     input_usd: float | None = None
@@ -50,10 +51,10 @@ def bill_of(turn: Turn, price: Price | None, tokens: Tokens, unjudged: int) -> B
     read = (tokens.reusable or 0) - lost
     rest = max(0, size - read - lost)
     unknown = min(rest, unjudged) if tokens.read is not None else read + rest
+    served, fresh = (0, 0) if tokens.read is None else (read, rest - unknown)
     if price is None:
         stated = turn.reply.prompt_usd  # it cannot be split, since the price of a read is not known
-        fresh = rest - unknown if tokens.read is not None else 0
-        return Bill(fresh, unknown, input_usd=stated, unknown_usd=stated)
+        return Bill(served, fresh, unknown, input_usd=stated, unknown_usd=stated)
     written = turn.usage.write
     if written is None:
         written = 0 if turn.rules.caching == "prefix" else max(0, turn.cached - read)
@@ -63,9 +64,8 @@ def bill_of(turn: Turn, price: Price | None, tokens: Tokens, unjudged: int) -> B
         written_long = written
     input_usd = price.bill(size, read, written, written_long)
     paid_for_lost = price.bill(lost, 0, min(lost, written), min(lost, written_long))
-    read_usd = 0 if tokens.read is None else read * price.read
-    fresh = 0 if tokens.read is None else rest - unknown
+    read_usd = served * price.read
     rest_usd = max(0.0, input_usd - read_usd - paid_for_lost)
     fresh_usd = rest_usd * fresh / (fresh + unknown or 1)
     dollars = input_usd, max(0.0, paid_for_lost - lost * price.read), read_usd, fresh_usd, rest_usd - fresh_usd
-    return Bill(fresh, unknown, *(round(each, 9) for each in dollars))
+    return Bill(served, fresh, unknown, *(round(each, 9) for each in dollars))

@@ -1,5 +1,6 @@
 """Tells when two sources have recorded one call, and which of them saw more of it."""
 
+from breakwatch.core.exchange import WIRE
 from breakwatch.detector.hashes import index_key
 from breakwatch.detector.lineage.keys import MIN_RESPONSE_ID, response_key
 from breakwatch.detector.parse.turn import Turn
@@ -24,7 +25,10 @@ def same_call_keys(turn: Turn) -> list[int]:
 
 
 def is_same_call(one: Turn, other: Turn) -> bool:
-    if (one.view is None and other.view is None) or one.usage.input != other.usage.input:
+    if (
+        all(turn.view is None or turn.view.source == WIRE for turn in (one, other))
+        or one.usage.input != other.usage.input
+    ):
         return False
     if _has_id(one) and _has_id(other):
         return one.reply.id == other.reply.id

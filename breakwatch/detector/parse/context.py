@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from breakwatch.core.agents import AGENTS
+from breakwatch.core.credentials import masked_json
 from breakwatch.core.exchange import Exchange
 from breakwatch.core.words import safe_name, storable
 from breakwatch.detector.hashes import key_of_text, setting_hash
@@ -75,4 +76,5 @@ def context_of(request: RawRequest, exchange: Exchange, reply: Reply, *, keeps_t
 
 
 def _shown(value: Any) -> str:
+    value = masked_json(value)
     return storable((value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[:_MAX_SHOWN])

@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 from cachetools import Cache
 
+from breakwatch.core.credentials import masked_json
 from breakwatch.core.exchange import (
     BOUNDARY,
     MAX_BODY_BYTES,
@@ -31,11 +32,11 @@ from breakwatch.detector.memos import memo
 from breakwatch.detector.parse import names
 from breakwatch.detector.parse.checkpoints import Checkpoint, Checkpoints, Resumed
 from breakwatch.detector.parse.context import context_of
-from breakwatch.detector.parse.sections import Content, Outline, Source, outline_of
+from breakwatch.detector.parse.sections import Content, Source, outline_of
 from breakwatch.detector.parse.shapes import shapes_of
 from breakwatch.detector.parse.tokens import estimate_tokens
 from breakwatch.detector.parse.turn import Turn
-from breakwatch.providers import Kind, Part, Role, Said, Usage, wire
+from breakwatch.providers import Kind, Part, Reply, Role, Said, Usage, wire
 from breakwatch.providers.rules import RuleBook
 
 _MAX_REMEMBERED_BLOCKS = 40_000
@@ -59,7 +60,7 @@ class Parsed:
     @property
     def envelope(self) -> dict[str, Any] | None:
         """The request's members that hold no prompt. None if text is not kept."""
-        return self._request.envelope if self.mode == "text" else None
+        return masked_json(self._request.envelope) if self.mode == "text" else None
 
     @property
     def headers(self) -> dict[str, str]:
@@ -68,7 +69,7 @@ class Parsed:
         return {name: safe_name(value, _MAX_HEADER) or "" for name, value in sent.items() if name != "traceparent"}
 
     def source(self, item: Item) -> Source | None:
-        """None if this request did not send the item."""
+        """As it was sent, so only for hashing. None if this request did not send the item."""
         if source := self._new_items.get(item.key):
             return source
         if item.key not in self._slices and any(item.key in field.series.keys for field in self.turn.fields):
@@ -79,14 +80,12 @@ class Parsed:
 
     def content(self, item: Item) -> Content | None:
         """What may be kept of it."""
-        if item.key in self._outlines:
-            return self._outlines[item.key]
-        if (source := self.source(item)) is None or self.mode == "text":
-            return source
-        return self._outlines.setdefault(item.key, outline_of(item, source, self.mode))
+        if item.key not in self._contents and (source := self.source(item)):
+            self._contents[item.key] = source.masked() if self.mode == "text" else outline_of(item, source, self.mode)
+        return self._contents.get(item.key)
 
     @lazy
-    def _outlines(self) -> dict[bytes, Outline]:
+    def _contents(self) -> dict[bytes, Content]:
         return {}
 
     @lazy
@@ -127,6 +126,8 @@ class Parser:
         reply, said = wire.read_response(exchange, request.dialect)
         if exchange.is_retrieval and reply.usage.input is None:  # it is still running
             return None
+        if self._is_for_another_service(exchange, request, reply):
+            return None
         context = context_of(request, exchange, reply, keeps_text=self._keeps_text)
         if context.has("generate", False) and not reply.usage.input:  # a warm-up's zeros say nothing of the cache
             reply = replace(reply, usage=Usage())
@@ -147,6 +148,16 @@ class Parser:
             view=exchange.view,
         )
         return Parsed(turn, exchange, self._mode, request, new_items)
+
+    def _is_for_another_service(self, exchange: Exchange, request: wire.RawRequest, reply: Reply) -> bool:
+        """Other services have paths like a provider's, and their bodies must not be stored."""
+        if exchange.view or reply.model or reply.usage.input is not None or reply.is_pending:
+            return False
+        if (model := request.endpoint.model) is None:
+            is_shared_path = bool(exchange.url) and request.dialect.shares_path(exchange.url)
+            return is_shared_path or reply.failed or bool(exchange.response)
+        is_answered = bool(exchange.response) and not (reply.failed or reply.streamed or reply.is_unreadable)
+        return is_answered and request.dialect.shares_path(exchange.url) and not self._rules.knows(model)
 
     def _split(self, exchange: Exchange) -> tuple[wire.RawRequest | None, Resumed | None]:
         body = exchange.request

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from breakwatch.core.credentials import masked_json
 from breakwatch.core.exchange import BOUNDARY, ContentMode, SectionLabel
 from breakwatch.core.words import storable
 from breakwatch.detector.blocks import Block, Item
@@ -60,6 +61,9 @@ class Source(NamedTuple):
     def parts(self) -> Iterable[Part]:
         return DIALECTS[self.dialect].fields[self.field](self.value)
 
+    def masked(self) -> "Source":
+        return self._replace(value=masked_json(self.value))
+
 
 Outline = list[list[Section]]  # the sections of each of an item's blocks
 Content = Source | Outline  # what is kept of an item: its JSON or, in `hashes` mode, its outline without text
@@ -70,7 +74,7 @@ def outline_of(item: Item, content: Content | None, mode: ContentMode) -> Outlin
     """With no content, each block is one section."""
     if content is None:
         return [[Section("", 0, block.estimate, key_of(block.digest), key_of(block.digest))] for block in item.blocks]
-    if not isinstance(content, Source):  # it may have been stored under a mode, or by a release, that kept more names
+    if not isinstance(content, Source):  # it may have been stored under a mode that kept more names
         return content if mode == "text" else list(map(partial(_with_kept_names, mode), item.blocks, content))
     pairs = zip([part for part in content.parts() if part.is_block], item.blocks, strict=True)
     if mode == "text":

@@ -61,6 +61,7 @@ _PREFIXED_ID = re.compile(r"\b(?:(?:toolu|srvtoolu|tooluse|call|msg|req|resp|ses
 _TOKEN = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]*+[0-9]|[A-Fa-f]{7})[A-Za-z0-9]{5,}")
 # A token is an id if it is hexadecimal ("3fa9c2", not "facade") or mixes letters and digits ("x7Kp2", not "utf8").
 _HEX = re.compile(r"(?=.*\d)(?=.*[a-f])[0-9a-f]+|[a-f]{7,}|\d{9,}", re.IGNORECASE)
+_HEX_ID = re.compile(r"(?<![\w*])(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{6,32}(?![\w@])")
 _MIXED = re.compile(r"[A-Za-z]\d+[A-Za-z]|\d[A-Za-z]+\d|\d[A-Za-z]{4}|^(?=.{16}).*\d")
 _BASE64 = re.compile(r"[A-Za-z0-9+/_-](?<![A-Za-z0-9+/_-].)[A-Za-z0-9+/_-]{31,}={0,2}")
 _NUMBER = re.compile(r"\d\d*(?:[.,]\d+)*")
@@ -213,3 +214,19 @@ def volatile_in(text: str) -> tuple[str, str] | None:
         if re.search(r"\d{4}|\d:\d\d:\d", match[0]):
             return "timestamp", match[0]
     return ("identifier", found[0]) if (found := _UUID.search(text)) else None
+
+
+def clocks_and_ids(text: str) -> Iterator[tuple[int, int]]:
+    """Where each starts and ends. A date and the time beside it are one. A bare number counts only as an epoch time."""
+    ids = (match.span() for pattern in (_UUID, _PREFIXED_ID, _HEX_ID) for match in pattern.finditer(text))
+    clocks = (
+        match.span() for match in _TIME.finditer(text) if not match[0].isdecimal() or match[0][:2] in ("17", "18")
+    )
+    start = end = 0
+    for first, last in sorted([*ids, *clocks]):
+        if end and text[end:first].strip(" ,T") in ("", "at"):
+            end = max(end, last)
+            continue
+        yield from [(start, end)] if end else []
+        start, end = first, last
+    yield from [(start, end)] if end else []

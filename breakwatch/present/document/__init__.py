@@ -1,6 +1,7 @@
 """The report as one file to send, in HTML or Markdown."""
 
 from datetime import UTC, datetime
+from pathlib import PurePath
 from typing import Literal
 
 import jinja2
@@ -11,12 +12,12 @@ from breakwatch.core import words
 from breakwatch.core.causes import WORKLOAD_CAUSES
 from breakwatch.present import finding, plan, report, workloads
 from breakwatch.present.document import charts
-from breakwatch.present.document.quoting import Quoting
+from breakwatch.present.document.quoting import NOTICES, Quotes, Quoting
 from breakwatch.present.style import GLYPHS, STATUS_GLYPHS, TERMINAL
 
 
-def rendered(document: Document, form: Literal["html", "md"], *, with_text: bool) -> str:
-    quoting, found = Quoting(document.sections, with_text=with_text), document.report
+def rendered(document: Document, form: Literal["html", "md"], quotes: Quotes) -> str:
+    quoting, found = Quoting(document, quotes), document.report
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__),
         autoescape=jinja2.select_autoescape(["html"]),
@@ -47,7 +48,8 @@ def rendered(document: Document, form: Literal["html", "md"], *, with_text: bool
         verdict=report.verdict_line(found, TERMINAL).plain if found.totals.turns else "",
         notes=list(report.notes_of(found, brief=False))[:20],
         filters=_filters(document),
-        notice=quoting.notice(document),
+        notice=NOTICES[quotes],
+        caveat=report.caveat_of(found),
         after=f"{datetime.fromtimestamp(found.totals.last_at + 1, UTC):%Y-%m-%dT%H:%M:%SZ}",
         quoting=quoting,
         charts=charts,
@@ -63,4 +65,5 @@ def rendered(document: Document, form: Literal["html", "md"], *, with_text: bool
 def _filters(document: Document) -> list[str]:
     scope = document.scope
     named = [(name, getattr(scope, name)) for name in ("service", "release", "workload", "conversation")]
+    named.append(("project", scope.folder and PurePath(scope.folder).name))
     return [f"{name}={value}" for name, value in (*named, *(scope.tags or ())) if value is not None]

@@ -1,37 +1,47 @@
 """The one way by which other people's text enters a report file: cut short, made visible, or left out."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Iterator
+from typing import Literal
 
 from breakwatch.analysis.document import Document
 from breakwatch.analysis.report import Cause
+from breakwatch.analysis.workloads import Part
 from breakwatch.core.advice import own_advice
+from breakwatch.core.verdict import Finding
 from breakwatch.core.words import visible
 from breakwatch.present.finding import change_of, code_span, ticks_for
 from breakwatch.present.style import TERMINAL
+from breakwatch.present.workloads import excerpt_of
 
+Quotes = Literal["all", "own", "none"]  # of the prompts' text. "own" is the program's fixed text, with clocks and ids
+
+NOTICES: dict[Quotes, str] = {
+    "all": "This report may quote any prompt text, including your users'. Take care with whom you share it.",
+    "own": (
+        "This report quotes only the program's own fixed text, and clocks and ids. "
+        "Other text is described in square brackets, and --text quotes it."
+    ),
+    "none": "This report holds no prompt text, and no names taken from prompts.",
+}
 _MAX_NAME = 200
 _MAX_PROSE = 1500
 _MAX_DIFF_LINES = 8
 _MARKUP = re.compile(r"[\\`*_\[\]<>&|~#]")
+# The values of these are picked from a provider's list. Any other, such as a routing key, may name a customer.
+_CHOICES = "model effort thinking image speed verbosity service_tier upstream anthropic-beta cache_control".split()
 
 
 class Quoting:
-    def __init__(self, sections: Collection[str], *, with_text: bool) -> None:
-        self.with_text = with_text
-        # A title may give a section's last part alone, in brackets.
-        names = {visible(name) for each in sections for name in (each, f"({each.rpartition(' > ')[2]})")}
-        self._named = re.compile(f"({'|'.join(map(re.escape, sorted(names, key=len, reverse=True))) or '(?!)'})")
-
-    def notice(self, document: Document) -> str:
-        if not self.with_text:
-            return "This report holds no prompt text, and no names taken from prompts."
-        parts = (part for job in document.jobs if job.workload.template for part in job.workload.template.parts)
-        is_quoted = any(part.text and part.place != "tools" for part in parts) or any(
-            each.finding.pattern and (each.finding.before or each.finding.after) for each in document.report.causes
-        )
-        held = "holds prompt text" if is_quoted else "may hold names taken from prompts"
-        return f"This report {held}. Take care with whom you share it, or make it again with --no-text."
+    def __init__(self, document: Document, quotes: Quotes) -> None:
+        self.quotes, self.with_text, self._own_text = quotes, quotes != "none", document.own_text
+        self._public: dict[str, str] = {}  # each section's name as it stands in a sentence, and what replaces it
+        for workload, name in sorted(document.sections, key=lambda named: self.section(named[1], named[0]) != named[1]):
+            public = self.section(name, workload)
+            last = public.rpartition(" > ")[2] if self.with_text else "name left out"
+            # A title may give a section's last part alone, in brackets.
+            self._public |= {visible(name): public, visible(f"({name.rpartition(' > ')[2]})"): f"({last})"}
+        self._named = re.compile(f"({'|'.join(map(re.escape, sorted(self._public, key=len, reverse=True))) or '(?!)'})")
 
     def shown(self, text: object, limit: int = _MAX_NAME) -> str:
         whole = visible(str(text)[: limit + 1])
@@ -40,16 +50,21 @@ class Quoting:
     def name(self, name: str, workload: str) -> str:
         return self.shown(name) if self.with_text else f"workload {workload}"
 
-    def section(self, name: str) -> str:
-        """Without text, only the part of the request that it lies in."""
-        if self.with_text or not (" > " in name or name.startswith("(")):
-            return self.shown(name)
-        return "(name left out)" if name.startswith("(") else f"a part of {name.partition(' > ')[0]}"
+    def section(self, name: str, workload: str) -> str:
+        if self.quotes == "none" and " > " in name:
+            return f"a part of {name.partition(' > ')[0]}"
+        return self.shown(self._own_text(workload).section(name) if self.quotes == "own" else name)
+
+    def excerpt(self, part: Part, workload: str) -> str:
+        if self.quotes != "own":
+            return excerpt_of(part.text or "") if self.with_text else ""
+        own = self._own_text(workload)
+        return excerpt_of((own.tools if part.place == "tools" else own.quoted)(part.text or ""))
 
     def _pieces(self, sentence: str) -> list[str]:
         """Our words and the names of sections, by turns."""
-        whole = visible(sentence if self.with_text else own_advice(sentence))
-        return [self.section(each) if at % 2 else each for at, each in enumerate(self._named.split(whole))]
+        whole = visible(sentence if self.quotes == "all" else own_advice(sentence))
+        return [self._public[piece] if at % 2 else piece for at, piece in enumerate(self._named.split(whole))]
 
     def prose(self, sentence: str) -> str:
         """A sentence of ours that may name sections."""
@@ -69,7 +84,31 @@ class Quoting:
         return f"{fence}{language}\n{text}\n{fence}"
 
     def diff(self, cause: Cause) -> list[str]:
-        finding = cause.finding
-        lines = change_of(finding, finding.before, finding.after, TERMINAL, 0) if self.with_text else []
+        lines = list(self._diff_lines(cause)) if self.with_text else []
         more = ["  …"] if len(lines) > _MAX_DIFF_LINES else []
-        return [self.shown(line.plain, 300) for line in lines[:_MAX_DIFF_LINES]] + more
+        return [self.shown(line, 300) for line in lines[:_MAX_DIFF_LINES]] + more
+
+    def _diff_lines(self, cause: Cause) -> Iterator[str]:
+        finding = cause.finding
+        old, new = finding.before, finding.after
+        if self.quotes == "own" and _quotes_the_request(finding):
+            old, new = self._public_half(cause, old, finding.after), self._public_half(cause, new, finding.before)
+        if old == new and finding.before != finding.after:  # two values of one kind and size
+            yield from (f"{sign} {old}" for sign in "-+")
+        else:
+            yield from (line.plain for line in change_of(finding, old, new, TERMINAL, 0))
+
+    def _public_half(self, cause: Cause, text: str | None, other: str | None) -> str | None:
+        finding, own, time = cause.finding, self._own_text(cause.row.key.workload), cause.example.verdict.time
+        if not text or text == "(default)":
+            return text
+        if finding.cause == "tools_changed" and finding.offset is None:
+            return own.tools(text)
+        is_clock = finding.pattern in ("timestamp", "identifier") or finding.cause == "marker_misplaced"
+        return own.quoted(text, clocks_unlike=other if is_clock else None, year=time.year if time else None)
+
+
+def _quotes_the_request(finding: Finding) -> bool:
+    """Other findings hold our own words, such as "idle 7m"."""
+    is_of_text = finding.pattern or finding.cause.endswith(("_changed", "_misplaced"))
+    return bool(is_of_text) and finding.section not in _CHOICES

@@ -1,16 +1,42 @@
 """One request while it is in flight. The host's thread only stores references here; `exchange` does the work later."""
 
+import json
+import os
+import re
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from breakwatch.core.exchange import MAX_BODY_BYTES, TOO_LARGE, Exchange, Provenance, SectionLabel, Unreadable
+from breakwatch.core.exchange import (
+    MAX_BODY_BYTES,
+    PARTS,
+    TOO_LARGE,
+    WIRE,
+    Exchange,
+    Provenance,
+    SectionLabel,
+    SourceView,
+    Unreadable,
+)
 from breakwatch.core.guard import guarded
 from breakwatch.core.settings import Settings
-from breakwatch.providers import REQUEST_HEADERS, RESPONSE_HEADERS, Endpoint, endpoint_of, retrieval_of, unread_api
+from breakwatch.providers import (
+    DIALECTS,
+    REQUEST_HEADERS,
+    RESPONSE_HEADERS,
+    Endpoint,
+    endpoint_of,
+    retrieval_of,
+    unread_api,
+)
 from breakwatch.sources.bodies import Headers, allowed, decoded
 
+QUEUE_FULL = "the queue was full"
+
+_HOUR = 3600
+_WROTE = {ttl: re.compile(rb'"ephemeral_%s_input_tokens": ?[1-9]' % ttl.encode()) for ttl in ("5m", "1h")}
 _CALL_OVERHEAD_BYTES = 4096
 _CHUNK_OVERHEAD_BYTES = 48
 
@@ -65,10 +91,27 @@ class Call:
         with guarded:
             on_finish(self)
 
+    def let_go_of_body(self) -> None:
+        """For a queue that is full. The response is kept, since it has the usage."""
+        self.size -= len(self.body)
+        self.body, self.refusal = b"", QUEUE_FULL
+
     def exchange(self, traceparent: str | None = None) -> Exchange:
         """Raises `Unreadable`."""
         if self.refusal:
             raise Unreadable(self.refusal)
+        return self._exchange(traceparent)
+
+    def usage_only(self, traceparent: str | None = None) -> Exchange:
+        """For a call whose request cannot be judged, and which is still part of the bill."""
+        whole, endpoint = self._exchange(traceparent), self.endpoint
+        lifetime = _HOUR if _WROTE["1h"].search(whole.response) and not _WROTE["5m"].search(whole.response) else 0
+        view = SourceView(source=WIRE, call=os.urandom(8).hex(), unseen=PARTS, host=endpoint.host, lifetime=lifetime)
+        request = json.dumps({"model": endpoint.model, "messages": []}).encode()
+        spoken = DIALECTS[whole.dialect].carries(whole.url, whole.request) or whole.dialect
+        return replace(whole, url="", dialect="genai", response_dialect=spoken, request=request, view=view)
+
+    def _exchange(self, traceparent: str | None) -> Exchange:
         sent, received = (
             allowed(self.request_headers, REQUEST_HEADERS),
             allowed(self.response_headers, RESPONSE_HEADERS),

@@ -23,9 +23,12 @@ class Engine(Protocol):
         """Imports what `connect` would."""
 
     def may_need_migration(self) -> bool:
-        """Whether the store may be of the first format, as far as can be told without the network."""
+        """Whether the store may have an older format, as far as can be told without the network."""
 
     def connect(self, *, create: bool) -> sa.Connection: ...
+
+    def require_migratable(self, connection: sa.Connection, *, is_wanted: bool) -> None:
+        """Raises `OlderStore`, unless the connection leads to a copy, or a migration is wanted and allowed."""
 
     def adopt(self, connection: sa.Connection) -> None:
         """Make the lasting settings, once the database is known to be empty or ours."""

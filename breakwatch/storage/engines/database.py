@@ -13,7 +13,7 @@ from breakwatch.storage.engines.channel import Channel, Lock, Parameters, Sql
 from breakwatch.storage.engines.choice import engine_for
 from breakwatch.storage.engines.statements import Answer, Question, Statement
 from breakwatch.storage.errors import NoStore, StoreBusy, StoreConflict, StoreError, StoreUnreachable
-from breakwatch.storage.format import upgrading
+from breakwatch.storage.format import schema, upgrading
 
 LOCK_WAIT_SECONDS = 2
 _LOCK_POLL_SECONDS = 0.003
@@ -22,7 +22,11 @@ _compiled: dict[tuple[Statement, type], tuple[str, dict[str, Any]]] = {}
 
 
 class Database:
-    """Connects on first use and again after any error, so recording resumes when a fault ends."""
+    """Connects on first use and again after any error, so recording resumes when a fault ends.
+
+    With `create`, it makes the store or migrates it. Without, it leaves the format alone, since a migration would cut
+    off the hosts that record with an older release.
+    """
 
     def __init__(self, location: str, *, create: bool, patience: float = LOCK_WAIT_SECONDS) -> None:
         self.location = location
@@ -30,6 +34,7 @@ class Database:
         self.engine = engine_for(location)
         self.name = self.engine.name
         self.connections = 0  # how many were opened; a new one may lead to a new file
+        self.revision_found: str | None = None  # when it was last opened, before any migration
         self._create = create
         self._connection: sa.Connection | None = None
         self._channel: Channel | None = None
@@ -138,11 +143,14 @@ class Database:
         try:
             self._channel = self.engine.channel(self._connection)
             with self._begun(partial(self.engine.begin, write=False)):
-                found = upgrading.format_of(self.connection, self.name)
+                found = upgrading.revision_of(self.connection, self.name)
             if found is None and not self._create:
                 raise NoStore(f"{self.name}: nothing has been recorded here yet")
+            if found not in (None, schema.REVISION):
+                self.engine.require_migratable(self._connection, is_wanted=self._create)
             self.engine.adopt(self._connection)
-            if found is None or not found.is_current:
+            self.revision_found = found
+            if found != schema.REVISION:
                 with self._begun(partial(self.engine.begin, write=True)):
                     upgrading.bring_up_to_date(self.connection, self.name)
         except BaseException:

@@ -9,16 +9,17 @@ import sqlalchemy as sa
 from sqlalchemy.pool import NullPool
 
 from breakwatch.storage.engines.channel import Channel
-from breakwatch.storage.errors import RowRefused, StoreBusy, StoreConflict, StoreError, StoreUnreachable
+from breakwatch.storage.errors import OlderStore, RowRefused, StoreBusy, StoreConflict, StoreError, StoreUnreachable
 from breakwatch.storage.format import schema
 
-_ROW_BYTES = 80  # a row's header and its index entry
-_TURN_BYTES = 2000  # a turn's row, with its keys and its share of the totals
+_TURN_BYTES = 1000  # a turn's row, with its findings and its share of the totals
+_KEYS_BYTES = 1000  # its rows in the detector's indexes, which go with its content
 # A network that goes silent must end in an error, not in a worker that waits for ever.
 _NETWORK = {"connect_timeout": "3", "keepalives_idle": "10", "tcp_user_timeout": "15000"}
 
 _MAY_USE_SCHEMA = "SELECT has_schema_privilege(to_regnamespace('breakwatch'), 'USAGE')"  # null if there is none
 _HAS_STORE = "SELECT to_regclass('breakwatch.turns') IS NOT NULL"
+_OWNS_STORE = "SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = to_regclass('breakwatch.turns')"
 _MAY_MAKE_STORE = (
     "SELECT coalesce(has_schema_privilege(to_regnamespace('breakwatch'), 'CREATE'), "
     "has_database_privilege(current_database(), 'CREATE'))"
@@ -75,13 +76,17 @@ class Postgres:
             on_failure.pop_all()
         return connection
 
+    def require_migratable(self, connection: sa.Connection, *, is_wanted: bool) -> None:
+        if not (is_wanted and _ask(connection, _OWNS_STORE)):
+            raise OlderStore(self.name)
+
     def adopt(self, connection: sa.Connection) -> None:
         if _ask(connection, _HAS_STORE):
             return
         if not _ask(connection, _MAY_MAKE_STORE):
             raise StoreError(
                 f"{self.name}: there is no store here, and this role may not create one. "
-                f"Record or import one request as a role that may. {_SEE_GRANTS}"
+                f"Run `breakwatch upgrade` as a role that may. {_SEE_GRANTS}"
             )
         with connection.begin():
             self.begin(connection, write=True)
@@ -129,10 +134,10 @@ class Postgres:
 
     def size(self, connection: sa.Connection) -> int:
         """Counted from the rows: PostgreSQL's files do not shrink, so their size would never come under a cap."""
-        objects = schema.objects.c
-        content = sa.func.sum(sa.func.length(objects.data) + sa.func.length(objects.refs) + _ROW_BYTES)
-        turns = connection.scalar(sa.select(sa.func.count()).select_from(schema.turns)) or 0
-        return int(connection.scalar(sa.select(content)) or 0) + turns * _TURN_BYTES
+        of_turns = sa.func.sum(sa.case((schema.HAS_CONTENT, _TURN_BYTES + _KEYS_BYTES), else_=_TURN_BYTES))
+        return sum(
+            int(connection.scalar(sa.select(part)) or 0) for part in (sa.func.sum(schema.OBJECT_BYTES), of_turns)
+        )
 
     def release_space(self, connection: sa.Connection) -> None:
         """Autovacuum makes the space reusable."""

@@ -4,8 +4,9 @@ import os
 import shutil
 import sqlite3
 import tempfile
+import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -17,10 +18,13 @@ from sqlalchemy.pool import NullPool
 from breakwatch.core.addresses import MEMORY
 from breakwatch.storage.engines import sqlite_forks
 from breakwatch.storage.engines.channel import Channel
-from breakwatch.storage.errors import NoStore, RowRefused, StoreBusy, StoreError
-from breakwatch.storage.format import schema, upgrading
+from breakwatch.storage.errors import NoStore, OlderStore, RowRefused, StoreBusy, StoreError
+from breakwatch.storage.format import schema
 
 _FULL_BELOW_BYTES = 2**18  # too little for SQLite's index of its log and a few pages
+# Beside a host that is recording, a copy is out of date at once. A report that renewed it each time would never end.
+_COPY_SECONDS = 5
+_COPY_USES = 200  # times as long as the copying took, which is a small part of the migration
 
 
 class Sqlite:
@@ -34,17 +38,15 @@ class Sqlite:
         self._driver: sqlite3.Connection | None = None
         self._is_read_only = False
         self._opened: tuple[object, ...] = ()
+        self._remove_copy: Callable[[], object] | None = None
+        self._copy_serves_until = 0.0
 
     def load_driver(self) -> None:
         """It is in the standard library."""
 
     def may_need_migration(self) -> bool:
         path = self._path
-        return (
-            path is not None
-            and os.access(path, os.R_OK)
-            and _peek(path, "SELECT * FROM alembic_version") != schema.REVISION
-        )
+        return path is not None and os.access(path, os.R_OK) and _peek_revision(path) != schema.REVISION
 
     def connect(self, *, create: bool) -> sa.Connection:
         driver = self._driver = self._open(create=create)
@@ -62,29 +64,46 @@ class Sqlite:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             # Made here because SQLite's own mode is 0644. Its -wal and -shm files copy this one's.
             os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
-        self._is_read_only = not create and not _can_write(path)
+        self._discard_copy()
+        can_write = _can_write(path)
+        needs_copy = not create and (_is_older(path) if can_write else _peek_revision(path) != schema.REVISION)
+        self._is_read_only = needs_copy or not (create or can_write)
         self._opened = self._identity(path)
-        return self._open_read_only(path) if self._is_read_only else sqlite_forks.connect(path)
+        if needs_copy:
+            return self._open_copy(path, can_write)
+        # Even to read, SQLite makes files beside a store unless it is told that nothing will change.
+        return sqlite_forks.connect(path, _read_only(path) if self._is_read_only else "")
 
-    def _open_read_only(self, path: Path) -> sqlite3.Connection:
-        """Even to read, SQLite makes files beside a store unless it is told that nothing will change."""
-        has_log = _has_log(path)
-        if int(_peek(path, "SELECT count(*) FROM additions") or 0) >= len(upgrading.STEPS):
-            return sqlite_forks.connect(path, _read_only(has_log))
-        # An older format must be migrated, and a log without its index recovered, so the work is done on a copy.
+    def _open_copy(self, path: Path, can_write: bool) -> sqlite3.Connection:
+        """An older format must be migrated, and a log without its index recovered, before either can be read."""
+        started = time.monotonic()
         copy = Path(tempfile.mkdtemp(prefix="breakwatch-"), "store.db")
-        weakref.finalize(self, shutil.rmtree, copy.parent, ignore_errors=True)
-        shutil.copyfile(path, copy)
-        if has_log:
-            shutil.copyfile(_log_of(path), _log_of(copy))
+        self._remove_copy = weakref.finalize(self, shutil.rmtree, copy.parent, ignore_errors=True)
+        if can_write:  # a host may be writing to it
+            with closing(sqlite_forks.connect(path)) as source, closing(sqlite_forks.connect(copy)) as target:
+                source.backup(target)
+        else:
+            shutil.copyfile(path, copy)
+            if _has_log(path):
+                shutil.copyfile(_log_of(path), _log_of(copy))
+        self._copy_serves_until = time.monotonic() + _COPY_SECONDS + _COPY_USES * (time.monotonic() - started)
         return sqlite_forks.connect(copy)
+
+    def _discard_copy(self) -> None:
+        if self._remove_copy:
+            self._remove_copy()
+        self._remove_copy, self._copy_serves_until = None, 0
 
     def _identity(self, path: Path) -> tuple[object, ...]:
         """Changes when the file is replaced, and for a read-only one when anybody writes to it."""
         status = path.stat()
         if self._is_read_only:
-            return status.st_ino, status.st_mtime_ns, _has_log(path)
+            return status.st_ino, status.st_mtime_ns, _has_log(path) and self.last_written_at()
         return (status.st_ino,)
+
+    def require_migratable(self, connection: sa.Connection, *, is_wanted: bool) -> None:
+        if not (is_wanted or self._remove_copy):
+            raise OlderStore(self.name)
 
     def adopt(self, connection: sa.Connection) -> None:
         if self._is_read_only:
@@ -108,13 +127,14 @@ class Sqlite:
 
     def require_writable(self) -> None:
         if self._is_read_only:
-            raise self._cannot_write()
+            raise OlderStore(self.name) if self._path and _can_write(self._path) else self._cannot_write()
 
     def must_reconnect(self) -> bool:
         try:
             is_replaced = self._path is not None and self._identity(self._path) != self._opened
         except FileNotFoundError:
             return True
+        is_replaced &= time.monotonic() >= self._copy_serves_until
         return is_replaced or getattr(self._driver, "was_closed_for_fork", False)
 
     def explain(self, error: BaseException) -> StoreError | None:
@@ -180,14 +200,25 @@ def _has_log(path: Path) -> bool:
         return False
 
 
-def _read_only(has_log: bool) -> str:
-    return "mode=ro" if has_log else "immutable=1"
+def _read_only(path: Path) -> str:
+    return "mode=ro" if _has_log(path) else "immutable=1"
 
 
-def _peek(path: Path, query: str) -> Any:
-    """One value, read without changing or making any file. None if it cannot be."""
-    with suppress(sqlite3.Error), closing(sqlite_forks.connect(path, _read_only(_has_log(path)))) as probe:
-        return next((row[0] for row in probe.cursor().execute(query).fetchall()), None)
+def _revision_in(path: Path, query: str = "") -> str | None:
+    with closing(sqlite_forks.connect(path, query)) as probe:
+        if not probe.cursor().execute("SELECT 1 FROM sqlite_master WHERE name = 'alembic_version'").fetchall():
+            return None
+        return next((row[0] for row in probe.cursor().execute("SELECT * FROM alembic_version").fetchall()), None)
+
+
+def _is_older(path: Path) -> bool:
+    return str(_revision_in(path) or schema.REVISION) < schema.REVISION
+
+
+def _peek_revision(path: Path) -> str | None:
+    """Without changing or making any file. None if it cannot be read so."""
+    with suppress(sqlite3.Error):
+        return _revision_in(path, _read_only(path))
     return None
 
 

@@ -6,9 +6,8 @@ records here, so they are free to change. The hashes that it compares turns by a
 Content is cut into objects that are stored once, whatever changes around them:
 
 * A long string is its own object, so a message is not stored again when its cache marker moves on.
-* A very long string is cut at lines that its content picks, so a clock in it renews one piece. A short system text is
-  cut too, but only where it is seen to hold such a value. Earlier releases keep it whole, and a text that two releases
-  cut differently could lose its pieces to a sweep.
+* A very long string is cut at lines that its content picks, so a clock in it renews one piece. A shorter system text is
+  cut too, since that is where clocks are.
 * A list of items is a Merkle tree (`trees`) cut the same way, so an edit anywhere costs a few nodes. A prefix tree
   would store the whole list again on every turn whose first message changes, which is the very fault we look for.
 """
@@ -25,6 +24,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 from xxhash import xxh3_128_digest
 
+from breakwatch.core.credentials import masked_excerpt
 from breakwatch.core.exchange import Event, RequestPart, SectionLabel, SourceView
 from breakwatch.core.words import utf8
 from breakwatch.detector import DIGEST_BYTES, Block, Context, Item, Outline, Pieces, Section, Turn, key_of
@@ -212,7 +212,10 @@ def outline_record(outline: Outline) -> list[list[SectionRecord]]:
 
 
 def outline_of(record: list[list[SectionRecord]]) -> Outline:
-    return [[Section(**_members(each, SectionRecord)) for each in sections] for sections in record]
+    def section_of(stored: SectionRecord) -> Section:
+        return Section(**{**_members(stored, SectionRecord), "name": masked_excerpt(stored.name)})
+
+    return [list(map(section_of, sections)) for sections in record]
 
 
 def context_record(context: Context) -> ContextRecord:

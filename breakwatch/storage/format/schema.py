@@ -1,4 +1,4 @@
-"""The tables. Older releases share a store with this one, so a change here only ever adds: see `upgrading`."""
+"""The tables. A change here needs a revision in `migrations/versions`."""
 
 from typing import Any
 
@@ -16,9 +16,11 @@ from sqlalchemy import (
     Table,
     Text,
     false,
+    func,
+    literal_column,
 )
 
-REVISION = "0002"  # it stays, because the release that brought it refuses any other
+REVISION = "0003"
 
 metadata = MetaData()
 Id = BigInteger().with_variant(Integer(), "sqlite")  # SQLite uses only INTEGER as its row id
@@ -72,6 +74,8 @@ objects = Table(
     sqlite_autoincrement=True,
 )
 
+OBJECT_BYTES = func.length(objects.c.data) + func.length(objects.c.refs) + 80  # with its row and index entry
+
 turns = Table(
     "turns",
     metadata,
@@ -111,29 +115,33 @@ turns = Table(
     _required("family", BigInteger),  # shared by a conversation, its sub-agents and its side requests
     _required("sub_agent", BigInteger),  # 1 if the client said that a sub-agent sent it
     _required("tools", BigInteger),  # how many it has
-    _required("refs", LargeBinary),  # the objects that hold its content
+    _required("refs", LargeBinary),  # the objects that hold its content. Empty once the size cap has taken those
     _required("record", LargeBinary),
     _required("filed_at", Double, default="0"),  # its place in the detector's indexes
     Column("workload", Text),
     Column("origin", Text),
     Column("span", Text),
     Column("tags", Text),  # a JSON object, if there are any
-    Column("fresh", BigInteger),  # the tokens that were new. It and the next four are null for a format-0001 turn
-    Column("unknown", BigInteger),  # those that cannot be accounted for
+    _required("fresh", BigInteger),  # the tokens that were new
+    _required("unknown", BigInteger),  # those that cannot be accounted for
     Column("read_usd", Double),
     Column("fresh_usd", Double),
     Column("unknown_usd", Double),
     Column("unseen", Text),  # the parts of the request that its source did not show, with blanks between
     _required("slot", BigInteger, default="0"),  # whose running totals count it
     _required("revision", BigInteger, default="0"),  # rises when the row is changed
-    Column("is_opaque", Boolean),
-    Column("avoidable", BigInteger),  # the lost tokens that avoidable findings are charged
+    _required("is_opaque", Boolean),
+    _required("avoidable", BigInteger),  # the lost tokens that avoidable findings are charged
     Column("library_frame", Text),
     Column("events", Text),  # what came just before it, if it continues a transcript's session
+    _required("served", BigInteger),  # the tokens that are accounted for as read
+    Column("folder", Text),  # of the project that it was recorded in, if this is the default store
     Index("turns_by_fingerprint", "fingerprint"),
     Index("turns_by_thread", "thread", "id"),
     Index("turns_by_time", "at"),
 )
+
+HAS_CONTENT = func.length(turns.c.refs) > literal_column("0")
 
 findings = Table(
     "findings",
@@ -153,7 +161,7 @@ findings = Table(
     _required("avoidable", Boolean),
     Column("side_effect", Boolean, nullable=False, server_default=false()),
     Column("vendor", Boolean, nullable=False, server_default=false()),
-    Column("lost", BigInteger),  # null if an earlier release judged the turn, and charged all to its first finding
+    _required("lost", BigInteger),
     Column("lead", Text),
     Index("findings_by_cause", "cause", "place", "turn"),
     sqlite_with_rowid=False,
@@ -188,7 +196,7 @@ entries = Table(
 # Turns whose parent has not been stored, under the keys that it will have.
 orphans = Table("orphans", metadata, _key("key", BigInteger), _key("turn", BigInteger), sqlite_with_rowid=False)
 
-# Requests that have no turn: dropped, or unreadable.
+# Requests that have no turn, or whose turn has only their usage. `rows.Gap` lists the kinds.
 gaps = Table(
     "gaps",
     metadata,
@@ -202,9 +210,6 @@ gaps = Table(
 
 # Processes that hold requests which they have not stored. A row that has expired is a process that died so.
 writers = Table("writers", metadata, _key("id", Id), _required("since", Double), _required("expires", Double))
-
-# One row for each of `upgrading.STEPS` that has been made.
-additions = Table("additions", metadata, _key("step", Id))
 
 # What a report has worked out, by a hash of its scope. It can be deleted at any time.
 plans = Table("plans", metadata, _key("name", Id), _required("made_at", Double), _required("data", LargeBinary))
@@ -235,9 +240,10 @@ hours = Table(
     _key("model", Text),
     _key("status", Text),
     _key("workload", Text),
+    _key("folder", Text),
     _key("slot", BigInteger),
     *_sums(),
-    _required("served", BigInteger),  # `read`, less that of turns which are wholly `unknown`
+    _required("served", BigInteger),
     _required("fresh", BigInteger),
     _required("unknown", BigInteger),
     _required("read_usd", Double),
@@ -262,6 +268,7 @@ causes = Table(
     _key("service", Text),
     _key("release", Text),
     _key("hour", BigInteger),
+    _key("folder", Text),
     _key("slot", BigInteger),
     _required("turns", BigInteger),
     _required("leading", BigInteger),  # turns on which it was charged
@@ -301,6 +308,7 @@ prefixes = Table(
     _key("service", Text),
     _key("release", Text),
     _key("workload", Text),
+    _key("folder", Text),
     _key("slot", BigInteger),
     _required("turns", BigInteger),
     _required("input", BigInteger),

@@ -7,8 +7,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from breakwatch.core.exchange import Provenance
-from breakwatch.detector import Content, Field, Item, Pieces, Turn, memo, response_key
+from breakwatch.core.exchange import TENANT, Provenance
+from breakwatch.detector import Content, Field, Item, Pieces, Turn, members_key, memo, response_key
 from breakwatch.providers.rules import RuleBook
 from breakwatch.storage.engines.choice import Engine
 from breakwatch.storage.engines.database import Database
@@ -23,14 +23,20 @@ from breakwatch.storage.tables.state import STATE, count_correction
 
 _MAX_REMEMBERED_ITEMS = 100_000
 _TURN_OVERHEAD_ITEMS = 30
+_SEARCHED_OPENINGS = 2000
+_WITNESSES = 5  # of each kind
 
 
 def _turns(engine: Engine) -> sa.Select[Any]:
     row = schema.turns.c
     provenance = row.label, row.service, row.release, row.traceparent, row.run_id, row.origin, row.span
     place = row.time, row.first_byte, row.thread, row.workload, row.parent, row.sibling, row.filed_at
-    columns = row.id, row.refs, row.record, row.revision, *place, row.tags, row.library_frame, *provenance
-    return sa.select(*columns).where(engine.among(row.id))
+    columns = row.id, row.refs, row.record, row.revision, *place, row.tags, row.library_frame, row.folder, *provenance
+    return sa.select(*columns).where(engine.among(row.id), schema.HAS_CONTENT)
+
+
+def _tags(engine: Engine) -> sa.Select[Any]:
+    return sa.select(schema.turns.c.id, schema.turns.c.tags).where(engine.among(schema.turns.c.id), schema.HAS_CONTENT)
 
 
 def _revisions(engine: Engine) -> sa.Select[Any]:
@@ -110,6 +116,17 @@ class StoredHistory:
         found = self.database.answer(indexes.latest_under(response_key(response_id), 1, Moment(math.inf, 0)))
         return self.turn(found[0].turn) if found else None
 
+    def witnesses(self, workload: str) -> list[Turn]:
+        """For `OwnText`: the latest opening of each of a few tenants, and some that are spread over time."""
+        members = indexes.latest_under(members_key(workload), _SEARCHED_OPENINGS, Moment(math.inf, 0))
+        ids = [moment.turn for moment in self.database.answer(members)]
+        tags = self.database.answer(Question(_tags, {"keys": ids}, lambda rows: {row[0]: row[1] for row in rows}))
+        by_tenant: dict[str | None, int] = {}
+        for turn_id in (ids := [turn_id for turn_id in ids if turn_id in tags]):
+            by_tenant.setdefault(json.loads(tags[turn_id] or "{}").get(TENANT), turn_id)
+        spread = ids[:: math.ceil(len(ids) / _WITNESSES) or 1]
+        return list(self.load(sorted({*list(by_tenant.values())[:_WITNESSES], *spread, *ids[-1:]})))
+
     def turn(self, turn_id: int) -> Turn | None:
         found = self.turn_and_revision(turn_id)
         return found[0] if found else None
@@ -157,6 +174,7 @@ class StoredHistory:
                 filed_at,
                 tags,
                 library_frame,
+                folder,
                 *provenance,
             ) = rows[each][3:]
             context, reply = (
@@ -170,7 +188,9 @@ class StoredHistory:
                 rules=self._rules.resolve(context.host, context.model, reply.model).as_shown_by(reply.usage),
                 time=time,
                 first_byte=first_byte,
-                provenance=Provenance(*provenance)._replace(tags=json.loads(tags or "{}"), library_frame=library_frame),
+                provenance=Provenance(*provenance)._replace(
+                    tags=json.loads(tags or "{}"), library_frame=library_frame, folder=folder
+                ),
                 view=encodings.view_of(records[each].view),
                 id=each,
                 thread=thread,

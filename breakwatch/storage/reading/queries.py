@@ -3,15 +3,16 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import sqlalchemy as sa
 
+from breakwatch.core.advice import own_advice
 from breakwatch.core.leads import SEPARATOR, UNPROVED
 from breakwatch.core.verdict import Finding, Tokens, Verdict, conversation_name, moment_of, trace_id_of
 from breakwatch.storage.format import schema
-from breakwatch.storage.reading.scoping import Condition, Scoped
+from breakwatch.storage.reading.scoping import REMOVED, Condition, Scoped
 from breakwatch.storage.rows import (
     CauseKey,
     CauseRow,
@@ -82,7 +83,8 @@ class Queries(Scoped):
         ]
 
     def _with_cause(self, key: CauseKey, *columns: Any) -> sa.Select[Any]:
-        is_cause = _finding.cause == key.cause, _finding.place == key.place, _finding.pattern == (key.pattern or None)
+        place = self._shown_in_scope(_finding.place) if key.pattern == REMOVED else _finding.place
+        is_cause = _finding.cause == key.cause, place == key.place, _finding.pattern == (key.pattern or None)
         in_workload = _turn.workload == (key.workload or None)
         return sa.select(*columns).select_from(totals.CAUSES.source).where(*is_cause, in_workload, *self._in_scope())
 
@@ -165,7 +167,8 @@ class Queries(Scoped):
         return [ThreadRow(*row) for row in self._all(query)]
 
     def turns_of(self, thread: int, around: int | None = None, each_way: int = PAGE) -> list[StoredTurn]:
-        return self._around(sa.select(*_TURN_COLUMNS).where(_turn.thread == thread), _turn.id, around, each_way)
+        query = sa.select(*_TURN_COLUMNS).where(_turn.thread == thread, *self._in_scope())
+        return self._around(query, _turn.id, around, each_way)
 
     def next_alarm(self, start: int, *, forward: bool) -> StoredTurn | None:
         """Found through the findings, which are few, and not through the turns."""
@@ -227,7 +230,22 @@ class Queries(Scoped):
         return list(dict.fromkeys(row[0] for row in self._all(query.limit(PAGE))))[:count]
 
     def lacks_text(self) -> bool:
-        return bool(self._all(sa.select(_turn.id).where(~_turn.has_text, *self._in_scope()).limit(1)))
+        return bool(
+            self._all(sa.select(_turn.id).where(~_turn.has_text, schema.HAS_CONTENT, *self._in_scope()).limit(1))
+        )
+
+    def emptied(self) -> int:
+        """How many turns have lost their content to the size cap."""
+        return int(self._all(sa.select(sa.func.count()).where(~schema.HAS_CONTENT, *self._in_scope()))[0][0])
+
+    def folders(self) -> set[str]:
+        """Of all the projects in the store, whatever the scope. "" stands for the turns that have none."""
+        return {row[0] for row in self._all(sa.select(schema.hours.c.folder).distinct())}
+
+    def holds(self, turn_id: int) -> bool:
+        """Whether the turn is in scope."""
+        wanted = self._in_scope()
+        return not wanted or bool(self._all(sa.select(_turn.id).where(_turn.id == turn_id, *wanted)))
 
     def latest_content(self) -> str | None:
         latest = self._all(sa.select(_turn.has_text, _turn.is_opaque).order_by(_turn.id.desc()).limit(1))
@@ -236,7 +254,8 @@ class Queries(Scoped):
     def gaps(self) -> list[Gap]:
         gaps = schema.gaps.c
         sums = [totals.combined(name, gaps[name]) for name in Gap._fields[2:]]
-        where = [] if self.scope.since is None else [gaps.last_at >= self.scope.since]
+        where = [gaps.last_at >= (self.scope.since or 0)]
+        where += [] if self.scope.until is None else [gaps.first_at < self.scope.until]
         query = sa.select(gaps.kind, gaps.reason, *sums).where(*where).group_by(gaps.kind, gaps.reason)
         with self.database.transaction() as connection:
             interrupted = presence.interruptions(self.database.location, connection, self.scope.since)
@@ -280,12 +299,22 @@ class Queries(Scoped):
             rows = {row.id: row for row in self._all(query)}
             found: dict[int, list[Finding]] = defaultdict(list)
             if wanted := [row.id for row in rows.values() if row.status not in ("hit", "cold", "failed")]:
-                which = sa.select(_finding.turn, *_FINDING_COLUMNS).where(_finding.turn.in_(wanted))
-                for turn, *values in self._all(which.order_by(_finding.turn, _finding.rank)):
-                    found[turn].append(
-                        Finding(**{c.name: value for c, value in zip(_FINDING_COLUMNS, values, strict=True)})
-                    )
+                for turn, finding in self._findings_of(wanted):
+                    found[turn].append(finding)
         return [_stored(row, tuple(found[row.id])) for row in rows.values()]
+
+    def _findings_of(self, turn_ids: Sequence[int]) -> Iterator[tuple[int, Finding]]:
+        """Without what they say of an earlier request that is out of scope."""
+        columns = {column.name: column for column in _FINDING_COLUMNS} | {
+            "section": self._shown_in_scope(_finding.section)
+        }
+        query = sa.select(_turn.id, self._basis_is_outside(), *columns.values())
+        query = query.join_from(schema.turns, schema.findings, _finding.turn == _turn.id).where(_turn.id.in_(turn_ids))
+        for turn, is_outside, *values in self._all(query.order_by(_finding.turn, _finding.rank)):
+            finding = Finding(**dict(zip(columns, values, strict=True)))
+            if is_outside and finding.cause != "expired":  # which holds only lengths of time
+                finding = replace(finding, before=None, fix=own_advice(finding.fix))
+            yield turn, finding
 
 
 def _distinct_conversations(label: Any, thread: Any) -> sa.ColumnElement[int]:

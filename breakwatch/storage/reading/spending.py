@@ -17,12 +17,13 @@ _KEYS = {
     # Its start. In every time zone, a day begins on a quarter of an hour.
     "quarter_hour": _turn.hour * 3600 + sa.case(*((_second >= start, start) for start in (2700, 1800, 900)), else_=0),
 }
+_UNPRICED = sa.case((_turn.input_usd.is_(None) & (_turn.status != "failed"), 1), else_=0).label("unpriced")
 
 
 class Spending(Scoped):
     def by(self, *keys: str) -> list[tuple[tuple[Any, ...], Spent]]:
         amounts = Spent._fields[1:]
-        columns = [*(_KEYS[key].label(key) for key in keys), *(_turn[name] for name in amounts)]
+        columns = [*(_KEYS[key].label(key) for key in keys), *(_turn[name] for name in amounts[:-1]), _UNPRICED]
         turns = sa.select(*columns).where(*self._in_scope()).subquery().c
         groups = [turns[key] for key in keys]
         sums = [sa.func.coalesce(totals.combined(name, turns[name]), 0) for name in amounts]

@@ -11,6 +11,7 @@ import msgspec
 import sqlalchemy as sa
 from cachetools import Cache
 
+from breakwatch.core.credentials import masked_json
 from breakwatch.detector import DIGEST_BYTES, Content, Field, Item, Parsed, Pieces, Source, is_cut, memo, outline_of
 from breakwatch.providers import Role
 from breakwatch.storage.engines.choice import Engine
@@ -53,7 +54,10 @@ def _inflate(data: bytes) -> bytes:
 
 
 class ContentReader:
-    """Use it inside a transaction. An object never changes, so what is remembered is never stale."""
+    """Use it inside a transaction. An object never changes, so what is remembered is never stale.
+
+    Text is masked again as it is read, since it may have been stored before a rule knew its credentials.
+    """
 
     def __init__(self, database: Database, known_item: Callable[[bytes], Item | None]) -> None:
         self._database, self._known_item = database, known_item
@@ -91,7 +95,7 @@ class ContentReader:
         return values
 
     def envelopes(self, keys: Collection[bytes]) -> dict[bytes, EnvelopeRecord]:
-        return self._recall(keys, self._envelopes, lambda _, found: decode(_inflate(found.data), EnvelopeRecord))
+        return self._recall(keys, self._envelopes, _envelope_of)
 
     def items_under(self, trees: Collection[tuple[bytes, int]]) -> Callable[[bytes, int], list[Item]]:
         """Fetches these trees a level at a time. Gives a function from one's root and height to its items."""
@@ -120,7 +124,7 @@ class ContentReader:
             return encodings.outline_of(record.outline)
         pieces = self._require(set(refs))
         value = encodings.restore_strings(record, [_inflate(pieces[ref].data) for ref in refs])
-        return Source(record.dialect, record.field, value)
+        return Source(record.dialect, record.field, value).masked()
 
     def pieces(self, items: Iterable[Item]) -> dict[bytes, list[Pieces]]:
         """For those that have any that can be read."""
@@ -129,6 +133,13 @@ class ContentReader:
             with suppress(zlib.error, msgspec.DecodeError, struct.error):
                 pieces[keys[key]] = encodings.decode_pieces(encodings.inflate(found.data))
         return pieces
+
+
+def _envelope_of(key: bytes, found: Object) -> EnvelopeRecord:
+    record = decode(_inflate(found.data), EnvelopeRecord)
+    record.context.shown, record.headers = masked_json(record.context.shown), masked_json(record.headers)
+    record.members = record.members and json.dumps(masked_json(json.loads(record.members)))
+    return record
 
 
 def _item_of(key: bytes, found: Object) -> Item:
@@ -187,7 +198,7 @@ class ContentWriter:
         self._put(key := encodings.record_hash(encoded), b"", encoded)
         return key
 
-    def put_field(self, field: Field, parsed: Parsed | None, *, has_clock: bool) -> tuple[bytes, FieldRecord]:
+    def put_field(self, field: Field, parsed: Parsed | None) -> tuple[bytes, FieldRecord]:
         """Gives its root. `parsed` has the content of the items that are not stored yet."""
         leaves = field.series.keys
         tree = earlier = self._trees.get(name := (field.name, leaves[:_NAMING_BYTES]), NO_TREE)
@@ -196,7 +207,7 @@ class ContentWriter:
             if tree.root not in self._stored:
                 for item in field.items[earlier.bytes_shared_with(leaves) // DIGEST_BYTES :]:
                     if item.key not in self._stored:
-                        self._put_item(item, parsed.content(item) if parsed else None, has_clock)
+                        self._put_item(item, parsed.content(item) if parsed else None)
                 self._put_nodes(nodes)
             if len(leaves) >= _NAMING_BYTES:
                 self._trees[name] = tree
@@ -221,13 +232,13 @@ class ContentWriter:
         for key, children in nodes.items():
             self._put(key, children, b"")
 
-    def _put_item(self, item: Item, content: Content | None, has_clock: bool) -> None:
+    def _put_item(self, item: Item, content: Content | None) -> None:
         if content is None and self.keep(item.key):  # it came with an earlier turn, unless it stands for a reply
             return
         record, refs = encodings.item_record(item), b""
         if isinstance(content, Source):
             record.dialect, record.field = content.dialect, content.field
-            is_volatile = has_clock and Role.SYSTEM in item.run.roles
+            is_volatile = Role.SYSTEM in item.run.roles
             record.skeleton, record.pieces, pieces, refs = encodings.take_strings(
                 content.value, is_volatile=is_volatile
             )

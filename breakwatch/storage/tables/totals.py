@@ -35,14 +35,14 @@ def _dollars_for(tokens: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
 # What one turn gives to each column. Unknown text is '', because it may be part of a primary key.
 _OF_TURN: dict[str, sa.ColumnElement[Any]] = {
     **{name: _turn[name] for name in ("hour", "thread", "status", "family", "sub_agent", "tools", "slot")},
-    **{name: _text(_turn[name]) for name in ("label", "model", "service", "release", "static_hash", "workload")},
+    **{name: _turn[name] for name in ("served", "fresh", "unknown")},
+    **{
+        name: _text(_turn[name])
+        for name in ("label", "model", "service", "release", "static_hash", "workload", "folder")
+    },
     **{name: _number(_turn[name]) for name in ("input", "read", "reusable", "lost", "lost_usd", "input_usd")},
-    **{name: _number(_turn[name]) for name in ("fresh", "read_usd", "fresh_usd")},
-    # Format 0001 did not account for a turn's tokens, so all that it did not lose is unknown.
-    "served": sa.case((_turn.fresh.is_(None), sa.literal_column("0")), else_=_number(_turn.read)),
-    "unknown": sa.func.coalesce(_turn.unknown, _number(_turn.input - _turn.lost)),
-    "unknown_usd": sa.func.coalesce(_turn.unknown_usd, _number(_turn.input_usd - _turn.lost_usd)),
-    "avoidable_usd": _dollars_for(sa.func.coalesce(_turn.avoidable, _turn.lost * _count(_turn.alarm))),
+    **{name: _number(_turn[name]) for name in ("read_usd", "fresh_usd", "unknown_usd")},
+    "avoidable_usd": _dollars_for(_turn.avoidable),
     "turns": sa.literal_column("1"),
     "alarms": _count(_turn.alarm),
     "predicted": _count(_turn.evidence == sa.literal_column("'predicted'")),
@@ -51,17 +51,15 @@ _OF_TURN: dict[str, sa.ColumnElement[Any]] = {
     "last_at": _turn.at,
     "last_turn": _turn.id,
 }
-# Earlier releases charged all of a turn's loss to its first finding.
-_charged = sa.func.coalesce(_finding.lost, _OF_TURN["lost"] * _count(_finding.rank == sa.literal_column("0")))
 _OF_FINDING: dict[str, sa.ColumnElement[Any]] = {
     **_OF_TURN,
-    "lost": _charged,
-    "lost_usd": _dollars_for(_charged),
-    "unpriced": _charged * _count(_turn.lost_usd.is_(None)),
+    "lost": _finding.lost,
+    "lost_usd": _dollars_for(_finding.lost),
+    "unpriced": _finding.lost * _count(_turn.lost_usd.is_(None)),
     "cause": _finding.cause,
     "pattern": _text(_finding.pattern),
     "place": _finding.place,
-    "leading": _count(_charged > sa.literal_column("0")),
+    "leading": _count(_finding.lost > sa.literal_column("0")),
 }
 
 

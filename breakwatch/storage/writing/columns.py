@@ -6,7 +6,6 @@ from typing import Any
 
 import msgspec
 
-from breakwatch.core.causes import PATTERNS
 from breakwatch.core.leads import SEPARATOR
 from breakwatch.core.verdict import Finding, alarms, place_of
 from breakwatch.detector import Judgement, Parsed
@@ -32,8 +31,7 @@ def content_columns(
 ) -> dict[str, bytes]:
     """Has `contents` store what they refer to."""
     turn = judgement.turn
-    has_clock = any(each.pattern and PATTERNS[each.pattern].varying for each in judgement.verdict.findings)
-    trees = [contents.put_field(field, parsed, has_clock=has_clock) for field in turn.fields]
+    trees = [contents.put_field(field, parsed) for field in turn.fields]
     pieces = judgement.pieces and contents.put_pieces(
         (i for field in turn.fields for i in field.items), judgement.pieces
     )
@@ -61,6 +59,7 @@ def request_columns(contents: ContentWriter, judgement: Judgement, parsed: Parse
         "origin": provenance.origin,
         "library_frame": provenance.library_frame,
         "span": provenance.span,
+        "folder": provenance.folder,
         "run_id": provenance.run_id,
         "traceparent": provenance.traceparent,
         "has_text": parsed.mode == "text",
@@ -83,7 +82,7 @@ def verdict_columns(judgement: Judgement) -> dict[str, Any]:
         "unseen": " ".join(verdict.unseen) or None,
         "events": None if judgement.events is None else SEPARATOR.join(judgement.events),
         "alarm": bool(alarming := alarms(verdict)),
-        "avoidable": sum(each.lost or 0 for each in alarming),
+        "avoidable": sum(each.lost for each in alarming),
     }
 
 

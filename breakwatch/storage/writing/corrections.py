@@ -48,7 +48,7 @@ class Corrections:
         """Once the writer has added it."""
         checks = [self._waiting_for(batch.indexes.filed)] if batch.indexes.filed else []
         for turn_id, (_, judged, _) in batch.turns.items():
-            checks += _adopted(judged.judgement)
+            self._adopt(judged.judgement)
             if self._has_rivals or turn_id in batch.late:
                 unaware = partial(_without, {each for each in batch.turns if each > turn_id})
                 checks += [each.then(unaware) for each in (*_followers(judged.judgement), *self._doubts(judged))]
@@ -106,13 +106,18 @@ class Corrections:
         change = replacing.replace(self._writer, judgement, parsed, is_completed=is_completed)
         checks = list(self._doubts(judged)) if change.is_written else []
         if change.affects_others:
-            checks += [*_followers(judgement), *_adopted(judgement)]
+            checks += _followers(judgement)
+            self._adopt(judgement)
         if change.left_workload:
             checks.append(_next_openings(change.left_workload, Moment.of(judgement.turn)))
         if change.left_behind and self._has_rivals:
             checks.append(change.left_behind)
         self._publish(checks)
         return judgement.verdict if change.affects_others else None
+
+    def _adopt(self, judgement: Judgement) -> None:
+        for opening in judgement.adopted:
+            heapq.heappush(self._due, Moment.of(opening))
 
     def _publish(self, checks: list[Check]) -> None:
         self._database.publish(checks)
@@ -151,11 +156,6 @@ def _followers(judgement: Judgement) -> Iterator[Check]:
     if entries:
         uses = indexes.next_uses(list(entries), moment)
         yield uses.then(lambda found: [use.moment for key, use in found.items() if _rests_on(use, entries[key])])
-
-
-def _adopted(judgement: Judgement) -> list[Check]:
-    """A turn that an earlier release stored keeps its workload, so that the id goes on selecting it."""
-    return [replacing.of_this_release([each.id for each in judgement.adopted])] if judgement.adopted else []
 
 
 def _next_openings(workload: str, moment: Moment) -> Check:

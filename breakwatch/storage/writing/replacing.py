@@ -84,15 +84,6 @@ def _delete_findings(engine: Engine) -> Any:
     return schema.findings.delete().where(_finding.turn == number("id"))
 
 
-def _of_this_release(engine: Engine) -> Any:
-    return sa.select(_turn.filed_at, _turn.id).where(engine.among(_turn.id), _turn.avoidable.is_not(None))
-
-
-def of_this_release(turn_ids: list[int]) -> Question[list[Moment]]:
-    """Those of the turns that no earlier release stored."""
-    return Question(_of_this_release, {"keys": turn_ids}, lambda rows: list(map(Moment._make, rows)))
-
-
 def questions_about(turn_id: int) -> list[Question[list[Row]]]:
     """Its row, and its findings."""
 
@@ -107,9 +98,8 @@ def replace(writer: Writer, judgement: Judgement, parsed: Parsed | None, *, is_c
     turn, database = judgement.turn, writer.history.database
     [stored], old_findings = map(database.answer, questions_about(turn.id))
     has_new_parent = judgement.verdict.parent not in (None, stored["parent"])
-    is_of_first_format = stored["fresh"] is None
     has_lost_its_parent = stored["parent"] is not None and judgement.verdict.parent is None  # to pruning
-    if not is_completed and (has_lost_its_parent or (is_of_first_format and not has_new_parent)):
+    if has_lost_its_parent and not is_completed:
         return Replacement()
     columns, findings = verdict_columns(judgement), finding_rows(judgement)
     if columns.items() <= stored.items() and findings == old_findings and not is_completed:

@@ -1,4 +1,7 @@
-"""Removes the oldest conversations, then the content that nothing refers to, in short steps beside the writers.
+"""Makes a store smaller, in short steps beside the writers.
+
+The oldest turns let go of their content first, and keep their figures, so that the bill stays whole. Whole
+conversations go only when the user asks, or when figures nearly fill the store. A gap then records what went.
 
 A sweep begins by raising `state.sweeps`, which makes every writer forget what it believed to be stored. From then on
 a writer stamps each object that it needs with the new number, or writes it again. The sweep marks what the stored turns
@@ -18,7 +21,7 @@ from breakwatch.storage.engines.choice import Engine
 from breakwatch.storage.engines.database import Database, despite_conflicts
 from breakwatch.storage.engines.statements import Answer, number
 from breakwatch.storage.format import encodings, schema
-from breakwatch.storage.tables import totals
+from breakwatch.storage.tables import gaps, totals
 
 DEFAULT_CAP_MB = 500
 _STEP = 2000
@@ -26,6 +29,8 @@ _TURNS_PER_STEP = 200
 _THREADS_PER_STEP = 50
 _LEASE_SECONDS = 30
 _MAX_ROUNDS = 8
+_AIM = 0.95  # of the size that was asked for, since each round can only estimate what a turn frees
+_TEXT_SHARE = 0.2  # of the store is left to content, without which no new turn could be judged
 _turn, _thread, _object, _state = schema.turns.c, schema.threads.c, schema.objects.c, schema.state.c
 
 
@@ -55,6 +60,17 @@ def _delete_turns(engine: Engine) -> Any:
     return schema.turns.delete().where(engine.among(_turn.id))
 
 
+def _empty_turns(engine: Engine) -> Any:
+    nothing = sa.func.substr(_turn.refs, sa.literal_column("1"), sa.literal_column("0"))
+    return schema.turns.update().where(engine.among(_turn.id)).values(refs=nothing, revision=_turn.revision + 1)
+
+
+def _empty_findings(engine: Engine) -> Any:
+    return (
+        schema.findings.update().where(engine.among(schema.findings.c.turn)).values(before=sa.null(), after=sa.null())
+    )
+
+
 def _delete_objects(engine: Engine) -> Any:
     return schema.objects.delete().where(engine.among(_object.id), _object.sweep < number("sweep"))
 
@@ -67,7 +83,8 @@ class Pruning:
         self._lease = 0.0
         self._marked: set[int] = set()  # by part of the hash: a clash only keeps an object for longer
         self._marked_to = self._sweep_number = 0
-        self.conversations = self.turns = 0
+        self.conversations = self.turns = 0  # that were removed
+        self.emptied = 0  # turns that lost their content
         self.was_refused = False  # another process holds the lease
 
     def steps(self) -> Iterator[None]:
@@ -75,15 +92,15 @@ class Pruning:
             if self._before is not None:
                 yield from self._remove(_thread.last_at < self._before, math.inf)
                 yield from self._sweep()
-            elif self._database.size() > self._max_bytes:
-                yield from self._sweep()  # an earlier pruning may have been cut short
+            elif self._value_of(sa.select(_state.pruning_until)):
+                yield from self._sweep()  # an earlier pruning was cut short
             for _ in range(_MAX_ROUNDS):
-                size, removed = self._database.size(), self.turns
+                size, done = self._database.size(), self.turns + self.emptied
                 if size <= self._max_bytes:
                     break
-                yield from self._remove(sa.true(), self._turn_count() * (1 - 0.95 * self._max_bytes / size))
+                yield from self._shrink(size)
                 yield from self._sweep()
-                if removed == self.turns:
+                if done == self.turns + self.emptied:
                     break
             with self._database.change():
                 is_ours = _state.pruning_until == self._lease
@@ -92,9 +109,36 @@ class Pruning:
         except _LeaseLost:
             self.was_refused = True
 
-    def _turn_count(self) -> int:
+    def _value_of(self, query: sa.Select[Any]) -> float:
         with self._database.transaction() as connection:
-            return int(connection.scalar(sa.select(sa.func.sum(_thread.turns))) or 0)
+            return float(connection.scalar(query) or 0)
+
+    def _shrink(self, size: int) -> Iterator[None]:
+        excess, kept_text = size - _AIM * self._max_bytes, _TEXT_SHARE * self._max_bytes
+        text = self._value_of(sa.select(sa.func.sum(schema.OBJECT_BYTES)))
+        with_text = self._value_of(sa.select(sa.func.count()).where(schema.HAS_CONTENT))
+        if with_text and text * _AIM > kept_text:
+            yield from self._empty(math.ceil(with_text * min(excess, text - kept_text) / text))
+        else:
+            yield from self._remove(sa.true(), self._value_of(sa.select(sa.func.sum(_thread.turns))) * excess / size)
+
+    def _empty(self, count: int) -> Iterator[None]:
+        oldest = sa.select(_turn.id).join(schema.threads, _thread.thread == _turn.thread).where(schema.HAS_CONTENT)
+        with self._database.transaction() as connection:
+            ids = list(connection.scalars(oldest.order_by(_thread.last_at, _turn.id).limit(count)))
+        for start in range(0, len(ids), _STEP):
+            self._step(partial(self._empty_these, some := ids[start : start + _STEP]))
+            self.emptied += len(some)
+            yield
+
+    def _empty_these(self, ids: list[int]) -> None:
+        self._make_others_forget()
+        self._database.write(_empty_turns, keys=ids)
+        self._database.write(_empty_findings, keys=ids)
+
+    def _make_others_forget(self) -> None:
+        self._database.execute(schema.state.update().values(sweeps=_state.sweeps + 1))
+        self._database.execute(schema.plans.delete())
 
     def _step(self, act: Callable[[], Answer], *, alone: bool = True) -> Answer:
         """Renews the lease, and commits that with what `act` writes."""
@@ -132,15 +176,12 @@ class Pruning:
             return 0, 0
         doomed = list(database.connection.scalars(sa.select(_turn.id).where(_turn.thread.in_(chosen))))
         database.require(_threads_have, keys=chosen, turns=len(doomed))  # one may be going on at this moment
-        database.execute(schema.state.update().values(sweeps=_state.sweeps + 1))
+        span = sa.select(sa.func.min(_turn.at), sa.func.max(_turn.at)).where(_turn.thread.in_(chosen))
+        gaps.note_pruned(database, len(doomed), *database.connection.execute(span).one())
+        self._make_others_forget()
         totals.subtract(database, doomed)
-        database.execute(schema.plans.delete())
         database.write(_delete_findings, keys=doomed)
         database.write(_delete_turns, keys=doomed)
-        first = sa.func.coalesce(sa.select(sa.func.min(_turn.at)).scalar_subquery(), time.time())
-        database.execute(schema.gaps.delete().where(schema.gaps.c.last_at < first))
-        writers = schema.writers.c
-        database.execute(schema.writers.delete().where(writers.since < first, writers.expires < time.time()))
         return len(chosen), len(doomed)
 
     def _begin_sweep(self) -> int:
@@ -183,7 +224,9 @@ class Pruning:
         self._database.write(_delete_objects, keys=unmarked, sweep=self._sweep_number)
 
     def _sweep_keys(self, table: sa.Table, in_range: sa.ColumnElement[bool]) -> None:
-        self._database.execute(table.delete().where(in_range, ~sa.exists().where(_turn.id == table.c.turn)))
+        self._database.execute(
+            table.delete().where(in_range, ~sa.exists().where(_turn.id == table.c.turn, schema.HAS_CONTENT))
+        )
 
     def _mark_next_turns(self) -> bool:
         """True if more are waiting. Waiting for a step that finds none would never end beside a busy writer."""

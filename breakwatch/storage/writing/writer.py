@@ -12,7 +12,6 @@ from breakwatch.storage.engines.choice import Engine
 from breakwatch.storage.engines.statements import Question, parameters
 from breakwatch.storage.format import schema
 from breakwatch.storage.reading.history import StoredHistory
-from breakwatch.storage.rows import Gap
 from breakwatch.storage.tables import state, totals
 from breakwatch.storage.tables.contents import ContentWriter
 from breakwatch.storage.writing.batch import Batch, first_questions
@@ -120,15 +119,3 @@ class Writer:
             "time": turn.time,
             "filed_at": turn.filed_at,
         }
-
-    def add_gaps(self, gaps: Iterable[Gap]) -> None:
-        table = schema.gaps
-        for gap in sorted(gaps, key=lambda gap: (gap.first_at // 60, gap.kind, gap.reason)):  # all writers in one order
-            insert = self._database.engine.insert(table).values(minute=int(gap.first_at // 60), **gap._asdict())
-            merged = {
-                "requests": table.c.requests + gap.requests,
-                "first_at": sa.case((table.c.first_at > gap.first_at, gap.first_at), else_=table.c.first_at),
-                "last_at": sa.case((table.c.last_at < gap.last_at, gap.last_at), else_=table.c.last_at),
-            }
-            upsert = insert.on_conflict_do_update(index_elements=table.primary_key, set_=merged)
-            self._database.execute(upsert)

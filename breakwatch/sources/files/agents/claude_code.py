@@ -13,7 +13,7 @@ from breakwatch.providers import Json, obj, seq, string
 from breakwatch.sources.files.agents.claude_events import Events
 from breakwatch.sources.files.agents.claude_requests import Requests, blocks_of
 from breakwatch.sources.files.agents.recent import Recent
-from breakwatch.sources.files.agents.session import Transcript, project_of, stored
+from breakwatch.sources.files.agents.session import Transcript, stored
 from breakwatch.sources.files.entry import Logged, Problem
 from breakwatch.sources.files.reading import Figures, encoded, id_of, lifetime_of, reply_body, time_of, usage_only
 
@@ -106,7 +106,7 @@ class ClaudeCode(Transcript):
             self._nested_rows[uuid] = True
         if (reader := self._nested.get(agent)) is None:
             reader = self._nested[agent] = ClaudeCode()
-            reader.project, reader.version = self.project, self.version
+            reader.folder, reader.version = self.folder, self.version
             reader.note_prompt(string(obj(outer.get("data")).get("prompt")))
         shared = {name: outer.get(name) for name in ("sessionId", "version", "cwd", "timestamp")}
         row = {**shared, **inner, "uuid": uuid, "parentUuid": _LATEST, "isSidechain": True, "agentId": agent}
@@ -157,7 +157,7 @@ class ClaudeCode(Transcript):
             session, version, agent, is_sidechain = self._stated = stated
             self.session, self.version = id_of(session, self.session), id_of(version, self.version)
             self.agent = id_of(agent, "sidechain") if is_sidechain else None
-        self.project = self.project or project_of(row.get("cwd"))
+        self.folder = self.folder or string(row.get("cwd"))
         parent = string(row.get("parentUuid") or row.get("logicalParentUuid"))
         before = (self._places.get(parent) or self._latest) if parent else _Place()
         reply, event = before.reply, before.event

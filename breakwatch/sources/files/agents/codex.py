@@ -7,7 +7,7 @@ from typing import Any
 from breakwatch.core.exchange import Event, Exchange, RequestPart, SourceView
 from breakwatch.core.leads import Lead
 from breakwatch.providers import Json, count, obj, seq, string
-from breakwatch.sources.files.agents.session import Transcript, project_of, stored
+from breakwatch.sources.files.agents.session import Transcript, stored
 from breakwatch.sources.files.entry import Logged
 from breakwatch.sources.files.reading import Figures, encoded, id_of, reply_body, time_of, usage_only
 
@@ -110,7 +110,7 @@ class Codex(Transcript):
     def _begin(self, meta: Json) -> None:
         self.session, self.version = id_of(meta.get("session_id"), meta.get("id")), id_of(meta.get("cli_version"))
         self.agent = id_of(meta.get("id")) if id_of(meta.get("id")) != self.session else None
-        self.project, self.given_title = project_of(meta.get("cwd")), string(meta.get("agent_path"))
+        self.folder, self.given_title = string(meta.get("cwd")), string(meta.get("agent_path"))
         self._own_from = count(meta.get("subagent_history_start_ordinal")) or 0
 
     def _add(self, item: Json, time: Any) -> None:

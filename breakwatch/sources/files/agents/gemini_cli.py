@@ -6,7 +6,7 @@ from pathlib import Path
 from breakwatch.core.exchange import Event, SourceView
 from breakwatch.core.leads import Lead
 from breakwatch.providers import Json, count, obj, seq, string
-from breakwatch.sources.files.agents.session import Transcript, project_of, stored
+from breakwatch.sources.files.agents.session import Transcript, stored
 from breakwatch.sources.files.entry import Logged
 from breakwatch.sources.files.reading import Figures, id_of, reply_body, time_of, usage_only
 
@@ -27,7 +27,7 @@ class GeminiCli(Transcript):
         return {"sessionId", "startTime", "projectHash"} <= row.keys()
 
     def opened(self, path: Path) -> None:
-        self.project = next((project_of(str(each.parent)) for each in path.parents if each.name == "chats"), "")
+        self.folder = next((each.parent.name for each in path.parents if each.name == "chats"), "")
 
     def take(self, row: Json, line: int) -> Iterable[Logged]:
         return self.named(self._calls(row, line))

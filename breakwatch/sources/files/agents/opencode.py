@@ -10,6 +10,7 @@ from typing import Any
 
 from breakwatch.core.exchange import Event, Provenance, SourceView
 from breakwatch.core.leads import Lead
+from breakwatch.core.projects import root_of
 from breakwatch.providers import obj, string
 from breakwatch.sources.files.agents.session import left_out, names_of, project_of, stored
 from breakwatch.sources.files.entry import BadEntry, Logged, Problem
@@ -109,6 +110,7 @@ def _call(number: int, seen: _Seen, *row: Any) -> Iterator[Logged]:
         "agent": message.get("agent"),
     }
     reply = reply_body(figures, model, usd=message.get("cost"))
-    exchange = usage_only(view, settings, reply, time, Provenance(name, _SOURCE, id_of(version)))
+    provenance = Provenance(name, _SOURCE, id_of(version), folder=root_of(string(folder)))
+    exchange = usage_only(view, settings, reply, time, provenance)
     exchange.titled = titled
     yield Logged(number, exchange)

@@ -7,6 +7,7 @@ from typing import Any
 from breakwatch.core.agents import AGENTS
 from breakwatch.core.exchange import Provenance
 from breakwatch.core.leads import Lead
+from breakwatch.core.projects import root_of
 from breakwatch.core.words import counted, safe_name
 from breakwatch.providers import Json, obj, string
 from breakwatch.sources.files.entry import Logged, Problem
@@ -25,7 +26,7 @@ def project_of(folder: Any) -> str:
 
 def names_of(project: str, title: str, session: str | None) -> tuple[str, str | None]:
     """For where no text is kept, and with the project and title. The id's end tells apart those that began alike."""
-    mark, title = f"[{(session or '')[-_ID_CHARACTERS:]}]", " ".join(title[: _MAX_TITLE * 4].split())
+    mark, title = f"[{(session or '')[-_ID_CHARACTERS:]}]", " ".join((safe_name(title, _MAX_TITLE * 4) or "").split())
     if len(title) > _MAX_TITLE:
         title = title[:_MAX_TITLE].rstrip() + "…"
     with_text = f"{project or 'session'}: {title} {mark}" if title else project and f"{project} {mark}"
@@ -56,7 +57,7 @@ class Transcript(RowReader):
         self.session: str | None = None
         self.agent: str | None = None
         self.version: str | None = None
-        self.project = self.given_title = self.first_prompt = ""
+        self.folder = self.given_title = self.first_prompt = ""
         self.replies = self.calls = 0
         self._names: tuple[str, str | None] | None = None
         self._unnamed: list[Logged] = []
@@ -70,7 +71,7 @@ class Transcript(RowReader):
     def note_prompt(self, text: str) -> None:
         """Agents put their own notes in the user's role too, inside tags."""
         if not self.first_prompt and not text.lstrip().startswith(("<", "# AGENTS.md", "Caveat:")):
-            self.first_prompt = text[: _MAX_TITLE * 4]
+            self.first_prompt = safe_name(text, _MAX_TITLE * 4) or ""
 
     def has_input(self, figures: Figures, line: int, call: str | None = None) -> bool:
         """Zero is what an interrupted call has. No number at all is reported, unless a later row of `call` has one."""
@@ -92,10 +93,12 @@ class Transcript(RowReader):
             self._unnamed.append(call)
         is_settled = at_once or self.given_title or len(self._unnamed) >= _CALLS_BEFORE_NAMING
         if self._names is None and self._unnamed and is_settled:
-            self._names = names_of(self.project, self.given_title or self.first_prompt, self.agent or self.session)
+            self._names = names_of(
+                project_of(self.folder), self.given_title or self.first_prompt, self.agent or self.session
+            )
         while self._names and self._unnamed:
             exchange = (call := self._unnamed.pop(0)).exchange
-            exchange.provenance = exchange.provenance._replace(conversation=self._names[0])
+            exchange.provenance = exchange.provenance._replace(conversation=self._names[0], folder=root_of(self.folder))
             exchange.titled = self._names[1]
             yield call
 

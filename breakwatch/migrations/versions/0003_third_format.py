@@ -1,0 +1,153 @@
+"""Every turn has all its figures, and says in which project it was recorded. Names and excerpts hold no credential.
+
+A store of format 0002 may have some more tables and columns, which one release added without a revision.
+"""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import op
+
+from breakwatch.core.credentials import masked, masked_excerpt, masked_json
+
+revision = "0003"
+down_revision = "0002"
+
+Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+_PAGE = 5000
+_UNPRICED = "CASE WHEN t.lost_usd IS NULL THEN {} ELSE 0 END"
+_DOLLARS_FOR = "coalesce(t.lost_usd * {} / nullif(t.lost, 0), 0)"
+
+
+def upgrade() -> None:
+    _take_over_additions()
+    _fill_in_figures()
+    _mask_credentials()
+    _total_by_project()
+
+
+def _take_over_additions() -> None:
+    if sa.inspect(op.get_bind()).has_table("additions"):
+        op.drop_table("additions")
+        op.execute("DELETE FROM plans")
+        return
+    made_at, data = _required("made_at", sa.Double()), _required("data", sa.LargeBinary())
+    op.create_table("plans", _key("name", Id), made_at, data)
+    op.add_column("turns", sa.Column("is_opaque", sa.Boolean()))
+    op.add_column("turns", sa.Column("avoidable", sa.BigInteger()))
+    op.add_column("turns", sa.Column("events", sa.Text()))
+    op.add_column("turns", sa.Column("library_frame", sa.Text()))
+    op.add_column("findings", sa.Column("lost", sa.BigInteger()))
+    op.add_column("findings", sa.Column("lead", sa.Text()))
+
+
+def _fill_in_figures() -> None:
+    """Format 0001 did not account for a turn's tokens, so all that it did not lose is unknown. A finding with no share
+    comes from a release that charged a turn's whole loss to the first.
+
+    The columns become required, so that a host which still runs such a release is refused, and writes no half row.
+    """
+    op.add_column("turns", sa.Column("served", sa.BigInteger()))
+    op.add_column("turns", sa.Column("folder", sa.Text()))
+    op.execute(
+        """UPDATE turns SET
+           served = CASE WHEN fresh IS NULL THEN 0 ELSE coalesce(read, 0) END,
+           fresh = coalesce(fresh, 0),
+           unknown = coalesce(unknown, coalesce(input, reusable) - lost, 0),
+           unknown_usd = coalesce(unknown_usd, input_usd - lost_usd),
+           avoidable = coalesce(avoidable, CASE WHEN alarm THEN lost END, 0),
+           is_opaque = coalesce(is_opaque, false)"""
+    )
+    op.execute(
+        """UPDATE findings SET lost = coalesce((SELECT t.lost FROM turns t WHERE t.id = turn AND rank = 0), 0)
+           WHERE lost IS NULL"""
+    )
+    with op.batch_alter_table("turns") as turns:
+        for name in ("served", "fresh", "unknown", "avoidable", "is_opaque"):
+            turns.alter_column(name, nullable=False)
+    with op.batch_alter_table("findings", table_kwargs={"sqlite_with_rowid": False}) as findings:
+        findings.alter_column("lost", nullable=False)
+
+
+def _mask_credentials() -> None:
+    """Prompts are left as they are, since their text is masked whenever it is read."""
+    labels = dict.fromkeys(("label", "service", "release", "origin", "span", "model"), masked)
+    _rewrite("turns", ["id"], {**labels, "tags": lambda tags: json.dumps(masked_json(json.loads(tags)))})
+    excerpts = dict.fromkeys(("before", "after", "section", "place"), masked_excerpt)
+    _rewrite("findings", ["turn", "rank"], {**excerpts, "fix": masked})
+    _rewrite("threads", ["thread"], dict.fromkeys(("label", "service", "release", "model"), masked))
+
+
+def _rewrite(name: str, keys: list[str], changes: dict[str, Callable[[str], str]]) -> None:
+    connection, table = op.get_bind(), sa.table(name, *map(sa.column, [*keys, *changes]))
+    key = [table.c[column] for column in keys]
+    page = sa.select(table).order_by(*key).limit(_PAGE)
+    rows = connection.execute(page).all()
+    while rows:
+        for column, change in changes.items():
+            texts = {getattr(row, column) for row in rows} - {None}
+            altered = {text: new for text in texts if (new := change(text)) != text}
+            for row in (row for row in rows if getattr(row, column) in altered):
+                is_row = sa.tuple_(*key) == sa.tuple_(*row[: len(key)])
+                connection.execute(table.update().where(is_row).values({column: altered[getattr(row, column)]}))
+        rows = connection.execute(page.where(sa.tuple_(*key) > sa.tuple_(*rows[-1][: len(key)]))).all()
+
+
+def _total_by_project() -> None:
+    def text(*names: str) -> dict[str, str]:
+        return {name: f"coalesce(t.{name}, '')" for name in names}
+
+    def sums(*names: str) -> dict[str, str]:
+        return {name: f"sum(coalesce(t.{name}, 0))" for name in names}
+
+    def count(condition: str) -> str:
+        return f"sum(CASE WHEN {condition} THEN 1 ELSE 0 END)"
+
+    turns, last_turn = {"turns": "count(*)"}, {"last_turn": "max(t.id)"}
+    predicted, span = (
+        {"predicted": count("t.evidence = 'predicted'")},
+        {"first_at": "min(t.at)", "last_at": "max(t.at)"},
+    )
+
+    keys = {"hour": "t.hour", **text("service", "release", "model", "status", "workload")}
+    values = {**turns, "alarms": count("t.alarm"), **sums("input", "read", "reusable", "lost")}
+    values |= {"unpriced": f"sum({_UNPRICED.format('coalesce(t.lost, 0)')})"}
+    values |= sums("served", "fresh", "unknown", "read_usd", "fresh_usd", "unknown_usd")
+    values |= {"avoidable_usd": f"sum({_DOLLARS_FOR.format('t.avoidable')})", **last_turn, **predicted}
+    _rebuild("hours", keys, values | sums("lost_usd", "input_usd") | span, "turns t")
+
+    keys = {"cause": "f.cause", "pattern": "coalesce(f.pattern, '')", "place": "f.place"}
+    keys |= {**text("workload", "service", "release"), "hour": "t.hour"}
+    values = {**turns, "leading": count("f.lost > 0"), **predicted, "lost": "sum(f.lost)"}
+    values |= {"unpriced": f"sum({_UNPRICED.format('f.lost')})", **last_turn}
+    values |= {"lost_usd": f"sum({_DOLLARS_FOR.format('f.lost')})", **span}
+    _rebuild("causes", keys, values, "turns t JOIN findings f ON f.turn = t.id AND NOT f.side_effect")
+
+    keys = text("static_hash", "model", "service", "release", "workload")
+    _rebuild("prefixes", keys, {**turns, **sums("input", "read"), **last_turn}, "turns t")
+    op.create_index("prefixes_by_traffic", "prefixes", ["turns"])
+    op.create_index("prefixes_by_turn", "prefixes", ["last_turn"])
+
+
+def _rebuild(table: str, keys: dict[str, str], values: dict[str, str], source: str) -> None:
+    """Each dictionary gives columns, in order, with the SQL that fills them."""
+    keys = {**keys, "folder": "coalesce(t.folder, '')", "slot": "t.slot"}
+    op.drop_table(table)
+    op.create_table(
+        table,
+        *(_key(name, sa.BigInteger() if name in ("hour", "slot") else sa.Text()) for name in keys),
+        *(_required(name, sa.Double() if name.endswith(("_usd", "_at")) else sa.BigInteger()) for name in values),
+        sqlite_with_rowid=False,
+    )
+    selected, grouped = ", ".join([*keys.values(), *values.values()]), ", ".join(keys.values())
+    op.execute(f"INSERT INTO {table} SELECT {selected} FROM {source} GROUP BY {grouped}")
+
+
+def _key(name: str, kind: Any) -> sa.Column[Any]:
+    return sa.Column(name, kind, primary_key=True, autoincrement=False)
+
+
+def _required(name: str, kind: Any) -> sa.Column[Any]:
+    return sa.Column(name, kind, nullable=False)
