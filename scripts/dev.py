@@ -18,30 +18,68 @@ class Task(NamedTuple):
     environment: str
     extras: str
     groups: tuple[str, ...]  # of pyproject.toml
-    command: str
+    commands: tuple[str, ...]  # each starts with a program of the environment
     at_lowest: bool = False  # installs the oldest version of each dependency that pyproject.toml allows
 
 
-_ALL_TESTS = "-m pytest -q -n auto --maxprocesses 4"
+_PYTEST = "python -m pytest -q"
+# The tests that lean on the interpreter: threads, forks, imports, frames, exits and the standard library's modules.
+_BY_PYTHON = """
+    runtime/test_imports.py runtime/test_forks.py runtime/test_exits.py runtime/test_greenlets.py runtime/test_origin.py
+    sources/test_wrap.py sources/test_patch.py sources/test_file_forms.py cli/test_run_unseen.py cli/test_reports.py
+    tui/test_terminal.py test_credentials.py test_packaging.py
+"""
+# At least one file of tests for each library that breakwatch depends on.
+_BY_LIBRARY = """
+    storage/test_formats.py storage/test_postgres.py storage/test_retention.py runtime/test_imports.py
+    sources/test_proxy.py sources/test_file_forms.py cli/test_reports.py cli/test_document.py cli/test_source.py
+    detector/test_causes.py tui/test_screen.py test_telemetry.py test_prices.py test_sharing.py
+"""
+
+
+def _tests(files: str) -> tuple[str]:
+    return (" ".join([_PYTEST, *(f"tests/{name}" for name in files.split())]),)
+
 
 TASKS = {
-    "demo": Task("play the demo", ".venv", "", (), "-m breakwatch demo"),
-    "test": Task("run the tests", ".venv", "[dev]", (), _ALL_TESTS),
-    "test-lowest": Task("test the lowest declared dependencies", ".venv-lowest", "[dev]", (), _ALL_TESTS, True),
+    "demo": Task("play the demo", ".venv", "", (), ("python -m breakwatch demo",)),
+    "lint": Task(
+        "run ruff, mypy and import-linter",
+        ".venv",
+        "[dev]",
+        (),
+        ("ruff check .", "ruff format --check .", "mypy", "lint-imports"),
+    ),
+    "test": Task("run the tests", ".venv", "[dev]", (), (f"{_PYTEST} -n auto --maxprocesses 4",)),
+    "test-llama": Task(
+        "test against llama-server, which must be on the PATH",
+        ".venv",
+        "[dev]",
+        ("llama",),
+        _tests("test_llama_server.py"),
+    ),
+    "test-python": Task(
+        "test what depends on the Python that runs this", ".venv-python", "[dev]", (), _tests(_BY_PYTHON)
+    ),
+    "test-lowest": Task(
+        "test the lowest declared dependencies", ".venv-lowest", "[dev]", (), _tests(_BY_LIBRARY), at_lowest=True
+    ),
     "test-previous-sdks": Task(
         "test the SDKs' previous majors, and LiteLLM",
         ".venv-previous",
         "",
         ("previous-sdks",),
-        "-m pytest -q tests/sources/test_wrap.py tests/runtime/test_imports.py tests/frameworks",
+        _tests("sources/test_wrap.py runtime/test_imports.py frameworks"),
     ),
-    "benchmark": Task("run the benchmarks", ".venv-benchmarks", "[proxy,postgres]", ("benchmarks",), "-m benchmarks"),
     "test-frameworks": Task(
         "test pydantic-ai, LangChain, openai-agents and aiobotocore",
         ".venv-frameworks",
         "",
         ("frameworks",),
-        "-m pytest -q tests/frameworks",
+        _tests("frameworks"),
+    ),
+    "benchmark": Task(
+        "run the benchmarks", ".venv-benchmarks", "[proxy,postgres]", ("benchmarks",), ("python -m benchmarks",)
     ),
 }
 
@@ -80,7 +118,10 @@ def main() -> None:
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="passed on to the task")
     chosen = parser.parse_args()
     task = TASKS[chosen.task]
-    sys.exit(subprocess.call([python_for(task, chosen.venv), *task.command.split(), *chosen.arguments], cwd=ROOT))
+    programs = python_for(task, chosen.venv).parent
+    for program, *arguments in map(str.split, task.commands):
+        if status := subprocess.call([programs / program, *arguments, *chosen.arguments], cwd=ROOT):
+            sys.exit(status)
 
 
 if __name__ == "__main__":
