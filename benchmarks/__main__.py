@@ -16,6 +16,8 @@ NAMES = (
     "memory",
     "importing",
     "scan",
+    "masking",
+    "upkeep",
     "growth",
     "disk",
     "bad_traffic",

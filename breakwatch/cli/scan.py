@@ -34,6 +34,7 @@ _REST_SECONDS = 1  # an agent writes all the rows of one reply within this
 _FOLLOWED_FILES = 16
 _REMEMBERED_BYTES = 4 * 2**20  # of files that have been read. One session has little use for another's messages
 _MAX_CAUSES = 5
+_SIDE_CALLS = "Transcripts leave out side calls, such as those for titles, so the real bill is a little higher."
 _SUBSCRIPTION = "Dollars are list prices. On a subscription, it is the tokens that count against your limits."
 
 
@@ -126,7 +127,7 @@ def _report(store: Store, files: Counter[str], added: Counter[str]) -> None:
         click.echo("There is no request to report on.", err=True)
         return
     steps = [f"show {report.causes[0].example.id}", "why", "tui"] if report.causes else ["tui"]
-    note = [Text(_SUBSCRIPTION, "dim")] if report.totals.lost else []
+    note = [Text(line, "dim") for line in (_SIDE_CALLS, *[_SUBSCRIPTION] * bool(report.totals.lost))]
     common.show(
         Text(), *overview_text(overview_of(store)), report_text(report, {}), *note, common.next_steps(store, steps)
     )

@@ -65,6 +65,7 @@ class Reply:
     route: Mapping[str, str] = field(default_factory=dict)  # parts of the cache's scope that only a response reveals
     said: tuple[Said, ...] = ()  # kept only for a server that may hold its answer in the cache
     prompt_usd: float | None = None  # what a gateway says that it charged for the prompt
+    further_passes: tuple[int, ...] = ()  # the input, read and written tokens that the server's own passes added
     # These are needed only while parsing, and are not stored with the reply.
     others: Mapping[str, str | None] = field(default_factory=dict)  # see `Context.others`
     holds_answer: bool = False  # it is from llama.cpp

@@ -42,6 +42,16 @@ def bill(dialect, model, sent=None, change=lambda reply: None):
     return log.verdicts()[0]["input_usd"]
 
 
+@pytest.mark.parametrize("kind", ["compaction", "message"])
+def test_the_servers_own_passes_are_part_of_the_bill(kind):
+    def add_pass(reply):
+        further = {"type": kind, "input_tokens": 100_000, "cache_read_input_tokens": 50_000}
+        reply["usage"]["iterations"] = [{**reply["usage"], "type": "message"}, further]
+
+    added = bill("anthropic", "claude-sonnet-4-6", change=add_pass) - bill("anthropic", "claude-sonnet-4-6")
+    assert added == pytest.approx(0.1 * 3 + 0.05 * 0.3)
+
+
 @pytest.mark.parametrize(
     ("sent", "stated", "factor"),
     [({}, {"inference_geo": "us"}, 1.1), ({"speed": "fast"}, {"speed": "standard"}, 1), ({}, {"speed": "fast"}, 2)],

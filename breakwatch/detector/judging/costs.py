@@ -63,6 +63,8 @@ def bill_of(turn: Turn, price: Price | None, tokens: Tokens, unjudged: int) -> B
     if turn.lacks_messages and turn.context.lifetime > turn.rules.lifetime:
         written_long = written
     input_usd = price.bill(size, read, written, written_long)
+    if further := turn.reply.further_passes:
+        input_usd += price.bill(further[0], further[1], further[2], 0)
     paid_for_lost = price.bill(lost, 0, min(lost, written), min(lost, written_long))
     read_usd = served * price.read
     rest_usd = max(0.0, input_usd - read_usd - paid_for_lost)

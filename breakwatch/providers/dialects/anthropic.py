@@ -136,6 +136,18 @@ def _usage(body: Json) -> Usage:
     return Usage(*_figures(usage), output, summed=any(kind.endswith("_tool_result") for kind in kinds))
 
 
+def _further_passes(body: Json, judged: Usage) -> tuple[int, ...]:
+    """What a compaction, or the passes after a server tool, add to the bill. An advisor is another model."""
+    usage = obj(body.get("usage"))
+    compactions = [step for step in map(obj, seq(usage.get("iterations"))) if step.get("type") == "compaction"]
+    passes = [step for step in _answering_passes(usage) if step.get("type") != "advisor_message"] or [usage]
+    sums = (sum(filter(None, column)) for column in zip(*map(_figures, passes + compactions), strict=True))
+    further = tuple(
+        max(0, whole - (own or 0)) for whole, own in zip(sums, (judged.input, judged.read, judged.write), strict=True)
+    )
+    return further if further[0] else ()
+
+
 def _server_edit(body: Json) -> str | None:
     edits = [*seq(obj(body.get("context_management")).get("applied_edits")), *seq(body.get("input_transformations"))]
     edits += [each for each in seq(obj(body.get("usage")).get("iterations")) if obj(each).get("type") == "compaction"]
@@ -144,7 +156,8 @@ def _server_edit(body: Json) -> str | None:
 
 def _reply(body: Json) -> tuple[Reply, Iterable[Part]]:
     reply = Reply(
-        usage=_usage(body),
+        usage=(usage := _usage(body)),
+        further_passes=_further_passes(body, usage),
         id=safe_name(body.get("id")),
         model=safe_name(body.get("model")),
         server_edit=_server_edit(body),

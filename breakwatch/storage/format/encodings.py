@@ -139,6 +139,7 @@ class ReplyRecord(msgspec.Struct, omit_defaults=True, gc=False, rename={"fingerp
     route: dict[str, str] = {}
     said: tuple[Said, ...] = ()
     prompt_usd: float | None = None
+    further_passes: tuple[int, ...] = ()
 
 
 class EnvelopeRecord(msgspec.Struct, array_like=True, gc=False):
@@ -274,7 +275,8 @@ def fingerprint_of(turn: Turn) -> int:
         return view_fingerprint(turn.view)
     context = msgspec.structs.replace(context_record(turn.context), shown={}, others=None, client="")
     layout = turn.layout
-    reply = msgspec.structs.replace(reply_record(turn.reply), said=(), prompt_usd=None)  # as format 0001 had them
+    # Members that were added to the records later are left out, so that a stored fingerprint never changes.
+    reply = msgspec.structs.replace(reply_record(turn.reply), said=(), prompt_usd=None, further_passes=())
     time = turn.time and round(turn.time, 3)
     facts = context, reply, time, turn.provenance.conversation, sorted(layout.markers.items())
     return key_of(layout.run.digests, key_of(msgspec.msgpack.encode(facts)))
