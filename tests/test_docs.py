@@ -14,7 +14,7 @@ from tests.support.chat import prose
 from tests.support.hosts import recorded
 from tests.support.log import ROOT, clock_log, rows, statuses
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def page(name):
