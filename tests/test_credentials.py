@@ -47,6 +47,20 @@ SECRETS = [
     ("Server=db;Password={};Database=shop", "plainword"),
     ("the password is {} for now", "hunter22"),
     ("<password>{}</password>", "plainword"),
+    ("OPENAI_API_KEY_PROD={}", KEY.lower()),
+    ("Authorization: {}", "0123456789abcdef0123456789abcdef"),
+    ("Authorization: Bearer 12|{}", KEY),
+    ("The API key for staging is {}.", KEY),
+    ("| api key | {} |", KEY),
+    ("- name: DB_PASSWORD\n  value: {}", KEY),
+    ("Key ID,Value\n" + "AKIA" + "Q7W2E3R4T5Y6U7I2,{}", KEY),
+    ("**Password:** {}", "plainword"),
+    ("The password is: {}", "plainword"),
+    ("DB_PASSWORD={}", "$ecr3t!pw"),
+    ("smtp://ann@example.com:{}@mail", "plainword"),
+    ("https://{}@example.com/repo.git", KEY),
+    ("mysql -u root -p{} shop", "plainword"),
+    ("next=%2Fa%3Fk%3Dsk-{}", KEY),
     ("größer 表 token={}", KEY),
 ]
 
@@ -88,7 +102,8 @@ def test_a_private_key_is_masked_line_by_line(text):
 def test_a_members_name_gives_its_value_away_and_a_schema_is_kept():
     value = {"input": {"apiKey": KEY, "user": "ann"}, "properties": {"password": {"type": "string"}}}
     assert masked_json(value) == {**value, "input": {"apiKey": masked(f"key={KEY}")[4:], "user": "ann"}}
-    assert KEY[:8] not in json.dumps(masked_json(value))
+    listed = {"api_keys": [KEY], "env": [{"name": "DB_PASSWORD", "value": "plainword"}]}
+    assert [part for part in (KEY[:8], "plainword") if part in json.dumps(masked_json([value, listed]))] == []
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,7 @@ def chat_of(name):
 
 def record(name, turns):
     log = Log()
+    log.now = -400 * 86400  # in the past, whenever the test runs
     log.lines = [{}] * 10 * turns  # so that its responses get ids of their own
     log.talk(turns, chat_of(name), tick)
     del log.lines[: 10 * turns]
@@ -95,3 +96,14 @@ def test_a_scanned_session_belongs_to_the_project_that_its_agent_ran_in(enter, t
     run("scan")
     assert [row["key"] for row in rows("bill", "--by", "project")] == ["beech"]
     assert len(stored("--all-projects")) == 2
+
+
+def test_requests_that_another_project_lost_do_not_make_this_ones_bill_incomplete(enter, provider):
+    enter("alder")
+    record("alder", 2)
+    enter("beech")
+    converse(breakwatch.wrap(claude(provider)), 2, chat=chat_of("beech"))
+    assert breakwatch.flush(30)
+    assert rows("prune", "--older-than", "1h")[0]["turns"] == 2
+    assert [(row["requests"], row["complete"]) for row in query.bill()] == [(2, True)]
+    assert [row["complete"] for row in query.workloads(all_projects=True)] == [False]

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.chat import Chat, prose
-from tests.support.log import Log, python, rows, run
+from tests.support.log import Log, python, rows, run, tick
 
 ROLE = f"You answer questions about parcels for our shop.\n{prose('role', 1500)}"
 TENANTS = ["aspen", "birch", "cedar"]
@@ -150,3 +150,38 @@ def test_logs_spans_and_annotations_name_no_tenants_section_or_tool(collector, t
     for text in (logged, exported, annotated):
         assert (found_in(text, TENANTS), "tools > [name, 12 characters]" in text) == ([], True)
     assert "system > Environment" in annotated
+
+
+@pytest.mark.parametrize(
+    ("line", "is_quoted"),
+    [
+        ("Now: 2026-11-03 09:0{}:00", True),
+        ("Now: 179369640{}", True),
+        ("Trace: 5d9d21a4-328b-4073-8c37-545d4726681{}", True),
+        ("Caller: 171859710{}", False),
+        ("Surgery: 2026-11-1{}", False),
+        ("Born: 1984-02-03 04:1{}", False),
+    ],
+)
+def test_only_a_real_clock_or_id_is_quoted(tmp_path, line, is_quoted):
+    log = Log()
+    for number in range(4):
+        log.send(Chat({"Session": line.format(number), "Role": ROLE}, {}).ask(f"Parcel {number}"))
+    run("import", "-", stdin=log.text())
+    assert (line.format(3) in reports(tmp_path), line.format(3) in run("why").stdout) == (is_quoted, True)
+
+
+def test_a_heading_of_the_only_conversation_that_may_name_someone_is_not_quoted(tmp_path):
+    log = Log()
+    log.talk(3, change=lambda chat, turn: chat.sections.update({"Notes on Ms Quill": f"Seen at 09:00:0{turn}"}))
+    run("import", file := log.save(tmp_path / "log.jsonl"))
+    assert found_in(reports(tmp_path) + run("check", file, "--format", "github", status=1).stdout, PRIVATE) == []
+
+
+def test_a_conversation_counts_only_its_turns_in_scope(tmp_path):
+    log = Log()
+    chat = log.talk(2, change=tick, tags={"tenant": "aspen"})
+    log.talk(4, chat, lambda chat, turn: tick(chat, turn + 2), tags={"tenant": "birch"})
+    run("import", "-", stdin=log.text())
+    lost = rows("turns")[1]["tokens"]["lost"]
+    assert f"2 of its 2 requests · it lost {lost:,} tokens" in reports(tmp_path, "--tag", "tenant=aspen")

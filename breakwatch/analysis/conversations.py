@@ -53,7 +53,7 @@ def title_of(store: Store, thread: int) -> str | None:
     """The first words that the user sent and its workload's template did not; with no text, the workload's name."""
     if (turn := store.turn_in_scope(thread)) is None:
         return None
-    sibling = store.history.turn(turn.sibling) if turn.sibling else None  # none of its text is shown
+    sibling = store.history.turn(turn.sibling) if turn.sibling else None  # for its hashes, so in any scope
     if turn.view and turn.context.client:  # its name has its title
         return None
     opening, fixed = Opening(turn, store.texts), Opening(sibling, store.texts).all if sibling else frozenset()

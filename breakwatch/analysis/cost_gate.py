@@ -61,7 +61,7 @@ class _Request(NamedTuple):
     model: str | None
     is_estimated: bool  # it came with no usage
     usd: _Cost | None
-    tokens: _Cost
+    tokens: _Cost | None  # None if it has no usage, and its prompt is no longer stored
 
 
 class _Job(NamedTuple):
@@ -164,7 +164,7 @@ def _job(store: Store, side: Side | None) -> _Job:
         lost = share_of(verdict, alarms(verdict))
         usd = _Cost(stored.input_usd, lost.usd or 0) if stored.input_usd else None
         weighted = _Cost(max(1, size - read * (1 - _READ_WEIGHT)), lost.tokens * (1 - _READ_WEIGHT))
-        requests.append(_Request(kind, verdict.model, not tokens.input, usd, weighted))
+        requests.append(_Request(kind, verdict.model, not tokens.input, usd, weighted if size else None))
         turns[stored.thread] += 1
         latest_at = stored.at
     return _Job(requests, side.cost.list_price if side.cost else None)
@@ -179,18 +179,24 @@ def _unit(old: Sequence[_Request], new: Sequence[_Request]) -> _Unit | None:
     """Tokens stand in for dollars only if both sides use the same models in the same shares."""
     if all(request.usd for request in (*old, *new)):
         return "usd"
+    if not all(request.tokens for request in (*old, *new)):
+        return None
     was, now = (Counter(request.model for request in side) for side in (old, new))
     moved = max(abs(was[model] / len(old) - now[model] / len(new)) for model in was | now)
     return "tokens" if moved <= _MAX_STRAY_SHARE else None
 
 
 def _cost(request: _Request, unit: _Unit) -> _Cost:
-    return request.usd if unit == "usd" and request.usd else request.tokens
+    cost = request.usd if unit == "usd" else request.tokens
+    assert cost is not None, "the unit is one that every request has"
+    return cost
 
 
 def _decision(old_job: _Job, new_job: _Job, limit: float) -> Decision:
     if (unit := _unit(old_job.requests, new_job.requests)) is None:
-        return Decision("unknown", "its models changed, and one has no known price. --rules gives a model a price.")
+        return Decision(
+            "unknown", "a model has no known price, and tokens cannot stand in. --rules gives a model a price."
+        )
     if len({all(request.is_estimated for request in job.requests) for job in (old_job, new_job)}) > 1:
         return Decision("unknown", "only one side has real usage. Record both sides in the same way.")
     old, new = _by_kind(old_job, unit), _by_kind(new_job, unit)
@@ -278,7 +284,8 @@ def _decision_on_new(jobs: Sequence[tuple[_Job, _Job]], limit: float, workload: 
     unit: _Unit = "usd"
     if not all(request.usd for old, new in jobs if not old.requests for request in new.requests):
         unit = "tokens"
-        if len({request.model for pair in jobs for job in pair for request in job.requests}) > 1:
+        requests = [request for pair in jobs for job in pair for request in job.requests]
+        if len({request.model for request in requests}) > 1 or not all(request.tokens for request in requests):
             return Decision(
                 "unknown", f"it is new, and has no known price. Give it one with --rules, or --ignore {workload}."
             )

@@ -63,6 +63,7 @@ class Report:
     gaps: list[Gap]
     first_byte: tuple[float, float] | None  # medians for hits and for breaks
     leads: Sequence[LeadGroup] = ()
+    emptied: int = 0  # turns whose text the size cap has taken
 
 
 def report_of(
@@ -96,6 +97,7 @@ def report_of(
             health=health_of(whole, has_plan=bool(steps), is_mended=is_mended(ranked)),
             unpriced_models=list(_unpriced(store, parts)),
             gaps=queries.gaps(),
+            emptied=queries.emptied(),
             leads=leads_of(queries.by_events()) if whole.lost else (),
             first_byte=(median(timings[0]), median(timings[1])) if min(map(len, timings)) >= _MIN_TIMED_TURNS else None,
         )

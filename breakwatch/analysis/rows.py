@@ -1,6 +1,6 @@
 """The rows that `--json` prints. Their keys are a promise."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from importlib.metadata import version
 from typing import Any, get_args
 
@@ -49,16 +49,20 @@ def why_rows(
 ) -> list[Row]:
     report = report_of(store, limit or MAX_CAUSES, project, counts_all=True, progress=progress)
     examples = {cause.row.key: cause.example.verdict for cause in report.causes}
-    return cause_rows(report, savings_for(store, examples, progress) if savings else None)
+    return _with_completeness(store, cause_rows(report, savings_for(store, examples, progress) if savings else None))
 
 
 def group_rows(store: Store, by: str) -> list[Row]:
     """`bill`."""
-    is_complete = not any(gap.lacks_figures for gap in store.queries.gaps())
-    return [_group_row(group, is_complete) for group in bill_by(store, by)]
+    return _with_completeness(store, map(_group_row, bill_by(store, by)))
 
 
-def _group_row(group: Group, is_complete: bool) -> Row:
+def _with_completeness(store: Store, rows: Iterable[Row]) -> list[Row]:
+    is_complete = store.queries.is_complete()
+    return [row | {"complete": is_complete} for row in rows]
+
+
+def _group_row(group: Group) -> Row:
     spent, bill = group.spent, money.input_usd(group.spent)
     dollars = money.rounded(bill), None if bill is None else money.rounded(spent.lost_usd)
     values = (
@@ -70,13 +74,13 @@ def _group_row(group: Group, is_complete: bool) -> Row:
         spent.write,
         *dollars,
         spent.unpriced,
-        is_complete,
     )
-    return dict(zip(GROUP_KEYS, values, strict=True))
+    return dict(zip(GROUP_KEYS[:-1], values, strict=True))
 
 
 def workload_rows(store: Store, plans: Plans, limit: int | None = None) -> list[Row]:
-    return [_workload_row(each, plans.get(each.id, NO_PLAN)) for each in workloads_of(store, limit, plans)]
+    found = workloads_of(store, limit, plans)
+    return _with_completeness(store, (_workload_row(each, plans.get(each.id, NO_PLAN)) for each in found))
 
 
 def compared_rows(found: Sequence[Comparison], decisions: Sequence[Decision] | None = None) -> list[Row]:

@@ -31,7 +31,7 @@ def bill(by: str, db: str | None, rules: str | None, as_json: bool, as_csv: bool
     if as_json and as_csv:
         raise click.UsageError("Give --json or --csv, not both.")
     store = common.open_store(db, rules, **scope)
-    is_complete = not any(gap.lacks_figures for gap in store.queries.gaps())
+    is_complete = store.queries.is_complete()
     if as_json:
         common.print_json(group_rows(store, by))
     elif as_csv:

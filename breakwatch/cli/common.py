@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from breakwatch.core import settings
+from breakwatch.core.credentials import masked
 from breakwatch.core.exchange import CONTENT_MODES
 from breakwatch.core.settings import Settings
 from breakwatch.core.words import HOW_TO_START, visible
@@ -34,7 +35,7 @@ class BadInput(click.ClickException):
     exit_code = 2
 
     def show(self, file: Any = None) -> None:
-        click.echo(f"breakwatch: {visible(self.message, keep=chr(10))}", err=True)
+        click.echo(f"breakwatch: {visible(masked(self.message), keep=chr(10))}", err=True)
 
 
 def moment(value: str) -> float:
@@ -143,6 +144,14 @@ def next_steps(store: "Store", steps: Iterable[str]) -> "RenderableType":
     is_named = click.get_current_context().meta.get("names_store")
     where = f" (with --db {visible(store.database.name)})" if is_named else ""
     return Text("Next: " + "  |  ".join(f"breakwatch {step}" for step in steps) + where, "dim")
+
+
+def note_emptied(store: "Store") -> None:
+    """For a command that works from prompts, and not from figures."""
+    from breakwatch.present.coverage import without_text
+
+    if emptied := store.queries.emptied():
+        click.echo(f"breakwatch: {without_text(emptied)}", err=True)
 
 
 def note_damage(store: "Store") -> None:

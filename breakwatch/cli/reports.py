@@ -121,6 +121,7 @@ def prefixes(db: str | None, rules: str | None, as_json: bool, **scope: Any) -> 
     from breakwatch.present.prefixes import prefixes_text
 
     store = open_store(db, rules, **scope)
+    common.note_emptied(store)
     if as_json:
         print_json(prefix_rows(store))
     elif agents := prefix_groups_of(store):

@@ -68,6 +68,7 @@ def whatif(
 
     recordings = Recordings(dialect)
     store = recordings.store_of(files, db, rules, scope)
+    common.note_emptied(store)
     try:
         with common.progress("replaying") as advance:
             outlook = outlook_of(store, remedies, limit, advance)

@@ -35,6 +35,7 @@ def workloads(
     from breakwatch.present.workloads import workload_text, workloads_table
 
     store = common.open_store(db, rules, **{**scope, "workload": name or scope["workload"]})
+    common.note_emptied(store)
     with common.progress("replaying") as advance:
         plans = plans_of(store, advance)
     if as_json:

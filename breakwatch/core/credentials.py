@@ -29,7 +29,7 @@ _PREFIXES = """
     hv[sb]\\. dp\\.(?:pt|st)\\. ops_ AGE-SECRET-KEY- lin_api_ ntn_ PMAK- pul- pscale_(?:tkn|pw|oauth)_ sntry[su]_ glsa_
     glc_ sbp_ sb_secret_ HRKU- ATATT AKCp fo1_ fm[12][ar]?_ sha256~ dt0c01\\.
 """
-_WORD_START = r"(?:(?<![A-Za-z0-9_-])|(?<=\\[nrt])|(?=sk-(?:ant|proj)-))"  # JSON inside a string spells a line's end
+_WORD_START = r"(?:(?<![A-Za-z0-9_-])|(?<=\\[nrt])|(?<=%[0-9A-F]{2})|(?=sk-(?:ant|proj)-))"  # or after an escape
 _ISSUED_KEY = re.compile(
     rf"{_WORD_START}(?:(?:{'|'.join(_PREFIXES.split())})(?P<key>[\w+/=~-]{{16,}}(?:\.[\w-]{{6,}})*)"
     r"|A[KS]IA(?P<aws>[A-Z0-9]{16})\b"
@@ -37,12 +37,20 @@ _ISSUED_KEY = re.compile(
     re.ASCII,
 )
 _QUOTE = r"""(?:\\{0,3}["'`])"""
-_IS = rf"{_QUOTE}?]?(?:[ \t]{{0,8}}(?P<assigned>:=|=>|[:=](?!=)|>)[ \t]{{0,8}}| is | )"
-_NAMED_KEY = re.compile(
-    r"(?:secret|token|credential|sig(?=(?:nature)?=)(?:nature)?|(?<!cache.)(?<!public.)(?<!potency.)key)"
-    rf"(?:s|_?\d|_base)?{_IS}{_QUOTE}?(?P<key>[\w+/~.-]{{12,}}+=*)(?![(\[])",
+_IS = rf"(?:\*\*)?{_QUOTE}?]?(?:(?: is)?[ \t]{{0,8}}(?P<assigned>:=|=>|[:=](?!=)|>)(?:\*\*)?[ \t]{{0,8}}| is | )"
+_NAME = (
+    r"(?:secret|token|credential|passw|auth(?!or(?!iz))|bearer|sig(?=(?:nature)?=)"
+    r"|(?<!cache.)(?<!public.)(?<!potency.)key)"
+)
+_VALUE = r"(?P<key>(?:\d{1,9}\|)?[\w+/~.-]{12,}+=*)(?![(\[])"
+_NAMED_KEY = re.compile(rf"{_NAME}\w{{0,30}}?{_IS}{_QUOTE}?{_VALUE}", re.IGNORECASE | re.ASCII)
+# A few words or a line's end may come between, as in prose, tables and YAML. A value so far off must be plainly a key.
+_NEARBY_KEY = re.compile(
+    rf"(?:{_NAME}|a[ks]ia)\w{{0,30}}+(?:(?:\W|(?<=\\)n){{1,24}}+[a-z]{{1,12}}+){{0,3}}?(?:\W|(?<=\\)n){{1,24}}+"
+    r"(?P<key>[\w+/~-]{16,}+=*)",
     re.IGNORECASE | re.ASCII,
 )
+_NAME_SIGNS = b"secret", b"token", b"credential", b"passw", b"auth", b"bearer", b"key", b"sig=", b"signature="
 _PASSWORD = re.compile(
     rf"(?:pass(?:word|wd|phrase|(?<=_pass))|(?<!old)pwd|secret){_IS}"
     rf"""(?:{_QUOTE}(?P<quoted>[^\s"'`\\][^\n"'`\\]{{2,200}}){_QUOTE}"""
@@ -51,19 +59,20 @@ _PASSWORD = re.compile(
 )
 # In code and in prose, these stand where a password would.
 _NOT_A_PASSWORD = re.compile(
-    r"[$%<{\[(/*:=]|[\w.]+[(\[]|[a-z_]+(?:\.[a-z_]\w*)+$|[a-z_]*(?:pass|pwd|secret)[a-z_]*$"
+    r"\$(?:[{(]|\w+$)|[%<{\[(/*:=]|[\w.]+[(\[]|[a-z_]+(?:\.[a-z_]\w*)+$|[a-z_]*(?:pass|pwd|secret)[a-z_]*$"
     r"|(?:none|null|nil|true|false|undefined|str|string|bytes|text|any|required|optional|yes|the|your)(?:$|[)\]}])",
     re.IGNORECASE,
 )
 _AFTER_A_SIGN = {
-    b"://": r"""://[^\s/:@"']{0,200}:(?!\d{1,5}[/?#]|[${<])(?P<key>[^\s"'\\/]{1,200}|[^\s"'\\@]{1,200})@[\w\[]""",
-    b"authorization": rf"authorization{_IS}{_QUOTE}?(?:bearer|basic|token|api-?key) (?P<key>[\w+/~.-]{{8,}}+=*)",
+    b"://": r"""://[^\s/:"']{0,200}:(?!\d{1,5}[/?#]|[${<])(?P<key>[^\s"'\\/]{1,200}|[^\s"'\\@]{1,200})@[\w\[]""",
+    b"authorization": rf"authorization{_IS}{_QUOTE}?(?:bearer|basic|token|api-?key) (?P<key>[\w+/~.|-]{{8,}}+=*)",
     b"cookie": rf"""cookie{_QUOTE}?: ?{_QUOTE}?[\w.-]{{1,60}}=(?P<key>[^\n"'\\]{{8,4096}})""",
     b" -u ": rf""" -u {_QUOTE}?[\w.@-]{{1,100}}:(?![\d$])(?P<key>[^\s"'\\]{{4,200}})""",
+    b"mysql": r"""mysql\w{0,8} [^\n]{0,200}?(?<= )-p(?P<key>[^\s"'\\$]{4,200})""",
     b"hooks.slack.com": r"hooks\.slack\.com/\w+/(?P<key>[\w/]{20,})",
     b"/api/webhooks/": r"/api/webhooks/\d+/(?P<key>[\w-]{20,})",
 }
-_BEARER = re.compile(r"bearer (?P<key>[\w+/~.-]{12,}+=*)", re.IGNORECASE | re.ASCII)
+_URL_USER = re.compile(r"://(?P<key>[\w.~-]{16,200}+):?@", re.ASCII)
 _PRIVATE_KEY = re.compile(
     r"private key(?: block)?-----(?P<body>(?:(?!-----).){0,20000}+)(?P<end>-----END)?", re.I | re.S
 )
@@ -72,7 +81,7 @@ _CUT_URL = re.compile(r"://[^\s/:@]*:(?!\d{1,5}$)([^\s/@]+)$|^[^\s:@]*:(?!//)([^
 _CUT_REACH, _CUT_KEY = 24, 10  # how near to an excerpt's start, and how long, the rest of a key may be
 _KEY_LINE = 40  # characters of base64 in a row, which no prose has
 _WORDS = re.compile(r"[A-Za-z0-9]+")
-_NAMES_A_CREDENTIAL = re.compile(r"pass|pwd|secret|token|key|credential|authorization|cookie", re.IGNORECASE)
+_NAMES_A_CREDENTIAL = re.compile(r"pass|pwd|secret|token|key|credential|auth|cookie", re.IGNORECASE)
 
 
 def masked(text: str) -> str:
@@ -93,7 +102,9 @@ def masked_json(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(masked_json, value))
     if isinstance(value, dict):
-        return {masked(name): _masked_member(name, member) for name, member in value.items()}
+        # In lists of headers or variables, each entry has its `name` beside its `value`.
+        names: dict[str, str] = {"value": value["name"]} if isinstance(value.get("name"), str) else {}
+        return {masked(name): _masked_member(names.get(name) or name, member) for name, member in value.items()}
     return value
 
 
@@ -110,9 +121,11 @@ def masked_excerpt(text: str) -> str:
 
 
 def _masked_member(name: str, value: Any) -> Any:
-    if isinstance(value, str) and _NAMES_A_CREDENTIAL.search(name):
-        return masked(f'{name}: "{value}"')[len(name) + 3 : -1]
-    return masked_json(value)
+    if isinstance(value, dict) or not _NAMES_A_CREDENTIAL.search(name):
+        return masked_json(value)
+    if isinstance(value, list):
+        return [_masked_member(name, element) for element in value]
+    return masked(f'{name}: "{value}"')[len(name) + 3 : -1] if isinstance(value, str) else value
 
 
 def _mask_for(secret: str) -> str:
@@ -156,6 +169,13 @@ def _random_key(match: re.Match[str]) -> Iterator[_Span]:
         yield match.span("key")
 
 
+def _plain_key(match: re.Match[str]) -> Iterator[_Span]:
+    """Ids and hashes are written in one case, or follow a prefix such as `toolu_`."""
+    key = match["key"]
+    if any(map(str.isdigit, key)) and key.lower() != key != key.upper() and _is_random(re.split("[_-]", key)[0]):
+        yield match.span("key")
+
+
 def _password(match: re.Match[str]) -> Iterator[_Span]:
     """A plain word counts only where it is assigned, and nothing else follows it on its line."""
     group = "quoted" if match["quoted"] else "bare"
@@ -179,9 +199,10 @@ def _private_key(match: re.Match[str]) -> Iterator[_Span]:
 
 
 _RULES: list[tuple[bytes, re.Pattern[str], Callable[[re.Match[str]], Iterator[_Span]]]] = [
-    *((sign, _NAMED_KEY, _random_key) for sign in (b"secret", b"token", b"credential", b"key", b"sig=", b"signature=")),
+    *((sign, _NAMED_KEY, _random_key) for sign in _NAME_SIGNS),
+    *((sign, _NEARBY_KEY, _plain_key) for sign in (*_NAME_SIGNS, b"akia", b"asia")),
     *((sign, _PASSWORD, _password) for sign in (b"pass", b"pwd", b"secret")),
     *((sign, re.compile(pattern, re.IGNORECASE), _key) for sign, pattern in _AFTER_A_SIGN.items()),
-    (b"bearer ", _BEARER, _random_key),
+    (b"://", _URL_USER, _random_key),
     (b"private key", _PRIVATE_KEY, _private_key),
 ]

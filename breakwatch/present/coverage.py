@@ -33,6 +33,10 @@ def incompleteness(gaps: Sequence[Gap]) -> str | None:
     return f"The totals are incomplete: {reasons}. --since {whole_from:%Y-%m-%dT%H:%M} gives whole ones."
 
 
+def without_text(turns: int) -> str:
+    return f"The size cap has taken the text of {counted(turns, 'request')}, so a saving in those may be missed."
+
+
 def gaps_of(gaps: Sequence[Gap]) -> list[str]:
     return [_gap(gap) for gap in gaps]
 

@@ -20,7 +20,7 @@ from breakwatch.core.verdict import Finding
 from breakwatch.core.words import counted, visible
 from breakwatch.present import finding as findings
 from breakwatch.present.account import account_table
-from breakwatch.present.coverage import gaps_of
+from breakwatch.present.coverage import gaps_of, without_text
 from breakwatch.present.leads import leads_text
 from breakwatch.present.plan import plan_text
 from breakwatch.present.style import TERMINAL, Palette
@@ -92,10 +92,11 @@ def report_text(
 
 
 def caveat_of(report: Report) -> str | None:
-    """For above the first total, if that is not the whole bill."""
+    """For above the first total, if that is not the whole bill or the whole saving."""
     reasons = ["some requests are missing from the store"] * any(gap.lacks_figures for gap in report.gaps)
     reasons += ["some models have no price"] * bool(report.unpriced_models and report.totals.input_usd)
-    return f"The real bill is higher than this one, because {' and '.join(reasons)}." if reasons else None
+    sentences = [f"The real bill is higher than this one, because {' and '.join(reasons)}."] if reasons else []
+    return " ".join([*sentences, *([without_text(report.emptied)] if report.emptied else [])]) or None
 
 
 def _spread(turns: int, noun: str, conversations: int | None) -> str:

@@ -7,13 +7,15 @@ re-enter.
 import time
 from collections import deque
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from breakwatch.core import threads
+from breakwatch.core.exchange import Provenance
 from breakwatch.core.settings import Settings
 from breakwatch.sources.live import Call
 
 MAX_QUEUED_BYTES = 128 * 2**20
-RESPONSES_BYTES = 32 * 2**20  # more, for the responses of calls whose requests did not fit
+RESPONSES_BYTES = 32 * 2**20  # further room, for calls of which only the response is kept
 _MAX_NOTED_DROPS = 100_000
 
 
@@ -25,6 +27,14 @@ class Flush:
     succeeded: bool = False
 
 
+class Drop(NamedTuple):
+    """What is left of a call that did not fit."""
+
+    settings: Settings
+    time: float
+    provenance: Provenance
+
+
 Message = Call | Flush | Settings  # settings announce that a call bound for their store has begun, or was dropped
 
 
@@ -33,7 +43,7 @@ class Inbox:
         self._messages: threads.SimpleQueue[Message] = threads.SimpleQueue()
         self._flush_signals: threads.SimpleQueue[None] = threads.SimpleQueue()
         self._in_flight: dict[Call, None] = {}
-        self._drops: deque[tuple[Settings, float]] = deque(maxlen=_MAX_NOTED_DROPS)
+        self._drops: deque[Drop] = deque(maxlen=_MAX_NOTED_DROPS)
         self._lock = threads.new_reentrant_lock()
         self._lost_since_flush = False
         self.queued_bytes = 0  # of the calls that have finished and are not stored yet
@@ -55,7 +65,7 @@ class Inbox:
         if fits:
             self._messages.put(call)
         else:
-            self._drops.append((call.settings, call.time))
+            self._drops.append(Drop(call.settings, call.time, call.provenance))
             if self._messages.empty():
                 self._messages.put(call.settings)
         del self._in_flight[call]
@@ -88,7 +98,7 @@ class Inbox:
         except threads.Empty:
             return
 
-    def take_drops(self) -> list[tuple[Settings, float]]:
+    def take_drops(self) -> list[Drop]:
         drops = [self._drops.popleft() for _ in range(len(self._drops))]
         self.release(0, lost=bool(drops))
         return drops

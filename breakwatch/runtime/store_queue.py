@@ -11,7 +11,7 @@ from breakwatch.core.settings import Settings
 from breakwatch.detector import Parsed
 from breakwatch.providers.tables import RuleFileError
 from breakwatch.runtime.cap import CapKeeper
-from breakwatch.runtime.inbox import Inbox
+from breakwatch.runtime.inbox import Drop, Inbox
 from breakwatch.runtime.listeners import Listeners
 from breakwatch.runtime.pipeline import MAX_BATCH, MAX_BATCH_BYTES, Pipeline
 from breakwatch.sources.live import QUEUE_FULL, Call
@@ -36,7 +36,7 @@ class StoreQueue:
         self._settings, self._inbox, self._listeners = settings, inbox, listeners
         self._presence = Presence(settings.location, writer_id)
         self._pipeline: Pipeline | None = None
-        self._gaps: dict[tuple[GapKind, str, int], Gap] = {}
+        self._gaps: dict[tuple[GapKind, str, str, int], Gap] = {}
         self._fault: Exception | None = None
         self._failing_since = 0.0
         self._retry_at = 0.0
@@ -131,7 +131,7 @@ class StoreQueue:
         for (call, parsed), verdict in zip(batch, verdicts, strict=True):
             self._inbox.release(call.size)
             if call.refusal:
-                self._note("usage_only", call.refusal, call.time)
+                self._note("usage_only", call.refusal, call)
             if verdict is not None and not parsed.turn.reply.is_pending:
                 self._listeners.tell(verdict, parsed, call.settings, pipeline.public_section)
 
@@ -188,22 +188,23 @@ class StoreQueue:
 
     def _give_up(self, call: Call, error: Exception) -> None:
         swallow(error)
-        self._note("unreadable", _OUR_FAULT, call.time)
+        self._note("unreadable", _OUR_FAULT, call)
         self._inbox.release(call.size, lost=True)
 
     def _discard(self, call: Call, kind: GapKind, reason: str) -> None:
-        self._note(kind, reason, call.time)
+        self._note(kind, reason, call)
         self._inbox.release(call.size, lost=kind == "dropped")
 
-    def note_drop(self, reason: str, when: float) -> None:
-        self._note("dropped", reason, when)
+    def note_drop(self, drop: Drop) -> None:
+        self._note("dropped", QUEUE_FULL, drop)
 
-    def _note(self, kind: GapKind, reason: str, when: float) -> None:
-        key = kind, reason, int(when // 60)
+    def _note(self, kind: GapKind, reason: str, call: Call | Drop) -> None:
+        when, folder = call.time, call.provenance.folder or ""
+        key = kind, reason, folder, int(when // 60)
         if key not in self._gaps and len(self._gaps) >= _MAX_GAPS:  # a store that never comes back
-            key = next((other for other in reversed(self._gaps) if other[:2] == key[:2]), key)
+            key = next((other for other in reversed(self._gaps) if other[:3] == key[:3]), key)
         old = self._gaps.get(key) or Gap(kind, reason, 0, when, when)
-        self._gaps[key] = Gap(kind, reason, old.requests + 1, min(old.first_at, when), max(old.last_at, when))
+        self._gaps[key] = Gap(kind, reason, old.requests + 1, min(old.first_at, when), max(old.last_at, when), folder)
 
     def _fail(self, error: Exception) -> None:
         now = time.monotonic()
@@ -225,7 +226,7 @@ class StoreQueue:
             self._is_durable = True
 
     def finish_pruning(self) -> None:
-        """A program that ends soon after its call would otherwise begin one each time, and never get further."""
+        """At exit. Otherwise a store that only short programs record into would never be pruned to the end."""
         while self._cap.is_pruning:
             self.step()
 

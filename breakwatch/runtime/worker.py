@@ -14,7 +14,7 @@ from breakwatch.core.pending import PendingFile
 from breakwatch.core.settings import Settings
 from breakwatch.runtime.inbox import Flush, Inbox, Message
 from breakwatch.runtime.listeners import Listeners
-from breakwatch.sources.live import QUEUE_FULL, Call
+from breakwatch.sources.live import Call
 
 if TYPE_CHECKING:
     from breakwatch.runtime.store_queue import StoreQueue
@@ -83,8 +83,8 @@ class Worker:
         for settings in {id(each): each for each in bound_for if isinstance(each, Settings)}.values():
             self._pending_file(settings).create()
             self._queue_for(settings)
-        for settings, when in self._inbox.take_drops():
-            self._queue_for(settings).note_drop(QUEUE_FULL, when)
+        for drop in self._inbox.take_drops():
+            self._queue_for(drop.settings).note_drop(drop)
         self._held.sort(key=lambda call: call.started)
         is_hurried = self._flushes or self._inbox.queued_bytes > _MAX_HELD_BYTES
         ready = len(self._held) if is_hurried else self._count_ready()

@@ -58,6 +58,7 @@ class Gap(NamedTuple):
     requests: int  # if they were interrupted, the writers that died, each with one request or more
     first_at: float
     last_at: float
+    folder: str = ""  # of their project
 
     @property
     def lacks_figures(self) -> bool:

@@ -83,6 +83,7 @@ def test_a_credential_that_it_stored_is_never_shown(released, tmp_path):
         system = line["request"]["system"][0]
         system["text"] = system["text"].replace("## Environment\nTime:", f"## Key {KEY}\n{KEY}")
         line["tags"] = {"key": KEY}
+        line["request"]["tools"][0]["name"] = line["response"]["model"] = KEY
     released_command(released, "import", "-", stdin=log.text())
     assert KEY in released_command(released, "export")
     run("report", "--text", "--output", report := tmp_path / "report.html")

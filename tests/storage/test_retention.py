@@ -1,10 +1,13 @@
 import json
+import os
 import random
 import re
 import subprocess
+from contextlib import closing
 from datetime import timedelta
 
 import breakwatch
+from breakwatch.storage import Database
 from breakwatch.storage.writing import retention
 from tests.runtime.processes import host
 from tests.support.chat import Chat, prose
@@ -55,7 +58,9 @@ def test_pruning_by_size_takes_the_oldest_text_and_keeps_every_figure(store, tmp
     exported = run("export")
     assert (len(exported.stdout.splitlines()), f"left out {emptied} turns" in exported.stderr) == (180 - emptied, True)
     for command in ("why", "workloads", "whatif", "prefixes", "show 2", f"report --output {tmp_path}/r.html"):
-        assert run(*command.split()).stderr == ""
+        assert "damaged" not in run(*command.split()).stderr
+    for said in (run("why").stdout, run("whatif").stderr, (tmp_path / "r.html").read_text()):
+        assert f"has taken the text of {emptied} requests" in said
     assert "added 0 turns" in run("import", "-", stdin=daily_log(60).text()).stdout
 
 
@@ -78,6 +83,19 @@ def test_figures_go_only_when_they_fill_the_store_and_then_no_bill_passes_as_who
     assert [
         (row["requests"], row["complete"]) for row in rows("bill", "--by", "model", "--since", since, status=0)
     ] == [(info["turns"], True)]
+
+
+def test_a_gate_cannot_tell_once_the_only_measure_of_a_prompt_is_gone():
+    for release, words in (("old", 500), ("new", 3000)):
+        log = Log("chat", usage=False)
+        log.now, log.lines = words, [{}] * words
+        log.talk(20, Chat({"Role": prose("role", words)}, model="unheard-of"), tags={"workload": "job"})
+        del log.lines[:words]
+        run("import", "-", "--release", release, stdin=log.text())
+    run("compare", "old", "new", "--max-increase-percent", 10, status=1)
+    with closing(Database(os.environ["BREAKWATCH_DB"], create=False)) as database:
+        list(retention.Pruning(database)._empty(40))
+    assert "cannot tell" in run("compare", "old", "new", "--max-increase-percent", 10, status=2).stderr
 
 
 def test_programs_that_end_at_once_still_keep_under_the_cap(db, provider):

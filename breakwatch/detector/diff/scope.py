@@ -73,10 +73,10 @@ def _value_of(name: str, turn: Turn) -> str | None:
 
 
 def _only_default_thinking_differs(earlier: Turn, turn: Turn) -> bool:
-    """Two models have their own defaults. And format 0001 did not tell "disabled" from the default."""
+    """True if both requests ask for the same, and only their models' defaults for thinking differ."""
     is_stated_alike = earlier.context.settings.get("thinking") == turn.context.settings.get("thinking")
     has_other_default = earlier.rules.thinks_by_default != turn.rules.thinks_by_default
-    return is_stated_alike and (has_other_default or earlier.context.others is None)
+    return is_stated_alike and has_other_default
 
 
 def _is_confirmed(turn: Turn, setting: str, one_is_default: bool) -> bool:

@@ -303,7 +303,7 @@ def _provider_miss(left: Leftover) -> Finding:
     hints = {
         "hoisted": _has_new_system_message(left) and not rules.exact,
         "no breakpoint": rules.caching == "breakpoints" and not turn.layout.markers,
-        "no routing key": key and key not in turn.context.settings and key not in (turn.context.others or {}),
+        "no routing key": key and key not in turn.context.settings and key not in turn.context.others,
         "own server": rules.provider == "self-hosted",
     }
     hint = next((name for name, applies in hints.items() if applies), None)

@@ -35,12 +35,12 @@ class Context:
     named_cache: bool = False  # reads come from a cache that the user manages
     session: int = 0  # hash of the session id that the client sent
     agent: int = 0  # hash of a sub-agent's id
-    # Hashes of all else that may explain a miss: other members, routing headers, the tier. None in format 0001.
-    others: Mapping[str, int] | None = None
+    # Hashes of all else that may explain a miss: other members, routing headers, the tier.
+    others: Mapping[str, int] = field(default_factory=dict)
     client: str = ""  # the coding agent that sent it, if that is known
 
     def has(self, name: str, value: object) -> bool:
-        return (self.others or {}).get(name) == setting_hash(name, value)
+        return self.others.get(name) == setting_hash(name, value)
 
 
 def context_of(request: RawRequest, exchange: Exchange, reply: Reply, *, keeps_text: bool) -> Context:

@@ -216,17 +216,14 @@ def volatile_in(text: str) -> tuple[str, str] | None:
     return ("identifier", found[0]) if (found := _UUID.search(text)) else None
 
 
-def clocks_and_ids(text: str) -> Iterator[tuple[int, int]]:
-    """Where each starts and ends. A date and the time beside it are one. A bare number counts only as an epoch time."""
-    ids = (match.span() for pattern in (_UUID, _PREFIXED_ID, _HEX_ID) for match in pattern.finditer(text))
-    clocks = (
-        match.span() for match in _TIME.finditer(text) if not match[0].isdecimal() or match[0][:2] in ("17", "18")
-    )
-    start = end = 0
-    for first, last in sorted([*ids, *clocks]):
-        if end and text[end:first].strip(" ,T") in ("", "at"):
-            end = max(end, last)
+def clocks_and_ids(text: str) -> Iterator[tuple[int, int, bool]]:
+    """Where each starts and ends, and whether it is an id. A date and the time beside it are one."""
+    ids = [(*match.span(), True) for pattern in (_UUID, _PREFIXED_ID, _HEX_ID) for match in pattern.finditer(text)]
+    start, end, is_id = 0, 0, False
+    for first, last, is_next_id in sorted([*ids, *((*match.span(), False) for match in _TIME.finditer(text))]):
+        if end and (first < end or (not (is_id or is_next_id) and text[end:first].strip(" ,T") in ("", "at"))):
+            end, is_id = max(end, last), is_id or is_next_id
             continue
-        yield from [(start, end)] if end else []
-        start, end = first, last
-    yield from [(start, end)] if end else []
+        yield from [(start, end, is_id)] if end else []
+        start, end, is_id = first, last, is_next_id
+    yield from [(start, end, is_id)] if end else []

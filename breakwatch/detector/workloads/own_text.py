@@ -7,6 +7,7 @@ conversation does not show what varies, and one tenant's requests do not show wh
 
 import re
 from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
 
 from breakwatch.core.credentials import MASK_START
 from breakwatch.core.exchange import TENANT
@@ -30,6 +31,8 @@ _KINDS = {
     "credential": re.compile(r"(?:\w+[-_.])*\*{3}[\w*\s]*"),
     "number": re.compile(r"[\d.,]+"),
 }
+_TIME_OF_DAY = re.compile(r"\d[:：h]\d\d")
+_EPOCH_FROM, _DAY = 10**9, timedelta(days=1)
 _YEAR = re.compile(r"(?<!\d)(?:19|20)\d\d(?!\d)")
 
 
@@ -78,14 +81,11 @@ class OwnText:
     def has_sentence(self, sentence: str) -> bool:
         return self._has(_WORD.findall(sentence))
 
-    def quoted(self, text: str, *, clocks_unlike: str | None = None, year: int | None = None) -> str:
-        """The clocks and ids that `clocks_unlike` does not have are quoted too. A date from another time than `year`
-        is no clock, and may be somebody's birthday."""
+    def quoted(self, text: str, *, clocks_unlike: str | None = None, sent: datetime | None = None) -> str:
+        """The clocks and ids that `clocks_unlike` does not have are quoted too. `sent` is the request's time."""
         pieces, done = [], 0
-        for start, end in clocks_and_ids(text) if clocks_unlike is not None else ():
-            years = map(int, _YEAR.findall(value := text[start:end]))
-            is_dated = year is not None and not _is_id(value) and any(abs(found - year) > 1 for found in years)
-            if value not in (clocks_unlike or "") and not is_dated:
+        for start, end, is_id in clocks_and_ids(text) if clocks_unlike is not None else ():
+            if (value := text[start:end]) not in (clocks_unlike or "") and (is_id or _is_clock(value, sent)):
                 pieces += [*self._pieces(text[done:start], starts_line=not done), value]
                 done = end
         return "".join([*pieces, *self._pieces(text[done:], starts_line=not done)])
@@ -125,19 +125,29 @@ def _sections_of(turn: Turn, sections: Sections, has_messages: bool) -> list[Pla
 
 
 def _is_title(placed: PlacedSection) -> bool:
-    """With a single witness, a name must also read as a title, since a pasted file's comment looks like a heading."""
-    return placed.placed.block.label is not None or is_title(placed.section.name, placed.section.text or "")
+    """With a single witness, a name must also read as a title that names nobody, which a later capital might."""
+    name = placed.section.name
+    names_nobody = all(word.islower() or word == "&" for word in name.rpartition(" > ")[2].split()[1:])
+    return placed.placed.block.label is not None or (names_nobody and is_title(name, placed.section.text or ""))
 
 
 def _spaced(words: list[str]) -> str:
     return f" {' '.join(words)} "
 
 
-def _is_id(value: str) -> bool:
-    return len(value) >= 32 and " " not in value
+def _is_clock(value: str, sent: datetime | None) -> bool:
+    """A date from another day may be a birthday or an appointment, and ten digits may be a telephone number."""
+    numbers = list(map(int, re.findall(r"\d+", value)))
+    if _TIME_OF_DAY.search(value):
+        return sent is None or all(abs(int(year) - sent.year) <= 1 for year in _YEAR.findall(value))
+    if sent is None or not numbers:
+        return False
+    if numbers[0] > _EPOCH_FROM:
+        return abs(int(str(numbers[0])[:10]) - sent.timestamp()) < _DAY.total_seconds()
+    return any({day.year, day.day} <= set(numbers) for day in (sent - _DAY, sent, sent + _DAY))
 
 
 def _described(text: str, kind: str | None = None) -> str:
     kinds = (name for name, pattern in _KINDS.items() if pattern.fullmatch(text))
-    is_value = list(clocks_and_ids(text)) == [(0, len(text))]
+    is_value = [found[:2] for found in clocks_and_ids(text)] == [(0, len(text))]
     return f"[{kind or next(kinds, 'date or id' if is_value else 'text')}, {counted(len(text), 'character')}]"

@@ -26,6 +26,7 @@ def upgrade() -> None:
     _fill_in_figures()
     _mask_credentials()
     _total_by_project()
+    _keep_gaps_by_project()
 
 
 def _take_over_additions() -> None:
@@ -73,7 +74,7 @@ def _fill_in_figures() -> None:
 
 def _mask_credentials() -> None:
     """Prompts are left as they are, since their text is masked whenever it is read."""
-    labels = dict.fromkeys(("label", "service", "release", "origin", "span", "model"), masked)
+    labels = dict.fromkeys(("label", "service", "release", "origin", "span", "model", "response_id"), masked)
     _rewrite("turns", ["id"], {**labels, "tags": lambda tags: json.dumps(masked_json(json.loads(tags)))})
     excerpts = dict.fromkeys(("before", "after", "section", "place"), masked_excerpt)
     _rewrite("findings", ["turn", "rank"], {**excerpts, "fix": masked})
@@ -129,6 +130,16 @@ def _total_by_project() -> None:
     _rebuild("prefixes", keys, {**turns, **sums("input", "read"), **last_turn}, "turns t")
     op.create_index("prefixes_by_traffic", "prefixes", ["turns"])
     op.create_index("prefixes_by_turn", "prefixes", ["last_turn"])
+
+
+def _keep_gaps_by_project() -> None:
+    op.execute("CREATE TABLE old_gaps AS SELECT * FROM gaps")
+    op.drop_table("gaps")
+    keys = [_key("minute", sa.BigInteger()), *(_key(name, sa.Text()) for name in ("kind", "reason", "folder"))]
+    span = [_required(name, sa.Double()) for name in ("first_at", "last_at")]
+    op.create_table("gaps", *keys, _required("requests", sa.BigInteger()), *span)
+    op.execute("INSERT INTO gaps SELECT minute, kind, reason, '', requests, first_at, last_at FROM old_gaps")
+    op.drop_table("old_gaps")
 
 
 def _rebuild(table: str, keys: dict[str, str], values: dict[str, str], source: str) -> None:

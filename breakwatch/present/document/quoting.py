@@ -105,7 +105,7 @@ class Quoting:
         if finding.cause == "tools_changed" and finding.offset is None:
             return own.tools(text)
         is_clock = finding.pattern in ("timestamp", "identifier") or finding.cause == "marker_misplaced"
-        return own.quoted(text, clocks_unlike=other if is_clock else None, year=time.year if time else None)
+        return own.quoted(text, clocks_unlike=other if is_clock else None, sent=time)
 
 
 def _quotes_the_request(finding: Finding) -> bool:

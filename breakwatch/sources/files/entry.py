@@ -9,6 +9,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+from breakwatch.core.credentials import masked
 from breakwatch.core.exchange import Exchange
 from breakwatch.providers import REQUEST_HEADERS, RESPONSE_HEADERS, endpoint_of, retrieval_of, unread_api
 from breakwatch.sources.bodies import allowed
@@ -93,7 +94,7 @@ def seconds_of(moment: str | float | None, name: str) -> float | None:
     except (ValueError, OverflowError):
         seconds = math.nan
     if not 0 <= seconds < _LATEST:
-        raise BadEntry(f"{name} is {str(moment)[:40]!r}. Write it as RFC 3339, such as 2026-11-03T09:00:36Z")
+        raise BadEntry(f"{name} is {masked(str(moment))[:40]!r}. Write it as RFC 3339, such as 2026-11-03T09:00:36Z")
     return round(seconds, 6)
 
 

@@ -24,9 +24,9 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 from xxhash import xxh3_128_digest
 
-from breakwatch.core.credentials import masked_excerpt
+from breakwatch.core.credentials import masked, masked_excerpt
 from breakwatch.core.exchange import Event, RequestPart, SectionLabel, SourceView
-from breakwatch.core.words import utf8
+from breakwatch.core.words import safe_name, utf8
 from breakwatch.detector import DIGEST_BYTES, Block, Context, Item, Outline, Pieces, Section, Turn, key_of
 from breakwatch.providers import Reply, Said, Usage
 
@@ -83,7 +83,7 @@ class SectionRecord(msgspec.Struct, array_like=True, gc=False):
     trimmed: int
     dynamic: bool = False
     shapes: tuple[int, ...] = ()
-    text: str | None = None  # always None
+    text: str | None = None  # never stored. It keeps the fields in step with the detector's `Section`
 
 
 class ItemRecord(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
@@ -203,7 +203,8 @@ def item_record(item: Item) -> ItemRecord:
 
 def item_of(key: bytes, record: ItemRecord) -> Item:
     blocks = [
-        {**_members(each, BlockRecord), "label": each.label and SectionLabel(*each.label)} for each in record.blocks
+        {**_members(each, BlockRecord), "name": masked(each.name), "label": each.label and SectionLabel(*each.label)}
+        for each in record.blocks
     ]
     return Item.of(key, tuple(Block(**each) for each in blocks), record.markers)
 
@@ -224,7 +225,9 @@ def context_record(context: Context) -> ContextRecord:
 
 
 def context_of(record: ContextRecord) -> Context:
-    return Context(**_members(record, ContextRecord))
+    return Context(
+        **{**_members(record, ContextRecord), "model": safe_name(record.model), "others": record.others or {}}
+    )
 
 
 def reply_record(reply: Reply) -> ReplyRecord:
@@ -234,7 +237,8 @@ def reply_record(reply: Reply) -> ReplyRecord:
 
 
 def reply_of(record: ReplyRecord) -> Reply:
-    return Reply(**{**_members(record, ReplyRecord), "usage": Usage(**_members(record.usage, UsageRecord))})
+    names = {"id": safe_name(record.id), "model": safe_name(record.model)}
+    return Reply(**{**_members(record, ReplyRecord), **names, "usage": Usage(**_members(record.usage, UsageRecord))})
 
 
 def view_record(view: SourceView | None) -> ViewRecord | None:

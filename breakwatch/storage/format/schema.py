@@ -203,6 +203,7 @@ gaps = Table(
     _key("minute", BigInteger),
     _key("kind", Text),
     _key("reason", Text),
+    _key("folder", Text),
     _required("requests", BigInteger),
     _required("first_at", Double),
     _required("last_at", Double),

@@ -53,7 +53,7 @@ class Exporter:
             labels={each.block.digest.hex(): each.block.label for each in turn.layout.setup if each.block.label},
             view=turn.view,
             exported_others=turn.context.others,
-            reply_summary=msgspec.json.encode(record.reply),
+            reply_summary=msgspec.json.encode(encodings.reply_record(turn.reply)),
         )
 
     def _value_of(self, item: Item) -> Any:

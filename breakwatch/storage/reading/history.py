@@ -24,7 +24,8 @@ from breakwatch.storage.tables.state import STATE, count_correction
 _MAX_REMEMBERED_ITEMS = 100_000
 _TURN_OVERHEAD_ITEMS = 30
 _SEARCHED_OPENINGS = 2000
-_WITNESSES = 5  # of each kind
+_TENANTS = 5
+_SPREAD_OPENINGS = 17  # a passage from a small pool is often in each of a few requests by chance
 
 
 def _turns(engine: Engine) -> sa.Select[Any]:
@@ -124,8 +125,8 @@ class StoredHistory:
         by_tenant: dict[str | None, int] = {}
         for turn_id in (ids := [turn_id for turn_id in ids if turn_id in tags]):
             by_tenant.setdefault(json.loads(tags[turn_id] or "{}").get(TENANT), turn_id)
-        spread = ids[:: math.ceil(len(ids) / _WITNESSES) or 1]
-        return list(self.load(sorted({*list(by_tenant.values())[:_WITNESSES], *spread, *ids[-1:]})))
+        spread = [ids[(len(ids) - 1) * step // (_SPREAD_OPENINGS - 1)] for step in range(_SPREAD_OPENINGS) if ids]
+        return list(self.load(sorted({*list(by_tenant.values())[:_TENANTS], *spread})))
 
     def turn(self, turn_id: int) -> Turn | None:
         found = self.turn_and_revision(turn_id)

@@ -145,14 +145,23 @@ class Queries(Scoped):
             name = sa.case((threads.label == "", "c" + sa.cast(threads.thread, sa.Text)), else_=threads.label)
             about = name + " " + _OF_LATEST["model"] + " " + _OF_LATEST["service"] + " " + _OF_LATEST["release"]
             query = query.where(about.icontains(text, autoescape=True) | threads.thread.in_(self._threads_with(text)))
-        return [ThreadRow(*row) for row in self._all(query.order_by(threads.last_turn.desc()).limit(limit))]
+        return self._cut_to_scope(query.order_by(threads.last_turn.desc()).limit(limit))
 
     def costliest_thread(self) -> ThreadRow | None:
         """The one that lost most, or failing that the longest. None if each has a single turn."""
         threads = schema.threads.c
         order = threads.lost_usd.desc(), threads.lost.desc(), threads.turns.desc(), threads.thread.desc()
         query = _THREAD_ROWS.where(threads.turns > 1, *self._threads_in_scope()).order_by(*order).limit(1)
-        return next((ThreadRow(*row) for row in self._all(query)), None)
+        return next(iter(self._cut_to_scope(query)), None)
+
+    def _cut_to_scope(self, query: sa.Select[Any]) -> list[ThreadRow]:
+        """A conversation may have turns outside the scope, and its row must not count or name those."""
+        rows = {row.thread: row for row in map(ThreadRow._make, self._all(query))}
+        if any(self.scope._replace(workload=None, folder=None)):  # those two hold whole conversations
+            for part in self._all(totals.THREADS.query(_turn.thread.in_(list(rows)), *self._in_scope())):
+                own = {name: value for name, value in part._asdict().items() if name in ThreadRow._fields}
+                rows[part.thread] = rows[part.thread]._replace(**own)
+        return list(rows.values())
 
     def _threads_with(self, text: str) -> list[int]:
         """Where the matching causes struck most recently."""
@@ -236,6 +245,8 @@ class Queries(Scoped):
 
     def emptied(self) -> int:
         """How many turns have lost their content to the size cap."""
+        if not self.state().sweeps:  # which spares a store that was never pruned a pass over its turns
+            return 0
         return int(self._all(sa.select(sa.func.count()).where(~schema.HAS_CONTENT, *self._in_scope()))[0][0])
 
     def folders(self) -> set[str]:
@@ -253,13 +264,17 @@ class Queries(Scoped):
 
     def gaps(self) -> list[Gap]:
         gaps = schema.gaps.c
-        sums = [totals.combined(name, gaps[name]) for name in Gap._fields[2:]]
+        sums = [totals.combined(name, gaps[name]) for name in ("requests", "first_at", "last_at")]
         where = [gaps.last_at >= (self.scope.since or 0)]
         where += [] if self.scope.until is None else [gaps.first_at < self.scope.until]
+        where += [] if self.scope.folder is None else [gaps.folder == self.scope.folder]
         query = sa.select(gaps.kind, gaps.reason, *sums).where(*where).group_by(gaps.kind, gaps.reason)
         with self.database.transaction() as connection:
             interrupted = presence.interruptions(self.database.location, connection, self.scope.since)
             return [*(Gap(*row) for row in self._all(query)), *interrupted]
+
+    def is_complete(self) -> bool:
+        return not any(gap.lacks_figures for gap in self.gaps())
 
     def turn(self, turn_id: int) -> StoredTurn | None:
         is_possible = 0 <= turn_id < 2**63
@@ -312,7 +327,7 @@ class Queries(Scoped):
         query = query.join_from(schema.turns, schema.findings, _finding.turn == _turn.id).where(_turn.id.in_(turn_ids))
         for turn, is_outside, *values in self._all(query.order_by(_finding.turn, _finding.rank)):
             finding = Finding(**dict(zip(columns, values, strict=True)))
-            if is_outside and finding.cause != "expired":  # which holds only lengths of time
+            if is_outside and finding.cause != "expired":  # an expiry's `before` is only a lifetime
                 finding = replace(finding, before=None, fix=own_advice(finding.fix))
             yield turn, finding
 

@@ -12,15 +12,22 @@ _gap, _writer = schema.gaps.c, schema.writers.c
 
 
 def add_gaps(database: Database, gaps: Iterable[Gap]) -> None:
-    for gap in sorted(gaps, key=lambda gap: (gap.first_at // 60, gap.kind, gap.reason)):  # all writers in one order
+    for gap in sorted(
+        gaps, key=lambda gap: (gap.first_at // 60, gap.kind, gap.reason, gap.folder)
+    ):  # all writers in one order
         _add(database, gap, minute=int(gap.first_at // 60))
 
 
-def note_pruned(database: Database, turns: int, first_at: float, last_at: float) -> None:
-    """One row counts all that was ever pruned, and stands for the other gaps of that time too."""
-    database.execute(schema.gaps.delete().where(_gap.kind != "pruned", _gap.last_at <= last_at))
-    database.execute(schema.writers.delete().where(_writer.since <= last_at, _writer.expires < last_at))
-    _add(database, Gap("pruned", "", turns, first_at, last_at), minute=0)
+def note_pruned(database: Database, turns: sa.ColumnElement[bool]) -> None:
+    """Call before the turns go. One row for each project counts all that was ever pruned, and replaces the other gaps
+    of that time."""
+    turn = schema.turns.c
+    query = sa.select(sa.func.count(), sa.func.min(turn.at), sa.func.max(turn.at), turn.folder).where(turns)
+    for count, first_at, last_at, folder in database.connection.execute(query.group_by(turn.folder)).all():
+        is_replaced = _gap.kind != "pruned", _gap.folder == (folder or ""), _gap.last_at <= last_at
+        database.execute(schema.gaps.delete().where(*is_replaced))
+        database.execute(schema.writers.delete().where(_writer.since <= last_at, _writer.expires < last_at))
+        _add(database, Gap("pruned", "", count, first_at, last_at, folder or ""), minute=0)
 
 
 def _add(database: Database, gap: Gap, minute: int) -> None:

@@ -176,8 +176,7 @@ class Pruning:
             return 0, 0
         doomed = list(database.connection.scalars(sa.select(_turn.id).where(_turn.thread.in_(chosen))))
         database.require(_threads_have, keys=chosen, turns=len(doomed))  # one may be going on at this moment
-        span = sa.select(sa.func.min(_turn.at), sa.func.max(_turn.at)).where(_turn.thread.in_(chosen))
-        gaps.note_pruned(database, len(doomed), *database.connection.execute(span).one())
+        gaps.note_pruned(database, _turn.thread.in_(chosen))
         self._make_others_forget()
         totals.subtract(database, doomed)
         database.write(_delete_findings, keys=doomed)
