@@ -17,7 +17,6 @@ NAMES = (
     "importing",
     "scan",
     "masking",
-    "upkeep",
     "growth",
     "disk",
     "bad_traffic",

@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from contextlib import suppress
 
 from breakwatch import storage, telemetry
 from breakwatch.core import threads
@@ -225,10 +226,12 @@ class StoreQueue:
             self._pipeline.database.make_durable()
             self._is_durable = True
 
-    def finish_pruning(self) -> None:
-        """At exit. Otherwise a store that only short programs record into would never be pruned to the end."""
-        while self._cap.is_pruning:
-            self.step()
+    def wind_up_pruning(self) -> None:
+        if self._pipeline is not None:
+            self._expect_progress()
+            with suppress(StoreError):  # the next process to prune starts the sweep again
+                self._cap.wind_up(self._pipeline.database)
+            self._progressed_at = min(self._progressed_at, time.monotonic())
 
     def close(self) -> None:
         """The store opens again when it is next needed."""

@@ -117,7 +117,7 @@ class Worker:
             for queue in queues:
                 queue.make_durable()
                 if any(flush.closes_stores for flush in finished):
-                    queue.finish_pruning()
+                    queue.wind_up_pruning()
                     queue.close()
             self._answer(finished, succeeded=not any(queue.waiting for queue in behind))
 

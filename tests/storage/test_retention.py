@@ -106,6 +106,26 @@ def test_programs_that_end_at_once_still_keep_under_the_cap(db, provider):
     assert (info["turns"], info["bytes"] <= 2**20, info["without_text"] > 0) == (5, True, True)
 
 
+def test_a_pruning_that_is_paused_after_every_step_ends_and_spares_what_is_written_meanwhile(store, monkeypatch):
+    monkeypatch.setattr(retention, "_STEP", 200)
+    monkeypatch.setattr(retention, "_TURNS_PER_STEP", 20)
+    log = daily_log(30)
+    run("import", "-", stdin=log.text())
+    target, pauses = rows("info")[0]["bytes"] * 0.7, 0
+    with closing(Database(store, create=False)) as database:
+        while next((pruning := retention.Pruning(database, max_bytes=target)).steps(), False) is not False:
+            pruning.pause()
+            if (pauses := pauses + 1) == 6:  # the oldest conversation comes again, when its text is already unmarked
+                log.now, log.lines[:] = 0, [{}] * 500
+                log.talk(1, bulky(0))
+                run("import", "-", stdin=json.dumps(log.lines[-1]))
+            assert pauses < 100
+    [info], exported = rows("info"), run("export")
+    assert (pauses > 6, info["bytes"] <= target, info["turns"], "damaged" in exported.stderr) == (True, True, 91, False)
+    assert 0 < info["without_text"] < 80
+    assert bulky(0).messages[0] in exported.stdout.splitlines()[-1]
+
+
 def test_ids_are_not_reused_and_pruned_content_can_come_back(store):
     log = daily_log(1)
     run("import", "-", stdin=log.text())

@@ -54,6 +54,7 @@ _TIME_STARTS = re.compile(
     r"|(?<=o)ct|(?<=n)ov|(?<=d)(?:ec|i[em]|o[nm])|(?<=t)(?:ue|hu)|(?<=w)ed|(?<=l)un|(?<=v)(?:en|ie)))",
     re.IGNORECASE,
 )
+_ZONE = re.compile(r"(?<=\d )(?:UTC|GMT|[A-Z]{1,2}[SDE]T)\b")
 _UUID_SIGN = re.compile(r"-[0-9a-fA-F]{4}-")
 _UUID = re.compile(r"(?<![0-9a-f])[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _PREFIXED_ID_SIGN = re.compile(r"_(?<=u_|e_|l_|g_|q_|p_|s_|c_)[\w-]{8}")
@@ -219,8 +220,9 @@ def volatile_in(text: str) -> tuple[str, str] | None:
 def clocks_and_ids(text: str) -> Iterator[tuple[int, int, bool]]:
     """Where each starts and ends, and whether it is an id. A date and the time beside it are one."""
     ids = [(*match.span(), True) for pattern in (_UUID, _PREFIXED_ID, _HEX_ID) for match in pattern.finditer(text)]
+    clocks = [(*match.span(), False) for pattern in (_TIME, _ZONE) for match in pattern.finditer(text)]
     start, end, is_id = 0, 0, False
-    for first, last, is_next_id in sorted([*ids, *((*match.span(), False) for match in _TIME.finditer(text))]):
+    for first, last, is_next_id in sorted([*ids, *clocks]):
         if end and (first < end or (not (is_id or is_next_id) and text[end:first].strip(" ,T") in ("", "at"))):
             end, is_id = max(end, last), is_id or is_next_id
             continue

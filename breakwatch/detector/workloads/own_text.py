@@ -23,9 +23,10 @@ from breakwatch.detector.parse.turn import Turn
 _WITNESSES_FOR_SETUP = 2
 _WITNESSES_FOR_MESSAGES = 3  # two users may well ask the same
 _MAX_BLOCKS, _MAX_CHARACTERS = 400, 300_000  # of a witness that are read
-_MIN_RUN = 4  # words. Fewer may recur by chance, unless they start a line in every witness
+# Words in a row. Fewer may recur by chance. A colon counts as one, so that a label at a line's start is enough.
+_MIN_RUN, _MIN_RUN_AT_LINE_START = 4, 2
 _ADDRESS = r"(?<![\w.+-])[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+"
-_WORD = re.compile(rf"{_ADDRESS}|\*{{3}}[\w*]*|\w+|\n")
+_WORD = re.compile(rf"{_ADDRESS}|\*{{3}}[\w*]*|\w+|[\n:=]")
 _KINDS = {
     "e-mail address": re.compile(_ADDRESS),
     "credential": re.compile(r"(?:\w+[-_.])*\*{3}[\w*\s]*"),
@@ -111,8 +112,9 @@ class OwnText:
         def longest(start: list[str]) -> int:
             return next((at for at in range(len(words)) if not self._has([*start, *words[: at + 1]])), len(words))
 
-        anywhere = longest([])
-        return anywhere if anywhere >= _MIN_RUN else longest(["\n"]) if is_line_start else 0
+        if (count := longest([])) >= _MIN_RUN:
+            return count
+        return count if is_line_start and (count := longest(["\n"])) >= _MIN_RUN_AT_LINE_START else 0
 
     def _has(self, words: list[str]) -> bool:
         run = _spaced(words)

@@ -22,6 +22,7 @@ _DOLLARS_FOR = "coalesce(t.lost_usd * {} / nullif(t.lost, 0), 0)"
 
 
 def upgrade() -> None:
+    op.add_column("state", sa.Column("paused_sweep", sa.LargeBinary()))
     _take_over_additions()
     _fill_in_figures()
     _mask_credentials()

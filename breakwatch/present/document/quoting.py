@@ -94,7 +94,7 @@ class Quoting:
         if self.quotes == "own" and _quotes_the_request(finding):
             old, new = self._public_half(cause, old, finding.after), self._public_half(cause, new, finding.before)
         if old == new and finding.before != finding.after:  # two values of one kind and size
-            yield from (f"{sign} {old}" for sign in "-+")
+            yield from (f"{sign} {line}" for sign in "-+" for line in (old or "").splitlines() if line)
         else:
             yield from (line.plain for line in change_of(finding, old, new, TERMINAL, 0))
 

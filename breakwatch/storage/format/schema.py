@@ -45,6 +45,7 @@ state = Table(
     _required("pruning_until", Double),  # the lease of the one process that may prune
     Column("max_mb", Double),  # the size cap, if anybody has set one
     _required("last_sweep", BigInteger, default="0"),  # `sweeps` when content was last marked for removal
+    Column("paused_sweep", LargeBinary),  # how far a pruning got, until it is finished
 )
 
 # A writer holds a *slot* while it commits. Counters and running totals have a row for each slot, so no two writers add

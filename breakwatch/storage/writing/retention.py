@@ -6,15 +6,18 @@ conversations go only when the user asks, or when figures nearly fill the store.
 A sweep begins by raising `state.sweeps`, which makes every writer forget what it believed to be stored. From then on
 a writer stamps each object that it needs with the new number, or writes it again. The sweep marks what the stored turns
 refer to, and removes what is neither marked nor stamped. A writer that read the old number cannot commit, and starts
-again. A lease keeps two sweeps from running at once.
+again. A lease keeps two sweeps from running at once. A process that is ending pauses its sweep, and the next
+one to prune goes on from there.
 """
 
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import msgspec
 import sqlalchemy as sa
 
 from breakwatch.storage.engines.choice import Engine
@@ -32,6 +35,7 @@ _MAX_ROUNDS = 8
 _AIM = 0.95  # of the size that was asked for, since each round can only estimate what a turn frees
 _TEXT_SHARE = 0.2  # of the store is left to content, without which no new turn could be judged
 _turn, _thread, _object, _state = schema.turns.c, schema.threads.c, schema.objects.c, schema.state.c
+_SWEPT = _object.id, schema.anchors.c.key, schema.entries.c.key, schema.orphans.c.key
 
 
 def cap_of(database: Database) -> float:
@@ -75,14 +79,28 @@ def _delete_objects(engine: Engine) -> Any:
     return schema.objects.delete().where(engine.among(_object.id), _object.sweep < number("sweep"))
 
 
+class _Sweep(msgspec.Struct):
+    """How far a sweep has got."""
+
+    number: int = 0  # 0 until it begins
+    marked: set[int] = msgspec.field(
+        default_factory=set
+    )  # by part of the hash: a clash only keeps an object for longer
+    marked_to: int | None = 0  # a turn's id. None once all are marked
+    table: int = 0  # of `_SWEPT`
+    swept_to: int = -1  # a key of that table
+
+
+_NEW_SWEEP = msgspec.msgpack.encode(_Sweep())
+
+
 class Pruning:
     """Iterate over `steps()`. No transaction is open between two steps."""
 
     def __init__(self, database: Database, *, before: float | None = None, max_bytes: float = math.inf) -> None:
         self._database, self._before, self._max_bytes = database, before, max_bytes
         self._lease = 0.0
-        self._marked: set[int] = set()  # by part of the hash: a clash only keeps an object for longer
-        self._marked_to = self._sweep_number = 0
+        self._progress = _Sweep()
         self.conversations = self.turns = 0  # that were removed
         self.emptied = 0  # turns that lost their content
         self.was_refused = False  # another process holds the lease
@@ -92,8 +110,9 @@ class Pruning:
             if self._before is not None:
                 yield from self._remove(_thread.last_at < self._before, math.inf)
                 yield from self._sweep()
-            elif self._value_of(sa.select(_state.pruning_until)):
-                yield from self._sweep()  # an earlier pruning was cut short
+            elif unfinished := self._step(self._take_over):
+                self._progress = unfinished
+                yield from self._sweep()
             for _ in range(_MAX_ROUNDS):
                 size, done = self._database.size(), self.turns + self.emptied
                 if size <= self._max_bytes:
@@ -104,10 +123,27 @@ class Pruning:
                     break
             with self._database.change():
                 is_ours = _state.pruning_until == self._lease
-                self._database.execute(schema.state.update().where(is_ours).values(pruning_until=0))
+                self._database.execute(schema.state.update().where(is_ours).values(pruning_until=0, paused_sweep=None))
             self._database.release_space()
         except _LeaseLost:
             self.was_refused = True
+
+    def pause(self) -> None:
+        """In place of the next step, for a process that is ending."""
+        saved = msgspec.msgpack.encode(self._progress)
+        with suppress(_LeaseLost):
+            self._step(
+                partial(self._database.execute, schema.state.update().values(paused_sweep=saved, pruning_until=0))
+            )
+
+    def _take_over(self) -> _Sweep | None:
+        """The sweep that an earlier pruning left, by pausing or by dying."""
+        state = self._database.connection.execute(sa.select(_state.paused_sweep, _state.last_sweep)).one()
+        if state.paused_sweep is None:
+            return None
+        self._database.execute(schema.state.update().values(paused_sweep=_NEW_SWEEP))
+        paused = msgspec.msgpack.decode(state.paused_sweep, type=_Sweep)
+        return paused if paused.number == state.last_sweep else _Sweep()
 
     def _value_of(self, query: sa.Select[Any]) -> float:
         with self._database.transaction() as connection:
@@ -137,7 +173,8 @@ class Pruning:
         self._database.write(_empty_findings, keys=ids)
 
     def _make_others_forget(self) -> None:
-        self._database.execute(schema.state.update().values(sweeps=_state.sweeps + 1))
+        """Also notes that a sweep is owed, in case this process dies before it."""
+        self._database.execute(schema.state.update().values(sweeps=_state.sweeps + 1, paused_sweep=_NEW_SWEEP))
         self._database.execute(schema.plans.delete())
 
     def _step(self, act: Callable[[], Answer], *, alone: bool = True) -> Answer:
@@ -189,49 +226,47 @@ class Pruning:
         return sweep
 
     def _sweep(self) -> Iterator[None]:
-        self._marked, self._marked_to = set(), 0
-        self._sweep_number = self._step(self._begin_sweep)
-        while True:
+        progress = self._progress
+        progress.number = progress.number or self._step(self._begin_sweep)
+        while progress.marked_to is not None:
             if self._lease < time.time() + _LEASE_SECONDS / 2:
                 self._step(lambda: None, alone=False)
             with self._database.transaction():
-                if not self._mark_next_turns():
-                    break
+                progress.marked_to = self._mark_turns_after(progress.marked_to)
             yield
-        yield from self._in_ranges(_object.id, self._sweep_objects, alone=True)
-        self._marked = set()
-        for table in (schema.anchors, schema.entries, schema.orphans):
-            yield from self._in_ranges(table.c.key, partial(self._sweep_keys, table), alone=False)
-
-    def _in_ranges(
-        self, key: sa.Column[Any], act: Callable[[sa.ColumnElement[bool]], None], *, alone: bool
-    ) -> Iterator[None]:
-        def next_range(start: int) -> list[int]:
-            keys = list(self._database.connection.scalars(sa.select(key).where(key > start).order_by(key).limit(_STEP)))
-            if keys:
-                act(key.between(keys[0], keys[-1]))
-            return keys
-
-        start = -1
-        while len(keys := self._step(partial(next_range, start), alone=alone)) == _STEP:
-            start = keys[-1]
+        while progress.table < len(_SWEPT):
+            key = _SWEPT[progress.table]
+            keys = self._step(partial(self._sweep_after, key, progress.swept_to), alone=key is _object.id)
+            if len(keys) == _STEP:
+                progress.swept_to = keys[-1]
+            else:
+                progress.marked, progress.table, progress.swept_to = set(), progress.table + 1, -1
             yield
+        self._progress = _Sweep()
+
+    def _sweep_after(self, key: sa.Column[Any], start: int) -> list[int]:
+        keys = list(self._database.connection.scalars(sa.select(key).where(key > start).order_by(key).limit(_STEP)))
+        if keys and key is _object.id:
+            self._sweep_objects(key.between(keys[0], keys[-1]))
+        elif keys:
+            self._sweep_keys(key.table, key.between(keys[0], keys[-1]))
+        return keys
 
     def _sweep_objects(self, in_range: sa.ColumnElement[bool]) -> None:
-        query = sa.select(_object.id, _object.hash).where(in_range, _object.sweep < self._sweep_number)
-        unmarked = [row[0] for row in self._database.connection.execute(query) if _part_of(row[1]) not in self._marked]
-        self._database.write(_delete_objects, keys=unmarked, sweep=self._sweep_number)
+        query = sa.select(_object.id, _object.hash).where(in_range, _object.sweep < self._progress.number)
+        unmarked = [
+            row[0] for row in self._database.connection.execute(query) if _part_of(row[1]) not in self._progress.marked
+        ]
+        self._database.write(_delete_objects, keys=unmarked, sweep=self._progress.number)
 
     def _sweep_keys(self, table: sa.Table, in_range: sa.ColumnElement[bool]) -> None:
         self._database.execute(
             table.delete().where(in_range, ~sa.exists().where(_turn.id == table.c.turn, schema.HAS_CONTENT))
         )
 
-    def _mark_next_turns(self) -> bool:
-        """True if more are waiting. Waiting for a step that finds none would never end beside a busy writer."""
-        query = (
-            sa.select(_turn.id, _turn.refs).where(_turn.id > self._marked_to).order_by(_turn.id).limit(_TURNS_PER_STEP)
-        )
+    def _mark_turns_after(self, last: int) -> int | None:
+        """None if no more are waiting. Waiting for a step that finds none would never end beside a busy writer."""
+        query = sa.select(_turn.id, _turn.refs).where(_turn.id > last).order_by(_turn.id).limit(_TURNS_PER_STEP)
         rows = self._database.connection.execute(query).all()
         pending = self._newly_marked(row.refs for row in rows)
         while pending:
@@ -239,12 +274,11 @@ class Pruning:
             pending += self._newly_marked(
                 self._database.connection.scalars(sa.select(_object.refs).where(_object.hash.in_(some)))
             )
-        self._marked_to = rows[-1].id if rows else self._marked_to
-        return len(rows) == _TURNS_PER_STEP
+        return rows[-1].id if len(rows) == _TURNS_PER_STEP else None
 
     def _newly_marked(self, refs: Iterable[bytes]) -> list[bytes]:
-        fresh = [key for key in set(encodings.split(b"".join(refs))) if _part_of(key) not in self._marked]
-        self._marked.update(map(_part_of, fresh))
+        fresh = [key for key in set(encodings.split(b"".join(refs))) if _part_of(key) not in self._progress.marked]
+        self._progress.marked.update(map(_part_of, fresh))
         return fresh
 
 
