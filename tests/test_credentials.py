@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from breakwatch.core.credentials import masked, masked_excerpt, masked_json
+from breakwatch.runtime.pipeline import MAX_BATCH
 from tests.support.chat import Chat, prose
 from tests.support.log import Log, blame, rows, run, stored
 from tests.test_privacy import raw
@@ -159,3 +160,30 @@ def test_a_steady_credential_is_no_change_and_an_export_gives_the_same_verdicts(
     assert log.lines[2]["request"]["system"][0]["text"][:offset].endswith("Retries: ")
     run("export", tmp_path / "out.jsonl")
     assert list(map(blame, rows("check", tmp_path / "out.jsonl"))) == list(map(blame, stored()))
+
+
+def keyed_log(count):
+    log = Log()
+    for number in range(count):
+        log.send(Chat({"Role": f"API_KEY=sk-{KEY}\n{prose('Role')}"}, {}).ask(f"Parcel {number:04}"))
+    return log
+
+
+def test_a_masked_export_adds_nothing_to_its_own_store(store, tmp_path):
+    run("import", "-", stdin=keyed_log(3).text())
+    run("export", tmp_path / "out.jsonl")
+    run("import", tmp_path / "out.jsonl")
+    assert len(stored()) == 3
+
+
+def test_a_masked_export_of_lookalike_turns_is_added_whole_to_another_store(tmp_path):
+    log = keyed_log(count := MAX_BATCH + 3)
+    for line in log.lines:
+        line["time"], line["response"] = log.lines[0]["time"], {**log.lines[0]["response"], "id": None}
+    run("import", "-", stdin=log.text())
+    run("export", tmp_path / "out.jsonl")
+    other = "--db", tmp_path / "other.db"
+    run("import", "-", *other, stdin=keyed_log(2).text())
+    for _ in range(2):
+        run("import", tmp_path / "out.jsonl", *other)
+        assert sum(row["requests"] for row in rows("bill", *other)) == 2 + count

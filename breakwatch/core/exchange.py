@@ -110,6 +110,7 @@ class Exchange:
     batch_id: str | None = None  # its `custom_id`, if it is part of a batch
     reply_summary: bytes | None = None  # what `export` writes in place of `response`
     exported_others: Mapping[str, int] | None = None  # and in place of the members that the store does not keep
+    exported_row: tuple[int, int] | None = None  # the id and the stamp of the stored turn, if `request` has masks
     view: SourceView | None = None
     # The prompt's lists, each item as JSON, from a source that holds them apart. `request` then has the other members.
     items: Mapping[str, Sequence[bytes]] | None = None

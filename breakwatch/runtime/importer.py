@@ -39,12 +39,18 @@ def ingest(
 ) -> Iterator[Imported]:
     """Each generation request, once it is stored. With `is_in_order`, few are held back to be sorted."""
     repeats, responses = Counter[int](), FIFOCache[int | None, bool](_WINDOW_LINES)
+    added: set[int | None] = set()
     for batch in _batches(_in_start_order(entries, on_problem, MAX_BATCH if is_in_order else _WINDOW_LINES)):
         named = [storage.view_fingerprint(each.exchange.view) for each in batch if each.exchange.view]
         stored = pipeline.already_stored(named) if named else set()
+        exported = [entry.exchange.exported_row for entry in batch if entry.exchange.exported_row]
+        # A turn that this import has added may resemble a later line, but is not its original.
+        earlier = [row for row in exported if row[0] not in added]
+        originals = storage.still_stored(pipeline.database, earlier) if earlier else set()
         lines, requests, fingerprints = [], [], []
         for line, exchange in batch:
-            if exchange.view and storage.view_fingerprint(exchange.view) in stored:
+            is_known_view = exchange.view is not None and storage.view_fingerprint(exchange.view) in stored
+            if is_known_view or exchange.exported_row in originals:
                 yield Imported(line, None, None)
                 continue
             parsed = _parsed(pipeline, Logged(line, exchange), on_problem)
@@ -62,7 +68,9 @@ def ingest(
             requests.append(parsed)
             fingerprints.append(fingerprint)
         if requests:
-            yield from map(Imported, lines, requests, pipeline.record(requests, unless_stored=fingerprints))
+            verdicts = pipeline.record(requests, unless_stored=fingerprints)
+            added.update(verdict.turn for verdict in verdicts if verdict and exported)
+            yield from map(Imported, lines, requests, verdicts)
 
 
 def _batches(entries: Iterable[Logged]) -> Iterator[list[Logged]]:

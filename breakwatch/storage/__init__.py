@@ -4,7 +4,7 @@ from breakwatch.storage.engines.database import LOCK_WAIT_SECONDS, Database, des
 from breakwatch.storage.errors import NoStore, RowRefused, StoreBusy, StoreError, StoreUnreachable
 from breakwatch.storage.format.encodings import fingerprint_of, repeat_fingerprint, view_fingerprint
 from breakwatch.storage.format.schema import REVISION
-from breakwatch.storage.reading.export import Exporter
+from breakwatch.storage.reading.export import Exporter, still_stored
 from breakwatch.storage.reading.history import StoredHistory
 from breakwatch.storage.reading.queries import PAGE, Queries
 from breakwatch.storage.reading.spending import Spending
@@ -77,5 +77,6 @@ __all__ = [
     "note_scanned",
     "repeat_fingerprint",
     "set_cap",
+    "still_stored",
     "view_fingerprint",
 ]

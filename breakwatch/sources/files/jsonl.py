@@ -41,6 +41,7 @@ class _Ours(msgspec.Struct, gc=False):
     span: str | None = None
     labels: dict[str, SectionLabel] = {}
     others: dict[Annotated[str, msgspec.Meta(max_length=200)], _Hash] | None = None
+    row: tuple[_Hash, _Hash] | None = None
     view: SourceView | None = None
 
 
@@ -146,6 +147,7 @@ def _exchange(line: _Line, dialect: str | None) -> Exchange | None:
     set_headers(exchange, (line.request_headers or {}).items(), (line.response_headers or {}).items())
     exchange.reply_summary, exchange.labels = _body(ours.reply) or None, ours.labels
     exchange.exported_others, exchange.batch_id, exchange.view = ours.others, line.custom_id, ours.view
+    exchange.exported_row = ours.row
     exchange.provenance = Provenance(
         ours.conversation,
         ours.service,
@@ -171,6 +173,7 @@ def line_of(exchange: Exchange) -> str:
         "library_frame": provenance.library_frame,
         "span": provenance.span,
         "others": exchange.exported_others or None,
+        "row": exchange.exported_row,
         "view": msgspec.to_builtins(exchange.view),
         "labels": exchange.labels or None,
         "reply": exchange.reply_summary and json.loads(exchange.reply_summary),

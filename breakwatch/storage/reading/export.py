@@ -1,14 +1,17 @@
 """Rebuilds stored turns as exchanges that are judged as the originals were."""
 
 import json
+from collections.abc import Collection
 from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 
+from breakwatch.core.credentials import MASK_START
 from breakwatch.core.exchange import Exchange
-from breakwatch.detector import Item, Source, memo
+from breakwatch.detector import Item, Source, key_of, memo
 from breakwatch.providers import wire
+from breakwatch.storage.engines.database import Database
 from breakwatch.storage.format import encodings, schema
 from breakwatch.storage.format.encodings import TurnRecord
 from breakwatch.storage.reading.history import StoredHistory
@@ -16,6 +19,7 @@ from breakwatch.storage.tables.contents import Damaged, decode
 
 _MAX_REMEMBERED_TOKENS = 20_000_000
 _ITEM_OVERHEAD_TOKENS = 30
+_STAMPED = "at", "duration", "response_id", "model", "input", "read"
 
 
 class Exporter:
@@ -39,10 +43,11 @@ class Exporter:
                 self._history.damaged.add(turn_id)
                 return None
         fields = {field.name: items if field.is_list else items[0] for field, items in values}
+        request = wire.join_request(json.loads(envelope.members), fields)
         return Exchange(
             url=turn.context.url,
             dialect=turn.context.dialect,
-            request=wire.join_request(json.loads(envelope.members), fields),
+            request=request,
             request_headers=envelope.headers,
             status=record.status,
             error=record.error,
@@ -53,6 +58,7 @@ class Exporter:
             labels={each.block.digest.hex(): each.block.label for each in turn.layout.setup if each.block.label},
             view=turn.view,
             exported_others=turn.context.others,
+            exported_row=(row.id, _stamp_of(row)) if MASK_START.encode() in request else None,
             reply_summary=msgspec.json.encode(encodings.reply_record(turn.reply)),
         )
 
@@ -62,6 +68,22 @@ class Exporter:
                 raise Damaged
             found = self._values[item.key] = item, content.value
         return found[1]
+
+
+def still_stored(database: Database, exported: Collection[tuple[int, int]]) -> set[tuple[int, int]]:
+    """Which of these ids and stamps are this store's own turns.
+
+    A masked request has another fingerprint than its original. An export cannot carry the original's, because a guessed
+    password could be checked against it.
+    """
+    turn = schema.turns.c
+    query = sa.select(turn.id, *(turn[name] for name in _STAMPED)).where(turn.id.in_([id for id, _ in exported]))
+    with database.transaction() as connection:
+        return {(row.id, _stamp_of(row)) for row in connection.execute(query)}.intersection(exported)
+
+
+def _stamp_of(row: sa.Row[Any]) -> int:
+    return key_of(repr([getattr(row, name) for name in _STAMPED]).encode())
 
 
 def _size_of(remembered: tuple[Item, Any]) -> int:
