@@ -70,6 +70,39 @@ def test_a_report_describes_what_varies_and_text_quotes_it(store, tmp_path, log)
     assert found_in(reports(tmp_path, "--text"), TENANTS)
 
 
+@pytest.mark.parametrize("is_reversed", [False, True])
+@pytest.mark.parametrize(
+    "log",
+    [service(), service(has_clock=False), service(["birch"]), own_tools()],
+    ids=["clock", "customer", "one tenant", "tools"],
+)
+def test_the_cost_gate_quotes_only_own_text(tmp_path, log, is_reversed):
+    steady = Log()
+    for number in range(6):
+        chat = Chat(
+            {"Role": ROLE, "Terms Aspen": f"aspen refunds in secret. {prose('terms', 200)}"}, {"aspen_pay": "Pays."}
+        )
+        steady.send(chat.ask(f"Parcel {number}"), tags={"tenant": "aspen"})
+    for line in (*steady.lines, *log.lines):
+        line["tags"]["workload"] = "parcels"
+    sides = [steady.save(tmp_path / "a.jsonl"), log.save(tmp_path / "b.jsonl")][:: -1 if is_reversed else 1]
+    assert found_in(run("compare", *sides).stdout, PRIVATE)
+    said = run("compare", *sides, "--max-increase-percent", 10_000).stdout
+    assert (found_in(said, PRIVATE), " characters]" in said) == ([], True)
+
+
+def test_the_cost_gates_plan_names_no_tenants_section(tmp_path):
+    def change(chat, turn):
+        chat.sections["Terms Aspen"] = f"Time: 09:00:{turn:02}"
+
+    log = Log()
+    log.talk(14, change=change, tags={"tenant": "aspen"})
+    sides = log.save(tmp_path / "a.jsonl"), log.save(tmp_path / "b.jsonl")
+    [step, _] = [line for line in run("compare", *sides).stdout.splitlines() if " 1. " in line]
+    assert "Terms Aspen" in step
+    assert found_in(run("compare", *sides, "--max-increase-percent", 10).stdout, PRIVATE) == []
+
+
 def test_a_clock_is_quoted_with_the_fixed_words_before_it(tmp_path):
     run("import", "-", stdin=clocked().text())
     assert "+ Time now: 2026-11-03 09:05:00" in reports(tmp_path)

@@ -6,15 +6,17 @@ that, `outcome` says whether it avoidably lost more for each token that it could
 
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Literal, NamedTuple
+
+from msgspec import structs
 
 from breakwatch.analysis import money
 from breakwatch.analysis.evidence import Evidence
 from breakwatch.analysis.pairing import earlier_ids
 from breakwatch.analysis.planning.planner import plans_of
-from breakwatch.analysis.plans import NO_PLAN, Plan, Plans
+from breakwatch.analysis.plans import NO_PLAN, Plan, Plans, PlanStep
 from breakwatch.analysis.replay.traffic import Progress
 from breakwatch.analysis.report import example_of
 from breakwatch.analysis.request_cost import Moved, RequestCost, billed_by_model, moved, request_cost
@@ -22,10 +24,12 @@ from breakwatch.analysis.source.search import Project
 from breakwatch.analysis.store import Store
 from breakwatch.analysis.workloads import Template, Workload, workload_of
 from breakwatch.core.causes import is_avoidable
+from breakwatch.detector import OwnText
 from breakwatch.storage import CauseKey, CauseRow, StoredTurn, Totals
 
 _MAX_CAUSES = 10_000
 _MAX_SHOWN_CAUSES = 8  # of one workload
+_MAX_QUOTED = 400  # characters of a passage
 _TELLING_SHARE = 0.05  # of the reusable tokens, or of a request's cost
 
 Outcome = Literal["worse", "better", "same", "new", "gone", "unknown"]
@@ -61,6 +65,7 @@ class Side:
     causes: dict[CauseKey, CauseRow]
     cost: RequestCost | None
     plan: Plan
+    own_text: OwnText | None  # if the comparison is to leave the machine
 
     @property
     def totals(self) -> Totals:
@@ -166,7 +171,9 @@ class Comparison:
         if old is None or new is None or min(old.requests, new.requests) < 2:
             return None
         markers = [len(each.opening.turn.layout.markers) for each in (old, new)]
-        return TemplateChange([*_only_in(new, old)], [*_only_in(old, new)], [_behind(old), _behind(new)], markers)
+        old_own, new_own = (side.own_text if side else None for side in (self.before, self.after))
+        added, removed = list(_only_in(new, old, new_own)), list(_only_in(old, new, old_own))
+        return TemplateChange(added, removed, [_behind(old), _behind(new)], markers)
 
 
 class Bill(NamedTuple):
@@ -219,7 +226,9 @@ def _sides(store: Store, plans: Plans) -> dict[str, Side]:
     sides, billed = {}, billed_by_model(store)
     for (name,), totals in store.queries.totals_by("workload").items():
         workload = workload_of(store, name, totals)
-        sides[name] = Side(workload, {}, request_cost(store, workload, billed.get(name, {})), plans.get(name, NO_PLAN))
+        cost, plan = request_cost(store, workload, billed.get(name, {})), plans.get(name, NO_PLAN)
+        own = store.own_text(name) if store.is_for_sending else None
+        sides[name] = Side(workload, {}, cost, _with_own_titles(plan, own) if own else plan, own)
     for row in store.queries.causes(_MAX_CAUSES):
         sides[row.key.workload].causes[row.key] = row
     return sides
@@ -233,7 +242,23 @@ def _cause_changes(
         return
     for key in list({**new, **old})[:_MAX_SHOWN_CAUSES]:
         if example := example_of(stores[key in new], (new.get(key) or old[key]).key, project if key in new else None):
+            if (side := sides[key in new]) and side.own_text:
+                example = _with_own_findings(*example, side.own_text)
             yield CauseChange(old[key].turns if key in old else 0, new[key].turns if key in new else 0, *example)
+
+
+def _with_own_titles(plan: Plan, own: OwnText) -> Plan:
+    def title_of(step: PlanStep) -> str:
+        return step.title.replace(step.section, own.section(step.section)) if step.section else step.title
+
+    return structs.replace(plan, steps=[structs.replace(step, title=title_of(step)) for step in plan.steps])
+
+
+def _with_own_findings(turn: StoredTurn, evidence: Evidence, own: OwnText) -> tuple[StoredTurn, Evidence]:
+    verdict, finding = turn.verdict, own.finding(evidence.finding, turn.verdict.time)
+    findings = tuple(own.finding(finding, verdict.time) for finding in verdict.findings)
+    public = turn._replace(verdict=replace(verdict, findings=findings))
+    return public, Evidence(finding, finding.before, finding.after, evidence.written_at)
 
 
 def _behind(template: Template) -> int:
@@ -241,10 +266,13 @@ def _behind(template: Template) -> int:
     return sum(part.tokens for part in template.parts[start:] if part.is_fixed)
 
 
-def _only_in(template: Template, other: Template) -> Iterator[Passage]:
+def _only_in(template: Template, other: Template, own: OwnText | None) -> Iterator[Passage]:
     opening = template.opening
     for part in (part for part in template.parts if part.is_fixed):
         for is_shared, run in groupby(range(part.start, part.end), lambda at: opening.hashes[at] in other.opening.all):
             pieces = list(run)
             if not is_shared and (tokens := opening.turn.tokens(round(sum(opening.sizes[at] for at in pieces)))):
-                yield Passage(tokens, template.text_of(pieces[0], pieces[-1] + 1))
+                text = template.text_of(pieces[0], pieces[-1] + 1)
+                if own and text:
+                    text = (own.tools if part.place == "tools" else own.quoted)(text[:_MAX_QUOTED])
+                yield Passage(tokens, text)

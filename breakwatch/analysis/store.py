@@ -18,7 +18,7 @@ class Store:
         self.texts = Texts(self.history)
         self.sections = self.texts.sections
         self.names: dict[Scope, KnownNames] = {}
-        self.is_for_sending = False  # workloads are then named by the program's own text alone
+        self.is_for_sending = False  # names and comparisons then quote the program's own text alone
         self._own_texts: dict[str, OwnText] = {}
 
     def for_sending(self) -> "Store":

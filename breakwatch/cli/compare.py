@@ -55,6 +55,8 @@ def compare(
     ignored = settings.checked("ignore", ignore)
     with opened_sides(common.settings_with(db=db, rules=rules), before, after, dialect, **scope) as (old, new):
         common.note_coverage(old, new)
+        if limit is not None and not as_json:  # a gate's words end up in a CI log or a mail
+            old, new = old.for_sending(), new.for_sending()
         with common.progress("replaying") as advance:
             found = comparison.compare(old, new, Project(source), advance)
         ruling = None if limit is None else decide(old, new, found, limit, ignored)

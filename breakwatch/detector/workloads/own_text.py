@@ -7,8 +7,10 @@ conversation does not show what varies, and one tenant's requests do not show wh
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 
+from breakwatch.core.advice import own_advice
 from breakwatch.core.credentials import MASK_START
 from breakwatch.core.exchange import TENANT
 from breakwatch.core.verdict import Finding, without_numbers
@@ -35,6 +37,8 @@ _KINDS = {
 _TIME_OF_DAY = re.compile(r"\d[:：h]\d\d")
 _EPOCH_FROM, _DAY = 10**9, timedelta(days=1)
 _YEAR = re.compile(r"(?<!\d)(?:19|20)\d\d(?!\d)")
+# The values of these are picked from a provider's list. Any other, such as a routing key, may name a customer.
+_CHOICES = "model effort thinking image speed verbosity service_tier upstream anthropic-beta cache_control".split()
 
 
 class OwnText:
@@ -74,6 +78,22 @@ class OwnText:
         if finding.zone == "history" and " > " in (finding.section or ""):
             return (finding.path or "messages").partition(".")[0]
         return finding.section and self.section(finding.section)
+
+    def finding(self, finding: Finding, sent: datetime | None) -> Finding:
+        """The finding as it may leave the machine. `sent` is its request's time."""
+        old, new = finding.before, finding.after
+        if _quotes_the_request(finding):
+            old, new = self._half(finding, old, new, sent), self._half(finding, new, old, sent)
+        section = finding.section and self.section(finding.section)
+        return replace(finding, section=section, before=old, after=new, fix=own_advice(finding.fix))
+
+    def _half(self, finding: Finding, text: str | None, other: str | None, sent: datetime | None) -> str | None:
+        if not text or text == "(default)":
+            return text
+        if finding.cause == "tools_changed" and finding.offset is None:
+            return self.tools(text)
+        is_clock = finding.pattern in ("timestamp", "identifier") or finding.cause == "marker_misplaced"
+        return self.quoted(text, clocks_unlike=other if is_clock else None, sent=sent)
 
     def tools(self, names: str) -> str:
         """For a list with commas."""
@@ -119,6 +139,12 @@ class OwnText:
     def _has(self, words: list[str]) -> bool:
         run = _spaced(words)
         return "@" not in run and MASK_START not in run and all(run in text for text in self._texts)
+
+
+def _quotes_the_request(finding: Finding) -> bool:
+    """Other findings hold our own words, such as "idle 7m"."""
+    is_of_text = finding.pattern or finding.cause.endswith(("_changed", "_misplaced"))
+    return bool(is_of_text) and finding.section not in _CHOICES
 
 
 def _sections_of(turn: Turn, sections: Sections, has_messages: bool) -> list[PlacedSection]:

@@ -8,7 +8,6 @@ from breakwatch.analysis.document import Document
 from breakwatch.analysis.report import Cause
 from breakwatch.analysis.workloads import Part
 from breakwatch.core.advice import own_advice
-from breakwatch.core.verdict import Finding
 from breakwatch.core.words import visible
 from breakwatch.present.finding import change_of, code_span, ticks_for
 from breakwatch.present.style import TERMINAL
@@ -28,8 +27,6 @@ _MAX_NAME = 200
 _MAX_PROSE = 1500
 _MAX_DIFF_LINES = 8
 _MARKUP = re.compile(r"[\\`*_\[\]<>&|~#]")
-# The values of these are picked from a provider's list. Any other, such as a routing key, may name a customer.
-_CHOICES = "model effort thinking image speed verbosity service_tier upstream anthropic-beta cache_control".split()
 
 
 class Quoting:
@@ -90,25 +87,11 @@ class Quoting:
 
     def _diff_lines(self, cause: Cause) -> Iterator[str]:
         finding = cause.finding
-        old, new = finding.before, finding.after
-        if self.quotes == "own" and _quotes_the_request(finding):
-            old, new = self._public_half(cause, old, finding.after), self._public_half(cause, new, finding.before)
+        shown = finding
+        if self.quotes == "own":
+            shown = self._own_text(cause.row.key.workload).finding(finding, cause.example.verdict.time)
+        old, new = shown.before, shown.after
         if old == new and finding.before != finding.after:  # two values of one kind and size
             yield from (f"{sign} {line}" for sign in "-+" for line in (old or "").splitlines() if line)
         else:
             yield from (line.plain for line in change_of(finding, old, new, TERMINAL, 0))
-
-    def _public_half(self, cause: Cause, text: str | None, other: str | None) -> str | None:
-        finding, own, time = cause.finding, self._own_text(cause.row.key.workload), cause.example.verdict.time
-        if not text or text == "(default)":
-            return text
-        if finding.cause == "tools_changed" and finding.offset is None:
-            return own.tools(text)
-        is_clock = finding.pattern in ("timestamp", "identifier") or finding.cause == "marker_misplaced"
-        return own.quoted(text, clocks_unlike=other if is_clock else None, sent=time)
-
-
-def _quotes_the_request(finding: Finding) -> bool:
-    """Other findings hold our own words, such as "idle 7m"."""
-    is_of_text = finding.pattern or finding.cause.endswith(("_changed", "_misplaced"))
-    return bool(is_of_text) and finding.section not in _CHOICES
