@@ -255,10 +255,10 @@ def _with_own_titles(plan: Plan, own: OwnText) -> Plan:
 
 
 def _with_own_findings(turn: StoredTurn, evidence: Evidence, own: OwnText) -> tuple[StoredTurn, Evidence]:
-    verdict, finding = turn.verdict, own.finding(evidence.finding, turn.verdict.time)
-    findings = tuple(own.finding(finding, verdict.time) for finding in verdict.findings)
-    public = turn._replace(verdict=replace(verdict, findings=findings))
-    return public, Evidence(finding, finding.before, finding.after, evidence.written_at)
+    sent = turn.verdict.time
+    verdict = replace(turn.verdict, findings=tuple(own.finding(finding, sent) for finding in turn.verdict.findings))
+    shown = own.finding(evidence.finding, sent)
+    return turn._replace(verdict=verdict), Evidence(shown, shown.before, shown.after, evidence.written_at)
 
 
 def _behind(template: Template) -> int:
@@ -273,6 +273,4 @@ def _only_in(template: Template, other: Template, own: OwnText | None) -> Iterat
             pieces = list(run)
             if not is_shared and (tokens := opening.turn.tokens(round(sum(opening.sizes[at] for at in pieces)))):
                 text = template.text_of(pieces[0], pieces[-1] + 1)
-                if own and text:
-                    text = (own.tools if part.place == "tools" else own.quoted)(text[:_MAX_QUOTED])
-                yield Passage(tokens, text)
+                yield Passage(tokens, own.passage(text[:_MAX_QUOTED], part.place) if own and text else text)

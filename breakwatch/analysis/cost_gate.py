@@ -200,8 +200,8 @@ def _decision(old_job: _Job, new_job: _Job, limit: float) -> Decision:
     if len({all(request.is_estimated for request in job.requests) for job in (old_job, new_job)}) > 1:
         return Decision("unknown", "only one side has real usage. Record both sides in the same way.")
     old, new = _by_kind(old_job, unit), _by_kind(new_job, unit)
-    is_listed = unit == "usd" and old_job.list_price and new_job.list_price
-    price_ratio = (new_job.list_price or 1) / (old_job.list_price or 1) if is_listed else 1
+    old_price, new_price = old_job.list_price, new_job.list_price
+    price_ratio = new_price / old_price if unit == "usd" and old_price and new_price else 1
     average = _percent(_mean(*old.values()), _mean(*new.values()))
     levelled = _levelled_change(old, new)
     alike, proved = _change_between_kinds(old, new, price_ratio)

@@ -11,7 +11,17 @@ from breakwatch.analysis.store import Store
 from breakwatch.analysis.stubs import JudgedRecording
 from breakwatch.core.advice import NOTHING_SHOWN
 from breakwatch.core.causes import CAUSES
-from breakwatch.core.verdict import Finding, Share, Verdict, alarms, charged, heeded, is_ignored, share_of
+from breakwatch.core.verdict import (
+    Finding,
+    Share,
+    Verdict,
+    alarms,
+    charged,
+    has_ignored_workload,
+    heeded,
+    is_ignored,
+    share_of,
+)
 from breakwatch.core.words import counted, dollars
 from breakwatch.storage import StoredTurn
 
@@ -90,7 +100,7 @@ class Gate:
         self.predicted += (
             verdict.evidence == "predicted" and verdict.tokens.input is not None and not _why_unjudged(verdict)
         )
-        if not self._is_ignored(verdict):  # its reads would dilute the loss of the others
+        if not has_ignored_workload(verdict, self._ignored):  # its reads would dilute the loss of the others
             self._reusable += verdict.tokens.reusable or 0
         self.used.update(filter(None, (verdict.workload, verdict.tags.get("workload"))))
         for finding in verdict.findings:
@@ -143,9 +153,6 @@ class Gate:
         if percent is not None and lost * 100 > percent * (self._reusable + lost - self.avoidable.lost):
             yield f"more than {percent:g}% of the reusable tokens"
 
-    def _is_ignored(self, verdict: Verdict) -> bool:
-        return not self._ignored.isdisjoint((verdict.workload, verdict.tags.get("workload")))
-
     def _look_for_proof(self, store: Store, stored: StoredTurn) -> None:
         """Proof is a turn that had cache to lose, or that could be cached and was compared with an earlier one."""
         verdict = stored.verdict
@@ -165,7 +172,7 @@ class Gate:
         self.unjudged[reason] = self.unjudged.get(reason, 0) + 1
         size = verdict.tokens.input
         unread = _SHORT_TOKENS if size is None else size - (verdict.tokens.read or 0)
-        if unread < _SHORT_TOKENS or self._is_ignored(verdict):
+        if unread < _SHORT_TOKENS or has_ignored_workload(verdict, self._ignored):
             return
         if verdict.workload in excused:
             self._at_stake.add(Share(unread, verdict.input_usd))

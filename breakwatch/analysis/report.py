@@ -132,9 +132,9 @@ def is_mended(ranked: Sequence[Standing]) -> bool:
 def example_of(store: Store, key: CauseKey, project: Project | None) -> tuple[StoredTurn, Evidence] | None:
     """The latest turn that the cause struck. In a narrowed report, one that has both halves of its diff is better."""
     latest = store.queries.turns_with(key, each_way=_EXAMPLES if any(store.queries.scope) else 1)[::-1]
-    whole = (turn for turn in latest if store.queries.holds(turn.verdict.parent or turn.sibling or turn.id))
     if not latest:
         return None
+    whole = (turn for turn in latest if store.queries.holds(turn.verdict.parent or turn.sibling or turn.id))
     found = evidence_of(store, example := next(whole, latest[0]), project)
     return example, next(each for each in found if CauseKey.of(each.finding, example.verdict) == key)
 

@@ -122,7 +122,8 @@ def side_of(store: Store, given: str) -> Store:
     if (span := _span_of(given)) is None:
         latest = [name for (name,) in sorted(by_release, key=lambda key: by_release[key].first_at) if name]
         known = f"It has {', '.join(latest[-_LISTED_RELEASES:])}" if latest else "No turn has a release"
-        known += ". That is in this project: --all-projects looks in the whole store" * bool(scope.folder)
+        if scope.folder:
+            known += ". That is in this project: --all-projects looks in the whole store"
         raise ScopeError(f"{given!r} is neither a span, such as 2d..1d, nor a release in the store. {known}")
     since = max((each for each in (span[0], scope.since) if each is not None), default=None)
     side = store.within(scope._replace(since=since, until=span[1]))

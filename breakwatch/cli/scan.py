@@ -127,7 +127,9 @@ def _report(store: Store, files: Counter[str], added: Counter[str]) -> None:
         click.echo("There is no request to report on.", err=True)
         return
     steps = [f"show {report.causes[0].example.id}", "why", "tui"] if report.causes else ["tui"]
-    note = [Text(line, "dim") for line in (_SIDE_CALLS, *[_SUBSCRIPTION] * bool(report.totals.lost))]
+    note = [Text(_SIDE_CALLS, "dim")]
+    if report.totals.lost:
+        note.append(Text(_SUBSCRIPTION, "dim"))
     common.show(
         Text(), *overview_text(overview_of(store)), report_text(report, {}), *note, common.next_steps(store, steps)
     )

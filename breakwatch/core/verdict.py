@@ -139,9 +139,13 @@ def alarms(verdict: Verdict, ignore: frozenset[str] = frozenset()) -> list[Findi
 
 def heeded(verdict: Verdict, ignore: frozenset[str]) -> list[Finding]:
     """The findings that are not ignored, by their own names or by their workload's."""
-    if verdict.workload in ignore or verdict.tags.get("workload") in ignore:
+    if has_ignored_workload(verdict, ignore):
         return []
     return [finding for finding in verdict.findings if not is_ignored(finding, ignore)]
+
+
+def has_ignored_workload(verdict: Verdict, ignore: frozenset[str]) -> bool:
+    return verdict.workload in ignore or verdict.tags.get("workload") in ignore
 
 
 def is_ignored(finding: Finding, ignore: frozenset[str]) -> bool:

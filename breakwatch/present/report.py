@@ -93,10 +93,15 @@ def report_text(
 
 def caveat_of(report: Report) -> str | None:
     """For above the first total, if that is not the whole bill or the whole saving."""
-    reasons = ["some requests are missing from the store"] * any(gap.lacks_figures for gap in report.gaps)
-    reasons += ["some models have no price"] * bool(report.unpriced_models and report.totals.input_usd)
+    reasons = []
+    if any(gap.lacks_figures for gap in report.gaps):
+        reasons.append("some requests are missing from the store")
+    if report.unpriced_models and report.totals.input_usd:
+        reasons.append("some models have no price")
     sentences = [f"The real bill is higher than this one, because {' and '.join(reasons)}."] if reasons else []
-    return " ".join([*sentences, *([without_text(report.emptied)] if report.emptied else [])]) or None
+    if report.emptied:
+        sentences.append(without_text(report.emptied))
+    return " ".join(sentences) or None
 
 
 def _spread(turns: int, noun: str, conversations: int | None) -> str:

@@ -11,18 +11,17 @@ from breakwatch.sources.files import Logged, Problem
 
 
 class Feed:
-    def __init__(self, settings: Settings, patience: float, *, exports: bool = True) -> None:
+    def __init__(self, settings: Settings, patience: float) -> None:
         self.pipeline = Pipeline(settings, patience=patience)
-        self._cap, self._exports = CapKeeper(), exports
-        if exports:
-            telemetry.use_environment()
-            telemetry.prepare()
+        self._cap = CapKeeper()
+        telemetry.use_environment()
+        telemetry.prepare()
 
     def add(
         self, entries: Iterable[Logged | Problem], on_problem: Callable[[Problem], None], *, is_in_order: bool = False
     ) -> Iterator[importer.Imported]:
         """Raises `StoreError`."""
-        pipeline, signals = self.pipeline, telemetry.destination() if self._exports else None
+        pipeline, signals = self.pipeline, telemetry.destination()
         before, turns = pipeline.bytes_written, 0
         for each in importer.ingest(pipeline, entries, on_problem, is_in_order=is_in_order):
             if each.verdict and each.request:

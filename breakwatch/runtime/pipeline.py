@@ -118,11 +118,11 @@ class Pipeline:
         return [each and corrected.get(each.turn or 0, each) for each in verdicts]
 
     def public_section(self, verdict: Verdict, finding: Finding) -> str | None:
-        """The section as a log or a span may name it. The evidence is read again less and less often."""
+        """The section as a log or a span may name it."""
         if " > " not in (finding.section or "") or finding.zone == "history":
             return _NO_EVIDENCE.section_of(finding)
         own, uses = self._own_texts.get(workload := verdict.workload or "", (_NO_EVIDENCE, 0))
-        if uses.bit_count() <= 1:
+        if uses.bit_count() <= 1:  # the workload's requests are read at first, and again each time `uses` doubles
             with suppress(StoreError), self.database.transaction():
                 own = OwnText(self._history.witnesses(workload), self._texts.sections, keeps_text=False)
         self._own_texts[workload] = own, uses + 1

@@ -25,10 +25,8 @@ def same_call_keys(turn: Turn) -> list[int]:
 
 
 def is_same_call(one: Turn, other: Turn) -> bool:
-    if (
-        all(turn.view is None or turn.view.source == WIRE for turn in (one, other))
-        or one.usage.input != other.usage.input
-    ):
+    are_both_live = all(turn.view is None or turn.view.source == WIRE for turn in (one, other))
+    if are_both_live or one.usage.input != other.usage.input:
         return False
     if _has_id(one) and _has_id(other):
         return one.reply.id == other.reply.id

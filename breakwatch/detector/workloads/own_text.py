@@ -91,18 +91,22 @@ class OwnText:
         if not text or text == "(default)":
             return text
         if finding.cause == "tools_changed" and finding.offset is None:
-            return self.tools(text)
+            return self._tools(text)
         is_clock = finding.pattern in ("timestamp", "identifier") or finding.cause == "marker_misplaced"
-        return self.quoted(text, clocks_unlike=other if is_clock else None, sent=sent)
+        return self._quoted(text, clocks_unlike=other if is_clock else None, sent=sent)
 
-    def tools(self, names: str) -> str:
+    def passage(self, text: str, place: str) -> str:
+        """For a part of a template, which lists the tools by their names."""
+        return self._tools(text) if place == "tools" else self._quoted(text)
+
+    def _tools(self, names: str) -> str:
         """For a list with commas."""
         return ", ".join(self.section(f"tools > {name}").removeprefix("tools > ") for name in names.split(", ") if name)
 
     def has_sentence(self, sentence: str) -> bool:
         return self._has(_WORD.findall(sentence))
 
-    def quoted(self, text: str, *, clocks_unlike: str | None = None, sent: datetime | None = None) -> str:
+    def _quoted(self, text: str, *, clocks_unlike: str | None = None, sent: datetime | None = None) -> str:
         """The clocks and ids that `clocks_unlike` does not have are quoted too. `sent` is the request's time."""
         pieces, done = [], 0
         for start, end, is_id in clocks_and_ids(text) if clocks_unlike is not None else ():

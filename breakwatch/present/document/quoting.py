@@ -33,6 +33,7 @@ class Quoting:
     def __init__(self, document: Document, quotes: Quotes) -> None:
         self.quotes, self.with_text, self._own_text = quotes, quotes != "none", document.own_text
         self._public: dict[str, str] = {}  # each section's name as it stands in a sentence, and what replaces it
+        # If a name is private in any workload, that replacement comes last and wins.
         for workload, name in sorted(document.sections, key=lambda named: self.section(named[1], named[0]) != named[1]):
             public = self.section(name, workload)
             last = public.rpartition(" > ")[2] if self.with_text else "name left out"
@@ -55,8 +56,7 @@ class Quoting:
     def excerpt(self, part: Part, workload: str) -> str:
         if self.quotes != "own":
             return excerpt_of(part.text or "") if self.with_text else ""
-        own = self._own_text(workload)
-        return excerpt_of((own.tools if part.place == "tools" else own.quoted)(part.text or ""))
+        return excerpt_of(self._own_text(workload).passage(part.text or "", part.place))
 
     def _pieces(self, sentence: str) -> list[str]:
         """Our words and the names of sections, by turns."""

@@ -12,9 +12,8 @@ _gap, _writer = schema.gaps.c, schema.writers.c
 
 
 def add_gaps(database: Database, gaps: Iterable[Gap]) -> None:
-    for gap in sorted(
-        gaps, key=lambda gap: (gap.first_at // 60, gap.kind, gap.reason, gap.folder)
-    ):  # all writers in one order
+    # All writers lock the rows in one order, so that they cannot deadlock.
+    for gap in sorted(gaps, key=lambda gap: (gap.first_at // 60, gap.kind, gap.reason, gap.folder)):
         _add(database, gap, minute=int(gap.first_at // 60))
 
 

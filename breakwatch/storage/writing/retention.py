@@ -83,9 +83,8 @@ class _Sweep(msgspec.Struct):
     """How far a sweep has got."""
 
     number: int = 0  # 0 until it begins
-    marked: set[int] = msgspec.field(
-        default_factory=set
-    )  # by part of the hash: a clash only keeps an object for longer
+    # Objects are marked by part of their hash. A clash only keeps an object for longer.
+    marked: set[int] = msgspec.field(default_factory=set)
     marked_to: int | None = 0  # a turn's id. None once all are marked
     table: int = 0  # of `_SWEPT`
     swept_to: int = -1  # a key of that table
