@@ -18,34 +18,34 @@ the *messages* are everything after it. A *section* is a tool, or a stretch of a
 The *boundary* is the string `BOUNDARY`, by which a user divides static system text from dynamic.
 """
 
-from breakwatch.detector.blocks import Block, Field, Item, Run
 from breakwatch.detector.cache import Breakpoint, Entry, Prefix, SimulatedCache
-from breakwatch.detector.diff.changes import Change, PlacedSection, hunks, sections_at, tool_name
-from breakwatch.detector.diff.patterns import common_ends
-from breakwatch.detector.diff.setup import setup_changes
-from breakwatch.detector.diff.turns import differences
-from breakwatch.detector.hashes import DIGEST_BYTES, key_of
-from breakwatch.detector.history import History
 from breakwatch.detector.judging.costs import Bill, price_of
 from breakwatch.detector.judging.judgement import Judgement, judge
-from breakwatch.detector.lineage.by_ids import session_key
-from breakwatch.detector.lineage.keys import response_identity, response_key
-from breakwatch.detector.lineage.same_call import SAME_CALL_SECONDS, is_same_call, same_call_keys, shows_more
 from breakwatch.detector.memos import memo
-from breakwatch.detector.parse.context import Context
-from breakwatch.detector.parse.layout import Layout
-from breakwatch.detector.parse.parser import Parsed, Parser, label_key
-from breakwatch.detector.parse.pieces import Pieces, is_cut
-from breakwatch.detector.parse.sections import Content, Outline, Section, Sections, Source, outline_of
-from breakwatch.detector.parse.shapes import volatile_in
-from breakwatch.detector.parse.texts import Texts
-from breakwatch.detector.parse.tokens import estimate_tokens
-from breakwatch.detector.parse.turn import Turn
-from breakwatch.detector.placement import first_lookups
-from breakwatch.detector.workloads.membership import RECENT_OPENINGS, members_key
-from breakwatch.detector.workloads.opening import Opening, Stretch
-from breakwatch.detector.workloads.own_text import OwnText
-from breakwatch.detector.workloads.templates import in_a_row
+from breakwatch.detector.prompts.blocks import Block, Field, Item, Run
+from breakwatch.detector.prompts.diff.changes import Change, PlacedSection, hunks, sections_at, tool_name
+from breakwatch.detector.prompts.diff.patterns import common_ends
+from breakwatch.detector.prompts.diff.setup import setup_changes
+from breakwatch.detector.prompts.diff.turns import differences
+from breakwatch.detector.prompts.hashes import DIGEST_BYTES, key_of
+from breakwatch.detector.prompts.history import History
+from breakwatch.detector.prompts.lineage.by_ids import session_key
+from breakwatch.detector.prompts.lineage.keys import response_identity, response_key
+from breakwatch.detector.prompts.lineage.same_call import SAME_CALL_SECONDS, is_same_call, same_call_keys, shows_more
+from breakwatch.detector.prompts.parse.context import Context
+from breakwatch.detector.prompts.parse.layout import Layout
+from breakwatch.detector.prompts.parse.parser import Parsed, Parser, label_key
+from breakwatch.detector.prompts.parse.pieces import Pieces, is_cut
+from breakwatch.detector.prompts.parse.sections import Content, Outline, Section, Sections, Source, outline_of
+from breakwatch.detector.prompts.parse.shapes import volatile_in
+from breakwatch.detector.prompts.parse.texts import Texts
+from breakwatch.detector.prompts.parse.tokens import estimate_tokens
+from breakwatch.detector.prompts.parse.turn import Turn
+from breakwatch.detector.prompts.placement import first_lookups
+from breakwatch.detector.prompts.workloads.membership import RECENT_OPENINGS, members_key
+from breakwatch.detector.prompts.workloads.opening import Opening, Stretch
+from breakwatch.detector.prompts.workloads.own_text import OwnText
+from breakwatch.detector.prompts.workloads.templates import in_a_row
 
 __all__ = [
     "DIGEST_BYTES",

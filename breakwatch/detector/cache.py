@@ -18,8 +18,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from breakwatch.detector.blocks import Run
-from breakwatch.detector.hashes import DIGEST_BYTES, key_of
+from breakwatch.detector.prompts.blocks import Run
+from breakwatch.detector.prompts.hashes import DIGEST_BYTES, key_of
 from breakwatch.providers import Kind, Role
 from breakwatch.providers.rules import Rules
 

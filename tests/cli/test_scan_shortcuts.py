@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from breakwatch.detector.parse import checkpoints
+from breakwatch.detector.prompts.parse import checkpoints
 from tests.support.chat import Chat, prose
 from tests.support.log import Log, run, tick
 from tests.support.transcripts import claude_rows, saved

@@ -3,9 +3,9 @@
 import pytest
 
 from breakwatch.detector import cache
-from breakwatch.detector.blocks import Run
 from breakwatch.detector.cache import Breakpoint, Entry, Hit, Prefix, SimulatedCache
-from breakwatch.detector.hashes import DIGEST_BYTES
+from breakwatch.detector.prompts.blocks import Run
+from breakwatch.detector.prompts.hashes import DIGEST_BYTES
 from breakwatch.providers.rules import Rules
 
 MISS = Hit(0, 0)

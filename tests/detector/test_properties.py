@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from breakwatch import BOUNDARY
-from breakwatch.detector.parse.sections import _LANDMARK, _matches
+from breakwatch.detector.prompts.parse.sections import _LANDMARK, _matches
 from tests.support.chat import DIALECTS, Chat, prose
 from tests.support.log import Log
 

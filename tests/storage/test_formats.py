@@ -22,7 +22,7 @@ from msgspec import msgpack
 
 from breakwatch import migrations
 from breakwatch.core import settings
-from breakwatch.detector.hashes import index_key
+from breakwatch.detector.prompts.hashes import index_key
 from breakwatch.providers import tables
 from breakwatch.storage import Database, StoredHistory
 from breakwatch.storage.engines.choice import engine_for

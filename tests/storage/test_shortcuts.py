@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from breakwatch.detector import Turn
-from breakwatch.detector.parse import checkpoints, setups, texts
-from breakwatch.detector.parse.passages import Passage
+from breakwatch.detector.prompts.parse import checkpoints, setups, texts
+from breakwatch.detector.prompts.parse.passages import Passage
 from breakwatch.providers import wire
 from breakwatch.storage.format import trees
 from tests.support.chat import DIALECTS, Chat, prose

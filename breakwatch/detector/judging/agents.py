@@ -2,7 +2,7 @@
 
 from breakwatch.core.agents import left_to_vendor, with_habit
 from breakwatch.detector.judging.facts import Facts, Outcome
-from breakwatch.detector.lineage.parents import Parent
+from breakwatch.detector.prompts.lineage.parents import Parent
 
 _NEW_SESSION = ("expired", "unexplained", "provider_miss", "model_changed", "below_minimum", "no_cache")
 

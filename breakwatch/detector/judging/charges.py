@@ -15,7 +15,7 @@ from breakwatch.core.words import headline
 from breakwatch.detector.judging.bases.basis import Basis
 from breakwatch.detector.judging.differences import Difference
 from breakwatch.detector.judging.facts import Facts
-from breakwatch.detector.parse.turn import Turn
+from breakwatch.detector.prompts.parse.turn import Turn
 
 _Standing = frozenset[int]  # the differences that have not been undone, by their index
 _Offer = tuple[int, _Standing]  # what an earlier request left in the cache, and the differences from it

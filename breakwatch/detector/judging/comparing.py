@@ -6,10 +6,10 @@ from breakwatch.detector.judging.bases.figures import of_figures
 from breakwatch.detector.judging.bases.parent import after_summary, beside_named_cache, of_parent
 from breakwatch.detector.judging.bases.sibling import of_sibling, unjudged_repeats
 from breakwatch.detector.judging.facts import Facts, Outcome
-from breakwatch.detector.lineage.keys import response_identity
-from breakwatch.detector.lineage.parents import Parent
-from breakwatch.detector.placement import AmongOpenings, Placed
-from breakwatch.detector.workloads.templates import templates_of
+from breakwatch.detector.prompts.lineage.keys import response_identity
+from breakwatch.detector.prompts.lineage.parents import Parent
+from breakwatch.detector.prompts.placement import AmongOpenings, Placed
+from breakwatch.detector.prompts.workloads.templates import templates_of
 
 
 def explain(facts: Facts, placed: Placed) -> tuple[Outcome, int | None]:

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from breakwatch.core.verdict import Tokens
-from breakwatch.detector.hashes import setting_hash
-from breakwatch.detector.parse.turn import Turn
+from breakwatch.detector.prompts.hashes import setting_hash
+from breakwatch.detector.prompts.parse.turn import Turn
 from breakwatch.providers import PRICED_TIERS
 from breakwatch.providers.prices import Price, PriceList
 

@@ -11,15 +11,15 @@ from breakwatch.core.causes import CAUSES, PATTERNS
 from breakwatch.core.verdict import Finding
 from breakwatch.core.words import span
 from breakwatch.detector.cache import Entry
-from breakwatch.detector.diff import turns
-from breakwatch.detector.diff.changes import Change
-from breakwatch.detector.diff.scope import scope_changes
 from breakwatch.detector.judging import findings, thresholds
 from breakwatch.detector.judging.bases.basis import Basis
 from breakwatch.detector.judging.facts import Facts
 from breakwatch.detector.judging.markers import marker_faults
 from breakwatch.detector.judging.reach import Reach
-from breakwatch.detector.parse.turn import Turn
+from breakwatch.detector.prompts.diff import turns
+from breakwatch.detector.prompts.diff.changes import Change
+from breakwatch.detector.prompts.diff.scope import scope_changes
+from breakwatch.detector.prompts.parse.turn import Turn
 from breakwatch.providers import Kind
 
 # A setting is listed just after the changes to the first level that it loses.

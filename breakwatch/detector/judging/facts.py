@@ -6,10 +6,10 @@ from typing import NamedTuple
 from breakwatch.core.causes import CAUSES, Status
 from breakwatch.core.verdict import Finding
 from breakwatch.detector.cache import Hit
-from breakwatch.detector.history import History
 from breakwatch.detector.judging.thresholds import TEMPLATE_OPENING_TOKENS
-from breakwatch.detector.parse.texts import Texts
-from breakwatch.detector.parse.turn import Turn
+from breakwatch.detector.prompts.history import History
+from breakwatch.detector.prompts.parse.texts import Texts
+from breakwatch.detector.prompts.parse.turn import Turn
 
 
 class Outcome(NamedTuple):

@@ -6,10 +6,10 @@ from breakwatch.core import causes
 from breakwatch.core.advice import advice_for
 from breakwatch.core.causes import Values
 from breakwatch.core.verdict import Finding
-from breakwatch.detector.diff.changes import Change
-from breakwatch.detector.diff.excerpts import excerpts_of
-from breakwatch.detector.diff.scope import ScopeChange
-from breakwatch.detector.parse.turn import Turn
+from breakwatch.detector.prompts.diff.changes import Change
+from breakwatch.detector.prompts.diff.excerpts import excerpts_of
+from breakwatch.detector.prompts.diff.scope import ScopeChange
+from breakwatch.detector.prompts.parse.turn import Turn
 from breakwatch.providers import ROUTING_HEADERS, Role
 from breakwatch.providers.rules import ROUTE_SETTINGS
 

@@ -6,17 +6,17 @@ from dataclasses import dataclass, field, replace
 from breakwatch.core.verdict import Tokens, Verdict, conversation_name, moment_of, trace_id_of
 from breakwatch.detector import cache
 from breakwatch.detector.cache import Entry
-from breakwatch.detector.history import History
 from breakwatch.detector.judging.agents import for_agents_user
 from breakwatch.detector.judging.comparing import explain
 from breakwatch.detector.judging.costs import Bill, bill_of
 from breakwatch.detector.judging.facts import Facts, Outcome
 from breakwatch.detector.judging.leads import events_before, with_lead
-from breakwatch.detector.lineage.parents import Parent
-from breakwatch.detector.parse.pieces import Pieces
-from breakwatch.detector.parse.texts import Texts
-from breakwatch.detector.parse.turn import Turn
-from breakwatch.detector.placement import Placed, place
+from breakwatch.detector.prompts.history import History
+from breakwatch.detector.prompts.lineage.parents import Parent
+from breakwatch.detector.prompts.parse.pieces import Pieces
+from breakwatch.detector.prompts.parse.texts import Texts
+from breakwatch.detector.prompts.parse.turn import Turn
+from breakwatch.detector.prompts.placement import Placed, place
 from breakwatch.providers.prices import Price
 
 

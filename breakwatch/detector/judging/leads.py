@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from breakwatch.core.leads import LONG_WAIT_SECONDS, UNPROVED, Lead
 from breakwatch.detector.judging.facts import Outcome
-from breakwatch.detector.lineage.parents import Parent
-from breakwatch.detector.parse.turn import Turn
+from breakwatch.detector.prompts.lineage.parents import Parent
+from breakwatch.detector.prompts.parse.turn import Turn
 
 _LARGE_GROWTH_TOKENS = 10_000
 _IN_ORDER = tuple(each.value for each in Lead)

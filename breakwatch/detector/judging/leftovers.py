@@ -12,12 +12,12 @@ from breakwatch.core.advice import miss_advice, unexplained_advice
 from breakwatch.core.agents import AGENTS
 from breakwatch.core.leads import Lead
 from breakwatch.core.verdict import Finding
-from breakwatch.detector.diff.ignored import MARKER_LIFETIME, ignored_differences, lifetimes_of, rewritten
 from breakwatch.detector.judging import findings, thresholds
 from breakwatch.detector.judging.bases.basis import Basis
 from breakwatch.detector.judging.facts import Facts
 from breakwatch.detector.judging.markers import lookback_exceeded
-from breakwatch.detector.parse.turn import Turn
+from breakwatch.detector.prompts.diff.ignored import MARKER_LIFETIME, ignored_differences, lifetimes_of, rewritten
+from breakwatch.detector.prompts.parse.turn import Turn
 from breakwatch.providers import Kind, Role
 
 _MAX_LEADS = 3

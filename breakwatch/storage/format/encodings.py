@@ -1,7 +1,7 @@
 """The stored format: every encoding in the `objects` table and in a turn's `record`. None of it may ever change.
 
 Fields may be added at the end of a record, with a default. The detector's classes are converted to and from the
-records here, so they are free to change. The hashes that it compares turns by are frozen in `detector.hashes`.
+records here, so they are free to change. The hashes that it compares turns by are frozen in `detector.prompts.hashes`.
 
 Content is cut into objects that are stored once, whatever changes around them:
 

@@ -3,13 +3,13 @@
 import math
 from itertools import pairwise
 
-from breakwatch.detector.diff.answers import changed_answer
-from breakwatch.detector.history import ancestors
 from breakwatch.detector.judging import thresholds
 from breakwatch.detector.judging.bases.basis import Basis
 from breakwatch.detector.judging.facts import Facts
-from breakwatch.detector.lineage.parents import Parent
-from breakwatch.detector.parse.turn import Turn
+from breakwatch.detector.prompts.diff.answers import changed_answer
+from breakwatch.detector.prompts.history import ancestors
+from breakwatch.detector.prompts.lineage.parents import Parent
+from breakwatch.detector.prompts.parse.turn import Turn
 from breakwatch.providers import Role
 
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from breakwatch.core.causes import Values
-from breakwatch.detector.diff.changes import Change
-from breakwatch.detector.diff.scope import ScopeChange
-from breakwatch.detector.parse.turn import Turn
+from breakwatch.detector.prompts.diff.changes import Change
+from breakwatch.detector.prompts.diff.scope import ScopeChange
+from breakwatch.detector.prompts.parse.turn import Turn
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

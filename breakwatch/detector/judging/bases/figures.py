@@ -4,13 +4,13 @@ import math
 from functools import partial
 
 from breakwatch.core.leads import Lead
-from breakwatch.detector.diff.changes import Change
-from breakwatch.detector.diff.scope import stated_changes
-from breakwatch.detector.history import ancestors
 from breakwatch.detector.judging import thresholds
 from breakwatch.detector.judging.bases.basis import Basis
 from breakwatch.detector.judging.facts import Facts
-from breakwatch.detector.parse.turn import Turn
+from breakwatch.detector.prompts.diff.changes import Change
+from breakwatch.detector.prompts.diff.scope import stated_changes
+from breakwatch.detector.prompts.history import ancestors
+from breakwatch.detector.prompts.parse.turn import Turn
 
 _PATTERN_OF_EVENT = {"edited": "edited", "summarised": "compacted", "summary request": "compacted"}
 

@@ -4,16 +4,16 @@ from dataclasses import replace
 from functools import cache, partial
 
 from breakwatch.detector.cache import Hit, read
-from breakwatch.detector.diff.changes import Change
-from breakwatch.detector.diff.messages import shared_blocks
-from breakwatch.detector.diff.scope import scope_changes
-from breakwatch.detector.diff.turns import changes_between
-from breakwatch.detector.history import ancestors
 from breakwatch.detector.judging import thresholds
 from breakwatch.detector.judging.bases.basis import Basis
 from breakwatch.detector.judging.facts import Facts
-from breakwatch.detector.lineage.parents import Parent
-from breakwatch.detector.parse.turn import Turn
+from breakwatch.detector.prompts.diff.changes import Change
+from breakwatch.detector.prompts.diff.messages import shared_blocks
+from breakwatch.detector.prompts.diff.scope import scope_changes
+from breakwatch.detector.prompts.diff.turns import changes_between
+from breakwatch.detector.prompts.history import ancestors
+from breakwatch.detector.prompts.lineage.parents import Parent
+from breakwatch.detector.prompts.parse.turn import Turn
 
 
 def of_parent(facts: Facts, parent: Parent) -> Basis:

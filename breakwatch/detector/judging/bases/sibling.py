@@ -10,17 +10,17 @@ import math
 from dataclasses import replace
 from itertools import pairwise
 
-from breakwatch.detector.diff.changes import Change
-from breakwatch.detector.diff.scope import ScopeChange, scope_changes
 from breakwatch.detector.judging import thresholds
 from breakwatch.detector.judging.bases.basis import Basis
 from breakwatch.detector.judging.facts import Facts
 from breakwatch.detector.lazy import lazy
-from breakwatch.detector.parse.turn import Turn
-from breakwatch.detector.placement import AmongOpenings
-from breakwatch.detector.workloads.membership import cached_key, pool_key
-from breakwatch.detector.workloads.templates import Template
-from breakwatch.detector.workloads.variation import is_one_edit, is_renamed_file, variations
+from breakwatch.detector.prompts.diff.changes import Change
+from breakwatch.detector.prompts.diff.scope import ScopeChange, scope_changes
+from breakwatch.detector.prompts.parse.turn import Turn
+from breakwatch.detector.prompts.placement import AmongOpenings
+from breakwatch.detector.prompts.workloads.membership import cached_key, pool_key
+from breakwatch.detector.prompts.workloads.templates import Template
+from breakwatch.detector.prompts.workloads.variation import is_one_edit, is_renamed_file, variations
 
 
 def of_sibling(facts: Facts, among: AmongOpenings, template: Template) -> Basis | None:

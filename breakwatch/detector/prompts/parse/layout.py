@@ -1,0 +1,200 @@
+"""Puts a request's blocks in the order in which one provider caches them, and places its breakpoints."""
+
+import re
+from bisect import bisect_left, bisect_right
+from itertools import accumulate, takewhile
+
+from msgspec.structs import replace
+
+from breakwatch.core.verdict import Zone
+from breakwatch.detector.cache import Breakpoint, Prefix
+from breakwatch.detector.lazy import lazy
+from breakwatch.detector.prompts import hashes
+from breakwatch.detector.prompts.blocks import Field, Item, Run
+from breakwatch.detector.prompts.hashes import DIGEST_BYTES, setting_hash
+from breakwatch.detector.prompts.parse.context import Context
+from breakwatch.detector.prompts.parse.setups import PlacedBlock, setup_of
+from breakwatch.providers import MEDIA_TOKENS, THINKING_OFF, Kind, Reply, Role, Usage
+from breakwatch.providers.rules import LEVELS, Rules
+
+# Where a marker is inferred from usage, it is placed this much early, so that it errs towards expecting less.
+_INFERRED_MARKER_SHARE = 0.97
+_REPLY_ENDS = tuple(Role.ASSISTANT + role for role in (Role.USER, Role.SYSTEM, Role.TOOLS))
+
+_IMAGE_TOKENS = range(64, 5000)  # providers scale an image down, so its cost is bounded. That of a file is not
+_MEDIA = re.compile(f"[{Kind.IMAGE}{Kind.RESULT_WITH_IMAGE}{Kind.FILE}]")
+
+
+def _with_media_sized(run: Run, usage: Usage) -> Run:
+    """Bytes say nothing of what an image or a file costs. So they share the tokens that the text leaves uncounted."""
+    media = [match.start() for match in _MEDIA.finditer(run.kinds)]
+    if not media or not usage.input or usage.summed:
+        return run
+    files = [at for at in media if run.kinds[at] == Kind.FILE]
+    estimates, sized = list(run.estimates), files or media
+    tokens = max(_IMAGE_TOKENS.start, MEDIA_TOKENS + (usage.input - sum(estimates)) // len(sized))
+    for at in sized:
+        estimates[at] += (tokens if files else min(tokens, _IMAGE_TOKENS.stop)) - MEDIA_TOKENS
+    return replace(run, estimates=estimates)
+
+
+class Layout:
+    """A prompt's blocks in cache order: first the *setup*, which is the tools and the leading system text, and then
+    the messages. The attributes that end in `end` are positions."""
+
+    def __init__(self, fields: list[Field], context: Context, reply: Reply, rules: Rules) -> None:
+        self.rules, self._context = rules, context
+        setup, taken = setup_of(fields, rules)
+        self.setup, self.uncached = setup.blocks, setup.uncached
+        self.messages: list[Item] = []
+        self._spans: list[tuple[int, Field, int]] = []  # (index in `messages`, its field, its index in that field)
+        runs, lengths, marked = [setup.run], [], []
+        for field, element in zip(fields, taken, strict=True):
+            if element < len(field.items):
+                series, first = field.series, len(self.messages)
+                self._spans.append((first, field, element))
+                self.messages += field.items[element:]
+                runs.append(series.run.between(sum(series.lengths[:element])) if element else series.run)
+                lengths += series.lengths[element:]
+                marked += [first + index - element for index in series.marked if index >= element]
+        self.run = _with_media_sized(Run.joined(runs), reply.usage)
+        self.roles, self.kinds = self.run.roles, self.run.kinds
+        self.estimates = self.run.running_estimates()  # up to each position
+        self.estimate = self.estimates[-1] + sum(placed.block.estimate for placed in self.uncached)
+        self.setup_end, self.end = len(self.setup), len(self.run)
+        self.tools_end = 0 if rules.system_first else self.roles.count(Role.TOOLS, 0, self.setup_end)
+        # Where each message begins, and after those where the last one ends.
+        self.starts = list(accumulate(lengths, initial=self.setup_end))
+        self.markers = self._markers(dict(setup.markers), marked, context)
+        self.inferred = False  # the usage shows caching that the request did not ask for
+        self.breakpoints = self._breakpoints(context, reply)  # the markers, and those that the provider adds
+        self.cached_end = self.breakpoints[-1].position if self.breakpoints else 0
+        self.settings = self._settings(context, reply)
+
+    def _markers(self, markers: dict[int, float], marked_messages: list[int], context: Context) -> dict[int, float]:
+        """The request's own markers, given those of the setup: their lifetime by position."""
+        for index in marked_messages:
+            if not (context.inherits_setup and self._source(index)[0].held):
+                markers.update((self.starts[index] + count, ttl) for count, ttl in self.messages[index].markers)
+        if context.automatic_marker is not None:
+            markers.setdefault(len(self.kinds.rstrip(Kind.THINKING + Kind.SETTING)), context.automatic_marker)
+        markers.pop(0, None)
+        return markers
+
+    def _breakpoints(self, context: Context, reply: Reply) -> list[Breakpoint]:
+        caching, usage = self.rules.caching, reply.usage
+        marks = dict(self.markers) if caching in ("markers", "breakpoints") else {}
+        if caching == "prefix":
+            marks = {self.setup_end: 0, self.end: 0}
+        elif caching == "breakpoints" and not context.explicit_only:
+            marks.setdefault(len(self.roles.rstrip(Role.ASSISTANT)), 0)
+        elif caching == "markers" and not marks and usage.input and (usage.read or usage.write):
+            # A gateway added markers, or the platform cached by itself. The figures show about how far.
+            share = ((usage.read or 0) + (usage.write or 0)) / usage.input
+            marks[min(self.end, bisect_left(self.estimates, share * _INFERRED_MARKER_SHARE * self.estimates[-1]))] = 0
+            self.inferred = True
+        default = context.lifetime or self.rules.lifetime
+        return [Breakpoint(position, marks[position] or default) for position in sorted(marks) if position]
+
+    def _settings(self, context: Context, reply: Reply) -> dict[str, int]:
+        settings = {**context.settings, **{name: setting_hash(name, value) for name, value in reply.route.items()}}
+        if Kind.IMAGE in self.kinds or Kind.RESULT_WITH_IMAGE in self.kinds:
+            settings["image"] = 1
+        if "effort" in settings and settings["effort"] == setting_hash("effort", self.rules.default_effort):
+            del settings["effort"]
+        if self.rules.thinks_by_default and "thinking" not in settings and not context.has(THINKING_OFF, "disabled"):
+            settings["thinking"] = setting_hash("thinking", {"type": "adaptive"})
+        return settings
+
+    @lazy
+    def prefix(self) -> Prefix:
+        scopes, levels, breaks = [], [], self.rules.breaks
+        stated = [name for name in breaks if name in self.settings]
+        for level, end in zip(LEVELS, (self.tools_end, self.setup_end, self.end), strict=True):
+            levels.append([(name, self.settings[name]) for name in stated if breaks[name] == level])
+            scopes.append((end, hashes.scope_key(self._context.host, self._context.model, levels)))
+        rules = replace(self.rules, lookback=0) if self._context.explicit_only else self.rules
+        return Prefix(rules, self.run, self.breakpoints, scopes)
+
+    def probes_from(self, start: int) -> dict[int, int]:
+        """Those at or beyond a position, and the breakpoints' own, longest prefix first."""
+        prefix = self.prefix
+        probes = dict(takewhile(lambda probe: probe[0] >= start, prefix.each_probe()))
+        return probes | {at: prefix.key(at) for at, _ in reversed(self.breakpoints) if at < start}
+
+    @property
+    def tool_names(self) -> list[str]:
+        return [placed.block.name for placed in self.setup if placed.block.role == Role.TOOLS]
+
+    def zone_of(self, position: int) -> Zone:
+        """Of the block that starts there."""
+        return "history" if position >= self.setup_end else "static" if position < self.static_end else "dynamic"
+
+    def start_of(self, level: str) -> int:
+        return {"tools": 0, "system": self.tools_end, "messages": self.setup_end}[level]
+
+    def _source(self, index: int) -> tuple[Field, int]:
+        first, field, element = next(span for span in reversed(self._spans) if span[0] <= index)
+        return field, element + index - first
+
+    def placed(self, position: int) -> PlacedBlock:
+        """The block that starts at `position`."""
+        if position < self.setup_end:
+            return self.setup[position]
+        index = bisect_right(self.starts, position) - 1
+        item, inside = self.messages[index], position - self.starts[index]
+        return PlacedBlock(item.blocks[inside], item, inside, *self._source(index))
+
+    def digests_of(self, start: int, end: int) -> bytes:
+        return self.run.digests[start * DIGEST_BYTES : end * DIGEST_BYTES]
+
+    @lazy
+    def boundary(self) -> int | None:
+        """The position of the block that holds the boundary text."""
+        return next((position for position, placed in enumerate(self.setup) if placed.block.static_digest), None)
+
+    @lazy
+    def static_end(self) -> int:
+        """The end of the last block that is static, in whole or in part."""
+        if self.boundary is not None:
+            return self.boundary + 1
+        for position, placed in enumerate(self.setup):
+            if placed.block.label and placed.block.label.dynamic:
+                return position
+        marked = [at for at in self.markers if at <= self.setup_end and self.roles[at - 1] == Role.SYSTEM]
+        return max(marked, default=self.setup_end)
+
+    @lazy
+    def static_hash(self) -> str:
+        digests = [placed.block.digest for placed in self.setup[: self.static_end]]
+        if self.boundary is not None:
+            digests[-1] = self.setup[self.boundary].block.static_digest
+        digests += [placed.block.digest for placed in self.setup[self.static_end :] if placed.block.role == Role.TOOLS]
+        return hashes.static_hash(digests)
+
+    def latest_replies(self, most: int) -> list[tuple[int, int]]:
+        """The start and end of the latest replies that the prompt replays, newest first."""
+        runs: list[tuple[int, int]] = []
+        start = self.end
+        while len(runs) < most and (end := self.roles.rfind(Role.ASSISTANT, 0, start) + 1):
+            start = end - 1
+            while start and self.roles[start - 1] == Role.ASSISTANT:
+                start -= 1
+            runs.append((start, end))
+        return runs
+
+    def reply_count(self, start: int = 0, end: int | None = None) -> int:
+        """How many replies lie between two positions."""
+        roles = self.roles[start:end] + Role.USER
+        return sum(map(roles.count, _REPLY_ENDS))
+
+    def has_reply_before(self, end: int) -> bool:
+        return self.roles.find(Role.ASSISTANT, 0, end) >= 0
+
+    @lazy
+    def last_user_text(self) -> int:
+        """The position of the user's latest own words, as opposed to a tool's result."""
+        position = self.end
+        while (position := self.roles.rfind(Role.USER, 0, position)) > 0 and self.kinds[position] in Kind.RESULTS:
+            pass
+        return max(position, 0)
