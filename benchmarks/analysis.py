@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from breakwatch.analysis.replay.remedies import Remedy
+
 from benchmarks import traffic
 from benchmarks.copies import SEED_TURNS, fill
 from benchmarks.measuring import Figure, seconds
 from benchmarks.store import command, output_of
-from breakwatch.analysis.replay.remedies import Remedy
 from breakwatch.analysis.store import Store
 from breakwatch.analysis.whatif import outlook_of
 from breakwatch.present.diff import diff_lines

@@ -33,7 +33,6 @@ def why(
     *,
     db: _Path | None = None,
     limit: int | None = None,
-    savings: bool = False,
     source: _Path | None = None,
     rules: _Path | None = None,
     since: _When | None = None,
@@ -44,7 +43,7 @@ def why(
     tags: Mapping[str, str] | None = None,
     all_projects: bool = False,
 ) -> list[dict[str, Any]]:
-    """One row for each cause of loss. `savings` adds what each fix would save by itself."""
+    """One row for each cause of loss."""
     with _opened(
         db,
         rules,
@@ -56,7 +55,7 @@ def why(
         tags=tags,
         all_projects=all_projects,
     ) as store:
-        return rows.why_rows(store, _checked(limit), _project(source), savings=savings)
+        return rows.why_rows(store, _checked(limit), _project(source))
 
 
 def workloads(

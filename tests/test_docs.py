@@ -5,9 +5,9 @@ import shutil
 import subprocess
 
 import pytest
+from breakwatch.analysis.replay.remedies import REMEDIES
 
 import breakwatch
-from breakwatch.analysis.replay.remedies import REMEDIES
 from breakwatch.cli.main import cli
 from breakwatch.core import settings
 from tests.support.chat import prose

@@ -1,1 +1,1 @@
-"""Answers that take more than one turn: causes ranked, timelines, prefix variants and replay."""
+"""Answers that take more than one turn: causes ranked, timelines, prefix variants and plans."""

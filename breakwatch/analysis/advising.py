@@ -3,15 +3,19 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from breakwatch.analysis.evidence import evidence_of
-from breakwatch.analysis.plans import NO_PLAN, Plans, PlanStep, largest_first
+from breakwatch.analysis.evidence import Evidence, evidence_of
+from breakwatch.analysis.plans import NO_PLAN, Plans, largest_first
 from breakwatch.analysis.source.search import Line, Project
 from breakwatch.analysis.store import Store
 from breakwatch.analysis.workloads import Workload, workload_of
-from breakwatch.core.verdict import Finding, place_of
+from breakwatch.core.verdict import Verdict
+from breakwatch.detector import PlanStep, cause_name
 from breakwatch.storage import CauseKey
 
-_DEARER = "The usual fix would raise this bill, by a replay of it, and breakwatch knows no other."
+_DECLINED = {
+    "dearer": "Leave it as it is. In a replay of this workload, mending it raised the bill.",
+    "deliberate": "Leave it as it is. The difference follows a tenant or a tag, or you have chosen to ignore it.",
+}
 
 
 class Advised(NamedTuple):
@@ -48,16 +52,12 @@ def _written_at(store: Store, step: PlanStep, project: Project | None) -> Line |
     if project is None or step.example is None or (example := store.queries.turn(step.example)) is None:
         return None
     found = evidence_of(store, example, project)
-    own = (
-        each
-        for each in found
-        if (each.finding.cause, each.finding.pattern or "", place_of(each.finding)) in step.causes
-    )
-    return next((each.written_at for each in own), None)
+    return next((evidence.written_at for evidence in found if cause_name(evidence.finding) in step.causes), None)
 
 
-def with_best_fix(finding: Finding, key: CauseKey, plans: Plans) -> Finding:
-    """The fix that replayed best, in place of the usual one for its cause."""
-    plan = plans.get(key.workload, NO_PLAN)
-    fixes = [step.fix for step in plan.steps if key[:3] in step.causes] + [_DEARER] * plan.dearer.count(key[:3])
-    return replace(finding, fix=fixes[0]) if fixes else finding
+def with_plans_fix(evidence: Evidence, verdict: Verdict, plans: Plans) -> Evidence:
+    """What the plan does about a finding, in place of the edit that would undo it in its own turn."""
+    plan, finding = plans.get(verdict.workload or "", NO_PLAN), evidence.finding
+    fixes = [step.fix for step in plan.steps if cause_name(finding) in step.causes]
+    fixes += [_DECLINED.get(edit.reason, finding.fix) for edit in plan.declined if cause_name(finding) in edit.causes]
+    return evidence._replace(finding=replace(finding, fix=fixes[0])) if fixes else evidence

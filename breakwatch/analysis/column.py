@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from breakwatch.analysis.store import Store
-from breakwatch.detector import Change, Layout, PlacedSection, Sections, Turn, key_of, sections_at
+from breakwatch.detector import Change, Layout, PlacedSection, Sections, Turn, key_of, merge_orders, sections_at
 from breakwatch.storage import StoredTurn
 
 # Most telling first. "new" is text that the cache had no way to hold yet, or whose change cost nothing.
@@ -174,17 +174,6 @@ class _Filler:
         column.changed_messages = sorted(
             {bisect_right(layout.starts, at) - 1 for at in positions if at >= layout.setup_end}
         )
-
-
-def merge_orders(main: list[str], other: list[str]) -> list[str]:
-    """`main`, with each name that only `other` has placed after the name that it follows there."""
-    known, after, previous = set(main), dict[str | None, list[str]](), None
-    for name in other:
-        if name in known:
-            previous = name
-        else:
-            after.setdefault(previous, []).append(name)
-    return [*after.get(None, []), *(each for name in main for each in (name, *after.get(name, [])))]
 
 
 def short_hash(value: int | None) -> str | None:

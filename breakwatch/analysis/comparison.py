@@ -16,15 +16,15 @@ from breakwatch.analysis import money
 from breakwatch.analysis.evidence import Evidence
 from breakwatch.analysis.pairing import earlier_ids
 from breakwatch.analysis.planning.planner import plans_of
-from breakwatch.analysis.plans import NO_PLAN, Plan, Plans, PlanStep
-from breakwatch.analysis.replay.traffic import Progress
+from breakwatch.analysis.planning.sampling import Progress
+from breakwatch.analysis.plans import NO_PLAN, Plans
 from breakwatch.analysis.report import example_of
 from breakwatch.analysis.request_cost import Moved, RequestCost, billed_by_model, moved, request_cost
 from breakwatch.analysis.source.search import Project
 from breakwatch.analysis.store import Store
 from breakwatch.analysis.workloads import Template, Workload, workload_of
 from breakwatch.core.causes import is_avoidable
-from breakwatch.detector import OwnText
+from breakwatch.detector import OwnText, Plan
 from breakwatch.storage import CauseKey, CauseRow, StoredTurn, Totals
 
 _MAX_CAUSES = 10_000
@@ -248,10 +248,8 @@ def _cause_changes(
 
 
 def _with_own_titles(plan: Plan, own: OwnText) -> Plan:
-    def title_of(step: PlanStep) -> str:
-        return step.title.replace(step.section, own.section(step.section)) if step.section else step.title
-
-    return structs.replace(plan, steps=[structs.replace(step, title=title_of(step)) for step in plan.steps])
+    steps = [structs.replace(step, argument=own.section(step.section)) if step.section else step for step in plan.steps]
+    return structs.replace(plan, steps=steps)
 
 
 def _with_own_findings(turn: StoredTurn, evidence: Evidence, own: OwnText) -> tuple[StoredTurn, Evidence]:

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from breakwatch.analysis.column import Column, column_of
 from breakwatch.analysis.planning.planner import plans_of
-from breakwatch.analysis.plans import NO_PLAN, Plan
-from breakwatch.analysis.replay.traffic import Progress
+from breakwatch.analysis.planning.sampling import Progress
+from breakwatch.analysis.plans import NO_PLAN
 from breakwatch.analysis.report import Report, report_of
 from breakwatch.analysis.source.search import Project
 from breakwatch.analysis.store import Store
 from breakwatch.analysis.workloads import Workload, workloads_of
-from breakwatch.detector import OwnText
+from breakwatch.detector import OwnText, Plan
 from breakwatch.storage import Scope, ThreadRow, Totals
 
 MAX_STEPS = 30

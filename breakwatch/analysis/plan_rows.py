@@ -7,12 +7,13 @@ import msgspec
 
 from breakwatch.analysis.advising import Advised
 from breakwatch.analysis.money import rounded
-from breakwatch.analysis.plans import Plan, PlanStep, saved_by
-from breakwatch.analysis.whatif import Outlook, Saving
+from breakwatch.analysis.plans import saved_by
+from breakwatch.analysis.whatif import Outlook
+from breakwatch.detector import Declined, Plan, PlanStep, Saving
 
 Row = dict[str, Any]
 
-_OF_SAVING = "remedy", "saved_tokens", "saved_usd", "saved_tokens_low", "saved_usd_low"
+_OF_STEP = "title", "fix", "evidence", "changes", "outline", "markers", "markers_today"
 
 
 def plan_rows(plan: Plan) -> list[Row]:
@@ -20,69 +21,50 @@ def plan_rows(plan: Plan) -> list[Row]:
 
 
 def _step_row(step: PlanStep, monthly_usd: float | None) -> Row:
+    words = {name: msgspec.to_builtins(getattr(step, name)) for name in _OF_STEP}
+    return {**_saving_row(step), **words, "monthly_usd": rounded(monthly_usd)}
+
+
+def _saving_row(saving: Saving) -> Row:
     return {
-        **_saved(step.remedy, step.saved_tokens, step.saved_usd, step.certainty),
-        "section": step.section,
-        "title": step.title,
-        "fix": step.fix,
-        "evidence": step.evidence,
-        "markers": msgspec.to_builtins(step.markers),
-        "markers_today": msgspec.to_builtins(step.markers_today),
-        "monthly_usd": rounded(monthly_usd),
+        "remedy": saving.remedy,
+        "section": saving.section,
+        "saved_tokens": saving.saved_tokens,
+        "saved_usd": rounded(saving.saved_usd),
+        "saved_tokens_low": round(saving.saved_tokens * saving.certainty),
+        "saved_usd_low": rounded(saving.saved_usd and saving.saved_usd * saving.certainty),
     }
 
 
-def _saved(remedy: str | None, tokens: int, usd: float | None, certainty: float) -> Row:
-    values = remedy, tokens, rounded(usd), round(tokens * certainty), rounded(usd and usd * certainty)
-    return dict(zip(_OF_SAVING, values, strict=True))
-
-
-def saving_row(saving: Saving | None) -> Row:
-    if saving is None:
-        return dict.fromkeys(_OF_SAVING)
-    saved, name = saving.saved, saving.remedy.name if saving.remedy else None
-    return _saved(name, saved.unread, saved.usd if saving.is_priced else None, saving.certainty if saving.helps else 1)
-
-
 def outlook_rows(outlook: Outlook, steps: Sequence[Advised]) -> list[Row]:
-    """The plans' steps and then the other remedies. What is true of the whole replay is repeated on each line."""
-    together, fidelity = saving_row(outlook.together), outlook.fidelity
-    if outlook.together is None:
-        usd = saved_by(outlook.plans.values())
-        together = _saved(None, sum(each.step.saved_tokens for each in steps), usd or None, 1)
+    """The plans' steps and then the other edits. What is true of the whole replay is repeated on each line."""
+    together, fidelity = outlook.together, outlook.fidelity
     whole = {
         "turns": outlook.turns,
         "replay_error": fidelity.error and round(fidelity.error, 6),
         "replay_absolute_error": fidelity.absolute_error and round(fidelity.absolute_error, 6),
-        "together_saved_tokens": together["saved_tokens"],
-        "together_saved_usd": together["saved_usd"],
+        "together_saved_tokens": together.saved_tokens if together else sum(one.step.saved_tokens for one in steps),
+        "together_saved_usd": rounded(together.saved_usd if together else saved_by(outlook.plans.values()) or None),
     }
-    return [{**row, **whole} for row in (*_planned(outlook, steps), *map(_tried, outlook.savings))]
+    return [{**row, **whole} for row in _rows(outlook, steps)]
 
 
-def _planned(outlook: Outlook, steps: Sequence[Advised]) -> Iterator[Row]:
+def _rows(outlook: Outlook, steps: Sequence[Advised]) -> Iterator[Row]:
     tokens, usd = outlook.totals.input - outlook.totals.read, outlook.totals.input_usd
-    for workload, step, monthly_usd, *_ in steps:
-        before = _bill("before", tokens, usd)
-        tokens, usd = tokens - step.saved_tokens, usd - (step.saved_usd or 0)
-        yield {
-            **_step_row(step, monthly_usd),
-            **before,
-            **_bill("after", tokens, usd),
-            "workload": workload.id,
+
+    def bills(saving: Saving) -> Row:
+        after = usd - (saving.saved_usd or 0)
+        return {
+            "before_tokens": tokens,
+            "before_usd": rounded(usd or None),
+            "after_tokens": tokens - saving.saved_tokens,
+            "after_usd": rounded(after or None),
         }
 
-
-def _tried(saving: Saving) -> Row:
-    return {
-        **saving_row(saving),
-        "section": saving.remedy and saving.remedy.section,
-        **dict.fromkeys(("title", "fix", "evidence", "markers", "markers_today", "monthly_usd")),
-        **_bill("before", saving.before.unread, saving.before.usd),
-        **_bill("after", saving.after.unread, saving.after.usd),
-        "workload": None,
-    }
-
-
-def _bill(name: str, tokens: int, usd: float) -> Row:
-    return {f"{name}_tokens": tokens, f"{name}_usd": rounded(usd or None)}
+    for workload, step, monthly_usd, *_ in steps:
+        yield {**_step_row(step, monthly_usd), **bills(step), "workload": workload.id, "deliberate": False}
+        tokens, usd = tokens - step.saved_tokens, usd - (step.saved_usd or 0)
+    for name, saving in outlook.savings:
+        is_deliberate = isinstance(saving, Declined) and saving.reason == "deliberate"
+        words = dict.fromkeys((*_OF_STEP, "monthly_usd"))
+        yield {**_saving_row(saving), **words, **bills(saving), "workload": name, "deliberate": is_deliberate}

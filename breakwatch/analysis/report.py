@@ -5,18 +5,19 @@ from dataclasses import dataclass
 from statistics import median
 from typing import NamedTuple
 
-from breakwatch.analysis.advising import Advised, advised, with_best_fix
+from breakwatch.analysis.advising import Advised, advised, with_plans_fix
 from breakwatch.analysis.evidence import Evidence, evidence_of
 from breakwatch.analysis.health import Health, health_of
 from breakwatch.analysis.leads import LeadGroup, leads_of
 from breakwatch.analysis.planning.planner import plans_of
+from breakwatch.analysis.planning.sampling import Progress
 from breakwatch.analysis.plans import Plans
-from breakwatch.analysis.replay.traffic import Progress
 from breakwatch.analysis.source.search import Project
 from breakwatch.analysis.standing import Standing, ranked_causes
 from breakwatch.analysis.store import Store
 from breakwatch.analysis.workloads import name_of
 from breakwatch.core.verdict import Finding
+from breakwatch.detector import Declined
 from breakwatch.providers.prices import nearest_listed
 from breakwatch.storage import CauseKey, CauseRow, Gap, StoredTurn, Totals
 
@@ -63,6 +64,7 @@ class Report:
     gaps: list[Gap]
     first_byte: tuple[float, float] | None  # medians for hits and for breaks
     leads: Sequence[LeadGroup] = ()
+    deliberate: Sequence[Declined] = ()  # what the differences that no plan may touch cost
     emptied: int = 0  # turns whose text the size cap has taken
 
 
@@ -97,6 +99,7 @@ def report_of(
             health=health_of(whole, has_plan=bool(steps), is_mended=is_mended(ranked)),
             unpriced_models=list(_unpriced(store, parts)),
             gaps=queries.gaps(),
+            deliberate=[edit for plan in plans.values() for edit in plan.declined if edit.reason == "deliberate"],
             emptied=queries.emptied(),
             leads=leads_of(queries.by_events()) if whole.lost else (),
             first_byte=(median(timings[0]), median(timings[1])) if min(map(len, timings)) >= _MIN_TIMED_TURNS else None,
@@ -148,5 +151,5 @@ def _cause_of(
     is_counted = counts_all or standing.row.turns <= _MAX_COUNTED_TURNS
     conversations = store.queries.conversations_with(key) if is_counted else None
     example, evidence = found
-    evidence = evidence._replace(finding=with_best_fix(evidence.finding, key, plans))
+    evidence = with_plans_fix(evidence, example.verdict, plans)
     return Cause(standing, example, evidence, conversations, name_of(store, key.workload))

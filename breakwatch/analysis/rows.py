@@ -1,6 +1,6 @@
 """The rows that `--json` prints. Their keys are a promise."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib.metadata import version
 from typing import Any, get_args
 
@@ -11,45 +11,34 @@ from breakwatch.analysis.column import Column, column_of, short_hash
 from breakwatch.analysis.comparison import CauseChange, Comparison, Side
 from breakwatch.analysis.cost_gate import Decision
 from breakwatch.analysis.inventory import Inventory
-from breakwatch.analysis.plan_rows import plan_rows, saving_row
-from breakwatch.analysis.plans import NO_PLAN, Plan, Plans, Waste
+from breakwatch.analysis.plan_rows import plan_rows
+from breakwatch.analysis.planning.sampling import Progress
+from breakwatch.analysis.plans import NO_PLAN, Plans
 from breakwatch.analysis.prefixes import prefix_groups_of
-from breakwatch.analysis.report import Cause, Report, report_of
+from breakwatch.analysis.report import Cause, report_of
 from breakwatch.analysis.scopes import turn_numbered
 from breakwatch.analysis.source.search import Project
 from breakwatch.analysis.store import Store
 from breakwatch.analysis.timeline import cells_of
-from breakwatch.analysis.whatif import Saving, savings_for
 from breakwatch.analysis.workloads import Workload, workloads_of
 from breakwatch.core.verdict import moment_of, rfc3339
-from breakwatch.storage import CauseKey, GapKind, Totals
+from breakwatch.detector import Plan, Waste
+from breakwatch.storage import GapKind, Totals
 
 Row = dict[str, Any]
 
 MAX_CAUSES = 1000
 GROUP_KEYS = "key", "name", "requests", "input", "read", "write", "input_usd", "lost_usd", "unpriced", "complete"
-_NO_CAUSE = CauseKey("", "", "", "")
 _OF_FINDING = "cause", "pattern", "section", "before", "after", "avoidable", "fix"
 
 
-def cause_rows(report: Report, savings: Mapping[CauseKey, Saving] | None = None) -> list[Row]:
-    """`why`: the causes that requests show, and then those that only a workload's plan does."""
-    rows = [(cause_row(each), each.row.key) for each in report.causes]
-    rows += [(_waste_row(each, waste), _NO_CAUSE) for each in report.steps for waste in each.step.wastes]
-    return [row if savings is None else row | saving_row(savings.get(key)) for row, key in rows]
-
-
 def why_rows(
-    store: Store,
-    limit: int | None,
-    project: Project,
-    *,
-    savings: bool,
-    progress: Callable[[int, int | None], None] = lambda done, total: None,
+    store: Store, limit: int | None, project: Project, progress: Progress = lambda done, total: None
 ) -> list[Row]:
+    """The causes that requests show, and then those that only a workload's plan does."""
     report = report_of(store, limit or MAX_CAUSES, project, counts_all=True, progress=progress)
-    examples = {cause.row.key: cause.example.verdict for cause in report.causes}
-    return _with_completeness(store, cause_rows(report, savings_for(store, examples, progress) if savings else None))
+    wastes = (_waste_row(advised, waste) for advised in report.steps for waste in advised.step.wastes)
+    return _with_completeness(store, [*map(cause_row, report.causes), *wastes])
 
 
 def group_rows(store: Store, by: str) -> list[Row]:

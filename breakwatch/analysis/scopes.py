@@ -30,7 +30,7 @@ def open_store(chosen: Settings, **scope: Any) -> Store:
     known = tables.load(chosen.rules)
     database = Database(chosen.location, create=False)
     try:
-        store = Store(database, known)
+        store = Store(database, known, ignore=chosen.ignore)
         if chosen.project and chosen.project in _recorded_projects(store):
             store = store.within(Scope(folder=chosen.project))
         return narrowed(store, **scope)

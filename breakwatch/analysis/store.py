@@ -11,8 +11,11 @@ from breakwatch.storage import Database, Queries, Scope, StoredHistory, StoredTu
 
 
 class Store:
-    def __init__(self, database: Database, tables: Tables, scope: Scope = Scope()) -> None:
+    def __init__(
+        self, database: Database, tables: Tables, scope: Scope = Scope(), ignore: frozenset[str] = frozenset()
+    ) -> None:
         self.database, self.tables = database, tables
+        self.ignore = ignore  # what the user has called deliberate, so that no plan changes it
         self.queries = Queries(database, scope)
         self.history = StoredHistory(database, tables.rules)
         self.texts = Texts(self.history)

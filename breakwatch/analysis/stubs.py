@@ -73,7 +73,7 @@ class WaryPipeline(Pipeline):
         return self._predicting if hides_alarm or max(self._sizes) - min(self._sizes) > _SIZE_NOISE_TOKENS else self
 
     def judged(self) -> JudgedRecording:
-        store = Store(self.believed.database, self.tables)
+        store = Store(self.believed.database, self.tables, ignore=self.settings.ignore)
         if self.believed is not self:
             return JudgedRecording(store, self._stubbed + len(self._sizes))
         is_silent = self._is_suspect and self._figures and not (self._shows_cache or self._has_alarm)

@@ -6,8 +6,9 @@ from functools import partial
 from itertools import pairwise
 from typing import Literal
 
-from breakwatch.analysis.column import Cell, Column, merge_orders, merged
+from breakwatch.analysis.column import Cell, Column, merged
 from breakwatch.core.verdict import place_of
+from breakwatch.detector import merge_orders
 
 _FOLD_FROM = 3  # quiet rows in a run
 _MAX_LISTED_SECTIONS = 8

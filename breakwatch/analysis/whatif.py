@@ -1,140 +1,181 @@
-"""What each remedy would have saved, what they save together, and how far the replay can be trusted."""
+"""What the plans, or edits that the user names, would save; and the requests with those edits applied."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import NamedTuple
 
-from breakwatch.analysis.planning.planner import plans_of
-from breakwatch.analysis.plans import Plans
-from breakwatch.analysis.replay.baseline import Baseline, Fidelity
-from breakwatch.analysis.replay.remedies import Remedy, mended, remedies_for, remedy_for
-from breakwatch.analysis.replay.simulation import Bill, Replay, prompts_of, replay
-from breakwatch.analysis.replay.traffic import Loader, Progress, Step
+from breakwatch.analysis.planning.planner import growth_of, plans_of, totals_by_workload
+from breakwatch.analysis.planning.sampling import Loaded, Progress, Sample, load, samples_of, traffic_of
+from breakwatch.analysis.plans import NO_PLAN, Plans
 from breakwatch.analysis.store import Store
-from breakwatch.core.verdict import Verdict
-from breakwatch.storage import CauseKey, Totals
+from breakwatch.core.verdict import moment_of, place_of, rfc3339
+from breakwatch.detector import Edit, Fidelity, Prompt, Replay, Saving, Traffic, applied, request_of, saving_of
+from breakwatch.providers import MEDIA_PREFIX, REASONING_CONTEXT, ROUTING_HEADERS
+from breakwatch.storage import Damaged, Exporter, Totals
 
-WINDOW = 20_000
-BRIEF_WINDOW = 2000  # for remedies that nobody asked for by name
-_MAX_TRIED = 12
-# What a step of a plan stands in for, beside its own remedy.
-_COVERS = {"place_markers": ("add_marker", "mark_fixed", "lifetime"), "group": ("lifetime",)}
+_TURNS_AT_ONCE = 1000
+# Among the hashes of a turn's other members, these come from its headers or its response.
+_NOT_MEMBERS = {*ROUTING_HEADERS, REASONING_CONTEXT, "inference_geo", "processing", "service_tier", "speed"}
 
 
 class UnknownSection(ValueError):
     pass
 
 
-class Saving(NamedTuple):
-    remedy: Remedy | None  # None for several together
-    before: Bill
-    after: Bill
-    certainty: float  # 1, or less on a best-effort cache
-    turns: int
-
-    @property
-    def saved(self) -> Bill:
-        return self.before.less(self.after)
-
-    @property
-    def helps(self) -> bool:
-        return self.saved.worth > self.before.worth * 1e-6
-
-    @property
-    def is_priced(self) -> bool:
-        return bool(self.before.usd) and (not self.saved.nominal_usd or bool(self.saved.usd))
-
-
-@dataclass(frozen=True, slots=True)
-class Outlook:
-    turns: int
+class Outlook(NamedTuple):
+    turns: int  # that were simulated
     fidelity: Fidelity
     plans: Plans
-    totals: Totals  # of all the traffic in scope, which the plans are for
-    savings: list[Saving]  # of each other remedy by itself, the best first
+    totals: Totals  # of all the traffic in scope, which the savings are for
+    savings: list[tuple[str | None, Saving]]  # of the edits that are no step, each with its workload, the best first
     together: Saving | None  # of those, if there is no plan
 
 
-class Replayer:
-    def __init__(self, steps: Sequence[Step]) -> None:
-        self.steps, self.baseline = steps, Baseline(steps)
-        self._replays = {frozenset[Remedy](): self.baseline.replay}
-
-    def replayed(self, remedies: Sequence[Remedy]) -> Replay:
-        if (key := frozenset(remedies)) not in self._replays:
-            self._replays[key] = replay(prompts_of(mended(self.steps, remedies)))
-        return self._replays[key]
-
-    def saving(self, *remedies: Remedy) -> Saving:
-        before, after = self.baseline.replay, self.replayed(remedies)
-        remedy = remedies[0] if len(remedies) == 1 else None
-        return Saving(remedy, before.total, after.total, self.baseline.certainty(before, after), len(self.steps))
-
-
-def outlook_of(store: Store, remedies: Sequence[Remedy], limit: int | None, progress: Progress) -> Outlook:
-    """With no `remedies`, it has the plans, and then each remedy that the findings suggest and no plan takes."""
-    loader = Loader(store)
-    made = {} if remedies else plans_of(store, progress, loader)
-    plans = {workload: plan for workload, plan in made.items() if plan.steps}
-    steps = loader.load(store.queries.latest_ids(limit or (WINDOW if remedies else BRIEF_WINDOW)), progress)
-    _check_sections(steps, remedies)
-    replayer = Replayer(steps)
-    savings, tried = [], remedies or _not_planned(steps, plans)
-    for remedy in tried:
-        savings.append(replayer.saving(remedy))
-        progress(len(savings), len(tried))
-    savings.sort(key=lambda saving: -saving.saved.worth)
-    together = None if plans else _together(replayer, savings, takes_all=bool(remedies))
-    totals = Totals.of(store.queries.totals_by("status").values())
-    return Outlook(len(steps), replayer.baseline.fidelity, plans, totals, savings, together)
+def outlook_of(store: Store, edits: Sequence[Edit], limit: int | None, progress: Progress) -> Outlook:
+    """With no `edits`, it has the plans and what they declined. Named edits are tried on the plans' own traffic."""
+    plans, totals = plans_of(store, progress), Totals.of(store.queries.totals_by("status").values())
+    if edits:
+        return _tried(store, edits, limit, plans, totals, progress)
+    own = [plan for workload, plan in plans.items() if plan.batch[:1] in ([], [workload])]
+    declined = [(workload, saving) for workload, plan in plans.items() for saving in plan.declined]
+    planned = {workload: plan for workload, plan in plans.items() if plan.steps}
+    return Outlook(
+        sum(plan.requests for plan in own),
+        Fidelity.of(plan.fidelity for plan in own),
+        planned,
+        totals,
+        sorted(declined, key=lambda pair: (-(pair[1].saved_usd or 0), -pair[1].saved_share)),
+        None if planned else _summed([plan.together for plan in plans.values()]),
+    )
 
 
-def _not_planned(steps: Sequence[Step], plans: Plans) -> list[Remedy]:
-    """Those that the most findings call for."""
-    wanted = Counter[Remedy]()
-    for step in steps:
-        planned = plans[step.job.workload].steps if step.job.workload in plans else []
-        for remedy in remedies_for(step):
-            is_taken = any(
-                (each.remedy, each.section) == (remedy.name, remedy.section)
-                or remedy.name in _COVERS.get(each.remedy, ())
-                for each in planned
-            )
-            wanted.update([] if is_taken else [remedy])
-    return [remedy for remedy, _ in wanted.most_common(_MAX_TRIED)]
+def _tried(
+    store: Store, edits: Sequence[Edit], limit: int | None, plans: Plans, totals: Totals, progress: Progress
+) -> Outlook:
+    samples = _latest(store, limit) if limit else samples_of(store, totals_by_workload(store), progress)
+    savings: dict[Edit | None, list[Saving]] = defaultdict(list)
+    replays, names = list[tuple[int, Fidelity]](), {"tools", "system"}
+    for done, sample in enumerate(samples):
+        progress(done, len(samples))
+        since = None if limit else plans.get(sample.workloads[0], NO_PLAN).since
+        if not (turns := [loaded for loaded in sample.turns if loaded.stored.at >= (since or 0)]):
+            continue
+        replay = Replay(*traffic_of(store, turns))
+        replays.append((len(replay.traffic), replay.fidelity))
+        names |= _names_in(replay.traffic)
+        growth = 1 if limit else sum(growth_of(store, name, since, replay, turns) for name in sample.workloads)
+        for edit in (*edits, None):
+            tried = frozenset([edit] if edit else edits)
+            savings[edit].append(saving_of(replay, frozenset(), tried, edit).scaled(growth))
+    for section in [edit.section for edit in edits if replays and edit.section and edit.section not in names]:
+        like = "".join(f" Is it {name!r}?" for name in get_close_matches(section, names, 1, 0.4))
+        raise UnknownSection(f"no replayed request has a section called {section!r}.{like}")
+    each = sorted((_summed(savings[edit]) for edit in edits if replays), key=lambda saving: -saving.saved_share)
+    fidelity, together = Fidelity.of(fidelity for _, fidelity in replays), _summed(savings[None])
+    return Outlook(
+        sum(count for count, _ in replays), fidelity, {}, totals, [(None, saving) for saving in each], together
+    )
 
 
-def _check_sections(steps: Sequence[Step], remedies: Sequence[Remedy]) -> None:
-    """A mistyped name must not read as a remedy that saves nothing."""
-    names = {"tools", "system"}.union(*(setup.by_name for setup in {step.request.setup for step in steps}))
-    names.update(remedy.argument or "" for step in steps for remedy in remedies_for(step))
-    for section in [remedy.section for remedy in remedies if steps and remedy.section]:
-        if section not in names:
-            like = "".join(f" Is it {name!r}?" for name in get_close_matches(section or "", names, 1, 0.4))
-            raise UnknownSection(f"no replayed request has a section called {section!r}.{like}")
+def _latest(store: Store, limit: int) -> list[Sample]:
+    by_workload: dict[str, list[Loaded]] = defaultdict(list)
+    for loaded in load(store, store.queries.latest_ids(limit)):
+        by_workload[loaded.turn.workload or ""].append(loaded)
+    return [Sample([workload], turns) for workload, turns in by_workload.items()]
 
 
-def _together(replayer: Replayer, savings: Sequence[Saving], *, takes_all: bool) -> Saving:
-    """Remedies that do nothing alone may be hidden behind each other, so this starts from all and drops what hurts."""
-    chosen = [saving.remedy for saving in savings if saving.remedy]
-    for doubtful in [] if takes_all else [saving.remedy for saving in reversed(savings) if not saving.helps]:
-        rest = [remedy for remedy in chosen if remedy != doubtful]
-        if replayer.replayed(rest).total.worth < replayer.replayed(chosen).total.worth:
-            chosen = rest
-    return replayer.saving(*chosen)._replace(remedy=None)
+def _names_in(traffic: Traffic) -> set[str]:
+    """A mistyped name must not read as an edit that saves nothing."""
+    names = {segment.name for prompt in traffic.values() for segment in prompt.body.setup}
+    names.update(name for prompt in traffic.values() for name in (*prompt.settings, *map(place_of, prompt.findings)))
+    return names
 
 
-def savings_for(store: Store, examples: Mapping[CauseKey, Verdict], progress: Progress) -> dict[CauseKey, Saving]:
-    """For the causes that have a remedy, each over its own workload's share of the newest turns."""
-    remedies = {
-        key: remedy
-        for key, verdict in examples.items()
-        for finding in verdict.findings
-        if CauseKey.of(finding, verdict) == key and (remedy := remedy_for(finding, is_opening=verdict.parent is None))
-    }
-    steps = Loader(store).load(store.queries.latest_ids(BRIEF_WINDOW), progress) if remedies else []
-    workloads = {key.workload for key in remedies}
-    replayers = {each: Replayer([step for step in steps if step.job.workload == each]) for each in workloads}
-    return {key: replayers[key.workload].saving(remedy) for key, remedy in remedies.items()}
+def _summed(savings: Sequence[Saving]) -> Saving:
+    """Over workloads. Its share is only good for its sign and for ranking."""
+    priced = [saving.saved_usd for saving in savings if saving.saved_usd is not None]
+    gains = [saving for saving in savings if saving.saved_share > 0]
+    return Saving(
+        remedy=savings[0].remedy if savings else None,
+        argument=savings[0].argument if savings else None,
+        saved_share=sum(priced) or sum(saving.saved_share for saving in savings),
+        saved_tokens=sum(saving.saved_tokens for saving in savings),
+        saved_usd=sum(priced) if priced else None,
+        certainty=min((saving.certainty for saving in gains), default=1),
+    )
+
+
+@dataclass
+class Mended:
+    """Writes the requests in scope with their edits, and counts what a store cannot give back."""
+
+    store: Store
+    edited: int = 0
+    unchanged: int = 0
+    with_media: int = 0
+    left_out: int = 0
+    members: set[str] = field(default_factory=set)  # of the requests, of which only a hash is kept
+
+    def lines(self, plans: Plans, edits: Sequence[Edit], progress: Progress) -> Iterator[tuple[float, str]]:
+        """Each with its time, but not in that order. `edits` take the place of the plans' own."""
+        threads: dict[tuple[str, bool], dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
+        for stored in self.store.queries.every_turn():
+            plan = plans.get(workload := stored.verdict.workload or "", NO_PLAN)
+            is_edited = bool(edits) or (bool(plan.steps) and stored.at >= (plan.since or 0))
+            if stored.verdict.status != "failed":
+                threads[next(iter(plan.batch), workload), is_edited][stored.thread].append(stored.id)
+        exporter, total = (
+            Exporter(self.store.history),
+            sum(len(ids) for job in threads.values() for ids in job.values()),
+        )
+        for (workload, is_edited), job in threads.items():
+            for ids in _in_lots(job.values()):
+                turns = [loaded for loaded in load(self.store, ids, float("inf")) if _is_whole(loaded)]
+                self.left_out += len(ids) - len(turns)
+                own, others = traffic_of(self.store, turns) if turns else (Traffic(), Traffic())
+                mended = applied((edits or plans[workload].edits) if is_edited and own else (), own)
+                for number, prompt in (mended | others).items():
+                    try:
+                        with self.store.snapshot():
+                            line = self._line(prompt, prompt is own.get(number, others.get(number)), exporter)
+                    except Damaged:
+                        self.store.history.damaged.add(prompt.turn.id)
+                    else:
+                        yield prompt.time or 0, line
+                progress(self.edited + self.unchanged + self.left_out, total)
+
+    def _line(self, prompt: Prompt, is_unchanged: bool, exporter: Exporter) -> str:
+        turn, moment = prompt.turn, moment_of(prompt.time)
+        request = (
+            exporter.request_of(turn) if is_unchanged else request_of(prompt, exporter.source_of, exporter.members_of)
+        ).decode()
+        self.unchanged, self.edited = self.unchanged + is_unchanged, self.edited + (not is_unchanged)
+        self.with_media += MEDIA_PREFIX in request
+        self.members |= turn.context.others.keys() - exporter.members_of(turn).keys() - _NOT_MEMBERS
+        members = {
+            "url": prompt.borrowed.get("host", turn).context.url,
+            "time": moment and rfc3339(moment),
+            "tags": dict(turn.provenance.tags),
+            "of": None if prompt.is_added else turn.reply.id or f"turn {turn.id}",
+            "request_headers": exporter.envelope_of(prompt.borrowed.get("anthropic-beta", turn)).headers,
+        }
+        return f'{json.dumps(members, separators=(",", ":"))[:-1]},"request":{request}}}\n'
+
+
+def _is_whole(loaded: Loaded) -> bool:
+    return bool(loaded.turn.context.url) and not loaded.turn.unseen
+
+
+def _in_lots(threads: Iterable[list[int]]) -> Iterator[list[int]]:
+    """Of whole conversations, and of about one size, since a small lot would not show what is fixed."""
+    listed = list(threads)
+    total = sum(map(len, listed))
+    size, lot = total / max(1, total // _TURNS_AT_ONCE), list[int]()
+    for ids in listed:
+        if len(lot := lot + ids) >= size:
+            yield lot
+            lot = []
+    yield from [lot] if lot else []

@@ -12,13 +12,13 @@ import click
 from breakwatch.cli import common
 from breakwatch.cli.common import dialect_option, json_option, rules_option
 from breakwatch.core import words
-from breakwatch.core.advice import own_advice
 from breakwatch.core.verdict import Finding, place_of, share_of
 from breakwatch.core.words import counted, visible
 
 if TYPE_CHECKING:
     from breakwatch.analysis.evidence import Evidence
     from breakwatch.analysis.gate import Gate
+    from breakwatch.analysis.plans import Plans
     from breakwatch.analysis.source.search import Line, Project
     from breakwatch.analysis.store import Store
     from breakwatch.analysis.stubs import JudgedRecording
@@ -79,6 +79,7 @@ def check(
     The exit status is 1 for avoidable loss, and 2 for bad input or if it cannot tell.
     """
     from breakwatch.analysis.gate import Gate, Limits
+    from breakwatch.analysis.planning.planner import plans_of
     from breakwatch.analysis.source.search import Project
     from breakwatch.cli.recordings import Recordings
 
@@ -91,9 +92,10 @@ def check(
     annotations: _Annotations = {}
     for names in recordings.groups_in(files):
         recording, places = recordings.in_memory(replace(settings, ignore=ignored), names)
-        _print_turns(gate, recording, places, style, project, annotations)
+        plans = {} if style == "json" else plans_of(recording.store)
+        _print_turns(gate, recording, places, style, project, plans, annotations)
         if style == "text":
-            _print_plan(recording.store, project)
+            _print_plan(recording.store, plans, project)
         recording.store.database.close()
     for each in sorted(annotations.values(), key=lambda each: -each.tokens):  # GitHub keeps only the first ten
         click.echo(_workflow_command(each))
@@ -115,9 +117,11 @@ def _print_turns(
     places: "Places",
     style: str,
     project: "Project",
+    plans: "Plans",
     annotations: _Annotations,
 ) -> None:
     """Each kind of loss is explained the first time only. For GitHub, it is added to `annotations` instead."""
+    from breakwatch.analysis.advising import with_plans_fix
     from breakwatch.analysis.evidence import evidence_of
     from breakwatch.present.finding import charges_of, explanation
 
@@ -130,13 +134,16 @@ def _print_turns(
         elif found:
             kinds = verdict.workload, *((each.cause, each.pattern, place_of(each)) for each in found)
             if is_new := kinds not in told:
-                told[kinds] = [each for each in evidence_of(recording.store, stored, project) if each.finding in found]
+                listed = evidence_of(recording.store, stored, project)
+                told[kinds] = [with_plans_fix(each, verdict, plans) for each in listed if each.finding in found]
             if style == "github":
                 for finding, evidence in zip(found, told[kinds], strict=False):
                     written_at = evidence.written_at
                     cause = finding.cause, finding.pattern, place_of(finding), written_at and str(written_at)
                     section = recording.store.own_text(verdict.workload or "").section_of(finding)
-                    annotation = annotations.setdefault(cause, _Annotation(name, line, finding, section, written_at))
+                    annotation = annotations.setdefault(
+                        cause, _Annotation(name, line, evidence.finding, section, written_at)
+                    )
                     annotation.requests += 1
                     annotation.tokens += share_of(verdict, [finding]).tokens
                 continue
@@ -145,16 +152,15 @@ def _print_turns(
                 common.show(explanation(verdict, told[kinds], nested=True))
 
 
-def _print_plan(store: "Store", project: "Project") -> None:
+def _print_plan(store: "Store", plans: "Plans", project: "Project") -> None:
     """It does not change the exit status, because a test's timing says nothing about lifetimes."""
     from rich.text import Text
 
     from breakwatch.analysis.advising import advised
-    from breakwatch.analysis.planning.planner import plans_of
     from breakwatch.present.plan import plan_text
     from breakwatch.storage import Totals
 
-    if steps := advised(store, plans_of(store), project):
+    if steps := advised(store, plans, project):
         common.show(Text(), plan_text(Totals.of(store.queries.totals_by("status").values()), steps), Text())
 
 
@@ -188,7 +194,7 @@ def _workflow_command(annotation: _Annotation) -> str:
     name, line, finding, written_at = annotation.name, annotation.line, annotation.finding, annotation.written_at
     loss = f"{annotation.tokens:,} tokens lost in {counted(annotation.requests, 'request')}"
     title = words.headline(finding.cause, finding.pattern, annotation.section)
-    message = f"{finding.cause}: {title}. {loss}. {visible(own_advice(finding.fix))}"
+    message = f"{finding.cause}: {title}. {loss}. {visible(finding.fix)}"
     if written_at and not written_at.package:
         message += f" Seen in {visible(name)}:{line}."
         name, line = written_at.path, written_at.number

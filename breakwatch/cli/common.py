@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import signal
 import sys
 import threading
@@ -241,3 +242,20 @@ def show(*parts: "RenderableType", stderr: bool = False) -> None:
 def print_json(rows: Iterable[dict[str, Any]]) -> None:
     for row in rows:
         sys.stdout.write(json.dumps(row) + "\n")
+
+
+def require_text(store: "Store", verb: str) -> None:
+    if store.queries.lacks_text():
+        raise BadInput(f"these turns were recorded in `hashes` or `opaque` mode, so there is no text to {verb}")
+
+
+def write_log(file: str, lines: Iterable[str]) -> None:
+    if file == "-":
+        sys.stdout.writelines(lines)
+        return
+    try:
+        # The log holds prompts, so it is as private as the store. It never replaces a file, which might be the store.
+        with open(file, "x", encoding="utf-8", opener=lambda path, flags: os.open(path, flags, 0o600)) as out:
+            out.writelines(lines)
+    except OSError as error:
+        raise BadInput(f"{file}: {error.strerror}") from None

@@ -62,7 +62,7 @@ def demo(db: str | None, fixed: bool, tui: bool, as_json: bool) -> None:
     if as_json:
         common.print_json(bill_rows(bills) if fixed else map(cause_row, report.causes))
         return
-    common.show(report_text(report, {}), *((Text(), bills_table(bills)) if fixed else ()))
+    common.show(report_text(report), *((Text(), bills_table(bills)) if fixed else ()))
     where = f"--db {shlex.quote(store.database.name)}"
     steps = {"See it in the dashboard": f"tui {where}"}
     if not fixed:

@@ -1,9 +1,6 @@
 """`import` and `export`."""
 
-import os
-import sys
 import time
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -76,24 +73,11 @@ def export(file: str, db: str | None, **scope: Any) -> None:
     from breakwatch.storage import Exporter
 
     store = common.open_store(db, **scope)
-    if store.queries.lacks_text():
-        raise common.BadInput("these turns were recorded in `hashes` or `opaque` mode, so there is no text to export")
+    common.require_text(store, "export")
     exporter = Exporter(store.history)
     exchanges = (exporter.exchange_of(each.id) for each in store.queries.every_turn(as_judged=True))
     lines = (line_of(exchange) + "\n" for exchange in exchanges if exchange)
-    if file == "-":
-        sys.stdout.writelines(lines)
-    else:
-        _write_new_file(file, lines)
+    common.write_log(file, lines)
     if emptied := store.queries.emptied():
         click.echo(f"breakwatch: left out {counted(emptied, 'turn')} whose text the size cap has taken.", err=True)
     common.note_damage(store)
-
-
-def _write_new_file(file: str, lines: Iterable[str]) -> None:
-    try:
-        # The log holds prompts, so it is as private as the store. It never replaces a file, which might be the store.
-        with open(file, "x", encoding="utf-8", opener=lambda path, flags: os.open(path, flags, 0o600)) as out:
-            out.writelines(lines)
-    except OSError as error:
-        raise common.BadInput(f"{file}: {error.strerror}") from None

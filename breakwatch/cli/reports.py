@@ -15,14 +15,12 @@ _LISTED_TURNS = 50
 @db_option
 @scope_options
 @click.option("--limit", type=click.IntRange(1), help="How many causes and steps. Default: 5, or all with --json.")
-@click.option("--savings", is_flag=True, help="Replay recent traffic to show what each fix would save by itself.")
 @common.source_option
 @rules_option
 @json_option
 def why(
     db: str | None,
     limit: int | None,
-    savings: bool,
     source: Path | None,
     rules: str | None,
     as_json: bool,
@@ -33,26 +31,21 @@ def why(
     from breakwatch.analysis.report import report_of
     from breakwatch.analysis.rows import why_rows
     from breakwatch.analysis.source.search import Project
-    from breakwatch.analysis.whatif import savings_for
     from breakwatch.present.report import report_text
-    from breakwatch.present.whatif import saving_text
 
     store = open_store(db, rules, **scope)
     if as_json:
         with common.progress("replaying") as advance:
-            rows = why_rows(store, limit, Project(source), savings=savings, progress=advance)
+            rows = why_rows(store, limit, Project(source), advance)
         print_json(rows)
         return
     with common.progress("replaying") as advance:
         report = report_of(store, limit or 5, Project(source), counts_all=False, progress=advance)
-        examples = {cause.row.key: cause.example.verdict for cause in report.causes if savings}
-        saved = savings_for(store, examples, advance)
     if not report.totals.turns:
         common.say_nothing_found(store)
     else:
         steps = [f"show {report.causes[0].example.id}", "whatif", "tui"] if report.causes else ["workloads", "tui"]
-        text = report_text(report, {key: saving_text(saving) for key, saving in saved.items()}, max_steps=limit)
-        common.show(text, common.next_steps(store, steps))
+        common.show(report_text(report, max_steps=limit), common.next_steps(store, steps))
 
 
 @click.command()
@@ -89,8 +82,10 @@ def show(turn: int, db: str | None, open_all: bool, source: Path | None, rules: 
     """One turn: its section hashes against its parent's, and the diff."""
     from rich.text import Text
 
+    from breakwatch.analysis.advising import with_plans_fix
     from breakwatch.analysis.column import column_of
     from breakwatch.analysis.evidence import evidence_of
+    from breakwatch.analysis.planning.planner import plans_of
     from breakwatch.analysis.rows import turn_row
     from breakwatch.analysis.scopes import turn_numbered
     from breakwatch.analysis.source.search import Project
@@ -104,6 +99,10 @@ def show(turn: int, db: str | None, open_all: bool, source: Path | None, rules: 
         with store.snapshot():
             stored = turn_numbered(store, turn)
             column, found = column_of(store, stored), evidence_of(store, stored, Project(source))
+        if any(finding.edit for finding in stored.verdict.findings):
+            with common.progress("replaying") as advance:
+                plans = plans_of(store, advance)
+            found = [with_plans_fix(evidence, stored.verdict, plans) for evidence in found]
         table = (sections_table(column, open_all=open_all), Text()) if column.message_count or column.setup else ()
         common.show(title_of(stored), Text(), *table, explanation(stored.verdict, found))
     common.note_damage(store)

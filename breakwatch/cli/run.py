@@ -154,4 +154,4 @@ def _report(run_id: int, started: float, with_proxy: bool, db: str | None, *, is
     where = f" (with --db {visible(store.database.name)})" if db is not None else ""
     more = [Text(f"More: breakwatch why  |  breakwatch tui{where}", "dim")] if report.causes else []
     title = "breakwatch, on the recorded calls only" if is_partial else "breakwatch"
-    common.show(Text(f"\n{title}", "bold"), report_text(report, {}, brief=True), *more, stderr=True)
+    common.show(Text(f"\n{title}", "bold"), report_text(report, brief=True), *more, stderr=True)

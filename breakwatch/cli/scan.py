@@ -130,9 +130,7 @@ def _report(store: Store, files: Counter[str], added: Counter[str]) -> None:
     note = [Text(_SIDE_CALLS, "dim")]
     if report.totals.lost:
         note.append(Text(_SUBSCRIPTION, "dim"))
-    common.show(
-        Text(), *overview_text(overview_of(store)), report_text(report, {}), *note, common.next_steps(store, steps)
-    )
+    common.show(Text(), *overview_text(overview_of(store)), report_text(report), *note, common.next_steps(store, steps))
 
 
 def _follow(scanner: _Scanner, feed: Feed, *, as_json: bool) -> None:

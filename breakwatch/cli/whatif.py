@@ -1,40 +1,48 @@
 """`whatif`."""
 
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from breakwatch.cli import common
+from breakwatch.core.words import counted, visible
 
 if TYPE_CHECKING:
-    from breakwatch.analysis.replay.remedies import Remedy
+    from breakwatch.analysis.plans import Plans
+    from breakwatch.analysis.store import Store
+    from breakwatch.detector import Edit
 
 
-def _remedy(value: str) -> "Remedy":
-    from breakwatch.analysis.replay.remedies import REMEDIES, Remedy
-    from breakwatch.providers import seconds
+def _edit(value: str) -> "Edit":
+    from breakwatch.detector import edit_named
 
     name, _, argument = (part.strip() for part in value.partition("="))
-    name = name.replace("-", "_")
-    if name not in REMEDIES:
-        raise click.BadParameter(f"{name!r} is not one of: {', '.join(REMEDIES)}.")
-    if name in ("move_to_tail", "move_marker", "send_last") and not argument:
-        raise click.BadParameter(f"name a section, as in '{name}=system > Environment'.")
-    if name == "lifetime" and argument and not seconds(argument):
-        raise click.BadParameter("write a lifetime as 5m, 30m, 1h or 12h.")
-    if name == "lengthen" and not (argument.isascii() and argument.isdecimal() and len(argument) < 7):
-        raise click.BadParameter("give the tokens to add, as in lengthen=170.")
-    return Remedy(name, argument or None)
+    try:
+        return edit_named(name.replace("-", "_"), argument)
+    except ValueError as error:
+        raise click.BadParameter(f"{error}.") from None
 
 
-@click.command()
+class _ListsEdits(click.Command):
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        from breakwatch.detector import EDITS
+
+        with formatter.section("Remedies"):
+            formatter.write_text("  ".join(kind.usage() for kind in EDITS.values()))
+
+
+@click.command(cls=_ListsEdits)
 @click.argument("files", nargs=-1, metavar="[FILE]...")
-@click.option("--remedy", "remedies", type=_remedy, multiple=True, metavar="NAME[=WHAT]", help="Try this. Repeatable.")
+@click.option("--remedy", "edits", type=_edit, multiple=True, metavar="NAME[=WHAT]", help="Try this. Repeatable.")
 @click.option(
     "--limit",
     type=click.IntRange(1, 10**9),
-    help="Try remedies on the latest so many turns. Default: 2,000, or 20,000 with --remedy.",
+    help="Try --remedy on the latest so many turns, and not on those that the plan rests on.",
 )
+@click.option("--output", metavar="FILE", help="Write the requests with the plan, or the remedies, applied.")
 @common.db_option
 @common.scope_options
 @common.dialect_option
@@ -42,8 +50,9 @@ def _remedy(value: str) -> "Remedy":
 @common.json_option
 def whatif(
     files: tuple[str, ...],
-    remedies: "tuple[Remedy, ...]",
+    edits: "tuple[Edit, ...]",
     limit: int | None,
+    output: str | None,
     db: str | None,
     dialect: str | None,
     rules: str | None,
@@ -53,11 +62,6 @@ def whatif(
     """Replay the store, or recordings, to see what a fix would save.
 
     With no --remedy it gives the plan, and tries what else the findings suggest.
-
-    \b
-    hold=SECTION  move_to_tail=SECTION  sort_tools  keep_tools  keep_history  keep_setting
-    reuse_prefix  hand_off  add_marker[=SECTION]  move_marker=SECTION  lifetime[=1h]  warm
-    move_fixed_first  mark_fixed  send_last=SECTION  lengthen=TOKENS  group  pin_release
     """
     from breakwatch.analysis.advising import advised
     from breakwatch.analysis.plan_rows import outlook_rows
@@ -69,17 +73,51 @@ def whatif(
     recordings = Recordings(dialect)
     store = recordings.store_of(files, db, rules, scope)
     common.note_emptied(store)
+    if output:
+        common.require_text(store, "write")
+        if os.path.lexists(output):
+            raise common.BadInput(f"{visible(output)}: File exists")
     try:
         with common.progress("replaying") as advance:
-            outlook = outlook_of(store, remedies, limit, advance)
+            outlook = outlook_of(store, edits, limit, advance)
     except UnknownSection as error:
         raise common.BadInput(str(error)) from None
     steps = advised(store, outlook.plans, Project())
-    if as_json:
-        common.print_json(outlook_rows(outlook, steps))
-    elif outlook.turns or steps:
-        common.show(outlook_text(outlook, steps))
-    else:
+    if output:
+        _write_mended(store, outlook.plans, edits, output)
+    if not (outlook.turns or steps or as_json):
         click.echo("There is no request to replay. A source that gives usage alone has none.", err=True)
+    elif as_json and output != "-":
+        common.print_json(outlook_rows(outlook, steps))
+    elif output != "-":
+        common.show(outlook_text(outlook, steps))
     common.note_damage(store)
     recordings.exit_if_bad()
+
+
+def _write_mended(store: "Store", plans: "Plans", edits: "tuple[Edit, ...]", output: str) -> None:
+    from breakwatch.analysis.whatif import Mended
+
+    mended = Mended(store)
+    with common.progress("writing") as advance:
+        common.write_log(output, _in_time_order(mended.lines(plans, edits, advance)))
+    notes = (
+        (True, f"wrote {counted(mended.edited, 'edited request')}, and {mended.unchanged:,} as they were"),
+        (mended.left_out, f"left out {counted(mended.left_out, 'turn')} whose whole request is not in the store"),
+        (mended.with_media, f"in {counted(mended.with_media, 'request')}, a hash stands for each image or file"),
+        (
+            mended.members,
+            f"the store does not keep these members, so add them back: {visible(', '.join(sorted(mended.members)))}",
+        ),
+    )
+    for note in (note for is_due, note in notes if is_due):
+        click.echo(f"breakwatch: {note}.", err=True)
+
+
+def _in_time_order(lines: Iterable[tuple[float, str]]) -> Iterator[str]:
+    """They wait in a file that has no name, since a store's requests need not fit in memory."""
+    with tempfile.TemporaryFile() as waiting:
+        places = [(time, waiting.tell(), waiting.write(line.encode())) for time, line in lines]
+        for _, offset, length in sorted(places):
+            waiting.seek(offset)
+            yield waiting.read(length).decode()

@@ -69,7 +69,6 @@ _SUB_AGENTS_LIFETIME = (
     " For sub-agents, CLAUDE_CODE_SUBAGENT_PROMPT_CACHE_TTL=1h keeps it longer, and writes cost more."
 )
 _FACTS = ("server_edit", "below_minimum", "no_cache", "prompt_suggestion")  # their advice asks for no change of code
-_LONGEST_LIFETIME = "lifetime 60m"
 
 
 def with_habit(
@@ -79,7 +78,7 @@ def with_habit(
     agent, cause = AGENTS[name], finding.cause
     if cause in _FACTS:
         return finding
-    if finding.before == _LONGEST_LIFETIME:
+    if finding.edit is None:  # for an expiry, no longer lifetime would have helped
         agent = agent._replace(longer_lifetime="")
     elif is_sub_agent and agent.longer_lifetime:
         agent = agent._replace(longer_lifetime=_SUB_AGENTS_LIFETIME)
@@ -92,4 +91,4 @@ def with_habit(
 
 
 def left_to_vendor(finding: Finding, name: str) -> Finding:
-    return replace(finding, fix=_VENDOR.format(title=AGENTS[name].title), avoidable=False, vendor=True)
+    return replace(finding, fix=_VENDOR.format(title=AGENTS[name].title), avoidable=False, vendor=True, edit=None)

@@ -33,6 +33,7 @@ class Finding:
     vendor: bool = False  # it lies in a coding agent's own code, so only the agent's maker can mend it
     lost: int = 0  # its share of the turn's lost tokens
     lead: str | None = None  # what its source shows just before a loss that has no proved cause
+    edit: str | None = None  # the name of the edit that `fix` describes, which takes the section as its argument
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -8,7 +8,7 @@ from typing import Any
 import httpx2
 
 from breakwatch.core.exchange import Exchange
-from breakwatch.detector import Parser, SimulatedCache
+from breakwatch.detector import Entry, Parser, Prompt, simulate
 from breakwatch.providers import tables
 
 URL = "https://provider.invalid/v1/messages"
@@ -22,7 +22,7 @@ class Provider:
     def __init__(self, pause: float = 0) -> None:
         self._pause = pause
         self._parser = Parser(tables.load().rules, "hashes")
-        self._cache = SimulatedCache()
+        self._cache: dict[int, Entry] = {}
         self._numbers = count(10**11 + time.time_ns() // 10**6 % 10**11)  # no two runs share an id
         self._calls = 0
 
@@ -47,14 +47,11 @@ class Provider:
     def _usage(self, body: bytes) -> dict[str, int]:
         parsed = self._parser.parse(Exchange(url=URL, dialect="anthropic", request=body))
         assert parsed is not None
-        layout, now = parsed.turn.layout, time.time()
-        hit = self._cache.send(layout.prefix, layout.estimates.__getitem__, now, now)
-        marked = layout.estimates[layout.cached_end]
-        cached = marked if marked >= layout.rules.minimum else 0
+        bill = simulate({0: Prompt.of(parsed.turn).but(time=time.time())}, self._cache)[0]
         return {
-            "input_tokens": layout.estimate - cached,
-            "cache_read_input_tokens": hit.tokens,
-            "cache_creation_input_tokens": cached - hit.tokens,
+            "input_tokens": bill.unread - bill.written,
+            "cache_read_input_tokens": bill.read,
+            "cache_creation_input_tokens": bill.written,
         }
 
     def _next_block(self, body: dict[str, Any]) -> dict[str, Any]:

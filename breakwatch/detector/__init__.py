@@ -1,34 +1,56 @@
-"""Says how one request used the provider's cache, given the earlier ones. It has no I/O, clock, thread or SQL.
+"""Says how a request used the provider's cache, and what would make it cheaper. It has no I/O, clock, thread or SQL.
 
 Read it in this order:
 
-    blocks      what a prompt is here: blocks, items, positions and estimates
-    hashes      the hashes that stand for text
-    cache       the model of a provider's cache
-    parse/      `Parser` makes a `Turn` of an exchange. Its `Layout` puts the blocks in cache order
-    history     what may be asked about earlier turns
-    diff/       names what changed between two prompts
-    lineage/    finds the turn's parent: the earlier request that it continues
-    workloads/  for a turn with no parent: finds the requests that its template made, and their fixed text
-    placement   puts a turn in its thread and its workload, with those two
-    judging/    `judge`, in `judgement`, uses all of those to give a `Judgement`
+    prompts/blocks      what a prompt is made of: blocks, items, positions and estimates
+    prompts/hashes      the hashes that stand for text
+    prompts/parse/      `Parser` makes a `Turn` of an exchange. Its `Layout` puts the blocks in cache order
+    prompts/diff/       names what changed between two prompts
+    prompts/lineage/    finds the turn's parent: the earlier request that it continues
+    prompts/workloads/  for a turn with no parent: finds the requests that its template made, and their fixed text
+    prompts/placement   puts a turn in its thread and its workload, with those two
+    prompts/prompt      `Prompt`, on which the engine works. `cutting` makes them, and `drafting` writes them out
+    cache/simulate      the model of a provider's cache
+    cache/edits/        every change that can be made to a prompt
+    cache/judge/        `judge` undoes a turn's faults with those two, and gives a `Judgement`
+    cache/plan/         `Planner` finds a workload's cheapest edits with the same two
 
 Some more terms. A *turn* is a request and its reply. The *setup* is the tools and the leading system text, and
 the *messages* are everything after it. A *section* is a tool, or a stretch of a block's text under one heading or tag.
 The *boundary* is the string `BOUNDARY`, by which a user divides static system text from dynamic.
 """
 
-from breakwatch.detector.cache import Breakpoint, Entry, Prefix, SimulatedCache
-from breakwatch.detector.judging.costs import Bill, price_of
-from breakwatch.detector.judging.judgement import Judgement, judge
+from breakwatch.detector.cache.edits import EDITS, Edit, applied, edit_named
+from breakwatch.detector.cache.edits.timing import is_steady
+from breakwatch.detector.cache.judge.costs import price_of
+from breakwatch.detector.cache.judge.judgement import Judgement, first_lookups, judge
+from breakwatch.detector.cache.plan.change import DAY, since_new_habit
+from breakwatch.detector.cache.plan.outline import BeforeAndAfter, OutlineRow
+from breakwatch.detector.cache.plan.replay import Fidelity, Replay
+from breakwatch.detector.cache.plan.search import MIN_SHARE
+from breakwatch.detector.cache.plan.steps import (
+    MIN_REQUESTS,
+    Declined,
+    Marker,
+    Plan,
+    Planner,
+    PlanStep,
+    Saving,
+    Waste,
+    cause_name,
+    saving_of,
+)
+from breakwatch.detector.cache.simulate import Bill, simulate
 from breakwatch.detector.memos import memo
 from breakwatch.detector.prompts.blocks import Block, Field, Item, Run
-from breakwatch.detector.prompts.diff.changes import Change, PlacedSection, hunks, sections_at, tool_name
+from breakwatch.detector.prompts.cutting import bodies_of, segment_text
+from breakwatch.detector.prompts.diff.changes import Change, PlacedSection, hunks, merge_orders, sections_at, tool_name
 from breakwatch.detector.prompts.diff.patterns import common_ends
 from breakwatch.detector.prompts.diff.setup import setup_changes
 from breakwatch.detector.prompts.diff.turns import differences
+from breakwatch.detector.prompts.drafting import request_of
 from breakwatch.detector.prompts.hashes import DIGEST_BYTES, key_of
-from breakwatch.detector.prompts.history import History
+from breakwatch.detector.prompts.history import Entry, History
 from breakwatch.detector.prompts.lineage.by_ids import session_key
 from breakwatch.detector.prompts.lineage.keys import response_identity, response_key
 from breakwatch.detector.prompts.lineage.same_call import SAME_CALL_SECONDS, is_same_call, same_call_keys, shows_more
@@ -41,66 +63,93 @@ from breakwatch.detector.prompts.parse.shapes import volatile_in
 from breakwatch.detector.prompts.parse.texts import Texts
 from breakwatch.detector.prompts.parse.tokens import estimate_tokens
 from breakwatch.detector.prompts.parse.turn import Turn
-from breakwatch.detector.prompts.placement import first_lookups
+from breakwatch.detector.prompts.prompt import Prompt, Traffic, made_up_prompt
 from breakwatch.detector.prompts.workloads.membership import RECENT_OPENINGS, members_key
 from breakwatch.detector.prompts.workloads.opening import Opening, Stretch
 from breakwatch.detector.prompts.workloads.own_text import OwnText
 from breakwatch.detector.prompts.workloads.templates import in_a_row
 
 __all__ = [
+    "DAY",
     "DIGEST_BYTES",
+    "EDITS",
+    "MIN_REQUESTS",
+    "MIN_SHARE",
     "RECENT_OPENINGS",
     "SAME_CALL_SECONDS",
+    "BeforeAndAfter",
     "Bill",
     "Block",
-    "Breakpoint",
     "Change",
     "Content",
     "Context",
+    "Declined",
+    "Edit",
     "Entry",
+    "Fidelity",
     "Field",
     "History",
     "Item",
     "Judgement",
     "Layout",
+    "Marker",
     "Opening",
     "Outline",
+    "OutlineRow",
     "OwnText",
     "Parsed",
     "Parser",
     "Pieces",
     "PlacedSection",
-    "Prefix",
+    "Plan",
+    "PlanStep",
+    "Planner",
+    "Prompt",
+    "Replay",
     "Run",
+    "Saving",
     "Section",
     "Sections",
-    "SimulatedCache",
     "Source",
     "Stretch",
     "Texts",
+    "Traffic",
     "Turn",
+    "Waste",
+    "applied",
+    "bodies_of",
+    "cause_name",
     "common_ends",
     "differences",
+    "edit_named",
     "estimate_tokens",
     "first_lookups",
     "hunks",
     "in_a_row",
     "is_cut",
     "is_same_call",
+    "is_steady",
     "judge",
     "key_of",
     "label_key",
+    "made_up_prompt",
     "members_key",
     "memo",
+    "merge_orders",
     "outline_of",
     "price_of",
+    "request_of",
     "response_identity",
     "response_key",
     "same_call_keys",
+    "saving_of",
     "sections_at",
+    "segment_text",
     "session_key",
     "setup_changes",
     "shows_more",
+    "simulate",
+    "since_new_habit",
     "tool_name",
     "volatile_in",
 ]

@@ -1,22 +1,29 @@
 """A plan: the bill, the cheapest bill, and the steps from one to the other."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
 from breakwatch.analysis.advising import Advised
-from breakwatch.analysis.plans import Marker, PlanStep
 from breakwatch.core import words
 from breakwatch.core.causes import WORKLOAD_CAUSES
 from breakwatch.core.words import counted, visible
+from breakwatch.detector import BeforeAndAfter, Declined, Marker, OutlineRow, PlanStep
 from breakwatch.present.finding import code_of, labelled
-from breakwatch.present.style import TERMINAL, Palette
+from breakwatch.present.style import MARKER, TERMINAL, Palette
 from breakwatch.storage import Totals
 
 SURE = 0.995
+MOVES = ">"
 _NOTHING_ALONE = 0.005
+MODEL_SEES = {
+    "billing": "The same prompt. Only its billing changes.",
+    "order": "The same text in another order. That may change its answers, so check them.",
+    "content": "More than it does today, or under another setting. That may change its answers, so check them.",
+}
+_PLACE_WIDTH = 30
 
 
 def plan_text(
@@ -77,12 +84,39 @@ def step_text(advised: Advised, number: int, palette: Palette) -> Iterator[Rende
 
 
 def step_details(step: PlanStep, palette: Palette) -> Iterator[RenderableType]:
-    if step.markers is not None and step.markers_today is not None:
-        yield labelled("Markers:", f"{markers_of(step.markers_today)}  →  {markers_of(step.markers)}", "bold")
     wastes = [f"{WORKLOAD_CAUSES[each.cause]}: {counted(each.tokens, 'token')}." for each in step.wastes]
     chance = ["This cache is best effort, so the saving is a range."] if step.certainty < SURE else []
     yield labelled("Because:", " ".join([*wastes, step.evidence, *chance]), "bold")
     yield labelled("Change:", visible(step.fix), f"bold {palette.accent}")
+    if step.outline:
+        yield labelled("The model sees:", MODEL_SEES[step.changes], "bold")
+        for line in outline_lines(step.outline, lambda row: row.text):
+            style = (
+                "bold" if not line.startswith((" ", MOVES)) else palette.accent if line[0] == MOVES else palette.muted
+            )
+            yield Text(line, style, no_wrap=True, overflow="ellipsis")
+
+
+def outline_lines(outline: BeforeAndAfter, quote: Callable[[OutlineRow], str | None]) -> Iterator[str]:
+    """`quote` gives as much of a row's text as may be shown."""
+    width = min(_PLACE_WIDTH, max(len(row.place) for row in (*outline.before, *outline.after)))
+    for title, rows in ((f"Before, in turn {outline.turn}", outline.before), ("After", outline.after)):
+        yield f"{title} ({MOVES} changes):" if any(row.moves for row in rows) else f"{title}:"
+        for row in rows:
+            first, *more = [visible(line) for line in (quote(row) or "").splitlines()] or [""]
+            sign, size = MOVES if row.moves else " ", "" if row.tokens is None else f"{row.tokens:,}"
+            yield f"{sign} {visible(row.place):{width}} {size:>7}  {': '.join(filter(None, [row.about, first]))}"
+            yield from (f"{sign} {'':{width + 9}} {line}" for line in more)
+            yield from [f"  {'':{width + 9}} {MARKER} marker, {row.marker}"] if row.marker else []
+
+
+def deliberate_note(edits: Sequence[Declined]) -> str | None:
+    """What the differences cost that follow a tenant or a tag, or that `ignore` names."""
+    if not (costly := [edit for edit in edits if edit.saved_share >= _NOTHING_ALONE]):
+        return None
+    usd = sum(edit.saved_usd or 0 for edit in costly)
+    cost = words.dollars(usd) if usd else counted(sum(edit.saved_tokens for edit in costly), "token")
+    return f"Differences that follow a tenant or a tag, or that you ignore, cost about {cost}. No step touches them."
 
 
 def markers_of(markers: Sequence[Marker]) -> str:

@@ -1,6 +1,6 @@
 """The `why` report."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
 from itertools import groupby, islice
@@ -22,9 +22,9 @@ from breakwatch.present import finding as findings
 from breakwatch.present.account import account_table
 from breakwatch.present.coverage import gaps_of, without_text
 from breakwatch.present.leads import leads_text
-from breakwatch.present.plan import plan_text
+from breakwatch.present.plan import deliberate_note, plan_text
 from breakwatch.present.style import TERMINAL, Palette
-from breakwatch.storage import CauseKey, CauseRow, StoredTurn, Totals
+from breakwatch.storage import CauseRow, StoredTurn, Totals
 
 _MAX_LINES_A_SIDE = 3
 _LEAST_STEPS = 5
@@ -57,7 +57,6 @@ def charge_of(row: CauseRow, finding: Finding) -> str:
 
 def report_text(
     report: Report,
-    savings: Mapping[CauseKey, str],
     palette: Palette = TERMINAL,
     *,
     brief: bool = False,
@@ -82,7 +81,7 @@ def report_text(
             ),
         ]
     for number, cause in enumerate(report.causes, 1):
-        parts += [Text(), *_cause(number, cause, report, savings.get(cause.row.key), palette, brief)]
+        parts += [Text(), *_cause(number, cause, report, palette, brief)]
     if report.more_causes:
         cost = f": {loss_of(report.more_lost)}" if report.more_lost.lost else ""
         parts += [Text(), Text(f"… and {counted(report.more_causes, 'more cause')}{cost}.", palette.muted)]
@@ -163,9 +162,7 @@ def remedy_of(
     yield findings.labelled("Fix:", visible(finding.fix), f"bold {palette.accent}")
 
 
-def _cause(
-    number: int, cause: Cause, report: Report, saving: str | None, palette: Palette, brief: bool
-) -> Iterator[RenderableType]:
+def _cause(number: int, cause: Cause, report: Report, palette: Palette, brief: bool) -> Iterator[RenderableType]:
     row, finding = cause.row, cause.finding
     title = Text(
         f"{number}. {findings.headline(finding)}", f"bold {palette.bad if finding.avoidable else palette.warn}"
@@ -187,8 +184,6 @@ def _cause(
     body += remedy_of(cause.evidence._replace(finding=shown), cause.example, palette)
     if finding.vendor:
         body.append(Text("Only the agent's maker can mend it."))
-    if saving:
-        body.append(findings.labelled("Replay:", saving, f"bold {palette.good}"))
     if not brief:
         where = f", at {visible(finding.path)}" if finding.path and finding.pattern else ""
         body.append(Text(f"Latest: turn {cause.example.id}{where}", palette.muted))
@@ -196,6 +191,7 @@ def _cause(
 
 
 def notes_of(report: Report, brief: bool) -> Iterator[str]:
+    yield from filter(None, [deliberate_note(report.deliberate)])
     routine = [
         counted(report.statuses[status], noun) for status, noun in _ROUTINE.items() if report.statuses.get(status)
     ]

@@ -9,11 +9,12 @@ from rich.text import Text
 
 from breakwatch.analysis import money
 from breakwatch.analysis.advising import Advised
-from breakwatch.analysis.plans import NO_PLAN, Plan, Plans
+from breakwatch.analysis.plans import NO_PLAN, Plans
 from breakwatch.analysis.source.search import Line
 from breakwatch.analysis.workloads import Template, Workload
 from breakwatch.core import words
 from breakwatch.core.words import counted, visible
+from breakwatch.detector import Plan
 from breakwatch.present.account import account_table, bill_of
 from breakwatch.present.finding import code_of
 from breakwatch.present.plan import plan_text

@@ -22,6 +22,7 @@ from breakwatch.storage.rows import (
     ThreadRow,
     Totals,
 )
+from breakwatch.storage.tables.contents import Damaged
 from breakwatch.storage.tables.gaps import add_gaps
 from breakwatch.storage.tables.plans import keep_plans, kept_plans
 from breakwatch.storage.tables.presence import Presence, interruptions
@@ -40,6 +41,7 @@ __all__ = [
     "CauseKey",
     "CauseRow",
     "Corrections",
+    "Damaged",
     "Database",
     "EventsRow",
     "Exporter",

@@ -4,7 +4,6 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from breakwatch.core.advice import own_advice
 from breakwatch.core.settings import Settings
 from breakwatch.core.verdict import PublicSection, Verdict, alarms, share_of
 from breakwatch.core.words import headline, visible
@@ -55,7 +54,7 @@ def event_of(verdict: Verdict, parsed: Parsed, settings: Settings, public_sectio
         "pattern": first and first.pattern,
         "section": section,
         "zone": first and first.zone,
-        "fix": first and own_advice(first.fix),
+        "fix": first and first.fix,
         "causes": tuple(finding.cause for finding in verdict.findings) or None,
         "tokens.reusable": tokens.reusable,
         "tokens.read": tokens.read,

@@ -9,18 +9,17 @@ from typing import Any, ClassVar
 
 from rich.console import Console
 from rich.text import Text
-from textual import events, work
+from textual import events
 from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
 from textual.widgets import Footer, Input, Static
-from textual.worker import WorkerFailed, get_current_worker
+from textual.worker import WorkerFailed
 
 from breakwatch.analysis.source.search import Project
 from breakwatch.analysis.store import Store
 from breakwatch.core import words
-from breakwatch.core.verdict import Verdict
 from breakwatch.present.finding import markdown_of
-from breakwatch.storage import CauseKey, NoStore, StoreError
+from breakwatch.storage import NoStore, StoreError
 from breakwatch.tui.detail import Detail
 from breakwatch.tui.feed import Feed
 from breakwatch.tui.header import Header, TabTitle
@@ -57,7 +56,6 @@ class Dashboard(App[None]):
         Binding("right,l", "step(1)", show=False),
         *(Binding(str(number), f"tab('{tab}')", show=False) for number, tab in enumerate(TABS, 1)),
         Binding("z", "zoom", show=False),
-        Binding("w", "replay", show=False),
         Binding("t", "toggle_dark", show=False),
     ]
 
@@ -251,32 +249,3 @@ class Dashboard(App[None]):
             has_plan = self.scene.advice.may_lower(verdict.workload)
             self.copy_to_clipboard(markdown_of(verdict, self.scene.found, has_plan=has_plan))
             self.notify(f"Turn {self.scene.chosen.id} went to the terminal's clipboard, as Markdown.", timeout=3)
-
-    def action_replay(self) -> None:
-        key = self.place.cause
-        if self.scene and self.scene.place.tab == "causes" and key and self.scene.chosen:
-            self._replay(key, self.scene.chosen.verdict)
-
-    @work(thread=True)
-    def _replay(self, key: CauseKey, example: Verdict) -> None:
-        from breakwatch.analysis.whatif import savings_for
-        from breakwatch.present.whatif import saving_text
-
-        def tell(message: str) -> None:
-            self._causes.savings[key] = message
-            self.call_from_thread(self._draw)
-
-        def stop_if_closed(done: int, total: int | None) -> None:
-            if get_current_worker().is_cancelled:
-                raise asyncio.CancelledError
-
-        tell("replaying…")
-        shared = self._feed.store
-        try:
-            savings = savings_for(
-                Store(shared.database, shared.tables, shared.queries.scope), {key: example}, stop_if_closed
-            )
-        except StoreError as error:
-            tell(words.visible(str(error)))
-        else:
-            tell(saving_text(savings[key]) if key in savings else "this fix is not one that can be replayed")

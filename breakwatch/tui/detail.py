@@ -67,7 +67,6 @@ def cause_detail(
     example: StoredTurn,
     found: Explained,
     advice: Advice,
-    saving: str | None,
     palette: Palette,
     context: int,
 ) -> Group:
@@ -85,7 +84,6 @@ def cause_detail(
             for number, each in enumerate(advice.steps, 1)
             if each.mends(row.key)
         ),
-        labelled("Replay:", saving or "press w to see what the fix would have saved", f"bold {palette.good}"),
     )
 
 

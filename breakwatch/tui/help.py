@@ -25,7 +25,6 @@ KEYS = {
     "/": "filter by words, service:NAME, release:NAME, tag:NAME=VALUE",
     "f": "follow new turns, or pause",
     "c": "copy the finding as Markdown",
-    "w": "on a cause: replay the traffic with its fix",
     "t": "light or dark",
     "?  q": "help, quit",
 }

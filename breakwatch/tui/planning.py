@@ -45,7 +45,7 @@ class _Attempt:
             database = shared.database
             if database.location != MEMORY:  # a recording's store exists only in its one connection
                 database = stack.enter_context(closing(Database(database.location, create=False)))
-            store = Store(database, shared.tables, shared.queries.scope)
+            store = Store(database, shared.tables, shared.queries.scope, shared.ignore)
             plans = plans_of(store, self._advance)
             return Advice(plans, advised(store, plans, project), self.totals, is_pending=False)
 

@@ -4,15 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
-from breakwatch.analysis.advising import Advised, with_best_fix
+from breakwatch.analysis.advising import Advised, with_plans_fix
 from breakwatch.analysis.column import Column
 from breakwatch.analysis.conversations import Conversation
 from breakwatch.analysis.evidence import Evidence
-from breakwatch.analysis.plans import NO_PLAN, Plan, Plans
+from breakwatch.analysis.plans import NO_PLAN, Plans
 from breakwatch.analysis.prefixes import PrefixGroup
 from breakwatch.analysis.standing import Standing
 from breakwatch.analysis.workloads import Workload
 from breakwatch.core.verdict import Verdict
+from breakwatch.detector import Plan
 from breakwatch.present.finding import Explained
 from breakwatch.storage import CauseKey, Gap, Point, StoredTurn, Totals
 
@@ -64,8 +65,7 @@ class Advice:
         return self.is_pending or bool(self.plan_of(workload).steps)
 
     def applied_to(self, evidence: Evidence, verdict: Verdict) -> Evidence:
-        key = CauseKey.of(evidence.finding, verdict)
-        return evidence._replace(finding=with_best_fix(evidence.finding, key, self.plans))
+        return with_plans_fix(evidence, verdict, self.plans)
 
 
 class ListedWorkload(NamedTuple):

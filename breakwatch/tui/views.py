@@ -17,7 +17,7 @@ from breakwatch.present.plan import cheapest_bill, step_text
 from breakwatch.present.prefixes import agent_text
 from breakwatch.present.turn import BAR_KEY
 from breakwatch.present.workloads import template_text
-from breakwatch.storage import CauseKey, Scope
+from breakwatch.storage import Scope
 from breakwatch.tui import lines
 from breakwatch.tui.colours import palette_of
 from breakwatch.tui.cursor import Picker
@@ -141,7 +141,6 @@ class Causes(View):
         self.ranking = Picker("ranking", lambda each: each.row.key, lines.cause_line)
         self.ranking.border_title = "Causes, costliest first"
         self.detail = Detail("cause")
-        self.savings: dict[CauseKey, str] = {}
 
     def compose(self) -> ComposeResult:
         yield from (self.ranking, self.detail)
@@ -151,9 +150,8 @@ class Causes(View):
         self.ranking.show(scene.causes, scene.place.cause)
         standing, body = self.ranking.current, None
         if standing and scene.chosen:
-            saving = self.savings.get(standing.row.key)
             body = cause_detail(
-                standing, scene.chosen, scene.found, scene.advice, saving, palette_of(self.app), self.detail.context
+                standing, scene.chosen, scene.found, scene.advice, palette_of(self.app), self.detail.context
             )
         self.detail.border_title = Text(standing.row.key.headline if standing else "")
         self.detail.show(scene.place.cause, body or "")
@@ -224,7 +222,7 @@ class Steps(View):
         self.enlarge(self.detail)
 
 
-def _step_key(numbered: tuple[int, Advised]) -> tuple[str, str, str | None]:
+def _step_key(numbered: tuple[int, Advised]) -> tuple[str | None, ...]:
     """It outlasts a remaking of the plans, which may change the step's number."""
     advised = numbered[1]
     return advised.workload.id, advised.step.remedy, advised.step.section

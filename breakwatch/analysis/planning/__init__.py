@@ -1,9 +1,7 @@
-"""For each workload, the cheapest bill that known changes reach, and the steps to it. Every claim is a replay.
+"""Brings a store's traffic to the engine's planner, and its plans back to the reports.
 
-sampling   the traffic that a workload's plan rests on
-places     where a marker could go
-search     chooses the remedies and the markers
-wording    says each step as the provider's request spells it
-planner    `plans_of`, which does all that for a store
+sampling   the traffic that a workload's plan rests on, as prompts
+planner    `plans_of`, the only way to a plan
+habits     the plan of a coding agent's user
 kept       keeps the result while the traffic stays the same
 """

@@ -1,19 +1,30 @@
 """Plans for a coding agent's user, who can change a setting and not the prompt. They need usage alone."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from breakwatch.analysis.planning.search import MIN_REQUESTS, MIN_SHARE
-from breakwatch.analysis.plans import NO_PLAN, Plan, PlanStep
 from breakwatch.analysis.store import Store
-from breakwatch.core.verdict import place_of
 from breakwatch.core.words import counted, dollars
-from breakwatch.detector import price_of
+from breakwatch.detector import (
+    EDITS,
+    MIN_REQUESTS,
+    MIN_SHARE,
+    Bill,
+    Plan,
+    PlanStep,
+    Traffic,
+    Turn,
+    applied,
+    cause_name,
+    made_up_prompt,
+    price_of,
+    simulate,
+)
 from breakwatch.providers.prices import Price
 from breakwatch.storage import StoredTurn, Totals
 
 _SHORT, _LONG = 300, 3600
-_DAY = 86400
 
 
 class _Call(NamedTuple):
@@ -25,44 +36,52 @@ class _Call(NamedTuple):
 
 def habits_plan(store: Store, workload: str, totals: Totals) -> Plan:
     """The other lifetime than the one last written with, if that would have cost less."""
-    own = store.within(store.queries.scope._replace(workload=workload))
     latest = store.history.turn(totals.last_turn)
     if totals.turns < MIN_REQUESTS or latest is None or latest.context.client != "claude-code":
-        return NO_PLAN
-    calls = list(_calls(own))
-    is_long = next((each.is_long for each in reversed(calls) if each.stored.verdict.tokens.write), False)
-    calls = [each for each in calls if each.is_long == is_long]
-    moved = {each.stored.id: _at_stake(each) for each in calls}
-    premium = rewrites = 0.0
-    for stored, price, *_ in calls:
-        # Both are of the hour against five minutes: what its writes cost more, and what its reads spare.
-        written = (stored.verdict.tokens.write or 0) - (0 if is_long else moved[stored.id])
-        premium += written * (price.write_long - price.write)
-        rewrites += moved[stored.id] * (price.write - price.read)
-    saved = premium - rewrites if is_long else rewrites - premium
-    if saved <= totals.input_usd * MIN_SHARE:
-        return NO_PLAN
-    struck = [each.stored for each in calls if moved[each.stored.id]]
-    found = [each for stored in struck for each in stored.verdict.findings if each.cause == "expired" and not is_long]
-    ttl, variable = "5m" if is_long else "1h", "SUBAGENT_PROMPT" if latest.context.agent else "PROMPT"
+        return Plan()
+    calls = list(_calls(store.within(store.queries.scope._replace(workload=workload))))
+    is_long = next((call.is_long for call in reversed(calls) if call.stored.verdict.tokens.write), False)
+    calls = [call for call in calls if call.is_long == is_long]
+    traffic, edit = _made_up(latest, calls, _LONG if is_long else _SHORT), EDITS["lifetime"]("5m" if is_long else "1h")
+    before, after = (
+        Bill.of(bill for number, bill in simulate(prompts).items() if traffic[number].price)
+        for prompts in (traffic, applied([edit], traffic))
+    )
+    if (saved := before.usd - after.usd) <= totals.input_usd * MIN_SHARE:
+        return Plan()
+    struck = [call.stored for call in calls if _at_stake(call)]
+    found = [finding for stored in struck for finding in stored.verdict.findings if finding.cause == "expired"]
+    variable = "SUBAGENT_PROMPT" if latest.context.agent else "PROMPT"
     step = PlanStep(
-        remedy="lifetime",
-        section=None,
-        title=f"Keep the cache for {'5 minutes' if is_long else 'an hour'}",
-        fix=f"Set CLAUDE_CODE_{variable}_CACHE_TTL={ttl} before you start Claude Code.",
+        remedy=edit.name,
+        argument=edit.argument,
+        changes=edit.changes,
+        fix=f"Set CLAUDE_CODE_{variable}_CACHE_TTL={edit.argument} before you start Claude Code.",
         evidence=(
-            f"An hour's lifetime spares {dollars(rewrites)} after {counted(len(struck), 'pause')} of 5 to 60 minutes, "
-            f"and its writes cost {dollars(premium)} more."
-            if struck
-            else "No request read the cache after a pause of 5 to 60 minutes, so the dearer writes bought nothing."
+            f"In a replay of {counted(len(calls), 'call')}, with {counted(len(struck), 'pause')} of 5 to 60 minutes, "
+            f"the writes and the reads after those cost {dollars(after.usd)}, and not {dollars(before.usd)}."
         ),
         saved_share=saved / totals.input_usd,
-        saved_tokens=sum(moved.values()) * (-1 if is_long else 1),
+        saved_tokens=before.unread - after.unread,
         saved_usd=saved,
-        certainty=1,
-        causes=sorted({(each.cause, each.pattern or "", place_of(each)) for each in found}),
+        causes=sorted(set(map(cause_name, found))),
     )
-    return Plan(steps=[step], requests=len(calls), days=(totals.last_at - totals.first_at) / _DAY)
+    return Plan(steps=[step])
+
+
+def _made_up(like: Turn, calls: list[_Call], lifetime: float) -> Traffic:
+    """A bill is linear in its tokens, so all the calls at one price are one call, after one pause and one request
+    that is not billed. It sends again what the pauses put at stake, and writes all that was new."""
+    sums: dict[Price, Counter[str]] = defaultdict(Counter)
+    for call in calls:
+        at_stake, written = _at_stake(call), call.stored.verdict.tokens.write or 0
+        sums[call.price].update(old=at_stake, new=written - (0 if call.is_long else at_stake))
+    traffic = Traffic()
+    for number, (price, tokens) in enumerate(sums.items()):
+        old, new = ((f"{name} {number}", tokens[name]) for name in ("old", "new"))
+        traffic[2 * number] = made_up_prompt(like, [old], lifetime).but(time=0, first_byte=0)
+        traffic[2 * number + 1] = made_up_prompt(like, [old, new], lifetime).but(time=_LONG, price=price)
+    return traffic
 
 
 def _calls(store: Store) -> Iterator[_Call]:
@@ -87,11 +106,11 @@ def _calls(store: Store) -> Iterator[_Call]:
 
 
 def _at_stake(call: _Call) -> int:
-    """The tokens that an hour's lifetime reads and one of five minutes writes again."""
+    """The tokens that it sent again after a pause which only the longer lifetime outlasts."""
     verdict = call.stored.verdict
     if not _SHORT < call.pause <= _LONG:
         return 0
     if call.is_long:
         return verdict.tokens.read or 0
-    has_only_expired = {each.cause for each in verdict.findings} == {"expired"}
+    has_only_expired = {finding.cause for finding in verdict.findings} == {"expired"}
     return min(verdict.tokens.lost or 0, verdict.tokens.write or 0) if has_only_expired else 0

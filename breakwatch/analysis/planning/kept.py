@@ -7,14 +7,14 @@ from importlib.metadata import version
 import msgspec
 
 from breakwatch import storage
-from breakwatch.analysis.plans import Plan, Plans
+from breakwatch.analysis.plans import Plans
 from breakwatch.analysis.store import Store
+from breakwatch.detector import Plan
 from breakwatch.storage import StoreError, Totals
 
 _MIN_TURNS = 2000  # a smaller store's plans are made in a moment
 _MAX_GROWTH = 0.05
 _MAX_AGE_SECONDS = 900  # of traffic, after which a fix that has been deployed must show
-_DAY = 86400
 
 
 class _Kept(msgspec.Struct):
@@ -26,7 +26,9 @@ def _name_of(store: Store) -> str:
     """A span such as the last seven days moves with the clock, so it counts to the hour."""
     scope = store.queries.scope
     rounded = scope._replace(since=scope.since and scope.since // 3600, until=scope.until and scope.until // 3600)
-    return repr((rounded, store.tables.signature, version("breakwatch-llm"), version("genai-prices")))
+    return repr(
+        (rounded, sorted(store.ignore), store.tables.signature, version("breakwatch-llm"), version("genai-prices"))
+    )
 
 
 def recall(store: Store, totals: Mapping[str, Totals]) -> dict[str, Plan] | None:
@@ -45,8 +47,9 @@ def recall(store: Store, totals: Mapping[str, Totals]) -> dict[str, Plan] | None
 
 
 def _as_of(plan: Plan, seen: tuple[int, float, float], now: Totals) -> Plan:
-    turns, usd, last_at = seen
-    return plan.scaled(now.input_usd / usd if usd else now.turns / turns, plan.days + (now.last_at - last_at) / _DAY)
+    turns, usd, _ = seen
+    growth = now.input_usd / usd if usd else now.turns / turns
+    return msgspec.structs.replace(plan.scaled(growth), months=plan.months and plan.months / growth)
 
 
 def keep(store: Store, totals: Mapping[str, Totals], plans: Plans) -> None:

@@ -5,6 +5,7 @@ A changed recipe would make each stored conversation look edited, and each store
 """
 
 import json
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -75,6 +76,11 @@ def end_hashes(text: str) -> tuple[int, int]:
     return key_of_text(text[:_END_CHARACTERS]), key_of_text(text[-_END_CHARACTERS:])
 
 
+def gist_of(text: str) -> int:
+    """The same for two texts that have the same words, in any order. It is never stored."""
+    return key_of_text(" ".join(sorted(re.findall(r"\w+", text))))
+
+
 def shape_hash(shape: str) -> int:
     return xxh32_intdigest(utf8(shape))
 
@@ -91,7 +97,7 @@ def _word_hash(word: str) -> int:
     return key_of_text(json.dumps(word))
 
 
-def scope_key(host: str, model: str | None, levels: Sequence[list[tuple[str, int]]]) -> int:
+def scope_key(host: object, model: object, levels: Sequence[list[tuple[str, object]]]) -> int:
     """Of all that separates one cache from another: the settings are those of each level up to this one."""
     return key_of_text(f"{host} {model}" + "".join(map(repr, levels)))
 

@@ -1,12 +1,31 @@
 """What the detector needs to be told about earlier turns. It only ever reads."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from breakwatch.detector.cache import Entry
 from breakwatch.detector.prompts.parse.turn import Turn
 
 LOOKED_BACK = 8  # turns, to see how a provider has behaved
+
+
+class Entry(NamedTuple):
+    """A prefix in the provider's cache. Times are seconds since the epoch, or None for traffic that has no times."""
+
+    tokens: int
+    written: float | None  # when the request that wrote it started
+    readable: float | None  # when its response began
+    used: float | None
+    lifetime: float
+
+    def idle(self, now: float | None) -> float:
+        return 0 if now is None or self.used is None else now - self.used
+
+    def pending(self, now: float | None) -> bool:
+        """Whether the request that writes it has yet to be answered."""
+        return now is not None and self.readable is not None and now < self.readable
+
+    def exists(self, now: float | None) -> bool:
+        return now is None or self.written is None or self.written <= now
 
 
 class History(Protocol):
@@ -25,7 +44,7 @@ class History(Protocol):
         """None if it has been pruned."""
 
     def entries(self, keys: Sequence[int]) -> Mapping[int, Entry]:
-        """What the provider's cache is thought to hold under each of these keys of `cache.Prefix`."""
+        """What the provider's cache is thought to hold under each of these keys, which `Prompt.key` makes."""
 
     def dropped_between(self, start: float, end: float) -> bool:
         """Whether any request went unrecorded in that time."""

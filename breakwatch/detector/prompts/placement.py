@@ -7,7 +7,7 @@ import msgspec
 
 from breakwatch.detector.prompts.history import LOOKED_BACK, History, ancestors
 from breakwatch.detector.prompts.lineage.by_ids import parent_by_ids
-from breakwatch.detector.prompts.lineage.held import held_key, with_held_history
+from breakwatch.detector.prompts.lineage.held import with_held_history
 from breakwatch.detector.prompts.lineage.keys import Keys
 from breakwatch.detector.prompts.lineage.parents import Parent, find_parent
 from breakwatch.detector.prompts.lineage.same_call import figures_key
@@ -115,17 +115,6 @@ def place(sent: Turn, history: History, texts: Texts) -> Placed:
         turn = turn.but(rules=msgspec.structs.replace(turn.rules, absent_is_zero=True))
     turn, among = _in_workload(turn, history, texts)
     return Placed(turn, parent, keys, among, figures_key(sent, is_wire=turn.view is None) if turn.usage.input else None)
-
-
-def first_lookups(turn: Turn) -> tuple[list[int], list[int], list[int]]:
-    """The keys that judging will first give to `History.filed_under` and to `History.entries`, and those that it
-    will give to the latter next if it finds no entry."""
-    context = turn.context
-    if context.continues or context.conversation:
-        return [held_key(context)], [], []
-    nearest = turn.layout.probes_from(turn.likely_read_to)
-    further = [key for position, key in turn.layout.prefix.each_probe() if position not in nearest]
-    return [lead.key for lead in Keys(turn).leads(only_nearest=True)], list(nearest.values()), further
 
 
 def _in_thread(turn: Turn, parent: Parent | None) -> Turn:

@@ -4,6 +4,7 @@ A store of format 0002 may have some more tables and columns, which one release 
 """
 
 import json
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,7 @@ down_revision = "0002"
 
 Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 _PAGE = 5000
+_HIDING_FAULT = re.compile(r"(?<=another fault hides it) \(.*", re.DOTALL)
 _UNPRICED = "CASE WHEN t.lost_usd IS NULL THEN {} ELSE 0 END"
 _DOLLARS_FOR = "coalesce(t.lost_usd * {} / nullif(t.lost, 0), 0)"
 
@@ -25,6 +27,7 @@ def upgrade() -> None:
     op.add_column("state", sa.Column("paused_sweep", sa.LargeBinary()))
     _take_over_additions()
     _fill_in_figures()
+    _name_edits()
     _mask_credentials()
     _total_by_project()
     _keep_gaps_by_project()
@@ -73,12 +76,36 @@ def _fill_in_figures() -> None:
         findings.alter_column("lost", nullable=False)
 
 
+def _name_edits() -> None:
+    """Earlier releases chose a remedy from the cause and the pattern, as this does. Their fix could also name the
+    section of a fault that hides this one, which may be private, and which the turn's other findings give."""
+    op.add_column("findings", sa.Column("edit", sa.Text()))
+    opens = "(SELECT t.parent FROM turns t WHERE t.id = turn) IS NULL"
+    is_slip = "pattern IN ('reordered', 'key_order', 'whitespace', 'encoding')"
+    op.execute(
+        f"""UPDATE findings SET edit = CASE
+           WHEN vendor OR pattern = 'compacted' OR section LIKE 'the previous %' THEN NULL
+           WHEN cause IN ('model_changed', 'route_changed', 'setting_changed') THEN 'keep_setting'
+           WHEN cause = 'tools_changed' AND pattern = 'reordered' AND section = 'tools' THEN 'sort_tools'
+           WHEN cause = 'tools_changed' AND pattern IN ('added', 'removed', 'swapped') THEN 'keep_tools'
+           WHEN cause IN ('tools_changed', 'system_changed') AND {is_slip} THEN 'same_bytes'
+           WHEN cause IN ('system_changed', 'out_of_order') AND {opens} THEN 'move_fixed_first'
+           WHEN cause = 'system_changed' AND pattern IN ('timestamp', 'identifier', 'counter') THEN 'move_to_tail'
+           WHEN cause IN ('tools_changed', 'system_changed') THEN 'hold'
+           WHEN cause = 'history_changed' THEN 'keep_history'
+           WHEN cause IN ('no_marker', 'marker_misplaced') AND {opens} THEN 'mark_fixed'
+           WHEN cause IN ('no_marker', 'marker_misplaced', 'marker_dropped', 'lookback_exceeded') THEN 'add_marker'
+           WHEN cause = 'expired' THEN 'lifetime'
+           WHEN cause = 'race' THEN 'warm' END"""
+    )
+
+
 def _mask_credentials() -> None:
     """Prompts are left as they are, since their text is masked whenever it is read."""
     labels = dict.fromkeys(("label", "service", "release", "origin", "span", "model", "response_id"), masked)
     _rewrite("turns", ["id"], {**labels, "tags": lambda tags: json.dumps(masked_json(json.loads(tags)))})
     excerpts = dict.fromkeys(("before", "after", "section", "place"), masked_excerpt)
-    _rewrite("findings", ["turn", "rank"], {**excerpts, "fix": masked})
+    _rewrite("findings", ["turn", "rank"], {**excerpts, "fix": lambda fix: masked(_HIDING_FAULT.sub(".", fix))})
     _rewrite("threads", ["thread"], dict.fromkeys(("label", "service", "release", "model"), masked))
 
 

@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 from breakwatch.analysis.column import Cell, Column, short_hash
 from breakwatch.analysis.document import Document, Job
-from breakwatch.analysis.planning.places import LAST
-from breakwatch.analysis.plans import Marker
 from breakwatch.analysis.timeline import Row, rows_of
 from breakwatch.analysis.workloads import Template
+from breakwatch.detector import Marker
 
 _MAX_BARS = 120
 _MAX_ROWS = 30
@@ -51,9 +50,18 @@ def drawing_of(template: Template, job: Job) -> Drawing:
         if len(parts) <= _MAX_BARS or end - done >= 100 / _MAX_BARS or end == 100 > done:
             bars.append(Bar(done, round(end - done, 2), part.is_fixed))
             done = end
-    by_place = {part.place: end for part, end in zip(parts, ends, strict=True)} | {LAST: 100}
+    # A marker's path always has its block's index, and that of a lone text has none.
+    by_place = {name: end for part, end in zip(parts, ends, strict=True) for name in (part.place, f"{part.place}[0]")}
+    by_place["last"] = 100
     markers = next((step.markers for step in reversed(job.plan.steps) if step.markers is not None), None)
-    places = ["tools" if each.at.startswith("tool") else each.at for each in markers or ()]
+    # Once a step has moved text or split a block, the markers' blocks are not those that are drawn.
+    outlines = [step.outline for step in job.plan.steps if step.outline]
+    is_drawn = all(
+        {row.place for row in shown.after} <= {row.place for row in shown.before}
+        and not any(row.moves for row in shown.after)
+        for shown in outlines
+    )
+    places = ["tools" if each.at.startswith("tool") else each.at for each in markers or () if is_drawn]
     today = [end for part, end in zip(parts, ends, strict=True) if part.is_marked]
     return Drawing(tokens, bars, today[-_MAX_BARS:], [by_place[each] for each in places if each in by_place], markers)
 

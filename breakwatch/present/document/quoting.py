@@ -7,9 +7,10 @@ from typing import Literal
 from breakwatch.analysis.document import Document
 from breakwatch.analysis.report import Cause
 from breakwatch.analysis.workloads import Part
-from breakwatch.core.advice import own_advice
 from breakwatch.core.words import visible
+from breakwatch.detector import OutlineRow, PlanStep
 from breakwatch.present.finding import change_of, code_span, ticks_for
+from breakwatch.present.plan import outline_lines
 from breakwatch.present.style import TERMINAL
 from breakwatch.present.workloads import excerpt_of
 
@@ -58,9 +59,17 @@ class Quoting:
             return excerpt_of(part.text or "") if self.with_text else ""
         return excerpt_of(self._own_text(workload).passage(part.text or "", part.place))
 
+    def outline(self, step: PlanStep, workload: str) -> list[str]:
+        def quote(row: OutlineRow) -> str | None:
+            if self.quotes != "own":
+                return row.text if self.with_text else None
+            return row.text and self._own_text(workload).passage(row.text, row.place)
+
+        return [self.shown(line) for line in outline_lines(step.outline, quote)] if step.outline else []
+
     def _pieces(self, sentence: str) -> list[str]:
         """Our words and the names of sections, by turns."""
-        whole = visible(sentence if self.quotes == "all" else own_advice(sentence))
+        whole = visible(sentence)
         return [self._public[piece] if at % 2 else piece for at, piece in enumerate(self._named.split(whole))]
 
     def prose(self, sentence: str) -> str:

@@ -164,6 +164,7 @@ findings = Table(
     Column("vendor", Boolean, nullable=False, server_default=false()),
     _required("lost", BigInteger),
     Column("lead", Text),
+    Column("edit", Text),
     Index("findings_by_cause", "cause", "place", "turn"),
     sqlite_with_rowid=False,
 )

@@ -6,14 +6,15 @@ from typing import Any
 
 import msgspec
 import sqlalchemy as sa
+from cachetools import Cache
 
 from breakwatch.core.credentials import MASK_START
 from breakwatch.core.exchange import Exchange
-from breakwatch.detector import Item, Source, key_of, memo
-from breakwatch.providers import wire
+from breakwatch.detector import Item, Source, Turn, key_of, memo
+from breakwatch.providers import Json, wire
 from breakwatch.storage.engines.database import Database
 from breakwatch.storage.format import encodings, schema
-from breakwatch.storage.format.encodings import TurnRecord
+from breakwatch.storage.format.encodings import EnvelopeRecord, TurnRecord
 from breakwatch.storage.reading.history import StoredHistory
 from breakwatch.storage.tables.contents import Damaged, decode
 
@@ -25,7 +26,9 @@ _STAMPED = "at", "duration", "response_id", "model", "input", "read"
 class Exporter:
     def __init__(self, history: StoredHistory) -> None:
         self._history = history
-        self._values = memo(_MAX_REMEMBERED_TOKENS, _size_of)  # each turn of a conversation repeats its items
+        self._sources: Cache[bytes, tuple[Item, Source]] = memo(
+            _MAX_REMEMBERED_TOKENS, _size_of
+        )  # each turn of a conversation repeats its items
 
     def exchange_of(self, turn_id: int) -> Exchange | None:
         """None if the turn has been pruned, is damaged, or has no text."""
@@ -33,17 +36,14 @@ class Exporter:
             row = connection.execute(sa.select(schema.turns).where(schema.turns.c.id == turn_id)).first()
             if row is None or (turn := next(self._history.load([turn_id]), None)) is None:
                 return None
-            key, record = encodings.split(row.refs)[0], decode(row.record, TurnRecord)
-            envelope = self._history.contents.envelopes([key])[key]
-            if envelope.members is None:
+            record = decode(row.record, TurnRecord)
+            if (envelope := self.envelope_of(turn)).members is None:
                 return None
             try:
-                values = [(field, list(map(self._value_of, field.items))) for field in turn.fields if not field.held]
+                request = self.request_of(turn)
             except Damaged:
                 self._history.damaged.add(turn_id)
                 return None
-        fields = {field.name: items if field.is_list else items[0] for field, items in values}
-        request = wire.join_request(json.loads(envelope.members), fields)
         return Exchange(
             url=turn.context.url,
             dialect=turn.context.dialect,
@@ -62,11 +62,34 @@ class Exporter:
             reply_summary=msgspec.json.encode(encodings.reply_record(turn.reply)),
         )
 
-    def _value_of(self, item: Item) -> Any:
-        if (found := self._values.get(item.key)) is None:
+    # These are used inside a transaction, and raise `Damaged`.
+
+    def envelope_of(self, turn: Turn) -> EnvelopeRecord:
+        refs = self._history.database.connection.scalar(
+            sa.select(schema.turns.c.refs).where(schema.turns.c.id == turn.id)
+        )
+        if not refs:
+            raise Damaged
+        key = encodings.split(refs)[0]
+        return self._history.contents.envelopes([key])[key]
+
+    def members_of(self, turn: Turn) -> Json:
+        """Those of the request that are kept, and hold no prompt."""
+        members: Json = json.loads(self.envelope_of(turn).members or "{}")
+        return members
+
+    def request_of(self, turn: Turn) -> bytes:
+        sent = [
+            (field, [self.source_of(item).value for item in field.items]) for field in turn.fields if not field.held
+        ]
+        fields = {field.name: items if field.is_list else items[0] for field, items in sent}
+        return wire.join_request(self.members_of(turn), fields)
+
+    def source_of(self, item: Item) -> Source:
+        if (found := self._sources.get(item.key)) is None:
             if not isinstance(content := self._history.contents.content(item), Source):
                 raise Damaged
-            found = self._values[item.key] = item, content.value
+            found = self._sources[item.key] = item, content
         return found[1]
 
 

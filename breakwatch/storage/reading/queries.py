@@ -8,7 +8,6 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from breakwatch.core.advice import own_advice
 from breakwatch.core.leads import SEPARATOR, UNPROVED
 from breakwatch.core.verdict import Finding, Tokens, Verdict, conversation_name, moment_of, trace_id_of
 from breakwatch.storage.format import schema
@@ -328,7 +327,7 @@ class Queries(Scoped):
         for turn, is_outside, *values in self._all(query.order_by(_finding.turn, _finding.rank)):
             finding = Finding(**dict(zip(columns, values, strict=True)))
             if is_outside and finding.cause != "expired":  # an expiry's `before` is only a lifetime
-                finding = replace(finding, before=None, fix=own_advice(finding.fix))
+                finding = replace(finding, before=None)
             yield turn, finding
 
 

@@ -141,6 +141,17 @@ def hunks(old: Sequence[Hashable], new: Sequence[Hashable]) -> Iterator[tuple[ra
         yield range(i, len(a)), range(j, len(b))
 
 
+def merge_orders(main: list[str], other: list[str]) -> list[str]:
+    """`main`, with each name that only `other` has placed after the name that it follows there."""
+    known, after, previous = set(main), dict[str | None, list[str]](), None
+    for name in other:
+        if name in known:
+            previous = name
+        else:
+            after.setdefault(previous, []).append(name)
+    return [*after.get(None, []), *(each for name in main for each in (name, *after.get(name, [])))]
+
+
 def section_changes(
     cause: str, before: list[PlacedSection], after: list[PlacedSection], end: int, end_estimate: int
 ) -> list[Change]:

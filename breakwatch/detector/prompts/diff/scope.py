@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from breakwatch.detector.prompts.diff.excerpts import near_difference
+from breakwatch.detector.prompts.hashes import gist_of
+from breakwatch.detector.prompts.parse.context import MAX_SHOWN
 from breakwatch.detector.prompts.parse.turn import Turn
 from breakwatch.providers import THINKING_OFF, Kind
 from breakwatch.providers.rules import LEVELS, RESPONSE_SETTINGS, ROUTE_SETTINGS
@@ -53,14 +55,22 @@ def stated_changes(earlier: Turn, turn: Turn) -> Iterator[ScopeChange]:
 
 def _of_setting(name: str, earlier: Turn, turn: Turn, level: str, is_confirmed: bool) -> ScopeChange:
     case = None
-    if name == "image" and Kind.RESULT_WITH_IMAGE in turn.layout.kinds:
-        case = "screenshot"
+    if name == "image":
+        case = "screenshot" if Kind.RESULT_WITH_IMAGE in turn.layout.kinds else "pasted"
     elif name == "upstream" and earlier.shows_cache != turn.shows_cache:
         case = "the old upstream caches" if earlier.shows_cache else "the new upstream caches"
+    elif name == "output format" and gist_of_setting(name, earlier) == gist_of_setting(name, turn) != 0:
+        case = "reordered"
     before, after = _value_of(name, earlier), _value_of(name, turn)
     if before and after:
         before, after = near_difference(before, after)
     return ScopeChange(name, before, after, level, is_confirmed, case)
+
+
+def gist_of_setting(name: str, turn: Turn) -> int:
+    """The same for two values that differ only in order. 0 if the whole value was not kept."""
+    shown = turn.context.shown.get(name, "")
+    return gist_of(shown) if 0 < len(shown) < MAX_SHOWN else 0
 
 
 def _value_of(name: str, turn: Turn) -> str | None:

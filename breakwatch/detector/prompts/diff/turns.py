@@ -74,16 +74,6 @@ def kind_of_swap(earlier: Turn, turn: Turn, changes: list[Change]) -> str | None
     return "deferred" if deferred[1] - deferred[0] == new.tools_end - old.tools_end != 0 else None
 
 
-def has_change(turn: Turn, change: Change, sections: Sections, older: Turn) -> bool:
-    """Whether `older` differs from the turn where its parent does. For messages that is taken to be so."""
-    old, new = older.layout, turn.layout
-    if change.zone == "history":
-        return True
-    if change.cause == "tools_changed" and change.pattern == "reordered":
-        return old.tool_names != new.tool_names
-    return any(each.section == change.section for each in setup_changes(old, new, sections))
-
-
 def was_cut_by_source(earlier: Turn, turn: Turn, parent_end: int, change: Change) -> bool:
     """A source may shorten what it logs. Text is then gone from the history, but the provider's count is no lower."""
     if change.cause != "history_changed" or change.pattern == "compacted" or not (turn.unseen or earlier.unseen):

@@ -13,7 +13,7 @@ from breakwatch.detector.prompts.hashes import key_of_text, setting_hash
 from breakwatch.providers import ROUTING_HEADERS, Reply, client_of, session_of
 from breakwatch.providers.wire import RawRequest
 
-_MAX_SHOWN = 8000  # a schema may differ anywhere
+MAX_SHOWN = 8000  # a schema may differ anywhere
 _MAX_URL = 1000
 
 
@@ -77,4 +77,4 @@ def context_of(request: RawRequest, exchange: Exchange, reply: Reply, *, keeps_t
 
 def _shown(value: Any) -> str:
     value = masked_json(value)
-    return storable((value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[:_MAX_SHOWN])
+    return storable((value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[:MAX_SHOWN])

@@ -2,12 +2,13 @@
 
 import re
 from bisect import bisect_left, bisect_right
-from itertools import accumulate, takewhile
+from collections.abc import Mapping
+from itertools import accumulate
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from breakwatch.core.verdict import Zone
-from breakwatch.detector.cache import Breakpoint, Prefix
 from breakwatch.detector.lazy import lazy
 from breakwatch.detector.prompts import hashes
 from breakwatch.detector.prompts.blocks import Field, Item, Run
@@ -23,6 +24,32 @@ _REPLY_ENDS = tuple(Role.ASSISTANT + role for role in (Role.USER, Role.SYSTEM, R
 
 _IMAGE_TOKENS = range(64, 5000)  # providers scale an image down, so its cost is bounded. That of a file is not
 _MEDIA = re.compile(f"[{Kind.IMAGE}{Kind.RESULT_WITH_IMAGE}{Kind.FILE}]")
+
+
+class Breakpoint(NamedTuple):
+    position: int
+    lifetime: float
+
+
+def breakpoints_of(
+    rules: Rules, markers: Mapping[int, float], run: Run, setup_end: int, lifetime: float, explicit_only: bool
+) -> list[Breakpoint]:
+    """The markers that count, and those that the provider adds, in order."""
+    if rules.caching == "prefix":
+        markers = {setup_end: 0, len(run): 0}
+    elif rules.caching == "breakpoints" and not explicit_only:
+        markers = {len(run.roles.rstrip(Role.ASSISTANT)): 0, **markers}
+    elif rules.caching == "none":
+        return []
+    default = lifetime or rules.lifetime
+    return [Breakpoint(position, markers[position] or default) for position in sorted(markers) if position]
+
+
+def scopes_of(rules: Rules, settings: Mapping[str, object]) -> tuple[int, ...]:
+    """What separates one cache from another, for the tools, the system text and the messages."""
+    stated = [(name, level) for name, level in rules.breaks.items() if name in settings]
+    levels = [[(name, settings[name]) for name, its_level in stated if its_level == level] for level in LEVELS]
+    return tuple(hashes.scope_key(settings["host"], settings["model"], levels[:count]) for count in (1, 2, 3))
 
 
 def _with_media_sized(run: Run, usage: Usage) -> Run:
@@ -82,19 +109,13 @@ class Layout:
         return markers
 
     def _breakpoints(self, context: Context, reply: Reply) -> list[Breakpoint]:
-        caching, usage = self.rules.caching, reply.usage
-        marks = dict(self.markers) if caching in ("markers", "breakpoints") else {}
-        if caching == "prefix":
-            marks = {self.setup_end: 0, self.end: 0}
-        elif caching == "breakpoints" and not context.explicit_only:
-            marks.setdefault(len(self.roles.rstrip(Role.ASSISTANT)), 0)
-        elif caching == "markers" and not marks and usage.input and (usage.read or usage.write):
+        markers, usage = self.markers, reply.usage
+        if self.rules.caching == "markers" and not markers and usage.input and (usage.read or usage.write):
             # A gateway added markers, or the platform cached by itself. The figures show about how far.
             share = ((usage.read or 0) + (usage.write or 0)) / usage.input
-            marks[min(self.end, bisect_left(self.estimates, share * _INFERRED_MARKER_SHARE * self.estimates[-1]))] = 0
-            self.inferred = True
-        default = context.lifetime or self.rules.lifetime
-        return [Breakpoint(position, marks[position] or default) for position in sorted(marks) if position]
+            position = bisect_left(self.estimates, share * _INFERRED_MARKER_SHARE * self.estimates[-1])
+            markers, self.inferred = {min(self.end, position): 0}, True
+        return breakpoints_of(self.rules, markers, self.run, self.setup_end, context.lifetime, context.explicit_only)
 
     def _settings(self, context: Context, reply: Reply) -> dict[str, int]:
         settings = {**context.settings, **{name: setting_hash(name, value) for name, value in reply.route.items()}}
@@ -107,20 +128,12 @@ class Layout:
         return settings
 
     @lazy
-    def prefix(self) -> Prefix:
-        scopes, levels, breaks = [], [], self.rules.breaks
-        stated = [name for name in breaks if name in self.settings]
-        for level, end in zip(LEVELS, (self.tools_end, self.setup_end, self.end), strict=True):
-            levels.append([(name, self.settings[name]) for name in stated if breaks[name] == level])
-            scopes.append((end, hashes.scope_key(self._context.host, self._context.model, levels)))
-        rules = replace(self.rules, lookback=0) if self._context.explicit_only else self.rules
-        return Prefix(rules, self.run, self.breakpoints, scopes)
+    def scope_settings(self) -> dict[str, object]:
+        return {**self.settings, "host": self._context.host, "model": self._context.model}
 
-    def probes_from(self, start: int) -> dict[int, int]:
-        """Those at or beyond a position, and the breakpoints' own, longest prefix first."""
-        prefix = self.prefix
-        probes = dict(takewhile(lambda probe: probe[0] >= start, prefix.each_probe()))
-        return probes | {at: prefix.key(at) for at, _ in reversed(self.breakpoints) if at < start}
+    @lazy
+    def scopes(self) -> tuple[int, ...]:
+        return scopes_of(self.rules, self.scope_settings)
 
     @property
     def tool_names(self) -> list[str]:

@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from breakwatch.core.advice import own_advice
 from breakwatch.core.credentials import MASK_START
 from breakwatch.core.exchange import TENANT
 from breakwatch.core.verdict import Finding, without_numbers
@@ -85,7 +84,7 @@ class OwnText:
         if _quotes_the_request(finding):
             old, new = self._half(finding, old, new, sent), self._half(finding, new, old, sent)
         section = finding.section and self.section(finding.section)
-        return replace(finding, section=section, before=old, after=new, fix=own_advice(finding.fix))
+        return replace(finding, section=section, before=old, after=new)
 
     def _half(self, finding: Finding, text: str | None, other: str | None, sent: datetime | None) -> str | None:
         if not text or text == "(default)":

@@ -1,0 +1,19 @@
+"""Every change that breakwatch knows how to make to requests. Defining a subclass of `Edit` is all that adds one."""
+
+from breakwatch.detector.cache.edits import history, markers, order, sections, settings, timing, tools
+from breakwatch.detector.cache.edits.edit import EDITS, Edit, applied, edit_named, edit_of
+
+__all__ = [
+    "EDITS",
+    "Edit",
+    "applied",
+    "edit_named",
+    "edit_of",
+    "history",
+    "markers",
+    "order",
+    "sections",
+    "settings",
+    "timing",
+    "tools",
+]

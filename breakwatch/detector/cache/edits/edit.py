@@ -1,0 +1,170 @@
+"""What an edit is. The judge undoes a fault with the same object that a plan simulates, words and writes out."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass
+from enum import IntEnum, auto
+from typing import ClassVar, Literal
+
+from breakwatch.core.causes import PATTERNS
+from breakwatch.core.exchange import TENANT
+from breakwatch.core.verdict import Finding, place_of, without_numbers
+from breakwatch.detector.prompts.drafting import marker_words
+from breakwatch.detector.prompts.prompt import Prompt, Traffic
+
+Changes = Literal["billing", "order", "content"]
+
+_TTL = r"[1-9]\d{0,5}[smh]"
+# For each kind of argument, a pattern and an example.
+_ARGUMENTS = {
+    "": ("", ""),
+    "TOKENS": (r"\d{1,6}", "170"),
+    "TTL": (_TTL, "1h"),
+    "PLACE=TTL,...": (rf"(?:[\w.\[\]]+(?:@fixed|@tenant|@shared)?={_TTL}(?:,|$))+", "system[0]=1h,last=5m"),
+}
+
+EDITS: dict[str, type["Edit"]] = {}  # by name
+_BY_FAULT: dict[str, type["Edit"]] = {}
+
+
+class Stage(IntEnum):
+    """The order in which edits are applied together."""
+
+    HISTORY = auto()
+    SETUP = auto()
+    SPELLING = auto()
+    ORDER = auto()
+    SCHEDULE = auto()
+    MARKERS = auto()  # a plan has one of these at most
+    WARMING = auto()
+
+
+@dataclass(frozen=True)
+class Edit:
+    argument: str | None = None
+
+    name: ClassVar[str]
+    stage: ClassVar[Stage]
+    changes: ClassVar[Changes]
+    # The findings that it undoes, as "CAUSE" or "CAUSE: KIND". A kind is a case that the judge names, a pattern,
+    # "varying" or "slip". "opening " in front limits it to a request that has no parent.
+    undoes: ClassVar[tuple[str, ...]] = ()
+    takes: ClassVar[str | None] = None  # what its argument is, such as "SECTION". In brackets if it is optional
+    spells_markers: ClassVar[bool] = False  # it puts them in the same places in every request
+    may_cross_tags: ClassVar[bool] = False  # it keeps to `audiences`, and could save more if it did not
+
+    def __init_subclass__(cls) -> None:
+        EDITS[cls.name] = cls
+        _BY_FAULT.update(dict.fromkeys(vars(cls).get("undoes", ()), cls))
+
+    @classmethod
+    def usage(cls) -> str:
+        return cls.name + ("" if cls.takes is None else f"[={cls.takes[1:]}" if "[" in cls.takes else f"={cls.takes}")
+
+    @classmethod
+    def for_finding(cls, finding: Finding) -> "Edit":
+        return cls(place_of(finding) or None if cls.takes in ("SECTION", "[SETTING]") else None)
+
+    @classmethod
+    def found_in(cls, traffic: Traffic) -> Iterable["Edit"]:
+        """Those that are worth trying although no finding asks for them."""
+        return ()
+
+    def rivals(self, traffic: Traffic) -> Iterable["Edit"]:
+        """Other ways to mend the same fault."""
+        return ()
+
+    def apply(self, traffic: Traffic) -> None:
+        """Replaces the prompts that it changes."""
+        raise NotImplementedError
+
+    @property
+    def title(self) -> str:
+        raise NotImplementedError
+
+    def words(self, prompt: Prompt, pattern: str | None = None) -> str:
+        """What to do to a request like this one. `pattern` is that of the finding which asks for it."""
+        raise NotImplementedError
+
+    def step_words(self, before: Prompt, after: Prompt) -> str:
+        """The same, for a step of a plan, which has applied it to a real request."""
+        markers = marker_words(before, after) if self.spells_markers and after.rules.caching != "prefix" else ""
+        return f"{self.words(before)} {markers}".strip()
+
+    @property
+    def can_be_a_step(self) -> bool:
+        """False if it takes text away, or changes what only the program's owner can weigh, such as the model."""
+        return True
+
+    def changes_in(self, traffic: Traffic) -> Changes:
+        return self.changes
+
+    @property
+    def section(self) -> str | None:
+        return self.argument if self.takes in ("SECTION", "[SECTION]", "[SETTING]") else None
+
+    def is_asked_by(self, prompt: Prompt) -> bool:
+        return any(map(self.mends, prompt.findings))
+
+    def mends(self, finding: Finding) -> bool:
+        return finding.edit == self.name and self.section in (None, place_of(finding))
+
+
+def applied(edits: Iterable[Edit], traffic: Traffic) -> Traffic:
+    edited = dict(traffic)
+    for edit in sorted(edits, key=lambda edit: (edit.stage, edit.name, edit.argument or "")):
+        edit.apply(edited)
+    return edited
+
+
+def edit_named(name: str, argument: str) -> Edit:
+    """As a user writes it. Raises `ValueError`."""
+    if name not in EDITS:
+        raise ValueError(f"{name!r} is not one of: {', '.join(EDITS)}")
+    takes = EDITS[name].takes or "[]"
+    pattern, example = _ARGUMENTS.get(takes.strip("[]"), (".+", "system > Environment"))
+    if not (re.fullmatch(pattern, argument, re.ASCII) or (not argument and "[" in takes)):
+        raise ValueError(f"write it as {EDITS[name].usage()}" + f", as in '{name}={example}'" * bool(example))
+    return EDITS[name]((without_numbers(argument) if "SECTION" in takes else argument) or None)
+
+
+def edit_of(finding: Finding) -> Edit | None:
+    return EDITS[finding.edit].for_finding(finding) if finding.edit in EDITS else None
+
+
+def edit_that_undoes(finding: Finding, case: str | None, *, is_opening: bool) -> Edit | None:
+    pattern = PATTERNS[finding.pattern] if finding.pattern else None
+    family = pattern and ("varying" if pattern.varying else "slip" if pattern.is_slip else None)
+    keys = [*(f"{finding.cause}: {kind}" for kind in (case, finding.pattern, family) if kind), finding.cause]
+    keys = [prefix + key for key in keys for prefix in (("opening ", "") if is_opening else ("",))]
+    return next((_BY_FAULT[key].for_finding(finding) for key in keys if key in _BY_FAULT), None)
+
+
+def with_parents(traffic: Traffic) -> Iterator[tuple[int, Prompt, int]]:
+    """Each prompt whose parent is in the traffic, between their two keys."""
+    for number, prompt in list(traffic.items()):
+        if prompt.parent is not None and prompt.parent in traffic:
+            yield number, prompt, prompt.parent
+
+
+def audiences(traffic: Traffic, value_of: Callable[[Prompt], Hashable]) -> dict[int, tuple[str, ...]]:
+    """Nothing may cross between two audiences. They are parted by the tenant, and by each tag that the value follows.
+
+    A tag that most requests have to themselves, such as a request's id, decides every value, and so explains none.
+    """
+    values: dict[str, dict[str | None, set[tuple[Hashable, str | None]]]] = defaultdict(lambda: defaultdict(set))
+    names = {name for prompt in traffic.values() for name in prompt.tags} - {TENANT}
+    for prompt in traffic.values():
+        for name in names:
+            values[name][prompt.tags.get(name)].add((value_of(prompt), prompt.tags.get(TENANT)))
+    followed = [
+        name
+        for name, by_tag in sorted(values.items())
+        if 1 < len(by_tag) <= len(traffic) / 2
+        and all(len(pairs) == len({tenant for _, tenant in pairs}) for pairs in by_tag.values())
+    ]
+    return {
+        number: tuple(prompt.tags[name] for name in (TENANT, *followed) if name in prompt.tags)
+        for number, prompt in traffic.items()
+    }

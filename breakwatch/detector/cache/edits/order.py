@@ -1,0 +1,206 @@
+"""Edits to a template: the order of its text, and its length."""
+
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, groupby
+
+from msgspec.structs import replace
+
+from breakwatch.core.verdict import Finding
+from breakwatch.detector.cache.edits.edit import Edit, Stage
+from breakwatch.detector.cache.edits.markers import MarkFixed, takes_markers
+from breakwatch.detector.cache.edits.sections import what_varies
+from breakwatch.detector.prompts.drafting import marker_words
+from breakwatch.detector.prompts.parse.tokens import estimate_tokens
+from breakwatch.detector.prompts.prompt import Prompt, Segment, Segments, Start, Tier, Traffic
+from breakwatch.providers import Kind, Role
+
+_MIN_RUN_TOKENS = 96  # less, such as a closing instruction, is not worth taking from its place
+_MIN_MOVED_UP_TOKENS = 256  # in all, for a reordering to be worth its risk
+_MIN_CONVERSATIONS = 3  # fewer do not show what is fixed
+_LENGTHENED_FROM = 2 / 3  # of the minimum
+_PADDING_MARGIN = 1.25  # our counts are estimates
+_PADDING = "This line only makes the prompt long enough to be cached.\n"
+
+_Ranked = list[tuple[Tier, Segment]]
+
+
+def _ranked(segments: Sequence[Segment], worst: Tier = Tier.FIXED) -> _Ranked:
+    """Each with the tier that it is sorted by. A short run stays behind whatever it follows."""
+    ranked: _Ranked = []
+    for tier, group in groupby(segments, lambda segment: segment.tier):
+        run = list(group)
+        is_short = sum(segment.estimate for segment in run) < _MIN_RUN_TOKENS
+        worst = max(tier, worst) if is_short else tier
+        ranked += [(worst, segment) for segment in run]
+    return ranked
+
+
+def _in_order(prompt: Prompt, ranked: _Ranked, role: str) -> Segments:
+    """As one item. Where the cache needs markers, each tier is a block of its own."""
+    segments, last = list[Segment](), None
+    for tier, segment in sorted(ranked, key=lambda pair: pair[0]):
+        starts = Start.BLOCK if segments else Start.ITEM
+        if segments and segments[-1].kind == segment.kind == Kind.TEXT:
+            is_prefix = prompt.rules.caching == "prefix"
+            if segment.starts != Start.BLOCK if is_prefix else (not segment.starts and tier == last):
+                starts = Start.NOTHING
+        segments.append(segment.placed(starts, role))
+        last = tier
+    return tuple(segments)
+
+
+def _question(prompt: Prompt) -> range:
+    """Where the last user message lies among the messages, if it is all text and media."""
+    messages = prompt.body.messages
+    start = max(
+        (at for at, part in enumerate(messages) if (part.starts, part.role) == (Start.ITEM, Role.USER)), default=0
+    )
+    end = next((at for at in range(start + 1, len(messages)) if messages[at].starts == Start.ITEM), len(messages))
+    return range(start, end)
+
+
+class MoveFixedFirst(Edit):
+    """Text only ever moves later, so nothing that a user wrote can get the authority of the system text."""
+
+    name, stage, changes = "move_fixed_first", Stage.ORDER, "order"
+    undoes = "out_of_order", "opening system_changed", "opening system_changed: varying"
+    spells_markers = True
+
+    @classmethod
+    def found_in(cls, traffic: Traffic) -> Iterable[Edit]:
+        openings = [prompt for prompt in traffic.values() if prompt.parent not in traffic]
+        moved = sum(cls._reordered(prompt, _question(prompt)) is not prompt for prompt in openings)
+        return [cls()] if moved >= _MIN_CONVERSATIONS else []
+
+    def apply(self, traffic: Traffic) -> None:
+        questions: dict[int | None, range] = {}
+        moved = {}
+        for number, prompt in traffic.items():
+            questions[number] = questions.get(prompt.parent) or _question(prompt)
+            if (reordered := self._reordered(prompt, questions[number])) is not prompt:
+                moved[number] = reordered
+        MarkFixed().apply(marked := traffic | moved)
+        traffic.update({number: marked[number] for number in moved})
+
+    @staticmethod
+    def _reordered(prompt: Prompt, question: range) -> Prompt:
+        messages = prompt.body.messages
+        before, asked, after = (
+            messages[: question.start],
+            messages[question.start : question.stop],
+            messages[question.stop :],
+        )
+        is_plain = bool(asked) and asked[0].starts == Start.ITEM and (not after or after[0].starts == Start.ITEM)
+        if not is_plain or any(part.role != Role.USER or part.kind in Kind.RESULTS for part in asked):
+            before, asked, after = (), (), messages
+        if _tokens_behind(_ranked([*prompt.body.system, *before, *asked])) < _MIN_MOVED_UP_TOKENS:
+            return prompt
+        system, own = _ranked(prompt.body.system), _ranked(asked)
+        widest = min(tier for tier, _ in [*_ranked(before, Tier.OWN)[:1], *_ranked(asked, Tier.OWN), (Tier.OWN, None)])
+        widest = Tier.FIXED if _is_mostly_fixed(before) else widest
+        kept, lowered = [pair for pair in system if pair[0] <= widest], [pair for pair in system if pair[0] > widest]
+        setup = prompt.body.setup
+        if lowered or _tokens_behind(kept):
+            setup = prompt.in_cache_order(prompt.body.tools, _in_order(prompt, kept, Role.SYSTEM))
+        if lowered or _tokens_behind(own):
+            messages = (*before, *_in_order(prompt, [*lowered, *own], Role.USER), *after)
+        is_same = setup is prompt.body.setup and messages is prompt.body.messages
+        return prompt if is_same else prompt.with_segments(setup, messages)
+
+    @property
+    def title(self) -> str:
+        return "Send the fixed text first, and what varies after it"
+
+    def words(self, prompt: Prompt, pattern: str | None = None) -> str:
+        marker = f" {MarkFixed().words(prompt)}" if takes_markers(prompt) else ""
+        return (
+            f"Put the fixed text first, and move {what_varies(pattern)} after all of it.{marker} "
+            "Reordering a prompt may change its answers, so check them."
+        )
+
+    def step_words(self, before: Prompt, after: Prompt) -> str:
+        tiers = {segment.tier for segment in after.body.segments}
+        names = {Tier.TENANT: "then the tenant's text, ", Tier.SHARED: "then the text that several requests share, "}
+        between = "".join(name for tier, name in names.items() if tier in tiers)
+        sentences = [f"Send the fixed text first, {between}and then what varies."]
+        if len(after.body.setup) < len(before.body.setup):
+            sentences.append("That takes some of the system text into the user's message.")
+        return " ".join([*sentences, marker_words(before, after) if takes_markers(after) else ""]).strip()
+
+
+def _tokens_behind(ranked: _Ranked) -> int:
+    """Those that come after text which is shared less."""
+    worst = accumulate((tier for tier, _ in ranked), max)
+    return sum(segment.estimate for (tier, segment), before in zip(ranked, worst, strict=True) if tier < before)
+
+
+def _is_mostly_fixed(examples: Segments) -> bool:
+    fixed = sum(segment.estimate for segment in examples if segment.tier == Tier.FIXED)
+    return fixed >= _MIN_RUN_TOKENS and examples[0].tier == Tier.FIXED
+
+
+class MoveInstructions(Edit):
+    name, stage, changes = "move_instructions", Stage.SETUP, "order"
+    undoes = ("no_marker: instructions",)
+
+    def apply(self, traffic: Traffic) -> None:
+        for number, prompt in traffic.items():
+            if prompt.uncached:
+                origins = (part.origin and part.origin._replace(field="input") for part in prompt.uncached)
+                moved = [replace(part, origin=next(origins), tier=Tier.FIXED) for part in prompt.uncached]
+                setup = prompt.in_cache_order(prompt.body.tools, [*moved, *prompt.body.system])
+                traffic[number] = prompt.with_segments(setup).but(uncached=())
+
+    @property
+    def title(self) -> str:
+        return "Send the instructions as a developer message"
+
+    def words(self, prompt: Prompt, pattern: str | None = None) -> str:
+        return "This model does not cache `instructions`. Send the text as a leading developer message."
+
+
+class Lengthen(Edit):
+    name, stage, changes, takes = "lengthen", Stage.SCHEDULE, "content", "TOKENS"
+
+    @classmethod
+    def found_in(cls, traffic: Traffic) -> Iterable[Edit]:
+        openings = [prompt for prompt in traffic.values() if prompt.parent not in traffic]
+        if len(openings) < _MIN_CONVERSATIONS:
+            return []
+        sizes = sorted(prompt.tokens_at(_fixed_end(prompt.body.segments)) for prompt in openings)
+        fixed, minimum = sizes[len(sizes) // 10], openings[-1].rules.minimum
+        tokens = round((minimum - fixed) * _PADDING_MARGIN + minimum * 0.02)
+        return [cls(str(tokens))] if minimum * _LENGTHENED_FROM <= fixed < minimum else []
+
+    def apply(self, traffic: Traffic) -> None:
+        """The padding is filler, which the user is to replace with something of use."""
+        first = next(iter(traffic.values()))
+        estimate = round(int(self.argument or 0) * max(1, first.sizing.estimates[-1] / (first.sizing.size or 1)))
+        text = _PADDING * (estimate // estimate_tokens(_PADDING) + 1)
+        for number, prompt in traffic.items():
+            segments, start = list(prompt.body.segments), prompt.body.setup_end
+            end = _fixed_end(segments)
+            end = next((at for at in range(end, 0, -1) if segments[at - 1].kind == Kind.TEXT), 0)
+            if end:
+                padding = Segment.made_up(text, segments[end - 1].role, Start.NOTHING, estimate)
+                segments.insert(end, replace(padding, tier=Tier.FIXED))
+                start += end <= start
+                traffic[number] = prompt.with_segments(segments[:start], segments[start:])
+
+    def mends(self, finding: Finding) -> bool:
+        return finding.cause == "below_minimum"
+
+    @property
+    def title(self) -> str:
+        return f"Lengthen the fixed text by {int(self.argument or 0):,} tokens"
+
+    def words(self, prompt: Prompt, pattern: str | None = None) -> str:
+        return (
+            f"The fixed text is short of this model's minimum of {prompt.rules.minimum:,} tokens, so none of it is "
+            f"cached. Add at least {int(self.argument or 0):,} fixed tokens, such as another example, and confirm "
+            "the count with the provider."
+        )
+
+
+def _fixed_end(segments: Sequence[Segment]) -> int:
+    return next((at for at, segment in enumerate(segments) if segment.tier != Tier.FIXED), len(segments))

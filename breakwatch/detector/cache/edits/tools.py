@@ -1,0 +1,73 @@
+"""Edits to the list of tools."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+
+from breakwatch.detector.cache.edits.edit import Edit, Stage, audiences
+from breakwatch.detector.prompts.diff.changes import merge_orders
+from breakwatch.detector.prompts.prompt import Prompt, Segment, Start, Traffic
+
+
+def _names(prompt: Prompt) -> tuple[str, ...]:
+    return tuple(tool.name for tool in prompt.body.tools)
+
+
+def _with_tools(prompt: Prompt, tools: list[Segment]) -> Prompt:
+    return prompt if tools == prompt.body.tools else prompt.with_tools(tool.placed(Start.ITEM) for tool in tools)
+
+
+class SortTools(Edit):
+    name, stage, changes = "sort_tools", Stage.SPELLING, "order"
+    undoes = ("tools_changed: sections",)
+
+    @classmethod
+    def found_in(cls, traffic: Traffic) -> Iterable[Edit]:
+        orders = set(map(_names, traffic.values()))
+        return [cls()] if len(orders) > len(set(map(frozenset, orders))) else []
+
+    def apply(self, traffic: Traffic) -> None:
+        for number, prompt in traffic.items():
+            traffic[number] = _with_tools(prompt, sorted(prompt.body.tools, key=lambda tool: tool.name))
+
+    @property
+    def title(self) -> str:
+        return "Fix the tool order"
+
+    def words(self, prompt: Prompt, pattern: str | None = None) -> str:
+        return "Sort the tools by name. A set, or servers that connect in any order, shuffles them."
+
+
+class KeepTools(Edit):
+    name, stage, changes = "keep_tools", Stage.SETUP, "content"
+    undoes = "tools_changed: added", "tools_changed: removed", "tools_changed: swapped"
+    may_cross_tags = True
+
+    @classmethod
+    def found_in(cls, traffic: Traffic) -> Iterable[Edit]:
+        return [cls()] if len({frozenset(names) for names in map(_names, traffic.values()) if names}) > 1 else []
+
+    def apply(self, traffic: Traffic) -> None:
+        """A request that has no tools is left alone, unless it has dropped those of its parent."""
+        audience = audiences(traffic, lambda prompt: frozenset(_names(prompt)))
+        orders: dict[Hashable, list[str]] = defaultdict(list)
+        known: dict[Hashable, dict[str, Segment]] = defaultdict(dict)
+        for number, prompt in traffic.items():
+            if not known[audience[number]].keys() >= set(names := _names(prompt)):
+                orders[audience[number]] = merge_orders(orders[audience[number]], list(names))
+                known[audience[number]] |= dict(zip(names, prompt.body.tools, strict=True))
+        for number, prompt in traffic.items():
+            own = dict(zip(_names(prompt), prompt.body.tools, strict=True))
+            if len(own) == len(prompt.body.tools) and (own or self.is_asked_by(prompt)):
+                tools = known[audience[number]] | own
+                traffic[number] = _with_tools(prompt, [tools[name] for name in orders[audience[number]]])
+
+    @property
+    def title(self) -> str:
+        return "Keep the tool list whole"
+
+    def words(self, prompt: Prompt, pattern: str | None = None) -> str:
+        whose = " that its tenant has" if "tenant" in prompt.tags else ""
+        return (
+            f"Send each request every tool{whose}, in one order. Say in a message which of them to use, "
+            "and refuse a call that is not allowed."
+        )

@@ -1,0 +1,73 @@
+"""A turn's tokens in dollars."""
+
+from typing import NamedTuple
+
+from breakwatch.core.verdict import Tokens
+from breakwatch.detector.prompts.hashes import setting_hash
+from breakwatch.detector.prompts.parse.turn import Turn
+from breakwatch.providers import PRICED_TIERS
+from breakwatch.providers.prices import Price, PriceList
+
+_TIER_IN_USAGE = "gemini", "bedrock"
+
+
+class Account(NamedTuple):
+    """Each token of a prompt was read, is new, was paid for again (`lost`), or cannot be accounted for."""
+
+    served: int = 0
+    fresh: int = 0
+    unknown: int = 0  # with no cache figures, all that was not predicted to be lost
+    input_usd: float | None = None
+    lost_usd: float | None = None  # over the read price
+    read_usd: float | None = None
+    fresh_usd: float | None = None
+    unknown_usd: float | None = None
+
+
+def price_of(turn: Turn, prices: PriceList, now: float) -> Price | None:
+    """By the model that answered, failing that the one asked for: a deployment's name says nothing."""
+    context = turn.context
+    models = [model for model in (turn.reply.model, context.model) if model]
+    if turn.rules.provider == "aws.bedrock":  # only the request says whether the profile is global or regional
+        models.reverse()
+    tier = next((each for each in PRICED_TIERS if context.has("service_tier", each)), None)
+    is_asked_fast = context.settings.get("speed") == setting_hash("speed", "fast")
+    is_fast = context.has("speed", "fast") or (is_asked_fast and not context.has("speed", "standard"))
+    is_in_us = context.has("inference_geo", "us") or context.settings.get("inference_geo") == setting_hash("", "us")
+    terms = {
+        "service_tier": turn.reply.route.get("service_tier") or (tier if context.dialect in _TIER_IN_USAGE else None),
+        "speed": "fast" if is_fast else None,
+        "processing": "batch" if context.has("processing", "batch") else None,
+        "inference_geo": "us" if is_in_us else None,
+    }
+    stated = tuple((name, value) for name, value in terms.items() if value)
+    return prices.of(
+        turn.rules.provider, context.host, models, turn.size, now if turn.time is None else turn.time, stated
+    )
+
+
+def account_of(turn: Turn, price: Price | None, tokens: Tokens, unjudged: int) -> Account:
+    size, lost = turn.usage.input or turn.size, tokens.lost or 0
+    read = (tokens.reusable or 0) - lost
+    rest = max(0, size - read - lost)
+    unknown = min(rest, unjudged) if tokens.read is not None else read + rest
+    served, fresh = (0, 0) if tokens.read is None else (read, rest - unknown)
+    if price is None:
+        stated = turn.reply.prompt_usd  # it cannot be split, since the price of a read is not known
+        return Account(served, fresh, unknown, input_usd=stated, unknown_usd=stated)
+    written = turn.usage.write
+    if written is None:
+        written = 0 if turn.rules.caching == "prefix" else max(0, turn.cached - read)
+    long_marks = [mark.position for mark in turn.layout.breakpoints if mark.lifetime > turn.rules.lifetime]
+    written_long = min(written, max(0, turn.tokens_at(max(long_marks, default=0)) - read))
+    if turn.lacks_messages and turn.context.lifetime > turn.rules.lifetime:
+        written_long = written
+    input_usd = price.bill(size, read, written, written_long)
+    if further := turn.reply.further_passes:
+        input_usd += price.bill(further[0], further[1], further[2], 0)
+    paid_for_lost = price.bill(lost, 0, min(lost, written), min(lost, written_long))
+    read_usd = served * price.read
+    rest_usd = max(0.0, input_usd - read_usd - paid_for_lost)
+    fresh_usd = rest_usd * fresh / (fresh + unknown or 1)
+    dollars = input_usd, max(0.0, paid_for_lost - lost * price.read), read_usd, fresh_usd, rest_usd - fresh_usd
+    return Account(served, fresh, unknown, *(round(each, 9) for each in dollars))

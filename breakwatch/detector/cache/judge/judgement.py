@@ -1,0 +1,154 @@
+"""The judge. It is a function: it changes none of its arguments, and only reads the history."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
+
+from breakwatch.core.verdict import Tokens, Verdict, conversation_name, moment_of, trace_id_of
+from breakwatch.detector.cache.judge.agents import for_agents_user
+from breakwatch.detector.cache.judge.comparing import explain
+from breakwatch.detector.cache.judge.costs import Account, account_of
+from breakwatch.detector.cache.judge.facts import Facts, Outcome
+from breakwatch.detector.cache.judge.leads import events_before, with_lead
+from breakwatch.detector.cache.simulate import probes, read, write
+from breakwatch.detector.prompts.history import Entry, History
+from breakwatch.detector.prompts.lineage.held import held_key
+from breakwatch.detector.prompts.lineage.keys import Keys
+from breakwatch.detector.prompts.lineage.parents import Parent
+from breakwatch.detector.prompts.parse.pieces import Pieces
+from breakwatch.detector.prompts.parse.texts import Texts
+from breakwatch.detector.prompts.parse.turn import Turn
+from breakwatch.detector.prompts.placement import Placed, place
+from breakwatch.detector.prompts.prompt import Prompt
+from breakwatch.providers.prices import Price
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Judgement:
+    """The verdict, and what must be remembered for judging later turns."""
+
+    verdict: Verdict
+    turn: Turn  # in its thread and workload, and with any history that the server holds
+    bill: Account = field(default_factory=Account)
+    parent: Parent | None = None
+    keys: Sequence[int] = ()  # to file the turn under
+    missing_parent_keys: Sequence[int] = ()  # a turn that is filed under one of these later calls for a new judgement
+    entries: Mapping[int, Entry] = field(default_factory=dict)  # what it added to the provider's cache, or renewed
+    pieces: Mapping[bytes, list[Pieces]] = field(default_factory=dict)  # of an opening's items, by their keys
+    adopted: Sequence[Turn] = ()  # earlier openings that turn out to belong to its workload, and need a new judgement
+    events: Sequence[str] | None = None  # what came just before it, hit or miss, if it continues a transcript
+    is_settled: bool = False  # an opening of a workload so busy that a neighbour which is stored late adds nothing
+
+
+def judge(sent: Turn, history: History, texts: Texts, price: Price | None) -> Judgement:
+    placed = place(sent, history, texts)
+    if sent.reply.failed:
+        return Judgement(
+            verdict=_verdict(placed.turn, None, Tokens(), Account()), turn=placed.turn, parent=placed.parent
+        )
+    prompt = Prompt.of(placed.turn)
+    facts, probed = _look_up(prompt, history, texts)
+    outcome, sibling = explain(facts, placed)
+    outcome = for_agents_user(outcome, facts, placed.parent)
+    return _remember(placed, outcome, sibling, _entries_written(facts, prompt, probed), price)
+
+
+def _look_up(prompt: Prompt, history: History, texts: Texts) -> tuple[Facts, Mapping[int, Entry]]:
+    """A healthy turn finds its entry among the nearest probes, and no other could then be the longest."""
+    turn, start = prompt.turn, prompt.turn.likely_read_to
+    keys = _probes_from(prompt, start)
+    entries = history.entries(list(keys.values()))
+    if (hit := read(turn.rules, keys.items(), entries, turn.time, turn.rules.max_lifetime)).position < start:
+        keys = dict(probes(prompt))
+        entries = history.entries(list(keys.values()))
+        hit = read(turn.rules, keys.items(), entries, turn.time, turn.rules.max_lifetime)
+    return Facts(turn, hit, history, texts), entries
+
+
+def _probes_from(prompt: Prompt, start: int) -> dict[int, int]:
+    """Those at or beyond a position, and the breakpoints' own, longest prefix first."""
+    nearest = dict(takewhile(lambda probe: probe[0] >= start, probes(prompt)))
+    return nearest | {at: prompt.key(at) for at, _ in reversed(prompt.breakpoints) if at < start}
+
+
+def first_lookups(turn: Turn) -> tuple[list[int], list[int], list[int]]:
+    """The keys that judging will first give to `History.filed_under` and to `History.entries`, and those that it
+    will give to the latter next if it finds no entry."""
+    if turn.context.continues or turn.context.conversation:
+        return [held_key(turn.context)], [], []
+    nearest = _probes_from(prompt := Prompt.of(turn), turn.likely_read_to)
+    further = [key for position, key in probes(prompt) if position not in nearest]
+    return [lead.key for lead in Keys(turn).leads(only_nearest=True)], list(nearest.values()), further
+
+
+def _remember(
+    placed: Placed, outcome: Outcome, sibling: int | None, entries: Mapping[int, Entry], price: Price | None
+) -> Judgement:
+    turn = placed.turn.but(sibling=sibling)
+    events = events_before(turn, placed.parent)
+    outcome = with_lead(outcome, events)
+    tokens = _tokens(turn, outcome)
+    bill = account_of(turn, price, tokens, outcome.unjudged)
+    if placed.lacks_held_history:
+        tokens, bill = replace(tokens, reusable=None, lost=None), bill._replace(lost_usd=None)
+    # Its usage shows what it lost, and but for a race that does not depend on when the others came.
+    is_final = turn.measured_read is not None and all(each.cause != "race" for each in outcome.findings)
+    return Judgement(
+        verdict=_verdict(turn, outcome, tokens, bill),
+        turn=turn,
+        bill=bill,
+        parent=placed.parent,
+        keys=placed.keys_to_file_under(),
+        missing_parent_keys=placed.missing_parent_keys(),
+        entries=entries,
+        pieces=placed.pieces,
+        adopted=placed.adopted,
+        events=events,
+        is_settled=is_final and placed.is_in_busy_workload,
+    )
+
+
+def _verdict(turn: Turn, outcome: Outcome | None, tokens: Tokens, bill: Account) -> Verdict:
+    """A request that failed has no outcome."""
+    findings = tuple(outcome.findings) if outcome else ()
+    return Verdict(
+        turn=turn.id,
+        parent=turn.parent,
+        conversation=conversation_name(turn.provenance.conversation, turn.thread),
+        time=moment_of(turn.time),
+        provider=turn.rules.provider,
+        model=turn.model,
+        response_id=turn.reply.id,
+        trace_id=trace_id_of(turn.provenance.traceparent),
+        service=turn.provenance.service,
+        release=turn.provenance.release,
+        static_hash=None if "system" in turn.unseen else turn.layout.static_hash,
+        status=outcome.status if outcome else "failed",
+        evidence="predicted" if tokens.read is None else "reported",
+        tokens=tokens,
+        lost_usd=bill.lost_usd,
+        input_usd=bill.input_usd,
+        findings=findings,
+        provider_reason=turn.reply.miss_reason,
+        provider_agrees=turn.reply.agrees_with({finding.cause for finding in findings}) if outcome else None,
+        workload=turn.workload,
+        origin=turn.provenance.origin,
+        tags=dict(turn.provenance.tags),
+        unseen=turn.unseen,
+    )
+
+
+def _tokens(turn: Turn, outcome: Outcome) -> Tokens:
+    usage, lost = turn.usage, max(0, outcome.reusable - outcome.read)
+    # Figures summed over the server's passes far exceed the prompt, but `lost` is still `reusable` less `read`.
+    reusable = outcome.reusable if usage.read is None else usage.read + lost
+    return Tokens(input=usage.input, read=usage.read, write=usage.write, reusable=reusable, lost=lost)
+
+
+def _entries_written(facts: Facts, prompt: Prompt, probed: Mapping[int, Entry]) -> dict[int, Entry]:
+    turn = facts.turn
+    if not turn.cached or turn.lacks_messages:
+        return {}
+    least = {turn.layout.estimates[turn.layout.cached_end]: max(turn.cached, turn.rules.minimum)}
+    prompt = prompt if turn.cached >= turn.rules.minimum else prompt.but(sizing=prompt.sizing.through(least))
+    return write(prompt, prompt.breakpoints, probed, facts.expected)
