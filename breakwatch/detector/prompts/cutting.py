@@ -245,9 +245,9 @@ class _Cutter:
             for number, (first, end) in enumerate(zip(starts, ends, strict=True))
         ]
         is_long = {run.first: _tokens(passage, run) >= _MIN_RUN_TOKENS for run in runs}
-        has_fixed = any(is_long[run.first] and self._tier(run.mask) == Tier.FIXED for run in runs)
-        if " > " in passage.name:
-            keeps_opening = has_fixed  # a heading stays with the fixed text under it
+        if " > " in passage.name:  # a heading stays with the fixed text under it
+            least = runs[0].mask.bit_count() * _AS_WIDELY
+            keeps_opening = any(is_long[run.first] and run.mask.bit_count() >= least for run in runs)
         else:
             keeps_opening = sum(passage.pieces.lengths[: runs[0].end]) > _MAX_LABEL_CHARACTERS
         is_long[0] |= keeps_opening and self._tier(runs[0].mask) == Tier.FIXED
@@ -259,6 +259,8 @@ class _Cutter:
                 joined.append(run)
         for at, run in enumerate(joined):
             beside = [other.mask for other in joined[max(0, at - 1) : at + 2] if other is not run]
+            if at and hashes[run.end - 1] == BLANK != hashes[run.first - 1]:  # it ends a paragraph, as a label may
+                beside = beside[:1]
             if not is_long[run.first] and beside and all(mask & run.mask == mask for mask in beside):
                 widest = max(beside, key=int.bit_count)
                 run.mask = widest if all(mask & widest == mask for mask in beside) else beside[0]
