@@ -1,12 +1,13 @@
-"""Edits to a template: the order of its text, and its length."""
+"""Edits to a template: the order of its text, its length, and its examples."""
 
-from collections.abc import Iterable, Sequence
-from itertools import accumulate, groupby
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import accumulate, groupby, pairwise
 
 from msgspec.structs import replace
 
 from breakwatch.core.verdict import Finding
-from breakwatch.detector.cache.edits.edit import Edit, Stage
+from breakwatch.detector.cache.edits.edit import Edit, Stage, audiences
 from breakwatch.detector.cache.edits.markers import MarkFixed, takes_markers
 from breakwatch.detector.cache.edits.sections import what_varies
 from breakwatch.detector.prompts.drafting import marker_words
@@ -19,6 +20,8 @@ _MIN_MOVED_UP_TOKENS = 256  # in all, for a reordering to be worth its risk
 _MIN_CONVERSATIONS = 3  # fewer do not show what is fixed
 _LENGTHENED_FROM = 2 / 3  # of the minimum
 _PADDING_MARGIN = 1.25  # our counts are estimates
+_MIN_DRAWN = 3  # examples in a request
+_MIN_DRAWN_SHARE = 0.25  # of the conversations, for each example of a pool. Rarer text may be one user's own
 _PADDING = "This line only makes the prompt long enough to be cached.\n"
 
 _Ranked = list[tuple[Tier, Segment]]
@@ -204,3 +207,57 @@ class Lengthen(Edit):
 
 def _fixed_end(segments: Sequence[Segment]) -> int:
     return next((at for at, segment in enumerate(segments) if segment.tier != Tier.FIXED), len(segments))
+
+
+class SameExamples(Edit):
+    """For a section that draws a few examples at random from a small pool."""
+
+    name, stage, changes, takes = "same_examples", Stage.SETUP, "content", "SECTION"
+
+    @classmethod
+    def found_in(cls, traffic: Traffic) -> Iterable[Edit]:
+        openings = [prompt for prompt in traffic.values() if prompt.parent not in traffic]
+        names = {part.name for prompt in openings for part in prompt.body.system if part.tier == Tier.OWN}
+        return [cls(name) for name in sorted(names) if cls(name)._pool(openings)]
+
+    def _is_drawn(self, segment: Segment) -> bool:
+        return (segment.name, segment.tier, segment.role) == (self.argument, Tier.OWN, Role.SYSTEM)
+
+    def _draw(self, prompt: Prompt) -> list[Segment]:
+        return list(filter(self._is_drawn, prompt.body.setup))
+
+    def _pool(self, prompts: Sequence[Prompt]) -> dict[int, Segment]:
+        """By their trimmed hashes. Text that is switched on and off keeps its order, and may contradict itself."""
+        draws = list(map(self._draw, prompts))
+        counts = Counter(part.trimmed for draw in draws for part in draw)
+        least = max(_MIN_CONVERSATIONS, len(draws) * _MIN_DRAWN_SHARE)
+        pool = {part.trimmed: part for draw in draws for part in draw if counts[part.trimmed] >= least}
+        drawn = [[part.trimmed for part in draw if part.trimmed in pool] for draw in draws]
+        pairs = {pair for draw in drawn for pair in pairwise(draw)}
+        is_shuffled = any((second, first) in pairs for first, second in pairs)
+        return pool if is_shuffled and min(map(len, drawn)) >= _MIN_DRAWN else {}
+
+    def apply(self, traffic: Traffic) -> None:
+        audience = audiences(traffic, lambda prompt: frozenset(part.trimmed for part in self._draw(prompt)))
+        groups: dict[Hashable, list[int]] = defaultdict(list)
+        for number in traffic:
+            groups[audience[number]].append(number)
+        for numbers in groups.values():
+            pool = self._pool([traffic[number] for number in numbers])
+            for number in numbers if pool else ():
+                setup = traffic[number].body.setup
+                taken = [at for at, part in enumerate(setup) if self._is_drawn(part) and part.trimmed in pool]
+                starts = [setup[taken[0]].starts, *[Start.NOTHING] * len(pool)]
+                whole = [replace(part, tier=Tier.FIXED).placed(starts[at]) for at, part in enumerate(pool.values())]
+                after = [part for at, part in enumerate(setup) if at > taken[0] and at not in taken]
+                traffic[number] = traffic[number].with_segments([*setup[: taken[0]], *whole, *after])
+
+    @property
+    def title(self) -> str:
+        return f"Send the whole pool of {self.argument}, in one order"
+
+    def words(self, prompt: Prompt, pattern: str | None = None) -> str:
+        return (
+            "Each request draws some passages from a small pool, and shuffles them. Send all of the pool, in one "
+            "order: reading it from the cache costs less than paying for a part of it each time."
+        )
