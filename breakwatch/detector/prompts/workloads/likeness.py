@@ -28,6 +28,13 @@ def shares_all_its_setup(opening: Opening, others: Sequence[Opening]) -> bool:
     return is_same and opening.size_of(opening.setup) > _GENERIC_TOKENS
 
 
+def shares_a_long_preamble(opening: Opening, others: Sequence[Opening]) -> bool:
+    """Their system texts open with the same instructions, so what follows is filled in, as a tenant's rubric is."""
+    if any(each.first_line != opening.first_line or _are_sent_from_apart(opening, each) for each in others):
+        return False
+    return opening.size_of(opening.system_pieces & opening.shared_with(*others)) >= _MAX_BOILERPLATE_TOKENS
+
+
 def all_open_alike(opening: Opening, recent: Sequence[Opening]) -> bool:
     """With the same instructions. Or with the same first line, where much of the system text is a payload."""
     if len(recent) < 2:
@@ -61,7 +68,8 @@ def fits(opening: Opening, candidate: Opening, recent: Sequence[Opening]) -> boo
     held = recent[0].size_of(template & opening.all)
     if held < _MIN_TEMPLATE_TOKENS and _are_sent_from_apart(opening, candidate):
         return False
-    return all_open_alike(opening, recent) or held >= recent[0].size_of(template) * _MIN_SHARE
+    holds_enough = held >= recent[0].size_of(template) * _MIN_SHARE
+    return holds_enough or all_open_alike(opening, recent) or shares_a_long_preamble(opening, recent)
 
 
 def _is_another_agent(opening: Opening, other: Opening) -> bool:

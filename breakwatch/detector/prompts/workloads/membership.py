@@ -24,6 +24,7 @@ RECENT_OPENINGS = 3  # openings that make a template
 _MAX_CANDIDATES = 3
 _LOOKED_AT = 8  # openings, before a workload is split. One that has fewer is young
 _MAX_ADOPTED = 32  # it is of so many latest openings that those of a new workload are taken
+_SETTLED_AFTER = 4  # openings with the same instructions
 _Test = Callable[[Opening], bool]
 
 
@@ -179,9 +180,15 @@ class Finder:
         is_kin = self._kin_by_instructions(candidate, recent, fits=fits) or (
             fits and self._kin_by_text(candidate, recent)
         )
-        if not is_kin:
+        if not is_kin or self._have_long_been_in(candidate.turn.workload, is_kin):
             return []
         return list(filter(is_kin, self.latest(candidate.turn.workload or "", _MAX_ADOPTED))) or [candidate]
+
+    def _have_long_been_in(self, workload: str | None, is_kin: _Test) -> bool:
+        """Instructions that came among the workload's others several times stay there when they come in a run."""
+        earlier = self._history.latest_under(self._opening.instruction_key, _SETTLED_AFTER)
+        members = [other for other in map(self.load, earlier) if other and other.turn.workload == workload]
+        return sum(map(is_kin, members)) == _SETTLED_AFTER
 
     def _kin_by_instructions(self, candidate: Opening, recent: Sequence[Opening], *, fits: bool) -> _Test | None:
         opening, workload = self._opening, candidate.turn.workload or ""
@@ -208,6 +215,8 @@ class Finder:
             return None
         members = self.latest(workload, _LOOKED_AT)
         others = [each for each in members if not has_own(each)]
+        if likeness.shares_a_long_preamble(opening, others):
+            return None
         # Where a template is known to enclose the text, it is most likely a passage that was retrieved again.
         if others and (likeness.have_a_frame(opening, recent) or self.has_any_under(pool_key(workload))):
             is_proved = len(members) - len(others) > 1 and likeness.are_other_jobs(others, own, opening)
