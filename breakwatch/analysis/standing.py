@@ -1,8 +1,11 @@
-"""Whether each cause is still at work, and which release brought it or ended it."""
+"""Whether each cause is still at work, and which release brought it or ended it.
+
+Only requests that read the cache can show that a cause is gone. A fault is still there, and has no finding, where the
+prompt is under a model's minimum, or the endpoint caches nothing or reports nothing.
+"""
 
 import math
 from collections.abc import Mapping
-from functools import partial
 from typing import NamedTuple
 
 from breakwatch.analysis.store import Store
@@ -48,7 +51,7 @@ def ranked_causes(store: Store, limit: int) -> list[Standing]:
         # A habit, or a loss that no change of code prevents, may pause. Nobody has mended it.
         can_end = has_releases and causes.is_avoidable(row.key.cause, row.key.pattern or None)
         whole = Totals.of(releases.values())
-        gone_since = _gone_since(struck[row.key], releases) if can_end else None
+        gone_since = _gone_since(store, row, struck[row.key], releases) if can_end else None
         is_live = gone_since is None and not (can_end and rank < _MAX_TIMED and _has_stopped(store, row, whole))
         days = (whole.last_at - row.first_at) / _DAY
         daily = row.lost_usd / days if is_live and days >= 1 and row.lost_usd else None
@@ -69,18 +72,24 @@ def _new_in(struck: Mapping[_Release, int], releases: Mapping[_Release, Totals],
     return first[1] or None if any(releases[each].reusable for each in in_order[: in_order.index(first)]) else None
 
 
-def _gone_since(struck: Mapping[_Release, int], releases: Mapping[_Release, Totals]) -> str | None:
+def _gone_since(
+    store: Store, row: CauseRow, struck: Mapping[_Release, int], releases: Mapping[_Release, Totals]
+) -> str | None:
     """The first release after the last one that showed it, if every service that it struck has had one."""
     rate, ended_by = sum(struck.values()) / sum(releases[each].turns for each in struck), []
+    needed = math.ceil(_CHANCES_MISSED / rate)
     for service in {each[0] for each in struck}:
         in_order = _in_order(releases, service)
         last = max(in_order.index(each) for each in struck if each[0] == service)
-        later = Totals.of(releases[each] for each in in_order[last + 1 :])
+        since = in_order[last + 1 :]
+        later = Totals.of(releases[release] for release in since)
         # After a rollback, the release that has the fault is the one that was heard from last.
         is_current = later.last_at >= max(releases[each].last_at for each in in_order[: last + 1])
-        if not (is_current and later.reusable and later.turns * rate >= _CHANCES_MISSED):
+        if not (is_current and later.served):
             return None
-        ended_by.append(in_order[last + 1])
+        if store.queries.served_turns(row.key.workload, row.first_at, later.last_at, needed, since) < needed:
+            return None
+        ended_by.append(since[0])
     return max(ended_by, key=lambda each: releases[each].first_at)[1] or None
 
 
@@ -88,9 +97,8 @@ def _has_stopped(store: Store, row: CauseRow, workload: Totals) -> bool:
     """One or two strikes give no rate, so such a cause is never said to have stopped."""
     if row.turns < _CHANCES_MISSED or workload.last_at <= row.last_at:
         return False
-    count = partial(store.queries.reusing_turns, row.key.workload)
     # A count that was cut short gives too high a rate. So the rate over all the workload's turns stands in for it.
-    during = 1 + count(row.first_at, row.last_at, _MAX_COUNTED)
+    during = 1 + store.queries.reusing_turns(row.key.workload, row.first_at, row.last_at, _MAX_COUNTED)
     rate = row.turns / (during if row.turns <= during <= _MAX_COUNTED else workload.turns)
     needed = math.ceil(_CHANCES_MISSED_UNLABELLED / rate)
-    return count(row.last_at, workload.last_at, needed) == needed
+    return store.queries.served_turns(row.key.workload, row.last_at, workload.last_at, needed) == needed

@@ -110,9 +110,20 @@ class Queries(Scoped):
 
     def reusing_turns(self, workload: str, start: float, end: float, limit: int) -> int:
         """How many of the workload's turns between two times had something to reuse, up to a limit."""
-        latest = sa.select(_turn.workload, _turn.reusable).where(_turn.at > start, _turn.at <= end, *self._in_scope())
-        rows = latest.order_by(_turn.at.desc()).limit(_SEARCHED_TURNS).subquery().c
-        return len(self._all(sa.select(rows.reusable).where(rows.workload == workload, rows.reusable > 0).limit(limit)))
+        return self._count_between(start, end, limit, _turn.workload == workload, _turn.reusable > 0)
+
+    def served_turns(
+        self, workload: str, start: float, end: float, limit: int, releases: Sequence[tuple[str, ...]] = ()
+    ) -> int:
+        """How many of those reported a read from the cache. Each of `releases` is a service and its release."""
+        labels = sa.tuple_(sa.func.coalesce(_turn.service, ""), sa.func.coalesce(_turn.release, ""))
+        in_releases = [labels.in_(releases)] if releases else []
+        return self._count_between(start, end, limit, _turn.workload == workload, _turn.served > 0, *in_releases)
+
+    def _count_between(self, start: float, end: float, limit: int, *wanted: Condition) -> int:
+        latest = sa.select(sa.and_(*wanted).label("is_wanted")).where(_turn.at > start, _turn.at <= end)
+        rows = latest.where(*self._in_scope()).order_by(_turn.at.desc()).limit(_SEARCHED_TURNS).subquery().c
+        return len(self._all(sa.select(rows.is_wanted).where(rows.is_wanted).limit(limit)))
 
     def points(self, workload: str, of: Totals) -> list[Point]:
         """The workload's turns that have cache figures, in the order of time; or its hours, if it has many."""
