@@ -4,12 +4,17 @@ A template is the text that recurs across different payloads. So a large shared 
 one document that several jobs were given. And a small difference may tell two jobs apart, if it recurs.
 """
 
+import operator
+import re
 from collections import Counter
-from collections.abc import Sequence
-from itertools import permutations
+from collections.abc import Iterator, Sequence
+from itertools import groupby, islice, permutations
+from statistics import mode
 
 from breakwatch.core.causes import PATTERNS
 from breakwatch.detector.prompts.diff.setup import setup_changes
+from breakwatch.detector.prompts.parse.passages import MIN_KEY_CHARACTERS
+from breakwatch.detector.prompts.parse.pieces import BLANK
 from breakwatch.detector.prompts.parse.sections import Sections
 from breakwatch.detector.prompts.workloads.opening import Opening
 
@@ -20,6 +25,8 @@ _MIN_FRAME_TOKENS = 8  # as are two that open or end with the same words, such a
 _MAX_BOILERPLATE_TOKENS = 256  # jobs that share more could share a cache too, so they are judged together
 _MIN_PAYLOAD_TOKENS = 24
 _SPLIT_RATIO = 2
+_MIN_FRAMED_REQUESTS = 3  # of each job, since two requests share text by chance
+_OPENING_LINES = 3  # shared text that lies further in may be a retrieved passage
 _MOST, _STRAY_SHARE = 0.8, 0.1
 
 
@@ -92,7 +99,7 @@ def _resembles(opening: Opening, other: Opening) -> bool:
     if opening.setup and opening.setup == other.setup:
         return True
     setups = [each.size_of(each.setup) for each in (opening, other)]
-    if min(setups) > 0 and not opening.setup & other.setup:
+    if min(setups) > 0 and opening.setup & other.setup <= {BLANK}:
         return False  # two jobs on one document
     shared = opening.size_shared_with(other)
     if shared >= min(opening.size, other.size) * _MIN_SHARE:
@@ -151,6 +158,11 @@ def holds_most_of(text: frozenset[int], opening: Opening, other: Opening) -> boo
     return opening.size_of(text & other.all) >= opening.size_of(text) * _MOST
 
 
+def is_made_from(template: frozenset[int], opening: Opening, other: Opening) -> bool:
+    """True if `other` has most of the opening's template, and does not merely quote it behind words of its own."""
+    return holds_most_of(template, opening, other) and not that_open_otherwise(opening, template, [other])
+
+
 def have_a_frame(opening: Opening, recent: Sequence[Opening]) -> bool:
     return all_open_alike(opening, recent) or not share_only_boilerplate(opening, recent)
 
@@ -165,6 +177,71 @@ def are_other_jobs(others: Sequence[Opening], own: frozenset[int], opening: Open
     is_steady = len(rest) > 1 and first.size_of(first.shared_with(*rest)) > first.size * _MIN_SHARE
     leads = [each.lead_key for each in others if each.lead_key not in (0, opening.lead_key)]
     return is_apart and (is_steady or len(set(leads)) < len(leads))
+
+
+def that_open_otherwise(opening: Opening, fixed: frozenset[int], others: Sequence[Opening]) -> list[Opening]:
+    """Those with another first line. If that line has a value filled in, the next `fixed` one stands in for it."""
+    others = [other for other in others if other.first_line != opening.first_line]
+    if not others or opening.first_line in fixed:
+        return others
+    first_fixed = next(filter(fixed.__contains__, islice(_lines(opening), _OPENING_LINES)), None)
+    return [other for other in others if first_fixed and not other.has(first_fixed)]
+
+
+def template_in_another_frame(opening: Opening, candidate: Opening, members: Sequence[Opening]) -> frozenset[int]:
+    """The opening's template, if the members that open otherwise are another job that quotes the same long block.
+
+    Each such job puts a *frame* of its own round the block. A tenant's text, a filled-in value and an edit differ from
+    one request to another too, but they leave its outline as it was.
+    """
+    others = that_open_otherwise(opening, candidate.all, members)
+    kin = [member for member in members if member not in others]
+    is_release = opening.turn.provenance.release not in {other.turn.provenance.release for other in others}
+    if is_release or min(len(kin) + 1, len(others)) < _MIN_FRAMED_REQUESTS:
+        return frozenset()
+    # Several jobs may have met before any had a template, and then the busiest of them is compared.
+    commonest = mode(other.first_line for other in others)
+    rivals = [other for other in others if other.first_line == commonest]
+    rival, *rest = rivals if len(rivals) >= _MIN_FRAMED_REQUESTS else others
+    mine, theirs = opening.shared_with(*kin), rival.shared_with(*rest)
+    frame, their_frame = mine - theirs, theirs - mine
+    if not (frame and their_frame) or opening.size_of(frame) + rival.size_of(their_frame) < _GENERIC_TOKENS:
+        return frozenset()  # text was only added or removed, or a line was reworded
+    # A passage that was retrieved again turns up in other requests too, and lies now here and now there.
+    if opening.first_line in frame and any(other.has(opening.first_line) for other in others):
+        return frozenset()
+    outlines = {_outlines(member, mine, theirs) for member in (opening, *kin)}
+    their_outlines = {_outlines(member, theirs, mine) for member in (rival, *rest)}
+    is_steady = len(outlines) == len(their_outlines) == 1
+    return mine if is_steady and all(map(operator.ne, *outlines, *their_outlines)) else frozenset()
+
+
+def _lines(opening: Opening) -> Iterator[int]:
+    """The pieces after its tools, less blank lines and mere labels."""
+    start = opening.starts[opening.turn.layout.tools_end]
+    pieces = zip(opening.hashes[start:], opening.lengths[start:], strict=True)
+    return (piece for piece, length in pieces if length >= MIN_KEY_CHARACTERS)
+
+
+def _outlines(opening: Opening, template: frozenset[int], other_template: frozenset[int]) -> tuple[str, ...]:
+    """The order of its frame (f), its payloads (p) and the longest block that both templates have (b), read two ways.
+
+    A value or a document may stay the same for a few requests. So the second reading counts fixed text as a payload if
+    it is very short or very long, or leads into a payload. Two jobs must differ in both readings.
+    """
+
+    def kind_of(piece: int) -> str:
+        return "p" if piece not in template else "b" if piece in other_template else "f"
+
+    runs = [(kind, opening.size_of(frozenset(run))) for kind, run in groupby(_lines(opening), kind_of)]
+    block = max((size for kind, size in runs if kind == "b"), default=0)
+    runs = [(kind, size) for kind, size in runs if kind != "b" or size == block]
+    plain = "".join(kind for kind, _ in runs)
+    wary = "".join(
+        kind if kind == "b" or _MIN_PAYLOAD_TOKENS <= size < _MAX_BOILERPLATE_TOKENS else "p" for kind, size in runs
+    )
+    place = "setup: " if opening.size_of(template & other_template & opening.setup) >= block else "messages: "
+    return tuple(place + "".join(kind for kind, _ in groupby(kinds)) for kinds in (plain, re.sub("f+p", "p", wary)))
 
 
 def _template_of(recent: Sequence[Opening]) -> frozenset[int]:

@@ -6,6 +6,7 @@ workload of its own. A `workload` tag settles the matter without any of that.
 
 The first requests of two jobs may be taken for one job's, since they share boilerplate or a document. When one job's
 own text comes again with another payload, that request founds a workload and *adopts* the earlier ones that have it.
+Jobs that quote one long block, such as a policy, are parted in the same way once each has been seen three times.
 """
 
 from collections import Counter
@@ -24,6 +25,7 @@ RECENT_OPENINGS = 3  # openings that make a template
 _MAX_CANDIDATES = 3
 _LOOKED_AT = 8  # openings, before a workload is split. One that has fewer is young
 _MAX_ADOPTED = 32  # it is of so many latest openings that those of a new workload are taken
+_COMPARED_FRAMES = 16  # openings, which hold three of each of five jobs
 _SETTLED_AFTER = 4  # openings with the same instructions
 _Test = Callable[[Opening], bool]
 
@@ -98,19 +100,26 @@ class Finder:
         opening, provenance = self._opening, self._opening.turn.provenance
         keys = opening.keys_to_probe()
         filed = self._history.filed_under(keys)
-        kin = [filed[key] for key in (opening.system_key, opening.lead_key) if key in filed]
+        kin = [filed[key] for key in (opening.system_key, opening.lead_key, opening.first_line_key) if key in filed]
         candidates = self._most_alike(filed.values(), kin)
         if settled := self._settled(candidates):
             recent = self.latest(settled)
             own = (each for each in (*candidates, *recent) if each.turn.workload == settled)
-            return Membership(settled, recent, next(own, None), is_founder=not recent)
+            closest = next(own, None)
+            # An older log may have put another job into its workload since it was first judged.
+            if closest and (parted := self._parted(closest, self._kin_by_frame(closest, recent))):
+                return parted
+            return Membership(settled, recent, closest, is_founder=not recent)
         for workload, candidate in self._in_order_of_trial(candidates):
             recent = self.latest(workload) or [candidate]
             if likeness.shares_all_its_setup(opening, [candidate, *recent]):
                 return Membership(workload, recent, candidate)
             fits = likeness.fits(opening, candidate, recent) or self._fits_beside_a_pool(candidate)
-            if family := self._family_apart(candidate, recent, fits=fits):
-                return Membership(self._new_id(), family[:RECENT_OPENINGS], candidate, True, adopted=family)
+            is_kin = self._kin_by_instructions(candidate, recent, fits=fits)
+            if fits:
+                is_kin = is_kin or self._kin_by_text(candidate, recent) or self._kin_by_frame(candidate, recent)
+            if parted := self._parted(candidate, is_kin):
+                return parted
             if fits:
                 return Membership(workload, recent, candidate)
         # A request that is stored late, or an older log, must not rename the workload that it turns out to precede.
@@ -129,7 +138,10 @@ class Finder:
         keys = [adoption_key(each) for each in (turn, *(each.turn for each in candidates))]
         adopters = self._history.filed_next_under(keys)
         adopter = self._history.turn(adopters[keys[0]]) if keys[0] in adopters else None
-        has_kin = any(each.turn.workload == turn.workload and self._has_its_instructions(each) for each in candidates)
+        own = [other for other in candidates if other.turn.workload == turn.workload]
+        has_kin = any(
+            self._has_its_instructions(other) or other.first_line == self._opening.first_line for other in own
+        )
         return adopter.workload if adopter else turn.workload if adopters or has_kin else None
 
     def _most_alike(self, turn_ids: Iterable[int], also: Sequence[int] = ()) -> list[Opening]:
@@ -164,7 +176,10 @@ class Finder:
         return other.instruction_key == self._opening.instruction_key != 0
 
     def latest(self, workload: str, count: int = RECENT_OPENINGS) -> list[Opening]:
-        latest = map(self.load, self._history.latest_under(members_key(workload), count))
+        return self._members_under(members_key(workload), workload, count)
+
+    def _members_under(self, key: int, workload: str, count: int) -> list[Opening]:
+        latest = map(self.load, self._history.latest_under(key, count))
         return [each for each in latest if each and each.turn.workload == workload]
 
     def _fits_beside_a_pool(self, candidate: Opening) -> bool:
@@ -175,19 +190,17 @@ class Finder:
         members = self.latest(workload, _LOOKED_AT) or [candidate]
         return likeness.fits(self._opening, candidate, members) or likeness.have_one_label(self._opening, members)
 
-    def _family_apart(self, candidate: Opening, recent: Sequence[Opening], *, fits: bool) -> list[Opening]:
-        """Those of the candidate's workload that come from this opening's template, if the others do not."""
-        is_kin = self._kin_by_instructions(candidate, recent, fits=fits) or (
-            fits and self._kin_by_text(candidate, recent)
-        )
-        if not is_kin or self._have_long_been_in(candidate.turn.workload, is_kin):
-            return []
-        return list(filter(is_kin, self.latest(candidate.turn.workload or "", _MAX_ADOPTED))) or [candidate]
+    def _parted(self, candidate: Opening, is_kin: _Test | None) -> Membership | None:
+        """A new workload, with those of the candidate's that come from this opening's template."""
+        workload = candidate.turn.workload or ""
+        if not is_kin or self._have_long_been_in(workload, is_kin):
+            return None
+        family = list(filter(is_kin, self.latest(workload, _MAX_ADOPTED))) or [candidate]
+        return Membership(self._new_id(), family[:RECENT_OPENINGS], candidate, is_founder=True, adopted=family)
 
-    def _have_long_been_in(self, workload: str | None, is_kin: _Test) -> bool:
+    def _have_long_been_in(self, workload: str, is_kin: _Test) -> bool:
         """Instructions that came among the workload's others several times stay there when they come in a run."""
-        earlier = self._history.latest_under(self._opening.instruction_key, _SETTLED_AFTER)
-        members = [other for other in map(self.load, earlier) if other and other.turn.workload == workload]
+        members = self._members_under(self._opening.instruction_key, workload, _SETTLED_AFTER)
         return sum(map(is_kin, members)) == _SETTLED_AFTER
 
     def _kin_by_instructions(self, candidate: Opening, recent: Sequence[Opening], *, fits: bool) -> _Test | None:
@@ -220,8 +233,19 @@ class Finder:
         # Where a template is known to enclose the text, it is most likely a passage that was retrieved again.
         if others and (likeness.have_a_frame(opening, recent) or self.has_any_under(pool_key(workload))):
             is_proved = len(members) - len(others) > 1 and likeness.are_other_jobs(others, own, opening)
-            return has_own if is_proved else None
-        return has_own if others else None
+            if not is_proved:
+                return None
+        return partial(likeness.is_made_from, own, opening) if others else None
+
+    def _kin_by_frame(self, candidate: Opening, recent: Sequence[Opening]) -> _Test | None:
+        opening = self._opening
+        if opening.turn.provenance.workload_tag or not likeness.that_open_otherwise(opening, candidate.all, recent):
+            return None
+        workload = candidate.turn.workload or ""
+        rare_kin = self._members_under(opening.first_line_key, workload, RECENT_OPENINGS)
+        members = list(dict.fromkeys([*self.latest(workload, _COMPARED_FRAMES), *rare_kin]))
+        template = likeness.template_in_another_frame(opening, candidate, members)
+        return partial(likeness.is_made_from, template, opening) if template else None
 
     def _new_id(self) -> str:
         """From a piece of the template, so that another store is likely to give the same job the same id."""

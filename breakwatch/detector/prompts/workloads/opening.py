@@ -189,6 +189,11 @@ class Opening:
         return next((each for each in self.hashes[start : start + _MAX_BLANK_LINES] if each != BLANK), 0)
 
     @lazy
+    def first_line_key(self) -> int:
+        """Leads to its own job's latest request, where other jobs have since been filed under the text it shares."""
+        return index_key("first line", self.first_line)
+
+    @lazy
     def _smallest(self) -> list[int]:
         return sorted({*self._head.smallest, *self._rest.smallest})[:KEYS_PROBED]
 
@@ -199,7 +204,7 @@ class Opening:
 
     def _keys(self, hashes: list[int]) -> list[int]:
         keys = [each >> 1 for each in dict.fromkeys([*hashes, *self._at_the_ends()])]
-        keys += filter(None, (self.system_key, self.lead_key))
+        keys += filter(None, (self.system_key, self.lead_key, self.first_line_key))
         return [self.setup_key, *keys] if self.turn.layout.setup_end else keys
 
     def keys_to_probe(self) -> list[int]:
