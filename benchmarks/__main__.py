@@ -22,7 +22,7 @@ NAMES = (
     "bad_traffic",
     "workloads",
     "analysis",
-    "whatif",
+    "released",
     "why",
     "bill",
     "dashboard",

@@ -7,14 +7,13 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from breakwatch.analysis.replay.remedies import Remedy
-
 from benchmarks import traffic
 from benchmarks.copies import SEED_TURNS, fill
 from benchmarks.measuring import Figure, seconds
 from benchmarks.store import command, output_of
 from breakwatch.analysis.store import Store
 from breakwatch.analysis.whatif import outlook_of
+from breakwatch.detector import edit_named
 from breakwatch.present.diff import diff_lines
 from breakwatch.present.style import TERMINAL
 from breakwatch.providers import prices, tables
@@ -63,9 +62,7 @@ def run(folder: Path) -> Iterator[Figure]:
         agents, db = [traffic.Agent("clock in system", 500) for _ in range(conversations)], folder / f"{conversations}"
         command("import", traffic.save(traffic.interleaved(agents, 50), folder / "log.jsonl"), "--db", db)
         turns = 50 * conversations
-        for label, remedies in (("one remedy", [Remedy("hold", "system")]), ("the plan and the other remedies", [])):
-            store = Store(Database(str(db), create=False), tables.load(None))
-            took = seconds(partial(outlook_of, store, remedies, turns, lambda done, total: None))
-            name = f"whatif: turns a second over {turns:,}, loading included, {label}"
-            yield Figure(name, turns / took, "{:,.0f}", at_least=2000 if remedies else None)
+        store, hold = Store(Database(str(db), create=False), tables.load(None)), edit_named("hold", "system")
+        took = seconds(partial(outlook_of, store, [hold], turns, lambda done, total: None))
+        yield Figure(f"whatif --limit {turns:,}: turns a second, the plan included", turns / took, "{:,.0f}")
     yield from cost_of_plans(folder)

@@ -1,7 +1,5 @@
-"""`breakwatch import` on 200 interleaved conversations of 50 turns, start-up included. Also $PREVIOUS_PYTHON's."""
+"""`breakwatch import` on 200 interleaved conversations of 50 turns, start-up included."""
 
-import os
-import subprocess
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -21,8 +19,4 @@ def run(folder: Path) -> Iterator[Figure]:
         unique = shared + sum(agent.unique_bytes - shared for agent in agents)
         label = f"{size} KB new in each turn, {log.stat().st_size / 1e7:.0f} KB sent"
         yield Figure(f"{label}: turns per CPU-second", 10_000 / cpu, "{:,.0f}")
-        if python := os.environ.get("PREVIOUS_PYTHON"):
-            line = [python, "-P", "-m", "breakwatch", "import", log, "--db", folder / f"previous {size}.db"]
-            previous = seconds(partial(subprocess.run, line, check=True, capture_output=True), children_cpu)
-            yield Figure(f"{label}: CPU over the previous release's", cpu / previous, at_most=1 / 3)
         yield Figure(f"{label}: store over unique content", db.stat().st_size / unique, at_most=0.7)

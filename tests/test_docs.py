@@ -5,11 +5,11 @@ import shutil
 import subprocess
 
 import pytest
-from breakwatch.analysis.replay.remedies import REMEDIES
 
 import breakwatch
 from breakwatch.cli.main import cli
 from breakwatch.core import settings
+from breakwatch.detector import EDITS
 from tests.support.chat import prose
 from tests.support.hosts import recorded
 from tests.support.log import ROOT, clock_log, rows, statuses
@@ -56,7 +56,7 @@ def test_public_names_are_documented(tmp_path):
     assert not unmentioned(cli.list_commands(None), page("commands.md"))
     assert not unmentioned(variables, page("production.md"))
     assert not unmentioned([*verdict, *verdict["tokens"], *verdict["findings"][0]], page("logs.md"))
-    assert not unmentioned([*REMEDIES, *rows("whatif", log)[0]], page("whatif.md"))
+    assert not unmentioned([*EDITS, *rows("whatif", log)[0]], page("whatif.md"))
 
 
 @pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool")

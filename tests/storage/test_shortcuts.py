@@ -43,8 +43,8 @@ def random_lines(seed):
 
 
 def turn_off_shortcuts(monkeypatch):
-    def passage_of(self, blocks, cut=None):
-        return Passage(blocks, self.pieces([each.item for each in blocks]))
+    def passage_of(self, blocks, estimates, cut=None):
+        return Passage(blocks, estimates, self.pieces([each.item for each in blocks]))
 
     monkeypatch.setattr(checkpoints, "_MAX_CHECKPOINTS", 0)
     monkeypatch.setattr(setups, "_MAX_REMEMBERED", 0)
