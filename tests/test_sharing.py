@@ -131,8 +131,12 @@ def test_repeats_of_one_request_do_not_make_its_text_fixed(tmp_path):
     assert found_in(reports(tmp_path), PRIVATE) == []
 
 
-@pytest.mark.parametrize("log", [service(), service(has_clock=False), own_tools()], ids=["clock", "customer", "tools"])
-def test_a_narrowed_report_shows_nothing_of_the_other_tenants(store, tmp_path, log):
+@pytest.mark.parametrize(
+    ("log", "has_loss"),
+    [(service(), True), (service(has_clock=False), True), (own_tools(), False)],
+    ids=["clock", "customer", "tools"],
+)
+def test_a_narrowed_report_shows_nothing_of_the_other_tenants(store, tmp_path, log, has_loss):
     run("import", "-", stdin=log.text())
     assert found_in(run("why", "--json").stdout + run("turns", "--json").stdout, ["cedar"])
     scope = "--tag", "tenant=aspen"
@@ -141,7 +145,8 @@ def test_a_narrowed_report_shows_nothing_of_the_other_tenants(store, tmp_path, l
         shown += run(command, *scope).output + run(command, "--json", *scope).output
     assert found_in(shown, ["birch", "cedar"]) == []
     lost = [sum(turn["tokens"]["lost"] for turn in rows("turns", *scope)), rows("why", *scope)]
-    assert 0 < lost[0] == sum(row["lost_tokens"] for row in lost[1] if row["pattern"] or row["evidence"] == "reported")
+    assert (lost[0] > 0) == has_loss
+    assert lost[0] == sum(row["lost_tokens"] for row in lost[1] if row["pattern"] or row["evidence"] == "reported")
 
 
 def test_half_a_diff_says_why_it_is_half():

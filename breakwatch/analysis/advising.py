@@ -1,20 +1,26 @@
 """The steps of all the plans as a report lists them: largest first, each with its workload's name and its code."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from breakwatch.analysis.evidence import Evidence, evidence_of
 from breakwatch.analysis.plans import NO_PLAN, Plans, largest_first
 from breakwatch.analysis.source.search import Line, Project
 from breakwatch.analysis.store import Store
 from breakwatch.analysis.workloads import Workload, workload_of
-from breakwatch.core.verdict import Verdict
+from breakwatch.core.verdict import Finding, Verdict
 from breakwatch.detector import PlanStep, cause_name
 from breakwatch.storage import CauseKey
 
+_CAUTION = " A changed prompt may change its answers, so check them."
 _DECLINED = {
     "dearer": "Leave it as it is. In a replay of this workload, mending it raised the bill.",
     "deliberate": "Leave it as it is. The difference follows a tenant or a tag, or you have chosen to ignore it.",
+    "flood": (
+        "Stop the duplicates: a flood of them caused this loss. In a replay of the ordinary traffic, "
+        "caching more did not lower the bill."
+    ),
 }
 
 
@@ -55,9 +61,20 @@ def _written_at(store: Store, step: PlanStep, project: Project | None) -> Line |
     return next((evidence.written_at for evidence in found if cause_name(evidence.finding) in step.causes), None)
 
 
+def as_planned(finding: Finding, verdict: Verdict, plans: Plans) -> Finding:
+    """Its fix is what the plan does about it, in place of the edit that would undo it in its own turn."""
+    plan, cause = plans.get(verdict.workload or "", NO_PLAN), cause_name(finding)
+    fixes = [step.fix + _CAUTION * (step.changes != "billing") for step in plan.steps if cause in step.causes]
+    fixes += [_DECLINED.get(edit.reason, finding.fix) for edit in plan.declined if cause in edit.causes]
+    return replace(finding, fix=fixes[0]) if fixes else finding
+
+
 def with_plans_fix(evidence: Evidence, verdict: Verdict, plans: Plans) -> Evidence:
-    """What the plan does about a finding, in place of the edit that would undo it in its own turn."""
-    plan, finding = plans.get(verdict.workload or "", NO_PLAN), evidence.finding
-    fixes = [step.fix for step in plan.steps if cause_name(finding) in step.causes]
-    fixes += [_DECLINED.get(edit.reason, finding.fix) for edit in plan.declined if cause_name(finding) in edit.causes]
-    return evidence._replace(finding=replace(finding, fix=fixes[0])) if fixes else evidence
+    return evidence._replace(finding=as_planned(evidence.finding, verdict, plans))
+
+
+def verdict_row(verdict: Verdict, plans: Callable[[], Plans]) -> dict[str, Any]:
+    """The plans are asked for only if an edit would undo one of its findings."""
+    if any(finding.edit for finding in verdict.findings):
+        verdict = replace(verdict, findings=tuple(as_planned(found, verdict, plans()) for found in verdict.findings))
+    return verdict.as_dict()

@@ -1,17 +1,19 @@
 """The rows that `--json` prints. Their keys are a promise."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from importlib.metadata import version
 from typing import Any, get_args
 
 from breakwatch.analysis import money
-from breakwatch.analysis.advising import Advised
+from breakwatch.analysis.advising import Advised, verdict_row
 from breakwatch.analysis.bill import Group, bill_by
 from breakwatch.analysis.column import Column, column_of, short_hash
 from breakwatch.analysis.comparison import CauseChange, Comparison, Side
 from breakwatch.analysis.cost_gate import Decision
 from breakwatch.analysis.inventory import Inventory
 from breakwatch.analysis.plan_rows import plan_rows
+from breakwatch.analysis.planning.planner import plans_of
 from breakwatch.analysis.planning.sampling import Progress
 from breakwatch.analysis.plans import NO_PLAN, Plans
 from breakwatch.analysis.prefixes import prefix_groups_of
@@ -85,7 +87,8 @@ def compared_rows(found: Sequence[Comparison], decisions: Sequence[Decision] | N
 def turn_rows(store: Store, limit: int | None = None) -> Iterator[Row]:
     """Oldest first. A limit keeps the latest."""
     found = store.queries.latest(limit) if limit else store.queries.every_turn()
-    return (stored.verdict.as_dict() for stored in found)
+    plans = cache(partial(plans_of, store))
+    return (verdict_row(stored.verdict, plans) for stored in found)
 
 
 def turn_row(store: Store, turn: int) -> Row:
@@ -93,7 +96,7 @@ def turn_row(store: Store, turn: int) -> Row:
     with store.snapshot():
         stored = turn_numbered(store, turn)
         column = column_of(store, stored)
-    return {**stored.verdict.as_dict(), "sections": _section_rows(column)}
+    return {**verdict_row(stored.verdict, partial(plans_of, store)), "sections": _section_rows(column)}
 
 
 def inventory_row(held: Inventory) -> Row:

@@ -30,8 +30,9 @@ class Outlook(NamedTuple):
     fidelity: Fidelity
     plans: Plans
     totals: Totals  # of all the traffic in scope, which the savings are for
-    savings: list[tuple[str | None, Saving]]  # of the edits that are no step, each with its workload, the best first
+    savings: Sequence[tuple[str | None, Saving]]  # of the edits that are no step, with their workloads, best first
     together: Saving | None  # of those, if there is no plan
+    as_steps: Sequence[Saving] = ()  # what those of the named edits save that are steps too, after the earlier steps
 
 
 def outlook_of(store: Store, edits: Sequence[Edit], limit: int | None, progress: Progress) -> Outlook:
@@ -75,9 +76,9 @@ def _tried(
         raise UnknownSection(f"no replayed request has a section called {section!r}.{like}")
     each = sorted((_summed(savings[edit]) for edit in edits if replays), key=lambda saving: -saving.saved_share)
     fidelity, together = Fidelity.of(fidelity for _, fidelity in replays), _summed(savings[None])
-    return Outlook(
-        sum(count for count, _ in replays), fidelity, {}, totals, [(None, saving) for saving in each], together
-    )
+    steps = ([step for plan in plans.values() for step in plan.steps if step.edit == edit] for edit in edits)
+    turn_count, alone = sum(count for count, _ in replays), [(None, saving) for saving in each]
+    return Outlook(turn_count, fidelity, {}, totals, alone, together, [_summed(same) for same in steps if same])
 
 
 def _latest(store: Store, limit: int) -> list[Sample]:

@@ -103,6 +103,7 @@ def _write_mended(store: "Store", plans: "Plans", edits: "tuple[Edit, ...]", out
         common.write_log(output, _in_time_order(mended.lines(plans, edits, advance)))
     notes = (
         (True, f"wrote {counted(mended.edited, 'edited request')}, and {mended.unchanged:,} as they were"),
+        (not (mended.edited or edits), "no workload has a plan, so name an edit with --remedy to apply it"),
         (mended.left_out, f"left out {counted(mended.left_out, 'turn')} whose whole request is not in the store"),
         (mended.with_media, f"in {counted(mended.with_media, 'request')}, a hash stands for each image or file"),
         (

@@ -72,12 +72,12 @@ def hint_for(finding: Finding, case: str | None, values: Values, *, is_opening: 
 
 def _fitting(sentences: Mapping[str, str], finding: Finding, case: str | None, values: Values, is_opening: bool) -> str:
     keys = (
-        finding.section,
+        finding.section or None,
         case,
         f"{finding.pattern}: {finding.section}",
         finding.pattern,
-        is_opening and "opening",
+        "opening" if is_opening else None,
         ANY,
     )
-    sentence = next((sentences[key] for key in keys if key and key in sentences), "")
+    sentence = next((sentences[key] for key in keys if key is not None and key in sentences), "")
     return sentence.format_map(defaultdict(str, section=finding.section, **values))

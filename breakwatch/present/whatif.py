@@ -38,6 +38,11 @@ def outlook_text(outlook: Outlook, steps: Sequence[Advised], palette: Palette = 
         )
     else:
         parts.append(Text("Nothing that was tried would lower this bill.", "bold"))
+    alone = {saving.edit: saving.saved_usd for saving in savings}
+    for step in outlook.as_steps:
+        if (usd := words.dollars(step.saved_usd or 0)) != words.dollars(alone.get(step.edit) or 0):
+            note = f'"{visible(step.title)}" is priced here alone. After the plan\'s earlier steps it saves {usd}.'
+            parts.append(Text(note, palette.muted))
     if together.certainty < SURE:
         note = "This cache is best-effort. A range runs from its likely hit rate to a hit every time."
         parts.append(Text(note, palette.muted))
@@ -80,6 +85,8 @@ def _table(savings: Sequence[Saving], palette: Palette) -> Table:
 def _remark(saving: Saving) -> str:
     if isinstance(saving, Declined) and saving.reason == "deliberate":
         return ", even where the difference is deliberate: not advised"
+    if isinstance(saving, Declined) and saving.reason == "flood":
+        return ", only in a flood of duplicates: not advised"
     if abs(saving.saved_share) <= _NOTHING:
         return ": saves nothing" + (" by itself" if saving.remedy else "")
     return ": would cost more" if saving.saved_share < 0 else ""

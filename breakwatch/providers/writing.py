@@ -83,10 +83,17 @@ def marker_for(rules: Rules, dialect: str, ttl: str | None) -> Json:
 
 def with_setting(envelope: Json, name: str, donor: Json) -> Json:
     for path in _SETTING_MEMBERS.get(name, (name,)):
-        outer, _, inner = path.partition(".")
-        value = obj(donor.get(outer)).get(inner) if inner else donor.get(outer)
-        envelope = with_member(envelope, path, value)
+        envelope = with_member(envelope, path, _member(donor, path))
+    if name == "thinking":  # the output limit must lie above its budget
+        for path in ("max_tokens", "inferenceConfig.maxTokens"):
+            limits = [count(_member(request, path)) or 0 for request in (envelope, donor)]
+            envelope = with_member(envelope, path, max(limits) or None)
     return envelope
+
+
+def _member(envelope: Json, path: str) -> Any:
+    outer, _, inner = path.partition(".")
+    return obj(envelope.get(outer)).get(inner) if inner else envelope.get(outer)
 
 
 def with_member(envelope: Json, path: str, value: Any) -> Json:

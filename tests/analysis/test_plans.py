@@ -47,7 +47,7 @@ def test_a_prefix_just_short_of_the_minimum_is_lengthened():
     workload = planned(calls, ON_SYSTEM)
     [step] = workload["plan"]
     assert step["remedy"] == "lengthen"
-    assert "may change the answers" in step["fix"]
+    assert step["changes"] == "content"
     tokens = int(re.search(r"Add at least (\d+)", step["fix"])[1])
     longer = [each._replace(system=(text("short", 860 + tokens),)) for each in calls]
     assert_reaches(workload, CLAUDE.bill(calls, ON_SYSTEM), CLAUDE.bill(longer, ON_SYSTEM), 0.02)
@@ -70,7 +70,7 @@ def test_a_batch_whose_prefixes_expire_before_they_come_round_is_grouped():
     assert_reaches(workload, CLAUDE.bill(calls, today), CLAUDE.bill(grouped, today))
 
 
-def test_conversations_that_alternate_between_releases_are_pinned():
+def test_conversations_that_alternate_between_releases_get_a_price_for_pinning_and_no_step():
     systems = {release: (f"{text(release, 30)}\n{SYSTEM[0]}",) for release in ("v1", "v2")}
     calls, pinned = [], []
     for number in range(6):
@@ -79,8 +79,9 @@ def test_conversations_that_alternate_between_releases_are_pinned():
             calls.append(call._replace(system=systems[release], release=release))
             pinned.append(call._replace(system=systems["v1"]))
     workload = planned(calls, USUAL)
-    assert [step["remedy"] for step in workload["plan"]] == ["pin_release"]
-    assert_reaches(workload, CLAUDE.bill(calls, USUAL), CLAUDE.bill(pinned, USUAL))
+    [tried] = [line for line in rows("whatif") if line["remedy"] == "pin_release"]
+    assert workload["plan"] == []
+    assert tried["saved_usd"] == pytest.approx(CLAUDE.bill(calls, USUAL) - CLAUDE.bill(pinned, USUAL), rel=0.02)
     assert "v1" not in [each["since_release"] for each in rows("why")]
     assert "new in v1" not in said("why").lower()
 
@@ -111,7 +112,7 @@ def test_unique_payloads_on_gpt_5_6_get_a_breakpoint_and_explicit_mode(dialect):
 def test_gpt_5_6_entries_last_half_an_hour_so_longer_pauses_get_12_hours():
     calls, today = one_shots(SYSTEM, uneven(20, 2400, 20_000)), {"input[0].content[0]": "30m"}
     step = only_markers(calls, today, Endpoint("responses", "gpt-5.6"))
-    assert markers_of(step) == {"input[0].content": "12h"}
+    assert markers_of(step) == {"input[0].content[0]": "12h"}
     assert '"ttl": "12h"' in step["fix"]
 
 
@@ -172,7 +173,7 @@ def test_a_healthy_bill_gets_no_step():
     assert "healthy" in said("why")
 
 
-def test_a_marker_on_the_first_of_two_system_blocks_is_replayed_where_it_is():
+def test_a_marker_on_the_first_of_two_system_blocks_is_replayed_where_it_is_and_kept():
     calls = one_shots([*SYSTEM, text("examples", 2000)], uneven(20, 5, 60))
-    assert markers_of(only_markers(calls, ON_SYSTEM)) == {"system[1]": "5m"}
+    assert markers_of(only_markers(calls, ON_SYSTEM)) == {"system[0]": "5m", "system[1]": "5m"}
     assert rows("whatif")[0]["replay_error"] == pytest.approx(0, abs=0.01)

@@ -46,7 +46,7 @@ def test_every_key_divides_the_same_turns(recorded):
 
 
 def test_python_gets_the_rows_of_json(recorded):
-    assert query.why(savings=True) == rows("why", "--savings") != []
+    assert query.why() == rows("why") != []
     assert query.workloads(limit=1) == rows("workloads", "--limit", "1") != []
     assert query.bill() == rows("bill") != []
     assert query.compare("1", "2") == rows("compare", "1", "2") != []

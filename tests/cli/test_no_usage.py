@@ -25,7 +25,7 @@ def test_why_gives_the_dollars_and_does_not_call_the_cache_healthy():
 
 @pytest.mark.parametrize("form", [[], ["--json"]], ids=["text", "json"])
 def test_every_report_answers(form):
-    for command in ("why --savings", "workloads", "turns", "show 2", "prefixes", "whatif", "info"):
+    for command in ("why", "workloads", "turns", "show 2", "prefixes", "whatif", "info"):
         run(*command.split(), *form)
     run("compare", "2026-11-02..", "2026-11-02..", *form)
 

@@ -89,15 +89,13 @@ def played(kind, db):
         ("move_to_tail", "system > Environment", ClockInMessages),
         ("hold", "system > Project rules", RulesHeld),
         ("keep_tools", None, ToolsWhole),
-        ("reuse_prefix", "tools", SummaryOnThePrefix),
-        ("hand_off", "model", HandsOff),
+        ("reuse_prefix", None, SummaryOnThePrefix),
+        ("hand_off", None, HandsOff),
     ],
 )
 def test_each_saving_in_the_demo_is_within_5_percent_of_the_real_one(db, tmp_path, remedy, section, mended):
     before, after = played(FirstAgent, db), played(mended, tmp_path / "mended.db")
-    alone = ["--remedy", remedy] if section is None else []  # in the plan, its saving is on top of the clock's
-    tried = rows("whatif", "--db", db, *alone)
-    [line] = [each for each in tried if (each["remedy"], each["section"]) == (remedy, section)]
+    [line] = rows("whatif", "--db", db, "--remedy", f"{remedy}={section or ''}")
     assert line["saved_tokens"] == pytest.approx(before[0] - after[0], rel=0.05)
     assert line["saved_usd"] == pytest.approx(before[1] - after[1], rel=0.05)
 
@@ -186,7 +184,6 @@ def test_hashes_mode_gives_the_same_saving(store, tmp_path):
     run("import", "-", "--content", "hashes", stdin=log.text())
     saved = whatif(log, tmp_path=tmp_path)[0]["saved_tokens"]
     assert rows("whatif")[0]["saved_tokens"] == pytest.approx(saved, rel=0.02)
-    assert rows("why", "--savings")[0]["saved_tokens"] == rows("whatif")[0]["saved_tokens"]
 
 
 def test_a_mistyped_section_is_an_error(tmp_path):

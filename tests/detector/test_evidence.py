@@ -265,13 +265,13 @@ def test_unchanged_system_blocks_are_advised_a_marker():
             {"type": "text", "text": prose(turn, 50), "cache_control": MARK},
         ]
         log.send(chat, body=body)
-    assert "put a marker (cache_control) on system[0]" in last(log)["findings"][0]["fix"]
+    assert "a marker (cache_control) on system[0] would keep" in last(log)["findings"][0]["fix"]
 
 
-def test_a_handoff_to_an_agent_with_no_tools_is_not_told_of_summaries():
+def test_a_handoff_to_an_agent_with_no_tools_is_told_to_reuse_the_prefix():
     log = Log()
     chat = log.talk(1)
     chat.tools, chat.sections = {}, {"Billing": prose("billing", 1200)}
     log.talk(1, chat)
-    assert not any("summary" in each["fix"] for each in last(log)["findings"])
+    assert {finding["edit"] for finding in last(log)["findings"]} == {"reuse_prefix"}
     assert "handoff" in last(log)["findings"][0]["fix"]

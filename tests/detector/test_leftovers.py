@@ -109,7 +109,7 @@ def test_an_upstream_that_has_never_cached_is_not_to_be_pinned():
 
 @pytest.mark.parametrize(("upstreams", "reads"), [("GGB", [0, None, 0]), ("GGBG", [0, None, 0, 9000])])
 def test_the_upstream_to_pin_is_the_one_that_caches(upstreams, reads):
-    assert "Pin the gateway to G," in behind_gateway(upstreams, reads)["fix"]
+    assert "Only G caches. Pin the gateway" in behind_gateway(upstreams, reads)["fix"]
 
 
 def test_an_endpoint_that_cached_for_another_conversation_has_a_cache():
@@ -144,7 +144,7 @@ def test_a_marker_on_a_block_that_changes_is_to_go_on_the_last_one_that_stays():
         [block] = blocks = body["messages"][-1]["content"]
         blocks.append({"type": "text", "text": f"Reminder {turn}.", "cache_control": block.pop("cache_control")})
         log.send(chat, body=body)
-    assert "the last block that stays, messages[2].content[0]" in last(log)["findings"][0]["fix"]
+    assert "on messages[2].content[0] would keep" in last(log)["findings"][0]["fix"]
 
 
 def test_a_lifetime_that_moves_to_another_marker_is_shown():
@@ -280,7 +280,7 @@ def test_a_request_that_has_used_up_its_markers_is_told_to_move_one():
             message["content"][-1]["cache_control"] = MARK
         log.send(chat, body=body)
     [finding] = last(log)["findings"]
-    assert (finding["cause"], "Move one" in finding["fix"]) == ("marker_misplaced", True)
+    assert (finding["cause"], "Move a cache marker" in finding["fix"]) == ("marker_misplaced", True)
 
 
 @pytest.mark.parametrize("values", [("12345", "67890"), ("9fa3c", "b07e1")])

@@ -231,7 +231,7 @@ def test_a_session_that_was_partly_proxied_goes_on(tmp_path):
 @pytest.mark.parametrize("with_requests", [True, False])
 def test_every_report_works_and_an_export_gives_the_same_verdicts(store, tmp_path, with_requests):
     run("import", saved(tmp_path / "session.jsonl", claude_rows(clock_log(), with_requests=with_requests)))
-    for command in (["why", "--savings"], ["workloads", "Claude"], ["prefixes"], ["whatif"], ["show", 2], ["turns"]):
+    for command in (["why"], ["workloads", "Claude"], ["prefixes"], ["whatif"], ["show", 2], ["turns"]):
         assert run(*command).output
     run("export", tmp_path / "out.jsonl")
     assert [{key: each[key] for key in stored()[0]} for each in rows("check", tmp_path / "out.jsonl")] == stored()

@@ -68,15 +68,6 @@ async def test_a_cause_opens_its_turns():
 
 
 @in_loop
-async def test_a_cause_is_replayed_on_demand():
-    async with dashboard() as user:
-        await user.press("3")
-        await user.sees("press w")
-        await user.press("w")
-        await user.sees("Replay:", "saves", pane="cause")
-
-
-@in_loop
 async def test_the_prefixes_tab_names_what_splits_them():
     async with dashboard() as user:
         await user.press("4")

@@ -70,8 +70,8 @@ def habits_plan(store: Store, workload: str, totals: Totals) -> Plan:
 
 
 def _made_up(like: Turn, calls: list[_Call], lifetime: float) -> Traffic:
-    """A bill is linear in its tokens, so all the calls at one price are one call, after one pause and one request
-    that is not billed. It sends again what the pauses put at stake, and writes all that was new."""
+    """Two prompts for each price, since a bill is linear in its tokens. The first, which is not billed, sends all
+    that the pauses put at stake. The second comes an hour later, and sends that again with all that was new."""
     sums: dict[Price, Counter[str]] = defaultdict(Counter)
     for call in calls:
         at_stake, written = _at_stake(call), call.stored.verdict.tokens.write or 0

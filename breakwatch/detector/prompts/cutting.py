@@ -22,11 +22,11 @@ from breakwatch.core.exchange import TENANT
 from breakwatch.core.verdict import without_numbers
 from breakwatch.detector.prompts.diff.changes import sections_at
 from breakwatch.detector.prompts.diff.messages import shared_blocks
-from breakwatch.detector.prompts.hashes import DIGEST_BYTES, gist_of
+from breakwatch.detector.prompts.hashes import DIGEST_BYTES
 from breakwatch.detector.prompts.parse.layout import Layout
 from breakwatch.detector.prompts.parse.pieces import BLANK, Pieces, one_piece, pieces_of
 from breakwatch.detector.prompts.parse.sections import Section
-from breakwatch.detector.prompts.parse.shapes import SHAPES
+from breakwatch.detector.prompts.parse.shapes import SHAPES, gist_of
 from breakwatch.detector.prompts.parse.texts import Texts
 from breakwatch.detector.prompts.parse.turn import Turn
 from breakwatch.detector.prompts.prompt import Body, Segment, Segments, Tier
@@ -314,15 +314,14 @@ class _Cutter:
                 trimmed=hash(tuple(filter(BLANK.__ne__, hashes))),
                 tier=Tier.FIXED if self._is_deliberate(passage.name) else tier,
                 gist=_gist(passage.section, is_exact=passage.name in self._slips) if passage.section else 0,
+                timeless=shapes[_SHAPE["timestamp"]] if (shapes := passage.section and passage.section.shapes) else 0,
             )
 
 
 def _gist(section: Section, *, is_exact: bool) -> int:
-    if not is_exact:
-        return section.trimmed
-    if section.text is None:
-        return section.shapes[_SHAPE["reordered"]] if section.shapes else section.trimmed
-    return gist_of(section.text)
+    if is_exact and section.text is not None:
+        return gist_of(section.text)
+    return section.shapes[_SHAPE["reordered"]] if is_exact and section.shapes else section.trimmed
 
 
 def _has_nearly_all(mask: int, of: int) -> bool:

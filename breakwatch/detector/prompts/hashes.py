@@ -5,7 +5,6 @@ A changed recipe would make each stored conversation look edited, and each store
 """
 
 import json
-import re
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -74,11 +73,6 @@ def static_hash(digests: Sequence[bytes]) -> str:
 
 def end_hashes(text: str) -> tuple[int, int]:
     return key_of_text(text[:_END_CHARACTERS]), key_of_text(text[-_END_CHARACTERS:])
-
-
-def gist_of(text: str) -> int:
-    """The same for two texts that have the same words, in any order. It is never stored."""
-    return key_of_text(" ".join(sorted(re.findall(r"\w+", text))))
 
 
 def shape_hash(shape: str) -> int:

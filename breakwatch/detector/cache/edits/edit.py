@@ -1,13 +1,14 @@
 """What an edit is. The judge undoes a fault with the same object that a plan simulates, words and writes out."""
 
+import math
 import re
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import IntEnum, auto
 from typing import ClassVar, Literal
 
-from breakwatch.core.causes import PATTERNS
+from breakwatch.core.causes import CAUSES, PATTERNS
 from breakwatch.core.exchange import TENANT
 from breakwatch.core.verdict import Finding, place_of, without_numbers
 from breakwatch.detector.prompts.drafting import marker_words
@@ -15,6 +16,7 @@ from breakwatch.detector.prompts.prompt import Prompt, Traffic
 
 Changes = Literal["billing", "order", "content"]
 
+_BY_CHANCE = 0.001
 _TTL = r"[1-9]\d{0,5}[smh]"
 # For each kind of argument, a pattern and an example.
 _ARGUMENTS = {
@@ -35,7 +37,7 @@ class Stage(IntEnum):
     SETUP = auto()
     SPELLING = auto()
     ORDER = auto()
-    SCHEDULE = auto()
+    SHARING = auto()  # makes a prefix long enough, or sends it often enough, to be read
     MARKERS = auto()  # a plan has one of these at most
     WARMING = auto()
 
@@ -55,6 +57,8 @@ class Edit:
     may_cross_tags: ClassVar[bool] = False  # it keeps to `audiences`, and could save more if it did not
 
     def __init_subclass__(cls) -> None:
+        if unknown := {fault.removeprefix("opening ").partition(":")[0] for fault in cls.undoes} - CAUSES.keys():
+            raise TypeError(f"{cls.name} undoes no known cause: {unknown}")
         EDITS[cls.name] = cls
         _BY_FAULT.update(dict.fromkeys(vars(cls).get("undoes", ()), cls))
 
@@ -87,10 +91,10 @@ class Edit:
         """What to do to a request like this one. `pattern` is that of the finding which asks for it."""
         raise NotImplementedError
 
-    def step_words(self, before: Prompt, after: Prompt) -> str:
+    def step_words(self, before: Prompt, after: Prompt, pattern: str | None) -> str:
         """The same, for a step of a plan, which has applied it to a real request."""
         markers = marker_words(before, after) if self.spells_markers and after.rules.caching != "prefix" else ""
-        return f"{self.words(before)} {markers}".strip()
+        return f"{self.words(before, pattern)} {markers}".strip()
 
     @property
     def can_be_a_step(self) -> bool:
@@ -148,23 +152,39 @@ def with_parents(traffic: Traffic) -> Iterator[tuple[int, Prompt, int]]:
             yield number, prompt, prompt.parent
 
 
-def audiences(traffic: Traffic, value_of: Callable[[Prompt], Hashable]) -> dict[int, tuple[str, ...]]:
-    """Nothing may cross between two audiences. They are parted by the tenant, and by each tag that the value follows.
+def audiences(
+    traffic: Traffic, things_in: Callable[[Prompt], Iterable[Hashable]], always: tuple[str, ...] = (TENANT,)
+) -> dict[int, tuple[str | None, ...]]:
+    """Nothing may cross between two audiences. The tags `always` part them, and so does each that the things follow."""
+    names = {name for prompt in traffic.values() for name in prompt.tags}.difference(always)
+    things = {number: frozenset(things_in(prompt)) for number, prompt in traffic.items()} if names else {}
 
-    A tag that most requests have to themselves, such as a request's id, decides every value, and so explains none.
-    """
-    values: dict[str, dict[str | None, set[tuple[Hashable, str | None]]]] = defaultdict(lambda: defaultdict(set))
-    names = {name for prompt in traffic.values() for name in prompt.tags} - {TENANT}
-    for prompt in traffic.values():
-        for name in names:
-            values[name][prompt.tags.get(name)].add((value_of(prompt), prompt.tags.get(TENANT)))
-    followed = [
-        name
-        for name, by_tag in sorted(values.items())
-        if 1 < len(by_tag) <= len(traffic) / 2
-        and all(len(pairs) == len({tenant for _, tenant in pairs}) for pairs in by_tag.values())
-    ]
-    return {
-        number: tuple(prompt.tags[name] for name in (TENANT, *followed) if name in prompt.tags)
-        for number, prompt in traffic.items()
-    }
+    def parted_by(*tags: str) -> dict[int, tuple[str | None, ...]]:
+        return {number: tuple(map(prompt.tags.get, tags)) for number, prompt in traffic.items()}
+
+    followed = [name for name in sorted(names) if _follow(things, parted_by(*always), parted_by(*always, name))]
+    return parted_by(*always, *followed)
+
+
+def _follow(things: Mapping[int, frozenset[Hashable]], *partings: Mapping[int, tuple[str | None, ...]]) -> bool:
+    """True if the second parting makes requests much more alike than the first does, or if one of its groups never
+    has a thing that is common around it. A tag that each request has to itself, such as its id, does neither."""
+    coarse, fine = (defaultdict[tuple[str | None, ...], Counter[Hashable]](Counter) for _ in partings)
+    sizes = Counter(group for parting in partings for group in parting.values())
+    for groups, parting in zip((coarse, fine), partings, strict=True):
+        for number, group in parting.items():
+            groups[group].update(things[number])
+
+    def distance(groups: Mapping[tuple[str | None, ...], Counter[Hashable]]) -> float:
+        """The things that only one of two requests in a group has, on average."""
+        pairs = sum(math.comb(sizes[group], 2) for group in groups)
+        apart = sum(count * (sizes[group] - count) for group in groups for count in groups[group].values())
+        return apart / pairs if pairs else math.inf
+
+    return distance(fine) < distance(coarse) / 2 < math.inf or any(
+        (1 - count / sizes[group[:-1]]) ** sizes[group] < _BY_CHANCE
+        for group in fine
+        if sizes[group] > 1
+        for thing, count in coarse[group[:-1]].items()
+        if thing not in fine[group]
+    )

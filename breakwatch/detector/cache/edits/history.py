@@ -5,11 +5,15 @@ from collections.abc import Iterable
 from breakwatch.core.causes import PATTERNS
 from breakwatch.detector.cache.edits.edit import Edit, Stage, with_parents
 from breakwatch.detector.cache.edits.notes import with_notes
-from breakwatch.detector.prompts.prompt import Prompt, Start, Traffic
+from breakwatch.detector.prompts.prompt import Prompt, Segment, Start, Traffic
 from breakwatch.providers import Kind, Role
 
 _CONTEXT_TOKENS = 180_000  # most models take this much, with room for an answer
 _SHORTENING = "cleared", "truncated"
+
+
+def _can_be_a_note(segment: Segment) -> bool:
+    return segment.role != Role.ASSISTANT and segment.kind in (Kind.TEXT, Kind.IMAGE, Kind.FILE)
 
 
 class KeepHistory(Edit):
@@ -30,12 +34,13 @@ class KeepHistory(Edit):
             if not (self.is_asked_by(prompt) or (traffic[parent] is not sent[parent] and not rewrites)):
                 continue
             own, kept = prompt.body.messages, traffic[parent].body.messages
-            replayed, fresh = own[: len(own) - prompt.fresh], own[len(own) - prompt.fresh :]
             known = {segment.content for segment in (*kept, *sent[parent].body.messages)}
+            start = len(own) - prompt.fresh
+            while start and own[start - 1].content not in known and not _can_be_a_note(own[start - 1]):
+                start -= 1  # a reply that the recording did not show
             is_same_text = all(PATTERNS[finding.pattern or "edited"].is_slip for finding in rewrites)
-            news = [
-                part for part in replayed if not (is_same_text or part.content in known or part.kind == Kind.THINKING)
-            ]
+            fresh = own[start:]
+            news = [] if is_same_text else [p for p in own[:start] if p.content not in known and _can_be_a_note(p)]
             whole = prompt.with_segments(messages=with_notes(prompt, kept + fresh, news))
             if whole.tokens_at(whole.body.end - len(fresh) - len(news)) <= limit:
                 traffic[number] = whole

@@ -56,7 +56,7 @@ def _head_paths(prompt: Prompt) -> list[str]:
 
 
 def place_at(prompt: Prompt, position: int) -> Place:
-    """For the end of a block."""
+    """The place of the block that ends at this position."""
     body = prompt.body
     if position in (body.last, body.tools_end):
         return LAST if position == body.last else Place("tools")
@@ -86,14 +86,14 @@ def shared_places(traffic: Traffic) -> dict[Place, int]:
 
 
 def _candidates(prompt: Prompt) -> Iterator[tuple[int, Place]]:
-    body, widest = prompt.body, Tier.FIXED
+    body, least_shared = prompt.body, Tier.FIXED
     for at, path in enumerate(_head_paths(prompt), 1):
         segment = body.segments[at - 1]
-        widest = segment.tier if segment.starts else max(widest, segment.tier)
+        least_shared = segment.tier if segment.starts else max(least_shared, segment.tier)
         if at not in body.inside_blocks and can_mark(prompt, at):
             yield at, Place("tools" if at == body.tools_end else path)
-        elif at in body.inside_blocks and body.segments[at].tier > widest and can_mark(prompt, at):
-            yield at, Place(path, widest)
+        elif at in body.inside_blocks and body.segments[at].tier > least_shared and can_mark(prompt, at):
+            yield at, Place(path, least_shared)
 
 
 def takes_markers(prompt: Prompt) -> bool:
@@ -113,7 +113,7 @@ def can_mark(prompt: Prompt, position: int) -> bool:
 
 
 def longest_lifetime(prompt: Prompt) -> float:
-    """That an edit can ask for."""
+    """The longest lifetime that a request to this endpoint can ask for."""
     rules = prompt.rules
     if rules.caching != "prefix" or rules.long_lifetime:
         return rules.longest_lifetime(prompt.dialect)
@@ -129,7 +129,7 @@ def marked(prompt: Prompt, wanted: Mapping[int, float]) -> Prompt:
         wanted = {body.last - prompt.fresh: wanted[body.last], **wanted}
     for asked in sorted(wanted):
         if position := next((at for at in range(asked, 0, -1) if can_mark(prompt, at)), 0):
-            markers[position] = min(wanted[asked], longest)
+            markers[position] = longest if wanted[asked] >= longest else rules.lifetime
     changes: dict[str, object] = {}
     if rules.caching == "markers":  # a long lifetime may not follow a short one
         for later, earlier in pairwise(reversed(markers)):
@@ -192,6 +192,10 @@ def _lifetimes_in(argument: str) -> dict[Place, float]:
     return lifetimes
 
 
+def _shared_end(body: Body) -> int:
+    return next((at for at, segment in enumerate(body.segments) if segment.tier >= Tier.OWN), body.end)
+
+
 class MarkFixed(Edit):
     name, stage, changes = "mark_fixed", Stage.MARKERS, "billing"
     undoes = "opening no_marker", "opening marker_misplaced"
@@ -201,7 +205,7 @@ class MarkFixed(Edit):
         continued = {key for number, _, parent in with_parents(traffic) for key in (number, parent)}
         for number, prompt in traffic.items():
             body, today = prompt.body, dict(prompt.breakpoints)
-            end = next((at for at, segment in enumerate(body.segments) if segment.tier >= Tier.OWN), body.end)
+            end = _shared_end(body)
             if takes_markers(prompt) and end:
                 lifetime = max((ttl for at, ttl in today.items() if at >= end), default=prompt.rules.lifetime)
                 # Nothing would read what a one-shot caches after that.
@@ -219,16 +223,28 @@ class MarkFixed(Edit):
 
 
 class AddMarker(Edit):
+    """The argument "last" stands for the newest message. With none, an opening's fixed text gets a marker too."""
+
     name, stage, changes, takes = "add_marker", Stage.MARKERS, "billing", "[SECTION]"
     undoes = "no_marker", "marker_misplaced", "marker_dropped", "lookback_exceeded"
+
+    @classmethod
+    def for_finding(cls, finding: Finding) -> Edit:
+        return cls(LAST.path)
+
+    @property
+    def section(self) -> str | None:
+        return None if self.argument == LAST.path else self.argument
 
     def _wanted(self, prompt: Prompt) -> dict[int, str]:
         """The positions, each with its description."""
         body = prompt.body
-        if self.argument:
+        if self.section:
             ends = {segment.name: at for at, segment in enumerate(body.setup, 1)}
-            return {(ends | {"tools": body.tools_end, "system": body.setup_end}).get(self.argument, 0): self.argument}
+            return {(ends | {"tools": body.tools_end, "system": body.setup_end}).get(self.section, 0): self.section}
         wanted = {} if prompt.markers else {body.setup_end: "the system prompt"}
+        if not self.argument and prompt.parent is None:
+            wanted[_shared_end(body)] = "the end of the fixed text"
         previous = body.end - prompt.fresh
         if prompt.parent is not None and (prompt.fresh >= _SAFE_LOOKBACK or prompt.explicit_only):
             wanted[previous] = "the block that ended the previous request"
@@ -243,12 +259,9 @@ class AddMarker(Edit):
                 lifetime = min((mark.lifetime for mark in prompt.breakpoints), default=prompt.rules.lifetime)
                 traffic[number] = marked(prompt, dict.fromkeys(self._wanted(prompt), lifetime) | self._kept(prompt))
 
-    def mends(self, finding: Finding) -> bool:
-        return finding.edit == self.name
-
     @property
     def title(self) -> str:
-        return f"Add a marker after {self.argument}" if self.argument else "Mark the newest message"
+        return f"Add a marker after {self.section}" if self.section else "Mark the newest message"
 
     def words(self, prompt: Prompt, pattern: str | None = None) -> str:
         name, today = prompt.rules.marker_name(prompt.dialect), dict(prompt.breakpoints)
@@ -281,7 +294,9 @@ class Lifetime(Edit):
         return [cls()] if any(is_short) else []
 
     def _lifetime(self, prompt: Prompt) -> float:
-        return min(seconds(self.argument) or longest_lifetime(prompt), longest_lifetime(prompt))
+        """The endpoint has its default and, at most, one that is longer."""
+        longest = longest_lifetime(prompt)
+        return longest if (seconds(self.argument) or longest) >= longest else prompt.rules.lifetime
 
     def apply(self, traffic: Traffic) -> None:
         for number, prompt in traffic.items():
@@ -289,7 +304,8 @@ class Lifetime(Edit):
             if all(mark.lifetime == lifetime for mark in prompt.breakpoints):
                 continue
             if prompt.rules.caching == "prefix":
-                traffic[number] = prompt.but(lifetime=lifetime, members={**prompt.members, _RETENTION: "24h"})
+                retention = {_RETENTION: "24h"} if prompt.spelling.has_cache_options else {}
+                traffic[number] = prompt.but(lifetime=lifetime, members={**prompt.members, **retention})
             else:
                 markers = dict.fromkeys(prompt.markers, lifetime)
                 traffic[number] = prompt.but(

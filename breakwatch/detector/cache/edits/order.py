@@ -99,9 +99,10 @@ class MoveFixedFirst(Edit):
         if _tokens_behind(_ranked([*prompt.body.system, *before, *asked])) < _MIN_MOVED_UP_TOKENS:
             return prompt
         system, own = _ranked(prompt.body.system), _ranked(asked)
-        widest = min(tier for tier, _ in [*_ranked(before, Tier.OWN)[:1], *_ranked(asked, Tier.OWN), (Tier.OWN, None)])
-        widest = Tier.FIXED if _is_mostly_fixed(before) else widest
-        kept, lowered = [pair for pair in system if pair[0] <= widest], [pair for pair in system if pair[0] > widest]
+        tiers = [tier for tier, _ in [*_ranked(before, Tier.OWN)[:1], *_ranked(asked, Tier.OWN)]]
+        most_shared = Tier.FIXED if _is_mostly_fixed(before) else min([*tiers, Tier.OWN])  # in the messages
+        kept = [pair for pair in system if pair[0] <= most_shared]
+        lowered = [pair for pair in system if pair[0] > most_shared]
         setup = prompt.body.setup
         if lowered or _tokens_behind(kept):
             setup = prompt.in_cache_order(prompt.body.tools, _in_order(prompt, kept, Role.SYSTEM))
@@ -121,13 +122,15 @@ class MoveFixedFirst(Edit):
             "Reordering a prompt may change its answers, so check them."
         )
 
-    def step_words(self, before: Prompt, after: Prompt) -> str:
+    def step_words(self, before: Prompt, after: Prompt, pattern: str | None) -> str:
         tiers = {segment.tier for segment in after.body.segments}
         names = {Tier.TENANT: "then the tenant's text, ", Tier.SHARED: "then the text that several requests share, "}
         between = "".join(name for tier, name in names.items() if tier in tiers)
         sentences = [f"Send the fixed text first, {between}and then what varies."]
         if len(after.body.setup) < len(before.body.setup):
             sentences.append("That takes some of the system text into the user's message.")
+        if after.body.end - len(after.body.inside_blocks) > before.body.end - len(before.body.inside_blocks):
+            sentences.append("Split the text into a block for each of those parts.")
         return " ".join([*sentences, marker_words(before, after) if takes_markers(after) else ""]).strip()
 
 
@@ -163,7 +166,7 @@ class MoveInstructions(Edit):
 
 
 class Lengthen(Edit):
-    name, stage, changes, takes = "lengthen", Stage.SCHEDULE, "content", "TOKENS"
+    name, stage, changes, takes = "lengthen", Stage.SHARING, "content", "TOKENS"
 
     @classmethod
     def found_in(cls, traffic: Traffic) -> Iterable[Edit]:
@@ -238,7 +241,7 @@ class SameExamples(Edit):
         return pool if is_shuffled and min(map(len, drawn)) >= _MIN_DRAWN else {}
 
     def apply(self, traffic: Traffic) -> None:
-        audience = audiences(traffic, lambda prompt: frozenset(part.trimmed for part in self._draw(prompt)))
+        audience = audiences(traffic, lambda prompt: [part.trimmed for part in self._draw(prompt)])
         groups: dict[Hashable, list[int]] = defaultdict(list)
         for number in traffic:
             groups[audience[number]].append(number)

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from msgspec.structs import replace
 
 from breakwatch.core.causes import PATTERNS
+from breakwatch.core.exchange import TENANT
 from breakwatch.detector.cache.edits.edit import Changes, Edit, Stage, audiences, with_parents
 from breakwatch.detector.cache.edits.notes import leave_notes, with_notes, without
 from breakwatch.detector.prompts.diff.changes import merge_orders
@@ -73,21 +74,22 @@ class Hold(Edit):
     def apply(self, traffic: Traffic) -> None:
         is_held, setups, notes = _in_section(traffic, self.argument), dict[int, Segments](), dict[int, Segments]()
         steady: dict[int, set[bytes]] = {}  # the held text that every version so far has had
-        # A clock in a tool is nobody's secret, so there a conversation may begin with another one's version.
-        findings = (finding for prompt in traffic.values() for finding in prompt.findings if self.mends(finding))
-        is_shared = any((finding.cause, finding.pattern) == ("tools_changed", "timestamp") for finding in findings)
-        audience, firsts = audiences(traffic, lambda prompt: None), dict[Hashable, int]()
+        firsts: dict[Hashable, int] = {}
         for number, prompt in traffic.items():
             own = [segment for segment in prompt.body.setup if is_held(segment)]
             setups[number], steady[number] = prompt.body.setup, {segment.content for segment in own}
             first = prompt.parent if prompt.parent in traffic else None
-            if first is None and is_shared and own:
-                first = firsts.setdefault(audience[number], number)
+            if first is None and (likeness := self._likeness(own)):
+                first = firsts.setdefault((prompt.tags.get(TENANT), likeness), number)
             if first is not None and first != number:
                 setups[number] = _held(prompt.body.setup, setups[first], is_held)
                 steady[number] &= steady[first]
                 notes[number] = tuple(segment for segment in own if segment.content not in steady[number])
         leave_notes(traffic, setups, notes)
+
+    def _likeness(self, held: Sequence[Segment]) -> Hashable:
+        """Conversations for which this is the same, and not None, all keep the first one's version."""
+        return None
 
     @property
     def title(self) -> str:
@@ -129,8 +131,18 @@ class MoveToTail(Edit):
         return f"Move what varies in {self.argument} to the newest message"
 
     def words(self, prompt: Prompt, pattern: str | None = None) -> str:
+        return self._words(what_varies(pattern))
+
+    def step_words(self, before: Prompt, after: Prompt, pattern: str | None) -> str:
+        """A finding names one value, but the step moves all that the workload's requests do not share."""
+        kept = {part.content for part in after.body.system}
+        tokens = before.sizing.tokens(sum(part.estimate for part in before.body.system if part.content not in kept))
+        named = f", {what_varies(pattern)} included" if pattern and PATTERNS[pattern].varying else ""
+        return self._words(f"all that varies between requests (about {tokens:,} tokens{named})")
+
+    def _words(self, what: str) -> str:
         return (
-            f"Move {what_varies(pattern)} into the newest user message, and leave it there on later turns. "
+            f"Move {what} into the newest user message, and leave it there on later turns. "
             "The end of the system prompt is not enough: the history after it would still be lost."
         )
 
@@ -156,9 +168,9 @@ class SendLast(MoveToTail):
     def title(self) -> str:
         return f"Send what varies in {self.argument} last, after all that is cached"
 
-    def words(self, prompt: Prompt, pattern: str | None = None) -> str:
+    def _words(self, what: str) -> str:
         return (
-            f"Take {what_varies(pattern)} out of the system text. Send it at the end of the newest user message, "
+            f"Take {what} out of the system text. Send it at the end of the newest user message, "
             "after all that is cached, and leave it out of the history on later turns."
         )
 
@@ -168,11 +180,12 @@ class SameBytes(Edit):
     undoes = "system_changed: slip", "tools_changed: slip", "tools_changed: reordered"
 
     def apply(self, traffic: Traffic) -> None:
-        firsts: dict[int, Segments] = {}
+        firsts, name = dict[Hashable, Segments](), self.argument
+        audience = audiences(traffic, lambda p: [part.content for part in p.body.setup if part.name == name], ())
         for number, prompt in traffic.items():
             sections = (tuple(run) for _, run in groupby(prompt.body.setup, lambda part: (part.name, part.gist)))
             setup = _joined(
-                firsts.setdefault(section[0].gist, section) if section[0].name == self.argument else section
+                firsts.setdefault((audience[number], section[0].gist), section) if section[0].name == name else section
                 for section in sections
             )
             traffic[number] = prompt if setup == prompt.body.setup else prompt.with_segments(setup)
@@ -190,10 +203,12 @@ class SortSections(Edit):
     undoes = "system_changed: sections", "system_changed: moved"
 
     def apply(self, traffic: Traffic) -> None:
-        firsts: dict[frozenset[int], list[Segment]] = {}
+        firsts: dict[Hashable, list[Segment]] = {}
+        audience = audiences(traffic, lambda prompt: pairwise(part.gist for part in prompt.body.system), ())
         for number, prompt in traffic.items():
             system = prompt.body.system
-            if (first := firsts.setdefault(frozenset(segment.gist for segment in system), system)) != system:
+            first = firsts.setdefault((audience[number], *sorted(part.gist for part in system)), system)
+            if first != system:
                 traffic[number] = prompt.with_segments(prompt.in_cache_order(prompt.body.tools, first))
 
     @property
@@ -230,7 +245,7 @@ class ReusePrefix(Edit):
 
     def words(self, prompt: Prompt, pattern: str | None = None) -> str:
         return (
-            "Send a summary, a handoff or another side request with its parent's tools and system text, "
+            "Send a side request, such as a summary or a handoff, with its parent's tools and system text, "
             "and add its own instructions as a message."
         )
 

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable
 
 from breakwatch.detector.cache.edits.edit import Changes, Edit, Stage, audiences
 from breakwatch.detector.prompts.diff.scope import gist_of_setting
-from breakwatch.detector.prompts.hashes import setting_hash
+from breakwatch.detector.prompts.hashes import digest_of, setting_hash
 from breakwatch.detector.prompts.prompt import Prompt, Traffic
 
 _KEY, _FORMAT = "prompt_cache_key", "output format"
@@ -18,14 +18,19 @@ _IN_A_CONVERSATION = {
     "upstream": "Pin the gateway to one upstream provider: caches are not shared between them.",
     "tool_choice": "Keep tool_choice the same for the whole conversation. Ask for the tool in a message instead.",
     "effort": "Choose the effort once per conversation, or change it with a message where the model allows that.",
-    "thinking": "Choose the thinking mode and budget once per conversation.",
+    "thinking": (
+        "Choose the thinking mode and budget once per conversation. "
+        "A request that thinks needs an output limit above its budget, and takes no temperature."
+    ),
     _FORMAT: "Keep one output format, or ask for structure through a tool that is always there.",
     "anthropic-beta": "Send the same beta headers on every turn, even once the feature is no longer in use.",
 }
 
 
 def _borrowing(prompt: Prompt, name: str, donor: Prompt) -> Prompt:
-    if prompt.settings.get(name) == donor.settings.get(name):
+    # A request that forces a tool may not think.
+    may_be_forced = name == "thinking" and prompt.settings.get("tool_choice") != donor.settings.get("tool_choice")
+    if may_be_forced or prompt.settings.get(name) == donor.settings.get(name):
         return prompt
     settings = {key: value for key, value in prompt.settings.items() if key != name}
     settings |= {name: donor.settings[name]} if name in donor.settings else {}
@@ -48,12 +53,12 @@ class KeepSetting(Edit):
             self._keep(traffic, name)
 
     def _keep(self, traffic: Traffic, name: str) -> None:
-        audience, firsts = audiences(traffic, lambda prompt: prompt.settings.get(name)), dict[Hashable, int]()
+        audience, firsts = audiences(traffic, lambda prompt: [prompt.settings.get(name)]), dict[Hashable, int]()
         openings = (prompt for prompt in traffic.values() if prompt.parent is None)
         is_shared = any(map(KeepSetting(name).is_asked_by, openings))
         for number, prompt in traffic.items():
             if name == _KEY:
-                key = "-".join([prompt.turn.workload or "shared", *audience[number]])[:64]
+                key = f"{prompt.turn.workload or 'shared'}-{digest_of(repr(audience[number])).hex()}"
                 settings = {**prompt.settings, name: setting_hash(name, key)}
                 traffic[number] = prompt.but(settings=settings, members={**prompt.members, name: key})
             elif prompt.parent is not None and audience.get(prompt.parent) == audience[number]:
@@ -92,10 +97,10 @@ class SameSchema(Edit):
         return [cls()] if len(set(gists)) < len(gists) else []
 
     def apply(self, traffic: Traffic) -> None:
-        firsts: dict[int, Prompt] = {}
+        audience, firsts = audiences(traffic, lambda p: [p.settings.get(_FORMAT)], ()), dict[Hashable, Prompt]()
         for number, prompt in traffic.items():
             if gist := gist_of_setting(_FORMAT, prompt.turn):
-                traffic[number] = _borrowing(prompt, _FORMAT, firsts.setdefault(gist, prompt))
+                traffic[number] = _borrowing(prompt, _FORMAT, firsts.setdefault((audience[number], gist), prompt))
 
     @property
     def title(self) -> str:

@@ -4,11 +4,15 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from statistics import fmean, pstdev
 
+from rapidfuzz.distance import Prefix
+
 from breakwatch.detector.cache.edits.edit import Edit, Stage
+from breakwatch.detector.prompts.hashes import DIGEST_BYTES
 from breakwatch.detector.prompts.prompt import Body, Prompt, Segment, Start, Traffic
 from breakwatch.providers import Role
 
 _STEADY_GAPS = 0.35  # their deviation over their mean. For people who come at random it is about 0.8
+_GROUPED_SHARE = 0.98  # of what neighbours would share in the best order
 _AT_ONCE_SECONDS = 1
 _WARM_UP_SECONDS = 5  # by which a warm-up leads, since it asks for no answer
 
@@ -23,8 +27,22 @@ def is_steady(gaps: Sequence[float]) -> bool:
     return bool(usual) and pstdev(usual) <= fmean(usual) * _STEADY_GAPS
 
 
+def _by_prefix(traffic: Traffic, run: list[int]) -> list[int]:
+    """Requests with one prefix keep their order, and so does a run that is grouped already."""
+    texts = {number: traffic[number].body.run.digests for number in run}
+
+    def shared_with_next(order: list[int]) -> list[int]:
+        return [Prefix.similarity(texts[one], texts[other]) // DIGEST_BYTES for one, other in pairwise(order)]
+
+    shared = shared_with_next(ordered := sorted(run, key=texts.__getitem__))
+    if sum(shared_with_next(run)) >= sum(shared) * _GROUPED_SHARE:
+        return run
+    lengths = dict(zip(ordered, map(max, pairwise([0, *shared, 0])), strict=True))
+    return sorted(run, key=lambda number: texts[number][: lengths[number] * DIGEST_BYTES])
+
+
 class Group(Edit):
-    name, stage, changes = "group", Stage.SCHEDULE, "billing"
+    name, stage, changes = "group", Stage.SHARING, "billing"
 
     @classmethod
     def found_in(cls, traffic: Traffic) -> Iterable[Edit]:
@@ -41,7 +59,7 @@ class Group(Edit):
             previous = prompt.time or 0
         for run in runs:
             times = [traffic[number].time for number in run]
-            for number, time in zip(sorted(run, key=lambda at: traffic[at].body.run.digests), times, strict=True):
+            for number, time in zip(_by_prefix(traffic, run), times, strict=True):
                 traffic[number] = traffic[number].but(time=time)
 
     @property

@@ -48,7 +48,7 @@ class KeepTools(Edit):
 
     def apply(self, traffic: Traffic) -> None:
         """A request that has no tools is left alone, unless it has dropped those of its parent."""
-        audience = audiences(traffic, lambda prompt: frozenset(_names(prompt)))
+        audience = audiences(traffic, _names)
         orders: dict[Hashable, list[str]] = defaultdict(list)
         known: dict[Hashable, dict[str, Segment]] = defaultdict(dict)
         for number, prompt in traffic.items():
@@ -67,7 +67,4 @@ class KeepTools(Edit):
 
     def words(self, prompt: Prompt, pattern: str | None = None) -> str:
         whose = " that its tenant has" if "tenant" in prompt.tags else ""
-        return (
-            f"Send each request every tool{whose}, in one order. Say in a message which of them to use, "
-            "and refuse a call that is not allowed."
-        )
+        return f"Send each request every tool{whose}, in one order. In your code, refuse a call that is not allowed."

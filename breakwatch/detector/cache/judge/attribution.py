@@ -42,7 +42,9 @@ def attribute(facts: Facts, offer: Offer) -> Outcome:
     read = 0 if is_uncached else _read_of(facts, read_with(fault for fault in listed if fault.is_certain))
     if offer.reusable - read <= offer.noise:
         return facts.nothing_lost(read)
-    standing = [fault for fault in listed if fault.is_seen and read < fault.passed_at]
+    # An older request may have served the text behind a change, and then the simulation allows the read too.
+    passed = [f for f in listed if read >= f.passed_at and not (f.change and read <= read_with([f]))]
+    standing = [fault for fault in listed if fault.is_seen and fault not in passed]
     certain = [fault for fault in standing if fault.is_certain]
     suspects = [fault.finding for fault in standing if not fault.is_certain]
 

@@ -21,7 +21,7 @@ from breakwatch.detector.prompts.prompt import Prompt, Traffic
 from breakwatch.providers import ROUTING_HEADERS, Role
 from breakwatch.providers.rules import ROUTE_SETTINGS
 
-FIRST, LAST = -1, 100  # places in the list of a turn's findings
+LISTED_FIRST, LISTED_LAST = -1, 100  # places in the list of a turn's findings
 # A setting is listed just after the changes to the first level that it loses.
 _SETTING_ORDER = {"tools": CAUSES["tools_changed"].order + 1, "system": CAUSES["system_changed"].order + 1}
 # The part of a request that a source must show for a cause to be known.
@@ -120,7 +120,7 @@ class Faults(NamedTuple):
         longest = longest_lifetime(Prompt.of(turn))
         case = "no longer lifetime" if longest <= entry.lifetime else "too long" if idle > longest else None
         fault = self.of("expired", case=case, before=f"lifetime {span(entry.lifetime)}", after=f"idle {span(idle)}")
-        return [fault._replace(order=FIRST, is_certain=is_gone or is_evident)]
+        return [fault._replace(order=LISTED_FIRST, is_certain=is_gone or is_evident)]
 
     def of_race(self, earlier: Turn, entry: Entry, *, is_simultaneous: bool = False) -> list[Fault]:
         turn, measured = self.facts.turn, self.facts.turn.measured_read

@@ -91,7 +91,7 @@ def _remember(
     bill = account_of(turn, price, tokens, outcome.unjudged)
     if placed.lacks_held_history:
         tokens, bill = replace(tokens, reusable=None, lost=None), bill._replace(lost_usd=None)
-    # Its usage shows what it lost, and but for a race that does not depend on when the others came.
+    # With reported usage, only a race can be judged otherwise once a neighbour is stored late.
     is_final = turn.measured_read is not None and all(each.cause != "race" for each in outcome.findings)
     return Judgement(
         verdict=_verdict(turn, outcome, tokens, bill),

@@ -14,7 +14,7 @@ from breakwatch.providers import Role
 TextOf = Callable[[Segment], str | None]
 
 _MAX_LINES = 8  # of text that moves
-_MAX_QUOTED_TOKENS = 160  # more is a payload, which its first line stands for
+_MAX_QUOTED_TOKENS = 160  # with more, each passage is shown by its first line
 _MAX_ROWS = 6  # that move. With more, those in a row are counted
 _MAX_TEXT = 100
 _KINDS = {
@@ -93,13 +93,17 @@ def _rows(prompt: Prompt, moved: set[int], text_of: TextOf) -> Iterator[OutlineR
         tokens = prompt.tokens_at(last + 1) - prompt.tokens_at(first)
         place, about, text = paths[first], _KINDS[segments[0].tier], None
         if segments[0].role == Role.TOOLS:
+            changed = [body.segments[at] for at in positions if at in moved]
             place, about = "tools", counted(len(segments), "tool")
+            if 0 < len(changed) <= len(segments) / 2:
+                about, segments = f"{about}, of which these change", tuple(changed)
             text = ", ".join(tool.name.removeprefix("tools > ") for tool in segments) if moves else None
         elif paths[first] != paths[last]:
             place, about = _range_of(paths[first], paths[last]), counted(len(set(paths[first : last + 1])), "block")
         elif moves or segments[0].tier < Tier.OWN or first < body.setup_end:
-            whole = "\n".join(text_of(segment) or "" for segment in segments[:_MAX_LINES])
-            text = _start(whole, _MAX_LINES if moves and tokens <= _MAX_QUOTED_TOKENS else 1)
+            is_quoted = moves and tokens <= _MAX_QUOTED_TOKENS
+            texts = [text_of(segment) or "" for segment in segments[: _MAX_LINES + 1 if moves else 1]]
+            text = _start("\n".join(texts if is_quoted else [_start(part, 1) or "" for part in texts]), _MAX_LINES)
         else:
             about = "an answer" if segments[0].role == Role.ASSISTANT else "input"
         marker = lifetime_name(markers[last + 1]) if last + 1 in markers else None

@@ -69,7 +69,7 @@ class Saving(msgspec.Struct, frozen=True, kw_only=True):
 class Declined(Saving, frozen=True, kw_only=True):
     """An edit that was tried on top of the plan, and is no step of it."""
 
-    reason: Literal["dearer", "deliberate", "other"]
+    reason: Literal["dearer", "deliberate", "flood", "other"]
 
 
 class PlanStep(Saving, frozen=True, kw_only=True):
@@ -142,18 +142,17 @@ class Planner:
     def __init__(self, traffic: Traffic, others: Traffic, ignore: frozenset[str]) -> None:
         self.replay = replay = Replay(traffic, others)
         self._ignore, self._findings = ignore, [(at, found) for at, p in traffic.items() for found in p.findings]
-        usual = replay if (kept := ordinary(traffic)) is traffic else Replay(kept, others)
+        self._usual = usual = replay if (kept := ordinary(traffic)) is traffic else Replay(kept, others)
         has_no_cache = any(
             found.cause == "no_cache" and at in [*traffic][-MIN_REQUESTS:] for at, found in self._findings
         )
         self._is_modelled = replay.is_modelled and replay.rules.caching != "none" and not has_no_cache
-        self._candidates = (
-            list(dict.fromkeys([*asked_in(usual.traffic), *found_in(usual.traffic)])) if self._is_modelled else []
-        )
-        allowed = [edit for edit in self._candidates if not self._is_ignored(edit)]
+        usual_candidates = [*asked_in(usual.traffic), *found_in(usual.traffic)] if self._is_modelled else []
+        self._candidates = list(dict.fromkeys([*usual_candidates, *asked_in(traffic)])) if self._is_modelled else []
+        allowed = [edit for edit in usual_candidates if not self._is_ignored(edit)]
         # One edit can show the need for another, as when the fixed text has been gathered and is a little short.
-        early = frozenset(edit for edit in allowed if edit.stage < Stage.SCHEDULE and edit.can_be_a_step)
-        allowed += [edit for edit in found_in(usual.edited(early)) if edit.stage >= Stage.SCHEDULE] if early else []
+        early = frozenset(edit for edit in allowed if edit.stage < Stage.SHARING and edit.can_be_a_step)
+        allowed += [edit for edit in found_in(usual.edited(early)) if edit.stage >= Stage.SHARING] if early else []
         self.edits = Search(usual, allowed).best() if self._is_modelled else AS_SENT
         if replay.cost(AS_SENT) - replay.cost(self.edits) < replay.bill * TIE_SHARE:
             self.edits = AS_SENT
@@ -168,11 +167,11 @@ class Planner:
         """Each with the edits before and after it. The markers come late, since their places depend on the others."""
         done = AS_SENT
         while left := sorted(self.edits - done, key=repr):
-            edit = min(left, key=lambda edit: (max(edit.stage, Stage.SCHEDULE), self.replay.cost(done | {edit})))
+            edit = min(left, key=lambda edit: (max(edit.stage, Stage.SHARING), self.replay.cost(done | {edit})))
             yield edit, done, (done := done | {edit})
 
     def changed_at(self) -> int | None:
-        """The turn from which the traffic no longer needs a step, or from which it has needed them all."""
+        """The first turn after a step stopped saving or, if none did, after the steps began to save."""
         costs = {number: self.replay.bills(AS_SENT)[number].usd for number in self.replay.traffic}
         savings = [self.replay.savings(self.edits - {edit}, self.edits) for edit in self.edits]
         return since_step_changed(self.replay.traffic, costs, savings)
@@ -201,20 +200,22 @@ class Planner:
         for struck in by_cause.values():
             latest, lost = struck[-1][1], sum(finding.lost for _, finding in struck)
             own = edit_of(latest)
-            gains = {
-                edit: sum(self.replay.bills(after)[at].read - self.replay.bills(before)[at].read for at, _ in struck)
-                for edit, before, after in moves
-            }
+            gains = {edit: self._gain(struck, before, after) for edit, before, after in moves}
             same = [
                 edit for edit in gains if edit.mends(latest) or (own and edit.section and edit.section == own.section)
             ]
             same += [edit for edit in gains if own and edit.stage == own.stage == Stage.MARKERS]
             if not same and (own or latest.cause == "expired") and sum(gains.values()) > lost / 2 > 0:
+                if own and own.stage < Stage.MARKERS and self._gain(struck, self.edits, self.edits | {own}) > lost / 2:
+                    continue  # the plan mends another fault of the same requests
                 early = [edit for edit in gains if own and own.stage < Stage.MARKERS and edit.stage < Stage.MARKERS]
                 same = [max(early or gains, key=gains.__getitem__)]
             for edit in same[:1]:
                 mended.setdefault(edit, []).extend(struck)
         return mended
+
+    def _gain(self, struck: list[tuple[int, Finding]], before: Edits, after: Edits) -> int:
+        return sum(self.replay.bills(after)[at].read - self.replay.bills(before)[at].read for at, _ in struck)
 
     def _step(
         self, edit: Edit, before: Edits, after: Edits, mended: list[tuple[int, Finding]], text_of: TextOf
@@ -230,15 +231,16 @@ class Planner:
         )
         was, now = (Bill.of(replay.bills(edits)[at] for at in replay.traffic) for edits in (before, after))
         causes = sorted({cause_name(finding) for _, finding in mended})
-        is_of_timing = edit.stage in (Stage.SCHEDULE, Stage.MARKERS) and edit.changes == "billing"
+        costliest = max((finding for _, finding in mended), key=lambda finding: finding.lost, default=None)
+        is_of_timing = edit.stage in (Stage.SHARING, Stage.MARKERS) and edit.changes == "billing"
         has_markers = edit.spells_markers and takes_markers(new[example])
         return PlanStep(
             **asdict(replace(saving_of(replay, before, after, edit), causes=causes)),
-            fix=edit.step_words(old[example], new[example]),
+            fix=edit.step_words(old[example], new[example], costliest.pattern if costliest else None),
             evidence=" ".join(
                 [
                     *(_idle_evidence(replay.traffic) if is_of_timing else ()),
-                    _replay_evidence(was, now, len(replay.traffic)),
+                    _replay_evidence(was, now, len(replay.traffic), is_first=not before),
                 ]
             ),
             changes=edit.changes_in(replay.traffic),
@@ -266,6 +268,8 @@ class Planner:
                     continue
             if self._is_ignored(edit):
                 yield Declined(**asdict(saving), reason="deliberate")
+            elif saving.saved_share > TIE_SHARE > saving_of(self._usual, planned, tried).saved_share:
+                yield Declined(**asdict(saving), reason="flood")
             elif causes or (not edit.can_be_a_step and saving.saved_share > TIE_SHARE):
                 yield Declined(**asdict(saving), reason="dearer" if saving.saved_share < -TIE_SHARE else "other")
 
@@ -319,10 +323,11 @@ def _idle_evidence(traffic: Traffic) -> Iterable[str]:
     ]
 
 
-def _replay_evidence(before: Bill, after: Bill, requests: int) -> str:
+def _replay_evidence(before: Bill, after: Bill, requests: int, *, is_first: bool) -> str:
     shares = {
         what: [percent(min(1, getattr(bill, field) / (bill.size or 1))) for bill in (before, after)]
         for what, field in (("reads", "read"), ("writes", "written"))
     }
     changes = [f"{what} go from {was} to {now} of the input" for what, (was, now) in shares.items() if was != now]
-    return f"In a replay of {counted(requests, 'request')}, {', and '.join(changes) or 'as much is read and written'}."
+    replayed = counted(requests, "request") + ("" if is_first else " with the workload's earlier steps taken")
+    return f"In a replay of {replayed}, {', and '.join(changes) or 'as much is read and written'}."

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from breakwatch.detector.prompts.diff.excerpts import near_difference
-from breakwatch.detector.prompts.hashes import gist_of
 from breakwatch.detector.prompts.parse.context import MAX_SHOWN
+from breakwatch.detector.prompts.parse.shapes import gist_of
 from breakwatch.detector.prompts.parse.turn import Turn
 from breakwatch.providers import THINKING_OFF, Kind
 from breakwatch.providers.rules import LEVELS, RESPONSE_SETTINGS, ROUTE_SETTINGS

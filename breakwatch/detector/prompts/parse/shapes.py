@@ -11,7 +11,7 @@ import json
 import re
 import unicodedata
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -69,6 +69,7 @@ _NUMBER = re.compile(r"\d\d*(?:[.,]\d+)*")
 _MASK_RUN = re.compile(r"\x00(?:[\s,]*\x00)+")
 _PIECE = re.compile(r"[^\s,;|\[\]{}()\"']+|\S")
 _LIST_NUMBER = re.compile(r"^\s{0,8}\d{1,3}[.)]\s", re.MULTILINE)
+_GIST_TOKEN = re.compile(r"\w+|[{}\[\],:\n]")
 _ESCAPE = re.compile(r"\\{1,2}u([0-9a-fA-F]{4})|\\(/)")
 _NUMBER_SPELLING = re.compile(r"\d(?<![\w.:-].)\d{0,14}(?:\.\d{1,17})?(?:[eE][-+]?\d{1,3})?(?![\w:-]|\.\d)")
 _INVISIBLE = re.compile("[\u200b-\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff\u00ad]")
@@ -207,6 +208,34 @@ def _searched(chunk: str) -> _Shaped:
 def _unsearched(chunk: str) -> _Shaped:
     compact = without_whitespace(chunk)
     return _Shaped(compact, compact, chunk, chunk, chunk, chunk)
+
+
+def gist_of(text: str) -> int:
+    """The same for two texts whose lines, lists or JSON members differ only in order. It is never stored.
+
+    It is stricter than the `reordered` shape, because an edit will send one such text in place of the other.
+    """
+    return hash(_unordered(unicodedata.normalize("NFKC", _LIST_NUMBER.sub("", text)).replace("\\n", "\n")))
+
+
+def _unordered(text: str) -> Hashable:
+    """Each bracket, and outside brackets each line, becomes a sorted group of its phrases."""
+    groups: list[list[int]] = [[], []]
+    words: list[str] = []
+    for token in [*_GIST_TOKEN.findall(text), "\n"]:
+        if token in "{[":
+            groups.append([hash((*words, token))])
+        elif token in ",\n}]" or (token == ":" and len(groups) == 2):
+            groups[-1] += [hash((*words, token == ":"))] if words else []
+        else:
+            words.append(token)
+            continue
+        words = []
+        if (token in "}]" and len(groups) > 2) or (token == "\n" and len(groups) == 2 and groups[1]):
+            closed = hash(tuple(sorted(groups.pop())))
+            groups[-1].append(closed)
+            groups += [[]] * (len(groups) == 1)
+    return tuple(tuple(sorted(group)) for group in groups)
 
 
 def volatile_in(text: str) -> tuple[str, str] | None:

@@ -7,7 +7,7 @@ from typing import Any
 from breakwatch.core.leads import Lead
 from breakwatch.detector.cache.judge import thresholds, trial
 from breakwatch.detector.cache.judge.facts import Facts
-from breakwatch.detector.cache.judge.faults import FIRST, Fault, Faults, Offer
+from breakwatch.detector.cache.judge.faults import LISTED_FIRST, Fault, Faults, Offer
 from breakwatch.detector.cache.judge.leftovers import unexplained
 from breakwatch.detector.prompts.diff.changes import Change
 from breakwatch.detector.prompts.diff.scope import scope_changes, stated_changes
@@ -79,7 +79,7 @@ def after_summary(facts: Facts, parent: Parent) -> Offer:
     kept = turn.tokens(sum(block.estimate for block in blocks if block.digest in earlier)) if facts.has_usage else 0
     make, model = Faults(facts), [scope for scope in scope_changes(parent.turn, turn, old.end) if scope.name == "model"]
     summary = make.of_change(_history_change("compacted", new.placed(new.setup_end).path))
-    faults = [summary._replace(order=FIRST), *make.of_scopes(parent.turn, model)]
+    faults = [summary._replace(order=LISTED_FIRST), *make.of_scopes(parent.turn, model)]
     noise = turn.rules.rounding + round(kept * thresholds.MARKER_ERROR)
     return by_figures(facts, parent.turn, kept, faults, noise=noise)
 

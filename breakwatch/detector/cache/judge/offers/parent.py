@@ -11,7 +11,7 @@ from breakwatch.core.verdict import Finding
 from breakwatch.detector.cache.edits.markers import MOST_MARKERS, can_mark, takes_markers
 from breakwatch.detector.cache.judge import thresholds, trial
 from breakwatch.detector.cache.judge.facts import Facts
-from breakwatch.detector.cache.judge.faults import LAST, Fault, Faults, Offer, place_in
+from breakwatch.detector.cache.judge.faults import LISTED_LAST, Fault, Faults, Offer, place_in
 from breakwatch.detector.cache.simulate import Hit, probes, read
 from breakwatch.detector.prompts.diff import turns
 from breakwatch.detector.prompts.diff.changes import Change
@@ -78,7 +78,7 @@ def _of_content(make: Faults, parent: Parent, up_to: int, cached_end: int) -> It
             finding=_with_marker_advice(fault.finding, facts, earlier, change)
             if change is changes[0]
             else fault.finding,
-            order=fault.order + (LAST if change.position >= cached_end else 0),
+            order=fault.order + (LISTED_LAST if change.position >= cached_end else 0),
             passed_at=_passed_at(facts, earlier, change),
             is_seen=not turns.was_cut_by_source(earlier, turn, parent.end, change),
         )
