@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 from statistics import median_low
 
+from breakwatch.detector.cache.simulate import Bill
 from breakwatch.detector.prompts.prompt import Prompt, Traffic
 
 DAY = 86400
@@ -63,13 +64,18 @@ def since_new_habit(traffic: Traffic) -> int | None:
 
 
 def since_step_changed(
-    traffic: Traffic, costs: Mapping[int, float], savings: Sequence[Mapping[int, float]]
+    traffic: Traffic, bills: Mapping[int, Bill], savings: Sequence[Mapping[int, float]]
 ) -> int | None:
-    """The first request since one of the steps stopped saving, or since they all began to, if either is so."""
+    """The first request since one of the steps stopped saving, or since they all began to, if either is so.
+
+    No step saves on a cold start, so only requests that read the cache show that a fault had not yet begun.
+    """
+    costs = {number: bill.usd for number, bill in bills.items() if number in traffic}
     numbers = list(traffic)
     ended = [len(numbers) - quiet for saved in savings if (quiet := _quiet_end(traffic, numbers, costs, saved))]
     began = [_quiet_end(traffic, numbers[::-1], costs, saved) for saved in savings]
-    start = max(ended) if ended else min(began, default=0)
+    start = min(began, default=0)
+    start = max(ended, default=start if sum(bills[number].read > 0 for number in numbers[:start]) >= _MIN_RUN else 0)
     return numbers[start] if start else None
 
 

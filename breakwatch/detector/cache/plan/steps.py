@@ -172,9 +172,8 @@ class Planner:
 
     def changed_at(self) -> int | None:
         """The first turn after a step stopped saving or, if none did, after the steps began to save."""
-        costs = {number: self.replay.bills(AS_SENT)[number].usd for number in self.replay.traffic}
         savings = [self.replay.savings(self.edits - {edit}, self.edits) for edit in self.edits]
-        return since_step_changed(self.replay.traffic, costs, savings)
+        return since_step_changed(self.replay.traffic, self.replay.bills(AS_SENT), savings)
 
     def plan(self, text_of: TextOf) -> Plan:
         replay, is_enough = self.replay, len(self.replay.traffic) >= MIN_REQUESTS
