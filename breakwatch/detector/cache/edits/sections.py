@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import groupby, pairwise
+from typing import ClassVar
 
 from msgspec.structs import replace
 
@@ -65,7 +66,7 @@ def _held(setup: Segments, first: Segments, is_held: Callable[[Segment], bool]) 
 
 class Hold(Edit):
     name, stage, changes, takes = "hold", Stage.SETUP, "content", "SECTION"
-    undoes = "system_changed", "tools_changed"
+    undoes: ClassVar[tuple[str, ...]] = "system_changed", "tools_changed"
 
     def rivals(self, traffic: Traffic) -> Iterable[Edit]:
         is_system = (self.argument or "").startswith("system")
@@ -99,6 +100,26 @@ class Hold(Edit):
         what = "the tool's definition" if (self.argument or "").startswith("tools") else "this section"
         return (
             f"Keep {what} as the conversation first sent it. Add what changes to the newest user message, "
+            "and leave it there on later turns."
+        )
+
+
+class StopClock(Hold):
+    """Conversations share a tool's definition only if nothing but its clock differs."""
+
+    name = "stop_clock"
+    undoes = ("tools_changed: timestamp",)
+
+    def _likeness(self, held: Sequence[Segment]) -> Hashable:
+        return tuple(segment.timeless or segment.content for segment in held)
+
+    @property
+    def title(self) -> str:
+        return f"Take the clock out of {self.argument}"
+
+    def words(self, prompt: Prompt, pattern: str | None = None) -> str:
+        return (
+            "Send the same definition of this tool in every request. Give the time in the newest user message, "
             "and leave it there on later turns."
         )
 
