@@ -14,6 +14,7 @@ from breakwatch.detector import PlanStep, cause_name
 from breakwatch.storage import CauseKey
 
 _CAUTION = " A changed prompt may change its answers, so check them."
+_OUTDATED = "Nothing more is needed. The workload has changed since, and no edit for this pays on its later traffic."
 _DECLINED = {
     "dearer": "Leave it as it is. In a replay of this workload, mending it raised the bill.",
     "deliberate": "Leave it as it is. The difference follows a tenant or a tag, or you have chosen to ignore it.",
@@ -66,6 +67,8 @@ def as_planned(finding: Finding, verdict: Verdict, plans: Plans) -> Finding:
     plan, cause = plans.get(verdict.workload or "", NO_PLAN), cause_name(finding)
     fixes = [step.fix + _CAUTION * (step.changes != "billing") for step in plan.steps if cause in step.causes]
     fixes += [_DECLINED.get(edit.reason, finding.fix) for edit in plan.declined if cause in edit.causes]
+    is_outdated = plan.since and verdict.time and verdict.time.timestamp() < plan.since
+    fixes += [_OUTDATED] if is_outdated and finding.edit and not finding.avoidable else []
     return replace(finding, fix=fixes[0]) if fixes else finding
 
 

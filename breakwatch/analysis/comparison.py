@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 from msgspec import structs
 
 from breakwatch.analysis import money
+from breakwatch.analysis.advising import with_plans_fix
 from breakwatch.analysis.evidence import Evidence
 from breakwatch.analysis.pairing import earlier_ids
 from breakwatch.analysis.planning.planner import plans_of
@@ -242,7 +243,10 @@ def _cause_changes(
         return
     for key in list({**new, **old})[:_MAX_SHOWN_CAUSES]:
         if example := example_of(stores[key in new], (new.get(key) or old[key]).key, project if key in new else None):
-            if (side := sides[key in new]) and side.own_text:
+            if side := sides[key in new]:
+                verdict = example[0].verdict
+                example = example[0], with_plans_fix(example[1], verdict, {verdict.workload or "": side.plan})
+            if side and side.own_text:
                 example = _with_own_findings(*example, side.own_text)
             yield CauseChange(old[key].turns if key in old else 0, new[key].turns if key in new else 0, *example)
 

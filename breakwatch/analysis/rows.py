@@ -1,7 +1,7 @@
 """The rows that `--json` prints. Their keys are a promise."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cache, partial
+from functools import partial
 from importlib.metadata import version
 from typing import Any, get_args
 
@@ -87,8 +87,7 @@ def compared_rows(found: Sequence[Comparison], decisions: Sequence[Decision] | N
 def turn_rows(store: Store, limit: int | None = None) -> Iterator[Row]:
     """Oldest first. A limit keeps the latest."""
     found = store.queries.latest(limit) if limit else store.queries.every_turn()
-    plans = cache(partial(plans_of, store))
-    return (verdict_row(stored.verdict, plans) for stored in found)
+    return (stored.verdict.as_dict() for stored in found)
 
 
 def turn_row(store: Store, turn: int) -> Row:

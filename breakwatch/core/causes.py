@@ -189,7 +189,11 @@ CAUSES = {
                 "into a new cache every few turns, or name none and leave it to the implicit cache."
             ),
         },
-        hints={"opening": "{fixed} tokens repeat between requests.", "history": "The growing history is not cached."},
+        hints={
+            "opening": "{fixed} tokens repeat between requests.",
+            "history": "The growing history is not cached.",
+            "duplicate": "This very request was sent before. Stop the duplicates, unless they are meant and usual.",
+        },
     ),
     "prompt_suggestion": Cause(
         "miss",

@@ -95,6 +95,8 @@ def test_a_released_store_gives_its_verdicts_and_its_text(released):
     assert narrowed(stored(), verdicts) == verdicts
     assert all(rows("show", each["turn"], status=0) for each in verdicts)
     assert rows("whatif")[0]["section"] == "system > Environment"
+    clocks = [found for verdict in stored() for found in verdict["findings"] if found["pattern"] == "timestamp"]
+    assert "move_to_tail" in {found["edit"] for found in clocks}
     if released.endswith("text"):
         exported = lines_of(RELEASED / f"{released}.export.gz")
         assert narrowed([json.loads(line) for line in run("export").stdout.splitlines()], exported) == exported

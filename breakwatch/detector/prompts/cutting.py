@@ -26,7 +26,7 @@ from breakwatch.detector.prompts.hashes import DIGEST_BYTES
 from breakwatch.detector.prompts.parse.layout import Layout
 from breakwatch.detector.prompts.parse.pieces import BLANK, Pieces, one_piece, pieces_of
 from breakwatch.detector.prompts.parse.sections import Section
-from breakwatch.detector.prompts.parse.shapes import SHAPES, gist_of
+from breakwatch.detector.prompts.parse.shapes import SHAPES, gist_of, shapes_of
 from breakwatch.detector.prompts.parse.texts import Texts
 from breakwatch.detector.prompts.parse.turn import Turn
 from breakwatch.detector.prompts.prompt import Body, Segment, Segments, Tier
@@ -305,6 +305,7 @@ class _Cutter:
             tier = Tier.SHARED if stretch.mask in documents else self._tier(stretch.mask)
             if tier == Tier.FIXED and stretch.mask.bit_count() < widest * _AS_WIDELY:
                 tier = Tier.OWN
+            is_changing_tool = whole.role == Role.TOOLS and tier != Tier.FIXED
             yield whole.part(
                 content,
                 max(0, ends[number] - (ends[number - 1] if number else 0)),
@@ -314,7 +315,7 @@ class _Cutter:
                 trimmed=hash(tuple(filter(BLANK.__ne__, hashes))),
                 tier=Tier.FIXED if self._is_deliberate(passage.name) else tier,
                 gist=_gist(passage.section, is_exact=passage.name in self._slips) if passage.section else 0,
-                timeless=shapes[_SHAPE["timestamp"]] if (shapes := passage.section and passage.section.shapes) else 0,
+                timeless=_timeless(passage.section) if passage.section and is_changing_tool else 0,
             )
 
 
@@ -322,6 +323,11 @@ def _gist(section: Section, *, is_exact: bool) -> int:
     if is_exact and section.text is not None:
         return gist_of(section.text)
     return section.shapes[_SHAPE["reordered"]] if is_exact and section.shapes else section.trimmed
+
+
+def _timeless(section: Section) -> int:
+    shapes = section.shapes if section.text is None else shapes_of(section.text)
+    return shapes[_SHAPE["timestamp"]] if shapes else 0
 
 
 def _has_nearly_all(mask: int, of: int) -> bool:

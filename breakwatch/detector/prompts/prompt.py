@@ -71,7 +71,7 @@ class Segment(msgspec.Struct, frozen=True, gc=False):
     tier: Tier = Tier.OWN
     trimmed: int = 0  # the same for two segments that differ only in blanks
     gist: int = 0  # the same for two sections that differ only in blanks or in the order of their lines and lists
-    timeless: int = 0  # the same for two sections that differ only in a clock, if that is known
+    timeless: int = 0  # the same for two versions of a tool that differ only in a clock
     text: str | None = None  # for one that an edit has made up
 
     @classmethod

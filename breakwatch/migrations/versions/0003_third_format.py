@@ -91,6 +91,7 @@ def _name_edits() -> None:
            WHEN cause IN ('tools_changed', 'system_changed') AND {is_slip} THEN 'same_bytes'
            WHEN cause IN ('system_changed', 'out_of_order') AND {opens} THEN 'move_fixed_first'
            WHEN cause = 'system_changed' AND pattern IN ('timestamp', 'identifier', 'counter') THEN 'move_to_tail'
+           WHEN cause = 'tools_changed' AND pattern = 'timestamp' THEN 'stop_clock'
            WHEN cause IN ('tools_changed', 'system_changed') THEN 'hold'
            WHEN cause = 'history_changed' THEN 'keep_history'
            WHEN cause IN ('no_marker', 'marker_misplaced') AND {opens} THEN 'mark_fixed'

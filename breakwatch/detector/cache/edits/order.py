@@ -245,13 +245,14 @@ class SameExamples(Edit):
         groups: dict[Hashable, list[int]] = defaultdict(list)
         for number in traffic:
             groups[audience[number]].append(number)
+        tier = Tier.TENANT if len(groups) > 1 else Tier.FIXED
         for numbers in groups.values():
             pool = self._pool([traffic[number] for number in numbers])
             for number in numbers if pool else ():
                 setup = traffic[number].body.setup
                 taken = [at for at, part in enumerate(setup) if self._is_drawn(part) and part.trimmed in pool]
                 starts = [setup[taken[0]].starts, *[Start.NOTHING] * len(pool)]
-                whole = [replace(part, tier=Tier.FIXED).placed(starts[at]) for at, part in enumerate(pool.values())]
+                whole = [replace(part, tier=tier).placed(starts[at]) for at, part in enumerate(pool.values())]
                 after = [part for at, part in enumerate(setup) if at > taken[0] and at not in taken]
                 traffic[number] = traffic[number].with_segments([*setup[: taken[0]], *whole, *after])
 

@@ -134,6 +134,7 @@ def _uncovered(make: Faults, repeats_to: int) -> Fault:
         (layout.end in marks, "provider_miss", ignored, layout.end),
         (is_behind, "marker_misplaced", "behind", layout.cached_end),
         (len(marks) >= MOST_MARKERS, "marker_misplaced", "none left", layout.cached_end),
+        (repeats_to >= layout.end, "no_marker", "duplicate", layout.end),
         (True, "no_marker", "history", layout.end),
     )
     cause, case, position = next(row[1:] for row in rows if row[0])
