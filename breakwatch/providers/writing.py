@@ -17,7 +17,8 @@ from breakwatch.providers.rules import Rules
 
 class Spelling(NamedTuple):
     content: str = "content"  # the member of a message that lists its blocks
-    text: Mapping[str, str] = MappingProxyType({"type": "text"})  # a block of text, without its text
+    text: Mapping[str, Any] = MappingProxyType({"type": "text"})  # a block of text, without its text
+    answer_text: Mapping[str, Any] | None = None  # the same in an assistant's message, where that differs
     user: Mapping[str, str] = MappingProxyType({"role": "user"})  # a message, without its content
     system_role: str = "system"
     system_path: str = "{}[{}]"  # of a block in the member that holds the system text
@@ -34,6 +35,7 @@ SPELLINGS = {
     "openai-chat": Spelling(has_result_messages=True, has_cache_options=True),
     "openai-responses": Spelling(
         text={"type": "input_text"},
+        answer_text={"type": "output_text", "annotations": []},
         system_role="developer",
         system_path="{}",
         has_result_messages=True,
@@ -55,6 +57,13 @@ _SETTING_MEMBERS = {
     ),
 }
 _LEAST_OUTPUT = 16  # tokens, which every API accepts as a limit
+_OUTPUT_LIMITS = {
+    "bedrock": "inferenceConfig.maxTokens",
+    "gemini": "generationConfig.maxOutputTokens",
+    "gemini-interactions": "generation_config.max_output_tokens",
+    "openai-chat": "max_completion_tokens",  # OpenAI's reasoning models refuse `max_tokens`
+    "openai-responses": "max_output_tokens",
+}
 _NESTS_MARKERS = "content", "output", "tool_calls", "function", "toolResult"
 _PATH = re.compile(r"\.(\w+)(?:\[(\d+)])?")
 
@@ -99,10 +108,10 @@ def with_member(envelope: Json, path: str, value: Any) -> Json:
 
 def with_least_output(envelope: Json, dialect: str) -> Json:
     """For a warm-up. Anthropic takes a limit of 0, except beside a thinking budget, a schema or a forced tool."""
+    thinking = obj(envelope.get("additionalModelRequestFields", envelope)).get("thinking")
+    budget = count(obj(thinking).get("budget_tokens")) or 0  # a limit must lie above it
     if dialect != "anthropic":
-        limit = {"bedrock": "inferenceConfig.maxTokens", "openai-responses": "max_output_tokens"}
-        return with_member(envelope, limit.get(dialect, "max_tokens"), _LEAST_OUTPUT)
-    budget = count(obj(envelope.get("thinking")).get("budget_tokens")) or 0
+        return with_member(envelope, _OUTPUT_LIMITS.get(dialect, "max_tokens"), budget + _LEAST_OUTPUT)
     is_forced = obj(envelope.get("tool_choice")).get("type") in ("any", "tool")
     has_schema = "output_format" in envelope or "format" in obj(envelope.get("output_config"))
     return with_member(envelope, "stream", None) | {"max_tokens": budget + bool(budget or is_forced or has_schema)}
@@ -154,6 +163,8 @@ def _message(item: DraftItem, spelling: Spelling) -> Any:
         return {**message, name: [*rest, *_marked(last, marker)]}
     if spelling.content not in obj(message):
         message = dict(spelling.user) if item.role == Role.USER else {"role": spelling.system_role}
+    if item.role == Role.ASSISTANT and spelling.answer_text:
+        spelling = spelling._replace(text=spelling.answer_text)
     inside = [block for block in item.blocks if block.path.startswith(f".{spelling.content}") or not block.path]
     if item.blocks[-1] not in inside:  # a call, which is a member of the message
         message = {**message, **(marker or {})}
@@ -179,7 +190,7 @@ def _as_blocks(content: Any, spelling: Spelling) -> list[Any]:
 
 
 def _plain_text(elements: list[Any]) -> str | None:
-    is_plain = len(elements) == 1 and obj(elements[0]).keys() <= {"type", "text"}
+    is_plain = len(elements) == 1 and obj(elements[0]).keys() <= {"type", "text", "annotations"}
     return elements[0].get("text") if is_plain else None
 
 
