@@ -11,7 +11,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from tests.support import replies
-from tests.support.cache import Cache
+from tests.support.cache import BillingCache, Cache, Refused
 
 
 class Received(NamedTuple):
@@ -81,6 +81,14 @@ class Provider(Loopback):
         return release
 
 
+def _itemise_writes(counts, model, written):
+    if "claude" in model:
+        counts["cache_creation"] = {f"ephemeral_{ttl}_input_tokens": written.get(ttl, 0) for ttl in ("5m", "1h")}
+    else:
+        details = counts.get("input_tokens_details") or counts["prompt_tokens_details"]
+        details["cache_write_tokens"] = sum(written.values())
+
+
 class _Generating(Handler):
     def do_GET(self):
         self.receive()
@@ -98,11 +106,16 @@ class _Generating(Handler):
         if "count_tokens" in self.path:
             return self.answer(200, b'{"input_tokens": 7}')
         model = body.get("model") or re.search(r"/models?/([^/:]+)", unquote(self.path))[1]
-        with server.lock:
-            server.usages.append(usage := server.cache.use(model, body))
-            number = len(server.usages)
+        try:
+            with server.lock:
+                server.usages.append(usage := server.cache.use(model, body))
+                number = len(server.usages)
+        except Refused as error:
+            return self.answer(400, json.dumps({"error": {"message": str(error)}}).encode())
         text = f"This is answer number {number}."
         reply = replies.whole(replies.shape_of(self.path), number, model, text, usage)
+        if isinstance(server.cache, BillingCache):
+            _itemise_writes(reply["usage"], model, server.cache.receipts[number - 1].written)
         if body.get("stream") or "stream" in self.path:
             return self._stream(*replies.streamed(self.path, reply, text))
         server.sent.append(data := json.dumps(reply).encode())
