@@ -32,7 +32,7 @@ from tests.support.chat import prose
 from tests.support.log import START, rows
 
 # Any number gives a draw. These were picked so that a few of them cover every API and most edits.
-SEEDS = 1000, 1003, 1004, 1007, 1011, 1017, 1019, 1020, 1024, 1033, 1041, 1075
+SEEDS = 1000, 1003, 1004, 1007, 1011, 1017, 1019, 1020, 1024, 1033, 1041, 1044, 1075, 1211
 EDITS_TO_COVER = set(
     "group hold keep_history keep_setting keep_tools lengthen move_fixed_first move_to_tail place_markers same_bytes "
     "same_examples sort_sections sort_tools warm".split()

@@ -58,6 +58,11 @@ def test_a_cache_of_any_prefix_reads_up_to_where_two_prompts_part():
     assert bills((first, 10), (second, 20))[1] == Bill(400, 300, 0, 0, 300 * 1 + 100 * 10)
 
 
+def test_a_best_effort_cache_of_any_prefix_serves_whole_steps():
+    sent = prefix("abc", caching="prefix", exact=False, rounding=128)
+    assert reads((sent, 10), (sent, 20)) == [0, 256]
+
+
 def test_the_longest_entry_that_still_matches_is_read():
     found = reads((prefix("abcd", [2, 4]), 10), (prefix("abcdef"), 20), (prefix("abcxef"), 30), (prefix("axcdef"), 40))
     assert found == [0, 400, 200, 0]

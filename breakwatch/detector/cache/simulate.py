@@ -11,6 +11,7 @@ for a cache that matches any prefix by itself ("prefix"), wherever a prompt ends
 * An entry is written only at a breakpoint, and only if the prefix reaches the minimum size.
 * It can be read once the response that wrote it has begun, and until its lifetime has passed since its last use.
 * A request reads the longest live entry at or behind one of its breakpoints, within the lookback.
+* A best-effort cache of any prefix serves whole steps of `Rules.rounding` tokens.
 * A *probe* is one position that the provider tests in that search.
 """
 
@@ -77,7 +78,8 @@ def _bill(prompt: Prompt, hit: Hit) -> Bill:
     rules, size, marks = prompt.rules, prompt.size, prompt.breakpoints
     cached = prompt.tokens_at(marks[-1].position) if marks else 0
     floor = prompt.floor if rules.caching == "prefix" or cached >= prompt.floor * (1 - _SIZE_ERROR) else 0
-    served, written, written_long = min(size, max(hit.tokens, floor)), 0, 0
+    unserved = hit.tokens % rules.rounding if rules.caching == "prefix" and rules.rounding and not rules.exact else 0
+    served, written, written_long = min(size, max(hit.tokens - unserved, floor)), 0, 0
     if rules.caching != "prefix" and cached >= rules.minimum and hit.position < (marks[-1].position if marks else 0):
         written = max(0, cached - served)
         for position, lifetime in marks:

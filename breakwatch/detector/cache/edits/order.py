@@ -254,7 +254,10 @@ class SameExamples(Edit):
                 starts = [setup[taken[0]].starts, *[Start.NOTHING] * len(pool)]
                 whole = [replace(part, tier=tier).placed(starts[at]) for at, part in enumerate(pool.values())]
                 after = [part for at, part in enumerate(setup) if at > taken[0] and at not in taken]
-                traffic[number] = traffic[number].with_segments([*setup[: taken[0]], *whole, *after])
+                parts = [*setup[: taken[0]], *whole, *after]
+                gist = hash(tuple(part.trimmed for part in parts if part.name == self.argument))  # of the new section
+                parts = [replace(part, gist=gist) if part.name == self.argument else part for part in parts]
+                traffic[number] = traffic[number].with_segments(parts)
 
     @property
     def title(self) -> str:
