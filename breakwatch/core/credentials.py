@@ -11,12 +11,14 @@ import re
 import string
 import zlib
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any
 
 MASK_START = "***"
 
 _Span = tuple[int, int]
 _SHORTEST = 7  # characters that can hold a credential, as "pwd=abc" does
+_MAX_REMEMBERED = 4096  # characters
 _KEY_CHARACTERS = (string.ascii_letters + string.digits + "_-.+/=~").encode()
 _AS_RUNS = bytes(ord("k") if byte in _KEY_CHARACTERS else ord(" ") for byte in range(256))
 _LONG_RUN = re.compile(b"k" * 18 + b"+")  # spelled out, so that the search is for a literal
@@ -85,6 +87,11 @@ _NAMES_A_CREDENTIAL = re.compile(r"pass|pwd|secret|token|key|credential|auth|coo
 
 
 def masked(text: str) -> str:
+    """Names recur in every request, and a message comes once with its marker and once without."""
+    return _remembered(text) if len(text) <= _MAX_REMEMBERED else _masked(text)
+
+
+def _masked(text: str) -> str:
     if len(text) < _SHORTEST or not (spans := sorted(_credentials_in(text), key=lambda span: (span[0], -span[1]))):
         return text
     pieces, done = [], 0
@@ -93,6 +100,10 @@ def masked(text: str) -> str:
             pieces += [text[done:start], _mask_for(text[max(start, done) : end])]
             done = end
     return "".join([*pieces, text[done:]])
+
+
+_remembered = lru_cache(512)(_masked)
+_names_a_credential = lru_cache(512)(_NAMES_A_CREDENTIAL.search)
 
 
 def masked_json(value: Any) -> Any:
@@ -121,7 +132,7 @@ def masked_excerpt(text: str) -> str:
 
 
 def _masked_member(name: str, value: Any) -> Any:
-    if isinstance(value, dict) or not _NAMES_A_CREDENTIAL.search(name):
+    if isinstance(value, dict) or not _names_a_credential(name):
         return masked_json(value)
     if isinstance(value, list):
         return [_masked_member(name, element) for element in value]
@@ -141,8 +152,9 @@ def _credentials_in(text: str) -> Iterator[_Span]:
         for match in _ISSUED_KEY.finditer(text, *run.span()):
             if match["key"] is None or _is_random(match["key"]):
                 yield match.span(match.lastgroup or 0)
-    for sign, pattern, spans_in in _RULES:
-        at = folded.find(sign)
+    present = {sign for sign in _SIGNS if sign in folded}
+    for sign, pattern, spans_in in _RULES if present else ():
+        at = folded.find(sign) if sign in present else -1
         while at >= 0:
             found = pattern.match(text, at)
             spans = list(spans_in(found)) if found else []
@@ -206,3 +218,4 @@ _RULES: list[tuple[bytes, re.Pattern[str], Callable[[re.Match[str]], Iterator[_S
     (b"://", _URL_USER, _random_key),
     (b"private key", _PRIVATE_KEY, _private_key),
 ]
+_SIGNS = {sign for sign, _, _ in _RULES}

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from breakwatch.core.causes import Status
@@ -107,6 +108,7 @@ def place_of(finding: Finding) -> str:
     return without_numbers(finding.section or "")
 
 
+@lru_cache(1024)
 def without_numbers(section: str) -> str:
     return _NUMBERS.sub("", section).strip()
 

@@ -1,5 +1,6 @@
 """The traffic that a workload's plan rests on: its latest conversations, whole, as prompts."""
 
+import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -48,14 +49,22 @@ def samples_of(store: Store, totals: Mapping[str, Totals], progress: Progress) -
         turns = load(
             store, _latest(store.queries, workload, totals[workload], size), MAX_BLOCKS // (1 + len(large) // 3)
         )
-        distinct = {loaded.turn.layout.run.digests for loaded in turns}
-        if len(distinct) < len(turns) * (1 - _FLOODED_SHARE) < totals[workload].turns:
+        if len(turns) < totals[workload].turns and _count_duplicates(turns) > len(turns) * _FLOODED_SHARE:
             # A flood may have crowded out the ordinary traffic, so the day before is looked at too.
             scope = store.queries.scope._replace(until=turns[0].stored.at - DAY / 2, workload=workload)
             for before in store.within(scope).queries.totals_by("workload").values():
                 turns[:0] = load(store, _latest(store.within(scope).queries, workload, before, size))
         samples += [Sample([workload], turns)] if turns else []
     return _with_batches_joined(samples)
+
+
+def _count_duplicates(turns: Sequence[Loaded]) -> int:
+    """The requests that are sent again while the cache could still hold them."""
+    count, times = 0, dict[bytes, float]()
+    for stored, turn in turns:
+        count += stored.at - times.get(turn.layout.run.digests, -math.inf) <= turn.rules.lifetime
+        times[turn.layout.run.digests] = stored.at
+    return count
 
 
 def _latest(queries: Queries, workload: str, totals: Totals, size: int) -> list[int]:

@@ -16,7 +16,7 @@ for a cache that matches any prefix by itself ("prefix"), wherever a prompt ends
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from rapidfuzz.distance import Prefix
@@ -32,7 +32,8 @@ from breakwatch.providers.rules import Rules
 # Claude's ratios, so that edits for a model with no known price can still be weighed against each other.
 NOMINAL_PRICE = Price(3e-6, 0.3e-6, 3.75e-6, 6e-6)
 _MAX_WINDOW = 400  # blocks, where the lookback counts messages
-_SIZE_ERROR = 0.05
+_NEAREST = 4  # probes
+_FLOOR_ERROR = 0.05
 
 
 class Hit(NamedTuple):
@@ -66,7 +67,7 @@ def simulate(traffic: Traffic, entries: dict[int, Entry] | None = None) -> dict[
         prompt = traffic[number]
         breakpoints = _with_forks(prompt, forks) if prompt.rules.caching == "prefix" else prompt.breakpoints
         hit = Hit()
-        for mark in reversed(breakpoints):
+        for mark in reversed(breakpoints) if entries else ():
             if mark.position > hit.position:
                 hit = max(hit, read(prompt.rules, _remembered_probes(prompt, mark.position), entries, prompt.time))
         entries.update(write(prompt, breakpoints, entries, hit))
@@ -77,7 +78,7 @@ def simulate(traffic: Traffic, entries: dict[int, Entry] | None = None) -> dict[
 def _bill(prompt: Prompt, hit: Hit) -> Bill:
     rules, size, marks = prompt.rules, prompt.size, prompt.breakpoints
     cached = prompt.tokens_at(marks[-1].position) if marks else 0
-    floor = prompt.floor if rules.caching == "prefix" or cached >= prompt.floor * (1 - _SIZE_ERROR) else 0
+    floor = prompt.floor if rules.caching == "prefix" or cached >= prompt.floor * (1 - _FLOOR_ERROR) else 0
     unserved = hit.tokens % rules.rounding if rules.caching == "prefix" and rules.rounding and not rules.exact else 0
     served, written, written_long = min(size, max(hit.tokens - unserved, floor)), 0, 0
     if rules.caching != "prefix" and cached >= rules.minimum and hit.position < (marks[-1].position if marks else 0):
@@ -103,15 +104,16 @@ def _with_forks(prompt: Prompt, forks: Sequence[int]) -> list[Breakpoint]:
     return [Breakpoint(position, lifetime) for position in sorted(positions)]
 
 
-def _remembered_probes(prompt: Prompt, start: int) -> Iterable[tuple[int, int]]:
-    """A plan sends each prompt many times, with other markers."""
+def _remembered_probes(prompt: Prompt, start: int) -> Iterator[tuple[int, int]]:
+    """A plan sends each prompt many times, with other markers. Most find their entry among the nearest probes."""
     if prompt.rules.caching == "prefix" and start < prompt.body.end:
-        return [(start, prompt.key(start))]
-    memo, key = prompt.body.memo, (start, prompt.scopes, prompt.explicit_only)
-    if key not in memo:
-        memo[key] = [(position, prompt.key(position)) for position in window(prompt, start)]
-    found: list[tuple[int, int]] = memo[key]
-    return found
+        yield start, prompt.key(start)
+        return
+    memo = prompt.body.memo
+    for first, end in ((0, _NEAREST), (_NEAREST, None)):
+        if (key := (start, first, prompt.scopes, prompt.explicit_only)) not in memo:
+            memo[key] = [(position, prompt.key(position)) for position in islice(window(prompt, start), first, end)]
+        yield from memo[key]
 
 
 def probes(prompt: Prompt) -> Iterator[tuple[int, int]]:

@@ -75,10 +75,10 @@ class Segment(msgspec.Struct, frozen=True, gc=False):
     text: str | None = None  # for one that an edit has made up
 
     @classmethod
-    def of(cls, placed: PlacedBlock, estimate: int, name: str = "") -> "Segment":
+    def of(cls, placed: PlacedBlock, estimate: int, name: str = "", tier: Tier = Tier.OWN) -> "Segment":
         block, origin = placed.block, Origin(placed.item, placed.rank, placed.field.name)
         starts = Start.BLOCK if placed.rank else Start.ITEM
-        return cls(block.digest, block.digest, block.role, block.kind, estimate, starts, origin, None, name)
+        return cls(block.digest, block.digest, block.role, block.kind, estimate, starts, origin, None, name, tier)
 
     @classmethod
     def made_up(cls, text: str, role: str, starts: Start, estimate: int | None = None) -> "Segment":

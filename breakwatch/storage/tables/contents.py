@@ -192,7 +192,7 @@ class ContentWriter:
         self._unsent = {}
 
     def put_envelope(self, parsed: Parsed) -> bytes:
-        members = None if parsed.envelope is None else json.dumps(parsed.envelope)
+        members = None if (envelope := parsed.envelope) is None else json.dumps(envelope)
         record = EnvelopeRecord(encodings.context_record(parsed.turn.context), members, parsed.headers)
         encoded = msgspec.msgpack.encode(record)
         self._put(key := encodings.record_hash(encoded), b"", encoded)

@@ -79,8 +79,9 @@ class Warm(Edit):
 
     @classmethod
     def found_in(cls, traffic: Traffic) -> Iterable[Edit]:
-        gaps = _gaps_in(prompt for prompt in traffic.values() if prompt.time is not None and prompt.rules.exact)
-        return [cls()] if sum(gap <= _AT_ONCE_SECONDS for gap in gaps) >= len(traffic) / 3 else []
+        timed = [prompt for prompt in traffic.values() if prompt.time is not None and prompt.rules.exact]
+        races = sum((later.time or 0) - (sent.time or 0) < sent.first_byte for sent, later in pairwise(timed))
+        return [cls()] if races >= len(traffic) / 3 else []
 
     def apply(self, traffic: Traffic) -> None:
         """A program cannot tell whether the cache is cold, so it warms the longest shared prefix of every fan-out."""

@@ -39,7 +39,8 @@ def _against_parent(facts: Facts, parent: Parent) -> Outcome:
         return outcome if outcome.findings else unjudged
     if parent.is_summarised:
         return attribute(facts, after_summary(facts, parent))
-    if (key := response_identity(turn)) and key == response_identity(parent.turn):
+    has_same_id = turn.reply.id == parent.turn.reply.id
+    if has_same_id and (key := response_identity(turn)) and key == response_identity(parent.turn):
         return facts.nothing_lost()  # one request that was recorded twice
     outcome = attribute(facts, of_parent(facts, parent))
     if not outcome.findings and (offer := of_answer(facts, parent)):

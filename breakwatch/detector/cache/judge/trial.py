@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace as replace_field
 from itertools import islice, takewhile
+from struct import unpack
 
 from msgspec.structs import replace
 
@@ -97,17 +98,19 @@ def _staged(earlier: list[Prompt], turn: Prompt, alive: dict[int, float], entry:
 
 def _body(facts: Facts, turn: Turn, earlier: Turn, changes: Sequence[Change]) -> Body:
     """A block that differs is cut into sections, and a section into its change and the text on each side."""
-    layout, pair = turn.layout, (earlier.layout, facts.turn.layout)
-    setup: list[Segment] = []
+    layout, setup = turn.layout, list[Segment]()
+    old, new = (other.layout.digests_of(0, other.layout.setup_end) for other in (earlier, facts.turn))
     for position, placed in enumerate(layout.setup):
-        is_same = all(placed.block.digest in other.digests_of(0, other.setup_end) for other in pair)
-        name = f"tools > {tool_name(layout, position)}" if placed.block.role == Role.TOOLS else "unchanged"
-        whole = Segment.of(placed, layout.run.estimates[position], without_numbers(name))
-        setup += [replace(whole, tier=Tier.FIXED)] if is_same else _sections(facts, turn, earlier, position, changes)
-    run, starts = layout.run.between(layout.setup_end), set(layout.starts)
-    digests = [run.digests[at : at + DIGEST_BYTES] for at in range(0, len(run.digests), DIGEST_BYTES)]
-    kinds = (Start.ITEM if at in starts else Start.BLOCK for at in range(layout.setup_end, layout.end))
-    messages = list(map(Segment, digests, digests, run.roles, run.kinds, run.estimates, kinds))
+        if placed.block.digest in old and placed.block.digest in new:
+            name = f"tools > {tool_name(layout, position)}" if placed.block.role == Role.TOOLS else "unchanged"
+            setup.append(Segment.of(placed, layout.run.estimates[position], without_numbers(name), Tier.FIXED))
+        else:
+            setup += _sections(facts, turn, earlier, position, changes)
+    run = layout.run.between(layout.setup_end)
+    digests, starts = unpack(f"{DIGEST_BYTES}s" * len(run), run.digests), [Start.BLOCK] * (layout.end + 1)
+    for start in layout.starts:
+        starts[start] = Start.ITEM
+    messages = list(map(Segment, digests, digests, run.roles, run.kinds, run.estimates, starts[layout.setup_end :]))
     for change in [change for change in changes if change.zone == "history" and turn in (earlier, facts.turn)][:1]:
         at, start = change.position - earlier.layout.setup_end, earlier.layout.estimates[change.position]
         if change.cause == "out_of_order":  # only the edit for that asks which messages are fixed

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 
 from breakwatch.core.advice import MARK_UNCHANGED
 from breakwatch.core.causes import PATTERNS
@@ -32,7 +32,7 @@ def of_parent(facts: Facts, parent: Parent) -> Offer:
     uncached = _repeated_and_uncached(facts, earlier, shared)
     reusable, line = max(cached, min(uncached, turn.size)), partial(ancestors, earlier, facts.history)
     is_estimate = not is_measured and (facts.has_usage or earlier.reply.usage.summed)
-    stored = cache(partial(trial.entry_of, facts, earlier, entry.position))
+    stored = partial(trial.entry_of, facts, earlier, entry.position)
 
     def faults() -> list[Fault]:
         make, end = Faults(facts), entry.position
@@ -41,13 +41,13 @@ def of_parent(facts: Facts, parent: Parent) -> Offer:
         if cached:
             found[:0] = make.of_scopes(earlier, scope_changes(earlier, turn, end))
             found += _of_lost_entry(make, earlier, end)
-            found += make.of_expiry(earlier, stored()) or make.of_race(earlier, stored())
+            found += make.of_expiry(earlier, written := stored()) or make.of_race(earlier, written)
         return make.as_seen(earlier, found)
 
     return Offer(
         earlier=earlier,
         reusable=reusable,
-        faults=cache(faults),
+        faults=faults,
         traffic=lambda faults: trial.by_content(facts, earlier, stored(), line(), faults),
         end=entry.position,
         reply_start=parent.end,
