@@ -14,9 +14,11 @@ from benchmarks.measuring import Figure
 
 _RELEASE = "83ed0cb"
 _ROUNDS = 3
-_FILL = (
-    "import pathlib, sys, benchmarks.copies as c; c.fill(pathlib.Path(sys.argv[1]), 100, workloads=int(sys.argv[2]))"
-)
+_FILL = """
+import pathlib, sys
+from benchmarks.copies import fill
+fill(pathlib.Path(sys.argv[1]), 100, workloads=int(sys.argv[2]))
+"""
 
 
 def _cpu_of_each(commands: list[tuple[Path, list[object]]]) -> list[float]:

@@ -87,11 +87,6 @@ _NAMES_A_CREDENTIAL = re.compile(r"pass|pwd|secret|token|key|credential|auth|coo
 
 
 def masked(text: str) -> str:
-    """Names recur in every request, and a message comes once with its marker and once without."""
-    return _remembered(text) if len(text) <= _MAX_REMEMBERED else _masked(text)
-
-
-def _masked(text: str) -> str:
     if len(text) < _SHORTEST or not (spans := sorted(_credentials_in(text), key=lambda span: (span[0], -span[1]))):
         return text
     pieces, done = [], 0
@@ -102,20 +97,24 @@ def _masked(text: str) -> str:
     return "".join([*pieces, text[done:]])
 
 
-_remembered = lru_cache(512)(_masked)
+# Names recur in every request, and a message comes once with its marker and once without.
+_remembered = lru_cache(512)(masked)
 _names_a_credential = lru_cache(512)(_NAMES_A_CREDENTIAL.search)
 
 
 def masked_json(value: Any) -> Any:
     """A copy. A member's name can show its value to be a credential."""
     if isinstance(value, str):
-        return masked(value)
+        return _remembered(value) if len(value) <= _MAX_REMEMBERED else masked(value)
     if isinstance(value, list):
         return list(map(masked_json, value))
     if isinstance(value, dict):
-        # In lists of headers or variables, each entry has its `name` beside its `value`.
-        names: dict[str, str] = {"value": value["name"]} if isinstance(value.get("name"), str) else {}
-        return {masked(name): _masked_member(names.get(name) or name, member) for name, member in value.items()}
+        copy, label = {}, value.get("name")  # in lists of headers or variables, it stands beside the `value`
+        for name, member in value.items():
+            telling = label if name == "value" and label and isinstance(label, str) else name
+            is_suspect = _names_a_credential(telling)
+            copy[_remembered(name)] = _masked_member(telling, member) if is_suspect else masked_json(member)
+        return copy
     return value
 
 
@@ -132,7 +131,7 @@ def masked_excerpt(text: str) -> str:
 
 
 def _masked_member(name: str, value: Any) -> Any:
-    if isinstance(value, dict) or not _names_a_credential(name):
+    if isinstance(value, dict):
         return masked_json(value)
     if isinstance(value, list):
         return [_masked_member(name, element) for element in value]

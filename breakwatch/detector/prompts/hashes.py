@@ -80,14 +80,14 @@ def shape_hash(shape: str) -> int:
 
 
 def setting_hash(name: str, value: Any) -> int:
-    if isinstance(value, str) and len(value) <= _MAX_WORD:
+    if isinstance(value, int) or (isinstance(value, str) and len(value) <= _MAX_WORD):
         return _word_hash(value)
     # A schema is rendered into the prompt in the order sent. Other settings are plain options.
     return key_of_text(json.dumps(value, sort_keys=name != "output format"))
 
 
-@lru_cache(256)
-def _word_hash(word: str) -> int:
+@lru_cache(256, typed=True)
+def _word_hash(word: str | int) -> int:
     return key_of_text(json.dumps(word))
 
 

@@ -297,7 +297,8 @@ def repeat_fingerprint(fingerprint: int, repeat: int) -> int:
 
 
 def deflate(data: bytes) -> bytes:
-    stream = zlib.compressobj(memLevel=5, zdict=_VOCABULARY)  # a small table: clearing it is most of a small job
+    # The fastest level costs 3% more disk. The table is small, since clearing it is most of a small job.
+    stream = zlib.compressobj(1, memLevel=5, zdict=_VOCABULARY)
     return stream.compress(data) + stream.flush()
 
 
@@ -353,7 +354,10 @@ def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, list):
         return [_map_strings(element, change) for element in value]
     if isinstance(value, dict):
-        return {key: _map_strings(member, change) for key, member in value.items()}
+        return {
+            key: change(member) if isinstance(member, str) else _map_strings(member, change)
+            for key, member in value.items()
+        }
     return value
 
 

@@ -180,6 +180,8 @@ def _repeated_and_uncached(facts: Facts, earlier: Turn, shared: int) -> int:
 
 def _repeated_outside_the_cache(facts: Facts, earlier: Turn) -> int:
     """Some models reportedly never cache `instructions`. That counts only where usage confirms it."""
+    if not earlier.layout.uncached:
+        return 0
     before, now = ([placed.block for placed in each.layout.uncached] for each in (earlier, facts.turn))
     is_confirmed = before == now and earlier.cached_is_measured and facts.has_usage
     return earlier.tokens(sum(block.estimate for block in before)) if is_confirmed else 0
