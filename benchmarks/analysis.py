@@ -16,7 +16,7 @@ from breakwatch.analysis.whatif import outlook_of
 from breakwatch.detector import edit_named
 from breakwatch.present.diff import diff_lines
 from breakwatch.present.style import TERMINAL
-from breakwatch.providers import prices, tables
+from breakwatch.providers import tables
 from breakwatch.storage.engines.database import Database
 
 _SIZE = 200_000
@@ -40,7 +40,7 @@ def _pairs() -> Iterator[tuple[str, str]]:
         yield tuple(separator.join(pick.choices("ab", k=_SIZE // 2)) for _ in range(2))
 
 
-def cost_of_plans(folder: Path, turns: int = 1_000_000) -> Iterator[Figure]:
+def cost_of_plans(folder: Path, turns: int = 100_000) -> Iterator[Figure]:
     """Start-up is included."""
     db = fill(folder / "planned.db", turns // SEED_TURNS, workloads=_WORKLOADS)
     line = [sys.executable, "-c", _WITHOUT_PLANS, "why", "--db", str(db)]
@@ -57,7 +57,6 @@ def cost_of_plans(folder: Path, turns: int = 1_000_000) -> Iterator[Figure]:
 def run(folder: Path) -> Iterator[Figure]:
     slowest = max(min(seconds(partial(diff_lines, *pair, TERMINAL)) for _ in range(3)) for pair in _pairs())
     yield Figure("diff: the slowest of six kinds, repetitive text included", slowest * 1000, "{:.0f} ms", 100)
-    prices.warm_up()
     for conversations in (20, 200):
         agents, db = [traffic.Agent("clock in system", 500) for _ in range(conversations)], folder / f"{conversations}"
         command("import", traffic.save(traffic.interleaved(agents, 50), folder / "log.jsonl"), "--db", db)

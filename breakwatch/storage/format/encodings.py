@@ -297,7 +297,7 @@ def repeat_fingerprint(fingerprint: int, repeat: int) -> int:
 
 
 def deflate(data: bytes) -> bytes:
-    # The fastest level costs 3% more disk. The table is small, since clearing it is most of a small job.
+    # The fastest level takes up to a tenth more disk. Clearing the table is most of a small job, so it is small.
     stream = zlib.compressobj(1, memLevel=5, zdict=_VOCABULARY)
     return stream.compress(data) + stream.flush()
 

@@ -51,7 +51,8 @@ def by_content(facts: Facts, earlier: Turn, entry: Entry, line: Iterable[Turn], 
     *olders, old, new = (
         Prompt.of(other, _body(facts, other, earlier, changes)) for other in (*reversed([*older]), earlier, turn)
     )
-    stored = _entries_along(facts, earlier) if turn.rules.caching != "prefix" else {}
+    is_setup_alone = all(fault.change and fault.change.zone != "history" for fault in faults)
+    stored = _entries_along(facts, earlier, is_setup_alone=is_setup_alone) if turn.rules.caching != "prefix" else {}
     last_alive = min(turn.time or 0, (entry.used or 0) + entry.lifetime)
     ends = [at for at in range(old.body.end + 1) if at not in old.body.inside_blocks]
 
@@ -66,11 +67,15 @@ def by_content(facts: Facts, earlier: Turn, entry: Entry, line: Iterable[Turn], 
     )
 
 
-def _entries_along(facts: Facts, earlier: Turn) -> dict[int, Entry]:
-    """By position, those that the turn's markers would find if nothing differed."""
+def _entries_along(facts: Facts, earlier: Turn, *, is_setup_alone: bool) -> dict[int, Entry]:
+    """By position, those that the turn's markers would find if nothing differed.
+
+    If only the setup differs, the turn reads all of the messages or none, so no older entry among them matters.
+    """
     old, new, prompt = earlier.layout, facts.turn.layout, Prompt.of(earlier)
-    positions = {at - new.setup_end + old.setup_end for at, _ in probes(Prompt.of(facts.turn)) if at > new.setup_end}
-    positions.update(mark.position for mark in old.breakpoints if mark.position <= old.setup_end)
+    probed = () if is_setup_alone else probes(Prompt.of(facts.turn))
+    positions = {at - new.setup_end + old.setup_end for at, _ in probed if at > new.setup_end}
+    positions.update(at for at, _ in old.breakpoints if at <= old.setup_end or is_setup_alone)
     keys = {at: prompt.key(at) for at in sorted(positions) if at <= old.end}
     entries = facts.history.entries(list(keys.values()))
     return {at: entries[key] for at, key in keys.items() if key in entries}
