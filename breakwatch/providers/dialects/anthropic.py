@@ -139,6 +139,8 @@ def _usage(body: Json) -> Usage:
 def _further_passes(body: Json, judged: Usage) -> tuple[int, ...]:
     """What a compaction, or the passes after a server tool, add to the bill. An advisor is another model."""
     usage = obj(body.get("usage"))
+    if "iterations" not in usage and "first_pass" not in body:
+        return ()
     compactions = [step for step in map(obj, seq(usage.get("iterations"))) if step.get("type") == "compaction"]
     passes = [step for step in _answering_passes(usage) if step.get("type") != "advisor_message"] or [usage]
     sums = (sum(filter(None, column)) for column in zip(*map(_figures, passes + compactions), strict=True))
