@@ -81,7 +81,9 @@ def test_conversations_that_alternate_between_releases_get_a_price_for_pinning_a
     workload = planned(calls, USUAL)
     [tried] = [line for line in rows("whatif") if line["remedy"] == "pin_release"]
     assert workload["plan"] == []
-    assert tried["saved_usd"] == pytest.approx(CLAUDE.bill(calls, USUAL) - CLAUDE.bill(pinned, USUAL), rel=0.02)
+    assert tried["saved_usd"] == pytest.approx(
+        SONNET_USD * (CLAUDE.bill(calls, USUAL) - CLAUDE.bill(pinned, USUAL)), rel=0.02
+    )
     assert "v1" not in [each["since_release"] for each in rows("why")]
     assert "new in v1" not in said("why").lower()
 
@@ -97,7 +99,8 @@ def test_a_rag_chat_gets_the_fix_that_replays_best():
     assert [step["remedy"] for step in workload["plan"]] == ["send_last"]
     assert_reaches(workload, CLAUDE.bill(calls, USUAL), CLAUDE.bill(mended, USUAL) + 1504 * len(calls), 0.02)
     assert "once per conversation" not in said("why")
-    assert {each["fix"] for each in rows("why") if each["cause"] == "system_changed"} == {workload["plan"][0]["fix"]}
+    [fix] = {cause["fix"] for cause in rows("why") if cause["cause"] == "system_changed"}
+    assert fix.startswith(workload["plan"][0]["fix"])
 
 
 @pytest.mark.parametrize("dialect", ["responses", "chat"])

@@ -25,8 +25,9 @@ _OLDER_REQUESTS = 4  # where a value takes turns, such as the order of the tools
 
 def entry_of(facts: Facts, earlier: Turn, end: int, readable_after: float = 0) -> Entry:
     """The entry that ends at `end`. If the store lacks it, the one that the request must have written."""
-    key = Prompt.of(earlier).key(end) if end else 0
-    entry = facts.history.entries([key]).get(key) if end else None
+    prompt = Prompt.of(earlier)
+    keys = {at: prompt.key(at) for at in (end, *dict(prompt.breakpoints)) if at}  # the others spare a later query
+    entry = facts.history.entries(list(keys.values())).get(keys[end]) if end else None
     if entry is not None and entry.exists(facts.turn.time):
         return entry
     lifetimes = [earlier.context.lifetime or earlier.rules.lifetime, *(ttl for _, ttl in earlier.layout.breakpoints)]
