@@ -150,12 +150,14 @@ class Mended:
 
     def _line(self, prompt: Prompt, is_unchanged: bool, exporter: Exporter) -> str:
         turn, moment = prompt.turn, moment_of(prompt.time)
-        request = (
-            exporter.request_of(turn) if is_unchanged else request_of(prompt, exporter.source_of, exporter.members_of)
-        ).decode()
+        stored = exporter.members_of(turn)
+        self.members |= turn.context.others.keys() - stored.keys() - _NOT_MEMBERS
+        if is_unchanged:
+            request = exporter.request_of(turn, stored).decode()
+        else:
+            request = request_of(prompt, exporter.source_of, exporter.members_of).decode()
         self.unchanged, self.edited = self.unchanged + is_unchanged, self.edited + (not is_unchanged)
         self.with_media += MEDIA_PREFIX in request
-        self.members |= turn.context.others.keys() - exporter.members_of(turn).keys() - _NOT_MEMBERS
         members = {
             "url": prompt.borrowed.get("host", turn).context.url,
             "time": moment and rfc3339(moment),

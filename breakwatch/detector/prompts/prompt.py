@@ -147,6 +147,10 @@ class Body:
             position += 1
         return position
 
+    def end_of(self, tier: Tier) -> int:
+        """Where the first segment lies that is shared less widely than this tier."""
+        return next((at for at, segment in enumerate(self.segments) if segment.tier > tier), self.end)
+
     def in_last_blocks(self, count: int) -> int:
         """How many segments lie in so many blocks at the end of the messages."""
         at = self.end

@@ -26,9 +26,8 @@ _STAMPED = "at", "duration", "response_id", "model", "input", "read"
 class Exporter:
     def __init__(self, history: StoredHistory) -> None:
         self._history = history
-        self._sources: Cache[bytes, tuple[Item, Source]] = memo(
-            _MAX_REMEMBERED_TOKENS, _size_of
-        )  # each turn of a conversation repeats its items
+        # Each turn of a conversation repeats its items.
+        self._sources: Cache[bytes, tuple[Item, Source]] = memo(_MAX_REMEMBERED_TOKENS, _size_of)
 
     def exchange_of(self, turn_id: int) -> Exchange | None:
         """None if the turn has been pruned, is damaged, or has no text."""
@@ -37,10 +36,10 @@ class Exporter:
             if row is None or (turn := next(self._history.load([turn_id]), None)) is None:
                 return None
             record = decode(row.record, TurnRecord)
-            if (envelope := self.envelope_of(turn)).members is None:
+            if (envelope := self._envelope_in(row.refs)).members is None:
                 return None
             try:
-                request = self.request_of(turn)
+                request = self.request_of(turn, json.loads(envelope.members))
             except Damaged:
                 self._history.damaged.add(turn_id)
                 return None
@@ -65,25 +64,26 @@ class Exporter:
     # These are used inside a transaction, and raise `Damaged`.
 
     def envelope_of(self, turn: Turn) -> EnvelopeRecord:
-        refs = self._history.database.connection.scalar(
-            sa.select(schema.turns.c.refs).where(schema.turns.c.id == turn.id)
-        )
+        query = sa.select(schema.turns.c.refs).where(schema.turns.c.id == turn.id)
+        return self._envelope_in(self._history.database.connection.scalar(query))
+
+    def _envelope_in(self, refs: bytes | None) -> EnvelopeRecord:
         if not refs:
             raise Damaged
         key = encodings.split(refs)[0]
         return self._history.contents.envelopes([key])[key]
 
     def members_of(self, turn: Turn) -> Json:
-        """Those of the request that are kept, and hold no prompt."""
+        """The request's stored members that hold no prompt, such as its model."""
         members: Json = json.loads(self.envelope_of(turn).members or "{}")
         return members
 
-    def request_of(self, turn: Turn) -> bytes:
+    def request_of(self, turn: Turn, members: Json) -> bytes:
         sent = [
             (field, [self.source_of(item).value for item in field.items]) for field in turn.fields if not field.held
         ]
         fields = {field.name: items if field.is_list else items[0] for field, items in sent}
-        return wire.join_request(self.members_of(turn), fields)
+        return wire.join_request(members, fields)
 
     def source_of(self, item: Item) -> Source:
         if (found := self._sources.get(item.key)) is None:

@@ -155,7 +155,10 @@ def with_parents(traffic: Traffic) -> Iterator[tuple[int, Prompt, int]]:
 def audiences(
     traffic: Traffic, things_in: Callable[[Prompt], Iterable[Hashable]], always: tuple[str, ...] = (TENANT,)
 ) -> dict[int, tuple[str | None, ...]]:
-    """Nothing may cross between two audiences. The tags `always` part them, and so does each that the things follow."""
+    """Gives each request its audience: the tag values whose requests may share things, such as tools.
+
+    The tags in `always` separate audiences, and so does any other tag on which the requests' things depend.
+    """
     names = {name for prompt in traffic.values() for name in prompt.tags}.difference(always)
     things = {number: frozenset(things_in(prompt)) for number, prompt in traffic.items()} if names else {}
 
@@ -167,8 +170,11 @@ def audiences(
 
 
 def _follow(things: Mapping[int, frozenset[Hashable]], *partings: Mapping[int, tuple[str | None, ...]]) -> bool:
-    """True if the second parting makes requests much more alike than the first does, or if one of its groups never
-    has a thing that is common around it. A tag that each request has to itself, such as its id, does neither."""
+    """Whether the things depend on a tag. The two partings group the requests without that tag, and with it.
+
+    They do if grouping by the tag makes requests at least twice as alike, or if one value of the tag never has a thing
+    that is common elsewhere. A tag that each request has to itself, such as its id, passes neither test.
+    """
     coarse, fine = (defaultdict[tuple[str | None, ...], Counter[Hashable]](Counter) for _ in partings)
     sizes = Counter(group for parting in partings for group in parting.values())
     for groups, parting in zip((coarse, fine), partings, strict=True):

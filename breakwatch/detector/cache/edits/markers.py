@@ -192,10 +192,6 @@ def _lifetimes_in(argument: str) -> dict[Place, float]:
     return lifetimes
 
 
-def _shared_end(body: Body) -> int:
-    return next((at for at, segment in enumerate(body.segments) if segment.tier >= Tier.OWN), body.end)
-
-
 class MarkFixed(Edit):
     name, stage, changes = "mark_fixed", Stage.MARKERS, "billing"
     undoes = "opening no_marker", "opening marker_misplaced"
@@ -205,7 +201,7 @@ class MarkFixed(Edit):
         continued = {key for number, _, parent in with_parents(traffic) for key in (number, parent)}
         for number, prompt in traffic.items():
             body, today = prompt.body, dict(prompt.breakpoints)
-            end = _shared_end(body)
+            end = body.end_of(Tier.SHARED)
             if takes_markers(prompt) and end:
                 lifetime = max((ttl for at, ttl in today.items() if at >= end), default=prompt.rules.lifetime)
                 # Nothing would read what a one-shot caches after that.
@@ -244,7 +240,7 @@ class AddMarker(Edit):
             return {(ends | {"tools": body.tools_end, "system": body.setup_end}).get(self.section, 0): self.section}
         wanted = {} if prompt.markers else {body.setup_end: "the system prompt"}
         if not self.argument and prompt.parent is None:
-            wanted[_shared_end(body)] = "the end of the fixed text"
+            wanted[body.end_of(Tier.SHARED)] = "the end of the fixed text"
         previous = body.end - prompt.fresh
         if prompt.parent is not None and (prompt.fresh >= _SAFE_LOOKBACK or prompt.explicit_only):
             wanted[previous] = "the block that ended the previous request"

@@ -173,7 +173,7 @@ class Lengthen(Edit):
         openings = [prompt for prompt in traffic.values() if prompt.parent not in traffic]
         if len(openings) < _MIN_CONVERSATIONS:
             return []
-        sizes = sorted(prompt.tokens_at(_fixed_end(prompt.body.segments)) for prompt in openings)
+        sizes = sorted(prompt.tokens_at(prompt.body.end_of(Tier.FIXED)) for prompt in openings)
         fixed, minimum = sizes[len(sizes) // 10], openings[-1].rules.minimum
         tokens = round((minimum - fixed) * _PADDING_MARGIN + minimum * 0.02)
         return [cls(str(tokens))] if minimum * _LENGTHENED_FROM <= fixed < minimum else []
@@ -185,7 +185,7 @@ class Lengthen(Edit):
         text = _PADDING * (estimate // estimate_tokens(_PADDING) + 1)
         for number, prompt in traffic.items():
             segments, start = list(prompt.body.segments), prompt.body.setup_end
-            end = _fixed_end(segments)
+            end = prompt.body.end_of(Tier.FIXED)
             end = next((at for at in range(end, 0, -1) if segments[at - 1].kind == Kind.TEXT), 0)
             if end:
                 padding = Segment.made_up(text, segments[end - 1].role, Start.NOTHING, estimate)
@@ -206,10 +206,6 @@ class Lengthen(Edit):
             f"cached. Add at least {int(self.argument or 0):,} fixed tokens, such as another example, and confirm "
             "the count with the provider."
         )
-
-
-def _fixed_end(segments: Sequence[Segment]) -> int:
-    return next((at for at, segment in enumerate(segments) if segment.tier != Tier.FIXED), len(segments))
 
 
 class SameExamples(Edit):

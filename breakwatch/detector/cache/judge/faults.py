@@ -74,8 +74,7 @@ class Faults(NamedTuple):
         values = {"marker": turn.marker_name, **(self.opening or {}), **(values or {})}
         fix, edit = finding.fix or advice.note_for(finding, case, values, is_opening=is_opening), None
         if undo and not fix:
-            reply_start = next((start for start, _ in turn.layout.latest_replies(1)), turn.layout.end)
-            prompt = Prompt.of(turn, parent=None if is_opening else 0, fresh=turn.layout.end - reply_start)
+            prompt = Prompt.of(turn, parent=None if is_opening else 0, fresh=turn.layout.blocks_since_reply)
             hint = advice.hint_for(finding, case, values, is_opening=is_opening)
             fix, edit = f"{hint} {undo.words(prompt, finding.pattern)}".lstrip(), undo.name
         return Fault(replace(finding, fix=fix or "", edit=edit), undo, CAUSES[cause].order)

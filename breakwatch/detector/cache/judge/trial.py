@@ -62,9 +62,8 @@ def by_content(facts: Facts, earlier: Turn, entry: Entry, line: Iterable[Turn], 
 
     sizing = old.sizing.through({earlier.layout.estimates[at]: found.tokens for at, found in stored.items()})
     old = old.but(markers={**old.markers, **alive_at(last_alive)}, sizing=sizing)
-    reply_start = next((start for start, _ in turn.layout.latest_replies(1)), turn.layout.end)
     return _staged(
-        [*olders, old], new.but(fresh=turn.layout.end - reply_start), alive_at(turn.time or 0), entry, faults
+        [*olders, old], new.but(fresh=turn.layout.blocks_since_reply), alive_at(turn.time or 0), entry, faults
     )
 
 

@@ -143,9 +143,8 @@ class Planner:
         self.replay = replay = Replay(traffic, others)
         self._ignore, self._findings = ignore, [(at, found) for at, p in traffic.items() for found in p.findings]
         self._usual = usual = replay if (kept := ordinary(traffic)) is traffic else Replay(kept, others)
-        has_no_cache = any(
-            found.cause == "no_cache" and at in [*traffic][-MIN_REQUESTS:] for at, found in self._findings
-        )
+        latest = list(traffic.values())[-MIN_REQUESTS:]
+        has_no_cache = any(found.cause == "no_cache" for prompt in latest for found in prompt.findings)
         self._is_modelled = replay.is_modelled and replay.rules.caching != "none" and not has_no_cache
         usual_candidates = [*asked_in(usual.traffic), *found_in(usual.traffic)] if self._is_modelled else []
         self._candidates = list(dict.fromkeys([*usual_candidates, *asked_in(traffic)])) if self._is_modelled else []
@@ -222,10 +221,10 @@ class Planner:
         replay, old, new = self.replay, self.replay.edited(before), self.replay.edited(after)
         warm_ups = {prompt.turn.id: prompt for number, prompt in new.items() if number not in old}
         saved = replay.savings(self.edits - {edit}, self.edits)
-        changed = list(warm_ups) or [at for at in replay.traffic if _differs(old[at], new[at])] or list(replay.traffic)
+        changed = list(warm_ups) or [at for at in replay.traffic if _as_cached(old[at]) != _as_cached(new[at])]
         # The example has every marker, and is among the shorter requests that gain.
         example = max(
-            changed,
+            changed or replay.traffic,
             key=lambda at: (len(new[at].breakpoints), saved[at] > 0, new[at].parent is not None, -new[at].body.end, at),
         )
         was, now = (Bill.of(replay.bills(edits)[at] for at in replay.traffic) for edits in (before, after))
@@ -280,9 +279,9 @@ def _apart(replay: Replay, untagged: Replay, edits: Edits, saving: Saving, usd: 
     return replace(saving, saved_share=usd / replay.bill, saved_tokens=unread[0] - unread[1], saved_usd=priced)
 
 
-def _differs(old: Prompt, new: Prompt) -> bool:
-    members = ((prompt.body.run.digests, prompt.breakpoints, prompt.settings, prompt.time) for prompt in (old, new))
-    return next(members) != next(members)
+def _as_cached(prompt: Prompt) -> tuple[object, ...]:
+    """All that the cache sees of it."""
+    return prompt.body.run.digests, prompt.breakpoints, prompt.settings, prompt.time
 
 
 def _markers_of(prompt: Prompt) -> list[Marker]:

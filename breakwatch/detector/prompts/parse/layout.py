@@ -185,6 +185,11 @@ class Layout:
         digests += [placed.block.digest for placed in self.setup[self.static_end :] if placed.block.role == Role.TOOLS]
         return hashes.static_hash(digests)
 
+    @property
+    def blocks_since_reply(self) -> int:
+        """From the start of the latest reply to the end: those that the previous request had not sent."""
+        return self.end - next((start for start, _ in self.latest_replies(1)), self.end)
+
     def latest_replies(self, most: int) -> list[tuple[int, int]]:
         """The start and end of the latest replies that the prompt replays, newest first."""
         runs: list[tuple[int, int]] = []
