@@ -9,9 +9,12 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache, partial
 
+from breakwatch.analysis.advising import with_plans_fix, with_plans_fixes
 from breakwatch.analysis.evidence import evidence_of
 from breakwatch.analysis.gate import Gate
+from breakwatch.analysis.planning.planner import plans_of
 from breakwatch.analysis.source.search import Project
 from breakwatch.analysis.store import Store
 from breakwatch.analysis.stubs import WaryPipeline
@@ -82,7 +85,8 @@ class _Judged:
                 self._unreadable.append(str(error))
         recording, self._gate = self.pipeline.judged(), Gate(chosen.ignore)
         turns = list(self._gate.read(recording))
-        self.verdicts = [stored.verdict for stored, _ in turns]
+        plans = cache(partial(plans_of, recording.store))
+        self.verdicts = [with_plans_fixes(stored.verdict, plans) for stored, _ in turns]
         self._broken = [(recording.store, stored) for stored, findings in turns if findings.avoidable]
 
     def complaint(self, unfinished: int) -> str | None:
@@ -102,9 +106,10 @@ class _Judged:
 
 
 def _explained(broken: list[tuple[Store, StoredTurn]]) -> Iterator[str]:
-    project = Project()
+    project, plans = Project(), plans_of(broken[0][0]) if broken else {}
     for store, stored in broken[:_MAX_EXPLAINED]:
-        finding = plain(explanation(stored.verdict, evidence_of(store, stored, project)))
+        found = [with_plans_fix(evidence, stored.verdict, plans) for evidence in evidence_of(store, stored, project)]
+        finding = plain(explanation(stored.verdict, found))
         yield f"Request {stored.id}, in {visible(stored.verdict.conversation or '')}:\n{finding}"
     if rest := broken[_MAX_EXPLAINED:]:
         yield f"… and {len(rest):,} more."

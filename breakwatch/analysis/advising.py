@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from breakwatch.analysis.evidence import Evidence, evidence_of
 from breakwatch.analysis.plans import NO_PLAN, Plans, largest_first
@@ -10,7 +10,7 @@ from breakwatch.analysis.source.search import Line, Project
 from breakwatch.analysis.store import Store
 from breakwatch.analysis.workloads import Workload, workload_of
 from breakwatch.core.verdict import Finding, Verdict
-from breakwatch.detector import PlanStep, cause_name
+from breakwatch.detector import PlanStep, cause_name, with_fixes, worded
 from breakwatch.storage import CauseKey
 
 _CAUTION = " A changed prompt may change its answers, so check them."
@@ -62,22 +62,20 @@ def _written_at(store: Store, step: PlanStep, project: Project | None) -> Line |
     return next((evidence.written_at for evidence in found if cause_name(evidence.finding) in step.causes), None)
 
 
-def as_planned(finding: Finding, verdict: Verdict, plans: Plans) -> Finding:
-    """Its fix is what the plan does about it, in place of the edit that would undo it in its own turn."""
+def _as_planned(finding: Finding, verdict: Verdict, plans: Plans) -> Finding:
+    """Its fix is what the plan does about it or, where the plan is silent, what would undo it in its own turn."""
     plan, cause = plans.get(verdict.workload or "", NO_PLAN), cause_name(finding)
     fixes = [step.fix + _CAUTION * (step.changes != "billing") for step in plan.steps if cause in step.causes]
-    fixes += [_DECLINED.get(edit.reason, finding.fix) for edit in plan.declined if cause in edit.causes]
+    fixes += [_DECLINED.get(edit.reason, "") for edit in plan.declined if cause in edit.causes]
     is_outdated = plan.since and verdict.time and verdict.time.timestamp() < plan.since
     fixes += [_OUTDATED] if is_outdated and finding.edit and not finding.avoidable else []
-    return replace(finding, fix=fixes[0]) if fixes else finding
+    return replace(finding, fix=fixes[0]) if fixes and fixes[0] else worded(finding)
 
 
 def with_plans_fix(evidence: Evidence, verdict: Verdict, plans: Plans) -> Evidence:
-    return evidence._replace(finding=as_planned(evidence.finding, verdict, plans))
+    return evidence._replace(finding=_as_planned(evidence.finding, verdict, plans))
 
 
-def verdict_row(verdict: Verdict, plans: Callable[[], Plans]) -> dict[str, Any]:
-    """The plans are asked for only if an edit would undo one of its findings."""
-    if any(finding.edit for finding in verdict.findings):
-        verdict = replace(verdict, findings=tuple(as_planned(found, verdict, plans()) for found in verdict.findings))
-    return verdict.as_dict()
+def with_plans_fixes(verdict: Verdict, plans: Callable[[], Plans]) -> Verdict:
+    """The plans are asked for only if there is a finding to word. One that a release stored with words keeps them."""
+    return with_fixes(verdict, lambda finding: finding if finding.fix else _as_planned(finding, verdict, plans()))

@@ -6,7 +6,7 @@ from breakwatch.analysis.source.search import Line, Project, Surroundings
 from breakwatch.analysis.store import Store
 from breakwatch.analysis.workloads import Workload, template_of
 from breakwatch.core.verdict import Finding
-from breakwatch.detector import common_ends
+from breakwatch.detector import common_ends, worded
 from breakwatch.storage import Scope, StoredTurn
 
 _OF_A_TEMPLATE = ("out_of_order", "system_changed", "marker_misplaced", "no_marker")
@@ -26,7 +26,7 @@ def evidence_of(store: Store, stored: StoredTurn, project: Project | None = None
     found = []
     for each in stored.verdict.findings:
         whole = texts.get((each.cause, each.pattern or "", each.section or ""))
-        evidence = Evidence(each, *(whole or (each.before, each.after)))
+        evidence = Evidence(worded(each), *(whole or (each.before, each.after)))
         if project and each.avoidable and (around := _surroundings(store, stored, evidence, is_whole=bool(whole))):
             evidence = evidence._replace(
                 written_at=project.line_that_wrote(around, stored.verdict.origin, stored.library_frame)

@@ -1,12 +1,12 @@
 """The rows that `--json` prints. Their keys are a promise."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from importlib.metadata import version
 from typing import Any, get_args
 
 from breakwatch.analysis import money
-from breakwatch.analysis.advising import Advised, verdict_row
+from breakwatch.analysis.advising import Advised, with_plans_fixes
 from breakwatch.analysis.bill import Group, bill_by
 from breakwatch.analysis.column import Column, column_of, short_hash
 from breakwatch.analysis.comparison import CauseChange, Comparison, Side
@@ -87,7 +87,8 @@ def compared_rows(found: Sequence[Comparison], decisions: Sequence[Decision] | N
 def turn_rows(store: Store, limit: int | None = None) -> Iterator[Row]:
     """Oldest first. A limit keeps the latest."""
     found = store.queries.latest(limit) if limit else store.queries.every_turn()
-    return (stored.verdict.as_dict() for stored in found)
+    plans = cache(partial(plans_of, store))
+    return (with_plans_fixes(stored.verdict, plans).as_dict() for stored in found)
 
 
 def turn_row(store: Store, turn: int) -> Row:
@@ -95,7 +96,8 @@ def turn_row(store: Store, turn: int) -> Row:
     with store.snapshot():
         stored = turn_numbered(store, turn)
         column = column_of(store, stored)
-    return {**verdict_row(stored.verdict, partial(plans_of, store)), "sections": _section_rows(column)}
+    verdict = with_plans_fixes(stored.verdict, cache(partial(plans_of, store)))
+    return {**verdict.as_dict(), "sections": _section_rows(column)}
 
 
 def inventory_row(held: Inventory) -> Row:

@@ -121,7 +121,7 @@ def _print_turns(
     annotations: _Annotations,
 ) -> None:
     """Each kind of loss is explained the first time only. For GitHub, it is added to `annotations` instead."""
-    from breakwatch.analysis.advising import verdict_row, with_plans_fix
+    from breakwatch.analysis.advising import with_plans_fix, with_plans_fixes
     from breakwatch.analysis.evidence import evidence_of
     from breakwatch.present.finding import charges_of, explanation
 
@@ -130,7 +130,7 @@ def _print_turns(
         verdict, (name, line) = stored.verdict, places[stored.id]
         found = findings.avoidable if style == "github" else findings.told
         if style == "json":
-            common.print_json([{"file": name, "line": line, **verdict_row(verdict, lambda: plans)}])
+            common.print_json([{"file": name, "line": line, **with_plans_fixes(verdict, lambda: plans).as_dict()}])
         elif found:
             kinds = verdict.workload, *((each.cause, each.pattern, place_of(each)) for each in found)
             if is_new := kinds not in told:

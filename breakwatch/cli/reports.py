@@ -99,7 +99,7 @@ def show(turn: int, db: str | None, open_all: bool, source: Path | None, rules: 
         with store.snapshot():
             stored = turn_numbered(store, turn)
             column, found = column_of(store, stored), evidence_of(store, stored, Project(source))
-        if any(finding.edit for finding in stored.verdict.findings):
+        if found:
             with common.progress("replaying") as advance:
                 plans = plans_of(store, advance)
             found = [with_plans_fix(evidence, stored.verdict, plans) for evidence in found]

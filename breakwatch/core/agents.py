@@ -1,6 +1,5 @@
 """Advice for someone who uses a coding agent and cannot edit it: the setting or the habit that keeps its cache."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 from breakwatch.core.verdict import Finding
@@ -68,27 +67,21 @@ _VENDOR = (
 _SUB_AGENTS_LIFETIME = (
     " For sub-agents, CLAUDE_CODE_SUBAGENT_PROMPT_CACHE_TTL=1h keeps it longer, and writes cost more."
 )
-_FACTS = ("server_edit", "below_minimum", "no_cache", "prompt_suggestion")  # their advice asks for no change of code
 
 
-def with_habit(
-    finding: Finding, name: str, *, was_upgraded: bool = False, is_sub_agent: bool = False
-) -> Finding | None:
-    """None if the agent's user can do nothing about it."""
-    agent, cause = AGENTS[name], finding.cause
-    if cause in _FACTS:
-        return finding
+def advice_for_user(finding: Finding) -> str | None:
+    """None for a finding that is not of an agent's session, or for which its user has no setting or habit."""
+    terms, cause = finding.terms, finding.cause
+    if "agent" not in terms:
+        return None
+    agent = AGENTS[terms["agent"]]
     if finding.edit is None:  # for an expiry, no longer lifetime would have helped
         agent = agent._replace(longer_lifetime="")
-    elif is_sub_agent and agent.longer_lifetime:
+    elif "sub_agent" in terms and agent.longer_lifetime:
         agent = agent._replace(longer_lifetime=_SUB_AGENTS_LIFETIME)
     pattern = finding.pattern or (None if finding.path else "reported")  # by the provider, which names no block
     keys = f"{cause}: {finding.section}", f"{cause}: {pattern}", cause
-    fix = next((_HABITS[key] for key in keys if key in _HABITS), None)
-    if was_upgraded and cause in ("tools_changed", "system_changed"):
-        fix = _UPGRADED
-    return None if fix is None else replace(finding, fix=fix.format_map(agent._asdict()))
-
-
-def left_to_vendor(finding: Finding, name: str) -> Finding:
-    return replace(finding, fix=_VENDOR.format(title=AGENTS[name].title), avoidable=False, vendor=True, edit=None)
+    habit = next((_HABITS[key] for key in keys if key in _HABITS), None)
+    is_of_upgrade = "upgraded" in terms and cause in ("tools_changed", "system_changed")
+    fix = _VENDOR if finding.vendor else _UPGRADED if is_of_upgrade else habit
+    return fix and fix.format_map(agent._asdict())

@@ -9,14 +9,13 @@ from typing import Literal, NamedTuple
 
 Status = Literal["hit", "cold", "break", "miss", "uncached", "failed"]
 
-Values = Mapping[str, str | None]  # that fill in a note or a hint
 ANY = ""
 
 
 @dataclass(frozen=True, slots=True)
 class Cause:
-    """Notes and hints are keyed by the section, a case that the judge names, "PATTERN: SECTION", the pattern,
-    "opening" or `ANY`. The first of those that a finding has is taken."""
+    """Notes and hints are keyed by a case that the judge names, the section, "PATTERN: SECTION", the pattern, the name
+    of a term, or `ANY`. The first of those that a finding has is taken, and its terms fill in the sentence."""
 
     status: Status  # of a turn whose first finding this is
     title: str  # "{}" is the section. A finding that has a pattern takes the pattern's title
@@ -55,7 +54,7 @@ PATTERNS = {
 }
 
 _PROVEN = "{section} has differed on every miss, and on no hit. Keep it the same."
-_ANOTHER_EACH_TIME = {"opening": "The same {fixed} tokens are sent with another {section} each time."}
+_ANOTHER_EACH_TIME = {"fixed": "The same {fixed} tokens are sent with another {section} each time."}
 _ANOTHER_AGENT = {"another agent": "Most of the system text was replaced."}
 
 CAUSES = {
@@ -68,11 +67,7 @@ CAUSES = {
             "proven": _PROVEN,
             "routing key": "This provider picks its server by {section}. Keep it the same, in forks too.",
         },
-        hints={
-            **_ANOTHER_EACH_TIME,
-            "the old upstream caches": "Only {before} caches.",
-            "the new upstream caches": "Only {after} caches.",
-        },
+        hints={"caching_upstream": "Only {caching_upstream} caches.", **_ANOTHER_EACH_TIME},
     ),
     "tools_changed": Cause(
         "break",
@@ -151,7 +146,7 @@ CAUSES = {
         "The cache marker is in the wrong place",
         order=50,
         hints={
-            "opening": "The first {fixed} tokens repeat, and are cached only together with what follows them.",
+            "fixed": "The first {fixed} tokens repeat, and are cached only together with what follows them.",
             "none left": "The history after the last marker is not cached, and a request may have no more of them.",
             "behind": (
                 "The last marker stops short of the end of the prompt, so what follows it is paid for in full, "
@@ -176,7 +171,7 @@ CAUSES = {
             ),
             "too long": "The pause outlasts the longest lifetime on offer. Only shorter pauses would keep the cache.",
         },
-        hints={"opening": "Requests with these {fixed} fixed tokens come too far apart."},
+        hints={"fixed": "Requests with these {fixed} fixed tokens come too far apart."},
     ),
     "race": Cause("break", "Sent before the cache was written", order=60),
     "no_marker": Cause(
@@ -190,7 +185,7 @@ CAUSES = {
             ),
         },
         hints={
-            "opening": "{fixed} tokens repeat between requests.",
+            "fixed": "{fixed} tokens repeat between requests.",
             "history": "The growing history is not cached.",
             "duplicate": "This very request was sent before. Stop the duplicates, unless they are meant and usual.",
         },
@@ -264,6 +259,11 @@ CAUSES = {
         avoidable=False,
         notes={
             ANY: "The request was intact, and the provider did not read its cache. No change to it would have helped.",
+            "intact": "The prompt's text was intact, and the provider did not read it.",
+            "changed": (
+                "The prompt changed, but not in a way that explains this part of the loss: "
+                "the provider did not read it."
+            ),
             "answer": (
                 "The server evaluated its own previous answer again, though it has read such answers before. "
                 "Its template or tokenizer may render the text otherwise than it was generated."

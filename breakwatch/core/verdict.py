@@ -1,8 +1,8 @@
 """What breakwatch says about one request. The field names are the keys of `check --json`."""
 
 import re
-from collections.abc import Callable, Collection
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
@@ -11,6 +11,7 @@ from breakwatch.core.causes import Status
 
 Evidence = Literal["reported", "predicted"]
 Zone = Literal["static", "dynamic", "history"]
+Terms = Mapping[str, Any]  # the facts that a finding's words need, as JSON values. None of them is empty or false
 
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
 _NUMBERS = re.compile(r"\[\d+]|(?<![\w.])(?<!block )(?<!> section )(?<!> tool )\d[\d:./T-]*")
@@ -29,12 +30,17 @@ class Finding:
     before: str | None = None
     after: str | None = None
     avoidable: bool = True
-    fix: str = ""
+    fix: str = field(default="", compare=False)  # empty until the finding is shown
     side_effect: bool = False  # of an earlier finding, such as a change of model
     vendor: bool = False  # it lies in a coding agent's own code, so only the agent's maker can mend it
     lost: int = 0  # its share of the turn's lost tokens
     lead: str | None = None  # what its source shows just before a loss that has no proved cause
-    edit: str | None = None  # the name of the edit that `fix` describes, which takes the section as its argument
+    edit: str | None = None  # the name of the edit that undoes it, which takes the section as its argument
+    terms: Terms = field(default_factory=dict, hash=False, repr=False)
+
+
+def with_terms(finding: Finding, **terms: object) -> Finding:
+    return replace(finding, terms={**finding.terms, **{name: value for name, value in terms.items() if value}})
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -79,6 +85,8 @@ class Verdict:
     def as_dict(self) -> dict[str, Any]:
         """The verdict as `turns --json` prints it."""
         fields = asdict(self)
+        for finding in fields["findings"]:
+            del finding["terms"]
         lists = {name: list(fields[name]) for name in ("findings", "unseen")}
         return {**fields, "time": self.time and rfc3339(self.time), **lists}
 

@@ -20,7 +20,7 @@ the *messages* are everything after it. A *section* is a tool, or a stretch of a
 The *boundary* is the string `BOUNDARY`, by which a user divides static system text from dynamic.
 """
 
-from breakwatch.detector.cache.edits import EDITS, Edit, applied, edit_named
+from breakwatch.detector.cache.edits import EDITS, Edit, applied, edit_named, with_fixes, worded
 from breakwatch.detector.cache.edits.timing import is_steady
 from breakwatch.detector.cache.judge.costs import price_of
 from breakwatch.detector.cache.judge.judgement import Judgement, first_lookups, judge
@@ -152,4 +152,6 @@ __all__ = [
     "since_new_habit",
     "tool_name",
     "volatile_in",
+    "with_fixes",
+    "worded",
 ]

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import takewhile
 
 from rich.console import Group, RenderableType
@@ -91,8 +90,7 @@ def change_of(finding: Finding, old: str | None, new: str | None, palette: Palet
 
 
 def side_effects_of(finding: Finding, verdict: Verdict, palette: Palette) -> list[Text]:
-    unadvised = [replace(each, fix=finding.fix) for each in verdict.findings]  # a report may have a better fix for it
-    later = verdict.findings[unadvised.index(finding) + 1 :] if finding in unadvised else ()
+    later = verdict.findings[verdict.findings.index(finding) + 1 :] if finding in verdict.findings else ()
     titles = list(dict.fromkeys(headline(each) for each in takewhile(lambda each: each.side_effect, later)))
     more = f"; and {len(titles) - _MAX_SIDE_EFFECTS} more" if len(titles) > _MAX_SIDE_EFFECTS else ""
     return [Text(f"With it: {'; '.join(titles[:_MAX_SIDE_EFFECTS])}{more}", palette.muted)] if titles else []
@@ -171,9 +169,8 @@ def explanation(
             f"bold {palette.bad if finding.avoidable else palette.warn}",
         )
         body: list[RenderableType] = [Text(place_of(finding, has_plan=has_plan), palette.muted)]
-        own = [each for each in sharing if replace(each, fix=finding.fix) == finding]  # a plan may have a better fix
-        if len(sharing) > 1 and own:
-            body.append(Text(f"Its share: {cost_of(*share_of(verdict, own))}"))
+        if len(sharing) > 1 and finding in sharing:
+            body.append(Text(f"Its share: {cost_of(*share_of(verdict, [finding]))}"))
         body += change_of(finding, old, new, palette, context)
         body += side_effects_of(finding, verdict, palette)
         if finding.lead:

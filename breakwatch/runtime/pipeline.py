@@ -12,7 +12,7 @@ from breakwatch import storage
 from breakwatch.core.exchange import Exchange, Provenance, Unreadable
 from breakwatch.core.settings import Settings
 from breakwatch.core.verdict import Finding, Verdict
-from breakwatch.detector import OwnText, Parsed, Parser, Texts, Turn, judge, price_of, shows_more
+from breakwatch.detector import OwnText, Parsed, Parser, Texts, Turn, judge, price_of, shows_more, with_fixes
 from breakwatch.providers import tables
 from breakwatch.storage import (
     LOCK_WAIT_SECONDS,
@@ -115,7 +115,7 @@ class Pipeline:
             for turn_id, parsed in fuller:
                 self._corrections.complete(partial(self._in_place_of, turn_id, parsed.turn), parsed)
             corrected = self._corrections.make()
-        return [each and corrected.get(each.turn or 0, each) for each in verdicts]
+        return [verdict and with_fixes(corrected.get(verdict.turn or 0, verdict)) for verdict in verdicts]
 
     def public_section(self, verdict: Verdict, finding: Finding) -> str | None:
         """The section as a log or a span may name it."""
@@ -164,7 +164,8 @@ class Pipeline:
                 scaled = turn.but(scale=parent.turn.size / (parent.turn.layout.estimate or 1))
                 judgement = self._judge(scaled, batch, parsed).judgement
         has_name = turn.provenance.conversation or judgement.turn.thread != turn.id
-        return replace(judgement.verdict, turn=None, conversation=judgement.verdict.conversation if has_name else None)
+        verdict = with_fixes(judgement.verdict)
+        return replace(verdict, turn=None, conversation=verdict.conversation if has_name else None)
 
     def _judge(self, turn: Turn, batch: Batch, parsed: Parsed | None) -> Judged:
         history, texts = HistoryBefore(batch, turn), Texts(batch, parsed, like=self._texts)

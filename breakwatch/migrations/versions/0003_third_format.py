@@ -80,6 +80,7 @@ def _name_edits() -> None:
     """Earlier releases chose a remedy from the cause and the pattern, as this does. Their fix could also name the
     section of a fault that hides this one, which may be private, and which the turn's other findings give."""
     op.add_column("findings", sa.Column("edit", sa.Text()))
+    op.add_column("findings", sa.Column("terms", sa.Text()))
     opens = "(SELECT t.parent FROM turns t WHERE t.id = turn) IS NULL"
     is_slip = "pattern IN ('reordered', 'key_order', 'whitespace', 'encoding')"
     op.execute(

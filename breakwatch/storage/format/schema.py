@@ -151,7 +151,7 @@ findings = Table(
     _key("rank", BigInteger),
     _required("cause", Text),
     _required("place", Text),  # the section without its numbers
-    _required("fix", Text),
+    _required("fix", Text),  # empty, unless an earlier release stored its words
     Column("pattern", Text),
     Column("section", Text),
     Column("path", Text),
@@ -165,6 +165,7 @@ findings = Table(
     _required("lost", BigInteger),
     Column("lead", Text),
     Column("edit", Text),
+    Column("terms", Text),  # JSON
     Index("findings_by_cause", "cause", "place", "turn"),
     sqlite_with_rowid=False,
 )

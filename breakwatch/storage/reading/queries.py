@@ -336,7 +336,8 @@ class Queries(Scoped):
         query = sa.select(_turn.id, self._basis_is_outside(), *columns.values())
         query = query.join_from(schema.turns, schema.findings, _finding.turn == _turn.id).where(_turn.id.in_(turn_ids))
         for turn, is_outside, *values in self._all(query.order_by(_finding.turn, _finding.rank)):
-            finding = Finding(**dict(zip(columns, values, strict=True)))
+            row = dict(zip(columns, values, strict=True))
+            finding = Finding(**row | {"terms": json.loads(row["terms"] or "{}")})
             if is_outside and finding.cause != "expired":  # an expiry's `before` is only a lifetime
                 finding = replace(finding, before=None)
             yield turn, finding

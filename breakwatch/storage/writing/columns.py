@@ -88,6 +88,7 @@ def verdict_columns(judgement: Judgement) -> dict[str, Any]:
 
 def finding_rows(judgement: Judgement) -> list[dict[str, Any]]:
     return [
-        {"turn": judgement.turn.id, "rank": rank, "place": place_of(each), **{n: getattr(each, n) for n in _OF_FINDING}}
-        for rank, each in enumerate(judgement.verdict.findings)
+        {name: getattr(finding, name) for name in _OF_FINDING}
+        | {"turn": judgement.turn.id, "rank": rank, "place": place_of(finding), "terms": json.dumps(finding.terms)}
+        for rank, finding in enumerate(judgement.verdict.findings)
     ]

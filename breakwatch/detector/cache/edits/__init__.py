@@ -1,7 +1,7 @@
 """Every change that breakwatch knows how to make to requests. Defining a subclass of `Edit` is all that adds one."""
 
 from breakwatch.detector.cache.edits import history, markers, order, sections, settings, timing, tools
-from breakwatch.detector.cache.edits.edit import EDITS, Edit, applied, edit_named, edit_of
+from breakwatch.detector.cache.edits.edit import EDITS, Edit, applied, edit_named, edit_of, with_fixes, worded
 
 __all__ = [
     "EDITS",
@@ -16,4 +16,6 @@ __all__ = [
     "settings",
     "timing",
     "tools",
+    "with_fixes",
+    "worded",
 ]

@@ -4,13 +4,14 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum, auto
 from typing import ClassVar, Literal
 
+from breakwatch.core.advice import advice_for
 from breakwatch.core.causes import CAUSES, PATTERNS
 from breakwatch.core.exchange import TENANT
-from breakwatch.core.verdict import Finding, place_of, without_numbers
+from breakwatch.core.verdict import Finding, Terms, Verdict, place_of, without_numbers
 from breakwatch.detector.prompts.drafting import marker_words
 from breakwatch.detector.prompts.prompt import Prompt, Traffic
 
@@ -50,14 +51,14 @@ class Edit:
     stage: ClassVar[Stage]
     changes: ClassVar[Changes]
     # The findings that it undoes, as "CAUSE" or "CAUSE: KIND". A kind is a case that the judge names, a pattern,
-    # "varying" or "slip". "opening " in front limits it to a request that has no parent.
+    # "varying" or "slip".
     undoes: ClassVar[tuple[str, ...]] = ()
     takes: ClassVar[str | None] = None  # what its argument is, such as "SECTION". In brackets if it is optional
     spells_markers: ClassVar[bool] = False  # it puts them in the same places in every request
     may_cross_tags: ClassVar[bool] = False  # it keeps to `audiences`, and could save more if it did not
 
     def __init_subclass__(cls) -> None:
-        if unknown := {fault.removeprefix("opening ").partition(":")[0] for fault in cls.undoes} - CAUSES.keys():
+        if unknown := {fault.partition(":")[0] for fault in cls.undoes} - CAUSES.keys():
             raise TypeError(f"{cls.name} undoes no known cause: {unknown}")
         EDITS[cls.name] = cls
         _BY_FAULT.update(dict.fromkeys(vars(cls).get("undoes", ()), cls))
@@ -87,14 +88,18 @@ class Edit:
     def title(self) -> str:
         raise NotImplementedError
 
-    def words(self, prompt: Prompt, pattern: str | None = None) -> str:
-        """What to do to a request like this one. `pattern` is that of the finding which asks for it."""
+    def terms(self, prompt: Prompt) -> Terms:
+        """What its words need to know of a request. A finding stores them, so they must hold none of its text."""
+        return {}
+
+    def words(self, terms: Terms, pattern: str | None = None) -> str:
+        """What to do to a request with these terms. `pattern` is that of the finding which asks for it."""
         raise NotImplementedError
 
     def step_words(self, before: Prompt, after: Prompt, pattern: str | None) -> str:
         """The same, for a step of a plan, which has applied it to a real request."""
         markers = marker_words(before, after) if self.spells_markers and after.rules.caching != "prefix" else ""
-        return f"{self.words(before, pattern)} {markers}".strip()
+        return f"{self.words(self.terms(before), pattern)} {markers}".strip()
 
     @property
     def can_be_a_step(self) -> bool:
@@ -137,11 +142,23 @@ def edit_of(finding: Finding) -> Edit | None:
     return EDITS[finding.edit].for_finding(finding) if finding.edit in EDITS else None
 
 
-def edit_that_undoes(finding: Finding, case: str | None, *, is_opening: bool) -> Edit | None:
+def worded(finding: Finding) -> Finding:
+    """With the fix for its own request, unless it has words already."""
+    if finding.fix:
+        return finding
+    edit = edit_of(finding)
+    return replace(finding, fix=advice_for(finding, edit.words(finding.terms, finding.pattern) if edit else ""))
+
+
+def with_fixes(verdict: Verdict, word: Callable[[Finding], Finding] = worded) -> Verdict:
+    return replace(verdict, findings=tuple(map(word, verdict.findings))) if verdict.findings else verdict
+
+
+def edit_that_undoes(finding: Finding) -> Edit | None:
     pattern = PATTERNS[finding.pattern] if finding.pattern else None
     family = pattern and ("varying" if pattern.varying else "slip" if pattern.is_slip else None)
-    keys = [*(f"{finding.cause}: {kind}" for kind in (case, finding.pattern, family) if kind), finding.cause]
-    keys = [prefix + key for key in keys for prefix in (("opening ", "") if is_opening else ("",))]
+    kinds = finding.terms.get("case"), finding.pattern, family
+    keys = [*(f"{finding.cause}: {kind}" for kind in kinds if kind), finding.cause]
     return next((_BY_FAULT[key].for_finding(finding) for key in keys if key in _BY_FAULT), None)
 
 

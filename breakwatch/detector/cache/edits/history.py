@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from breakwatch.core.causes import PATTERNS
+from breakwatch.core.verdict import Terms
 from breakwatch.detector.cache.edits.edit import Edit, Stage, with_parents
 from breakwatch.detector.cache.edits.notes import with_notes
 from breakwatch.detector.prompts.prompt import Prompt, Segment, Start, Traffic
@@ -49,7 +50,7 @@ class KeepHistory(Edit):
     def title(self) -> str:
         return "Shorten the history seldom, in large batches" if self.argument else "Replay past messages as first sent"
 
-    def words(self, prompt: Prompt, pattern: str | None = None) -> str:
+    def words(self, terms: Terms, pattern: str | None = None) -> str:
         when = f"until the prompt reaches {int(self.argument):,} tokens" if self.argument else "for as long as they fit"
         batches = f" Keep them {when}, and only then clear or drop a large batch at once."
         return "Replay past messages as the bytes first sent, and add what is new to the newest message." + (
@@ -82,7 +83,7 @@ class HandOff(Edit):
     def title(self) -> str:
         return "Hand the other model a brief, not the history"
 
-    def words(self, prompt: Prompt, pattern: str | None = None) -> str:
+    def words(self, terms: Terms, pattern: str | None = None) -> str:
         return "Send the other model only the user's latest request, as to a sub-agent."
 
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
-from breakwatch.core.verdict import Finding
+from breakwatch.core.verdict import Finding, Terms
 from breakwatch.core.words import lifetime_name
 from breakwatch.detector.cache.edits.edit import Edit, Stage, with_parents
 from breakwatch.detector.prompts.prompt import Body, Prompt, Start, Tier, Traffic
@@ -174,7 +174,7 @@ class PlaceMarkers(Edit):
             places.append(f"{part}{names.get(place.path, place.path)} for {lifetime_name(ttl)}")
         return f"Cache {' and '.join(places)}" if places else "Send no cache marker"
 
-    def words(self, prompt: Prompt, pattern: str | None = None) -> str:
+    def words(self, terms: Terms, pattern: str | None = None) -> str:
         lifetimes = _lifetimes_in(self.argument or "")
         splits = dict.fromkeys(place.path for place in lifetimes if place.is_inside_block)
         if splits:
@@ -194,7 +194,7 @@ def _lifetimes_in(argument: str) -> dict[Place, float]:
 
 class MarkFixed(Edit):
     name, stage, changes = "mark_fixed", Stage.MARKERS, "billing"
-    undoes = "opening no_marker", "opening marker_misplaced"
+    undoes = "no_marker: template", "marker_misplaced: template"
     spells_markers = True
 
     def apply(self, traffic: Traffic) -> None:
@@ -213,9 +213,11 @@ class MarkFixed(Edit):
     def title(self) -> str:
         return "Mark the end of the fixed text"
 
-    def words(self, prompt: Prompt, pattern: str | None = None) -> str:
-        name = prompt.rules.marker_name(prompt.dialect)
-        return f"End a block where the fixed text ends, and put a cache marker ({name}) there."
+    def terms(self, prompt: Prompt) -> Terms:
+        return {"marker": prompt.rules.marker_name(prompt.dialect)}
+
+    def words(self, terms: Terms, pattern: str | None = None) -> str:
+        return f"End a block where the fixed text ends, and put a cache marker ({terms['marker']}) there."
 
 
 class AddMarker(Edit):
@@ -259,12 +261,15 @@ class AddMarker(Edit):
     def title(self) -> str:
         return f"Add a marker after {self.section}" if self.section else "Mark the newest message"
 
-    def words(self, prompt: Prompt, pattern: str | None = None) -> str:
+    def terms(self, prompt: Prompt) -> Terms:
         name, today = prompt.rules.marker_name(prompt.dialect), dict(prompt.breakpoints)
         missing = [where for at, where in self._wanted(prompt).items() if at and at not in today] or ["the last block"]
-        verb = "Move" if len(today) >= MOST_MARKERS else "Put"
-        where = f" and {'to' if verb == 'Move' else 'on'} ".join(missing)
-        return f"{verb} a cache marker ({name}) {'to' if verb == 'Move' else 'on'} {where}, in every request."
+        return {"marker": name, "unmarked": missing, "is_full": len(today) >= MOST_MARKERS}
+
+    def words(self, terms: Terms, pattern: str | None = None) -> str:
+        verb, to = ("Move", "to") if terms.get("is_full") else ("Put", "on")
+        where = f" and {to} ".join(terms["unmarked"])
+        return f"{verb} a cache marker ({terms['marker']}) {to} {where}, in every request."
 
 
 class MoveMarker(AddMarker):
@@ -312,11 +317,14 @@ class Lifetime(Edit):
     def title(self) -> str:
         return f"Use a lifetime of {self.argument}" if self.argument else "Use the longer lifetime"
 
-    def words(self, prompt: Prompt, pattern: str | None = None) -> str:
-        ttl = lifetime_name(self._lifetime(prompt))
-        if prompt.rules.caching == "prefix":
+    def terms(self, prompt: Prompt) -> Terms:
+        return {"ttl": lifetime_name(self._lifetime(prompt)), "caching": prompt.rules.caching}
+
+    def words(self, terms: Terms, pattern: str | None = None) -> str:
+        if terms["caching"] == "prefix":
             return f'Send "{_RETENTION}": "24h" in place of "in_memory". It costs no more.'
-        where = '"prompt_cache_options"' if prompt.rules.caching == "breakpoints" else "every marker"
+        where = '"prompt_cache_options"' if terms["caching"] == "breakpoints" else "every marker"
         return (
-            f'Give {where} "ttl": "{ttl}". Longer-lived writes cost more, so that pays only if long pauses are common.'
+            f'Give {where} "ttl": "{terms["ttl"]}". '
+            "Longer-lived writes cost more, so that pays only if long pauses are common."
         )

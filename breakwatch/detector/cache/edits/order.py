@@ -6,7 +6,7 @@ from itertools import accumulate, groupby, pairwise
 
 from msgspec.structs import replace
 
-from breakwatch.core.verdict import Finding
+from breakwatch.core.verdict import Finding, Terms
 from breakwatch.detector.cache.edits.edit import Edit, Stage, audiences
 from breakwatch.detector.cache.edits.markers import MarkFixed, takes_markers
 from breakwatch.detector.cache.edits.sections import what_varies
@@ -66,7 +66,7 @@ class MoveFixedFirst(Edit):
     """Text only ever moves later, so nothing that a user wrote can get the authority of the system text."""
 
     name, stage, changes = "move_fixed_first", Stage.ORDER, "order"
-    undoes = "out_of_order", "opening system_changed", "opening system_changed: varying"
+    undoes = "out_of_order", "system_changed: template"
     spells_markers = True
 
     @classmethod
@@ -115,8 +115,11 @@ class MoveFixedFirst(Edit):
     def title(self) -> str:
         return "Send the fixed text first, and what varies after it"
 
-    def words(self, prompt: Prompt, pattern: str | None = None) -> str:
-        marker = f" {MarkFixed().words(prompt)}" if takes_markers(prompt) else ""
+    def terms(self, prompt: Prompt) -> Terms:
+        return MarkFixed().terms(prompt) if takes_markers(prompt) else {}
+
+    def words(self, terms: Terms, pattern: str | None = None) -> str:
+        marker = f" {MarkFixed().words(terms)}" if "marker" in terms else ""
         return (
             f"Put the fixed text first, and move {what_varies(pattern)} after all of it.{marker} "
             "Reordering a prompt may change its answers, so check them."
@@ -161,7 +164,7 @@ class MoveInstructions(Edit):
     def title(self) -> str:
         return "Send the instructions as a developer message"
 
-    def words(self, prompt: Prompt, pattern: str | None = None) -> str:
+    def words(self, terms: Terms, pattern: str | None = None) -> str:
         return "This model does not cache `instructions`. Send the text as a leading developer message."
 
 
@@ -200,9 +203,12 @@ class Lengthen(Edit):
     def title(self) -> str:
         return f"Lengthen the fixed text by {int(self.argument or 0):,} tokens"
 
-    def words(self, prompt: Prompt, pattern: str | None = None) -> str:
+    def terms(self, prompt: Prompt) -> Terms:
+        return {"minimum": f"{prompt.rules.minimum:,}"}
+
+    def words(self, terms: Terms, pattern: str | None = None) -> str:
         return (
-            f"The fixed text is short of this model's minimum of {prompt.rules.minimum:,} tokens, so none of it is "
+            f"The fixed text is short of this model's minimum of {terms['minimum']} tokens, so none of it is "
             f"cached. Add at least {int(self.argument or 0):,} fixed tokens, such as another example, and confirm "
             "the count with the provider."
         )
@@ -259,7 +265,7 @@ class SameExamples(Edit):
     def title(self) -> str:
         return f"Send the whole pool of {self.argument}, in one order"
 
-    def words(self, prompt: Prompt, pattern: str | None = None) -> str:
+    def words(self, terms: Terms, pattern: str | None = None) -> str:
         return (
             "Each request draws some passages from a small pool, and shuffles them. Send all of the pool, in one "
             "order: reading it from the cache costs less than paying for a part of it each time."

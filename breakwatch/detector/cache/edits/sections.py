@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from breakwatch.core.causes import PATTERNS
 from breakwatch.core.exchange import TENANT
+from breakwatch.core.verdict import Terms
 from breakwatch.detector.cache.edits.edit import Changes, Edit, Stage, audiences, with_parents
 from breakwatch.detector.cache.edits.notes import leave_notes, with_notes, without
 from breakwatch.detector.prompts.diff.changes import merge_orders
@@ -96,7 +97,7 @@ class Hold(Edit):
     def title(self) -> str:
         return f"Hold {self.argument} still"
 
-    def words(self, prompt: Prompt, pattern: str | None = None) -> str:
+    def words(self, terms: Terms, pattern: str | None = None) -> str:
         what = "the tool's definition" if (self.argument or "").startswith("tools") else "this section"
         return (
             f"Keep {what} as the conversation first sent it. Add what changes to the newest user message, "
@@ -117,7 +118,7 @@ class StopClock(Hold):
     def title(self) -> str:
         return f"Take the clock out of {self.argument}"
 
-    def words(self, prompt: Prompt, pattern: str | None = None) -> str:
+    def words(self, terms: Terms, pattern: str | None = None) -> str:
         return (
             "Send the same definition of this tool in every request. Give the time in the newest user message, "
             "and leave it there on later turns."
@@ -151,7 +152,7 @@ class MoveToTail(Edit):
     def title(self) -> str:
         return f"Move what varies in {self.argument} to the newest message"
 
-    def words(self, prompt: Prompt, pattern: str | None = None) -> str:
+    def words(self, terms: Terms, pattern: str | None = None) -> str:
         return self._words(what_varies(pattern))
 
     def step_words(self, before: Prompt, after: Prompt, pattern: str | None) -> str:
@@ -215,7 +216,7 @@ class SameBytes(Edit):
     def title(self) -> str:
         return f"Send {self.argument} as the same bytes each time"
 
-    def words(self, prompt: Prompt, pattern: str | None = None) -> str:
+    def words(self, terms: Terms, pattern: str | None = None) -> str:
         return _SLIPS.get(pattern or "", "It says the same each time, in other bytes. Build it once and reuse it.")
 
 
@@ -236,7 +237,7 @@ class SortSections(Edit):
     def title(self) -> str:
         return "Keep the system text in one order"
 
-    def words(self, prompt: Prompt, pattern: str | None = None) -> str:
+    def words(self, terms: Terms, pattern: str | None = None) -> str:
         return "Send the system text's sections in one order, and as the same blocks, on every request."
 
 
@@ -264,7 +265,7 @@ class ReusePrefix(Edit):
     def title(self) -> str:
         return "Send side requests on their parent's prefix"
 
-    def words(self, prompt: Prompt, pattern: str | None = None) -> str:
+    def words(self, terms: Terms, pattern: str | None = None) -> str:
         return (
             "Send a side request, such as a summary or a handoff, with its parent's tools and system text, "
             "and add its own instructions as a message."
@@ -287,7 +288,7 @@ class PinRelease(Edit):
     def title(self) -> str:
         return "Keep each conversation on one release"
 
-    def words(self, prompt: Prompt, pattern: str | None = None) -> str:
+    def words(self, terms: Terms, pattern: str | None = None) -> str:
         return (
             "The conversation went to a release whose prompt differs. Route a conversation to the release that it "
             "began on, or store its tools and system text with it."

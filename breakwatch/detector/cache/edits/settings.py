@@ -2,6 +2,8 @@
 
 from collections.abc import Hashable, Iterable
 
+from breakwatch.core.exchange import TENANT
+from breakwatch.core.verdict import Terms
 from breakwatch.detector.cache.edits.edit import Changes, Edit, Stage, audiences
 from breakwatch.detector.prompts.diff.scope import gist_of_setting
 from breakwatch.detector.prompts.hashes import digest_of, setting_hash
@@ -77,11 +79,14 @@ class KeepSetting(Edit):
     def title(self) -> str:
         return f"Keep {self.argument or 'the settings'} the same"
 
-    def words(self, prompt: Prompt, pattern: str | None = None) -> str:
-        whose = "each tenant's requests" if "tenant" in prompt.tags else "this workload's requests"
+    def terms(self, prompt: Prompt) -> Terms:
+        return {"has_tenants": TENANT in prompt.tags, "opening": prompt.parent is None}
+
+    def words(self, terms: Terms, pattern: str | None = None) -> str:
+        whose = "each tenant's requests" if terms.get("has_tenants") else "this workload's requests"
         if self.argument == _KEY:
             return f"Give {whose} one {_KEY}, in forks too. Divide it only above about 15 requests a minute."
-        if prompt.parent is None:
+        if terms.get("opening"):
             return f"Give {whose} the same {self.argument or 'settings'}: each has its own cache."
         return _IN_A_CONVERSATION.get(self.argument or "", f"{self.title} for the whole conversation.")
 
@@ -106,5 +111,5 @@ class SameSchema(Edit):
     def title(self) -> str:
         return "Send the output schema in one order"
 
-    def words(self, prompt: Prompt, pattern: str | None = None) -> str:
+    def words(self, terms: Terms, pattern: str | None = None) -> str:
         return "It is one schema in changing order. Build it once and reuse it, or sort its keys and its lists."

@@ -6,6 +6,7 @@ from statistics import fmean, pstdev
 
 from rapidfuzz.distance import Prefix
 
+from breakwatch.core.verdict import Terms
 from breakwatch.detector.cache.edits.edit import Edit, Stage
 from breakwatch.detector.prompts.hashes import DIGEST_BYTES
 from breakwatch.detector.prompts.prompt import Body, Prompt, Segment, Start, Traffic
@@ -66,7 +67,7 @@ class Group(Edit):
     def title(self) -> str:
         return "Send the requests that share a prefix together"
 
-    def words(self, prompt: Prompt, pattern: str | None = None) -> str:
+    def words(self, terms: Terms, pattern: str | None = None) -> str:
         return (
             "If this is a batch, sort its requests by their prefix, and send those that share one in a row. "
             "Today each prefix expires before it comes round again."
@@ -103,7 +104,7 @@ class Warm(Edit):
     def title(self) -> str:
         return "Warm the cache before a fan-out"
 
-    def words(self, prompt: Prompt, pattern: str | None = None) -> str:
+    def words(self, terms: Terms, pattern: str | None = None) -> str:
         return (
             "Before a fan-out, send its shared prefix once, up to its marker, and ask for as little output as the API "
             "allows. Fan out once that has been answered, which takes a few seconds."

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 
+from breakwatch.core.exchange import TENANT
+from breakwatch.core.verdict import Terms
 from breakwatch.detector.cache.edits.edit import Edit, Stage, audiences
 from breakwatch.detector.prompts.diff.changes import merge_orders
 from breakwatch.detector.prompts.prompt import Prompt, Segment, Start, Traffic
@@ -33,7 +35,7 @@ class SortTools(Edit):
     def title(self) -> str:
         return "Fix the tool order"
 
-    def words(self, prompt: Prompt, pattern: str | None = None) -> str:
+    def words(self, terms: Terms, pattern: str | None = None) -> str:
         return "Sort the tools by name. A set, or servers that connect in any order, shuffles them."
 
 
@@ -65,6 +67,9 @@ class KeepTools(Edit):
     def title(self) -> str:
         return "Keep the tool list whole"
 
-    def words(self, prompt: Prompt, pattern: str | None = None) -> str:
-        whose = " that its tenant has" if "tenant" in prompt.tags else ""
+    def terms(self, prompt: Prompt) -> Terms:
+        return {"has_tenants": TENANT in prompt.tags}
+
+    def words(self, terms: Terms, pattern: str | None = None) -> str:
+        whose = " that its tenant has" if terms.get("has_tenants") else ""
         return f"Send each request every tool{whose}, in one order. In your code, refuse a call that is not allowed."

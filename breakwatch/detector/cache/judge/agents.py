@@ -1,10 +1,14 @@
-"""Rewords the findings of a coding agent's turn for its user."""
+"""Divides the findings of a coding agent's turn between its user and its maker."""
 
-from breakwatch.core.agents import left_to_vendor, with_habit
+from dataclasses import replace
+
+from breakwatch.core.agents import advice_for_user
+from breakwatch.core.verdict import Finding, with_terms
 from breakwatch.detector.cache.judge.facts import Facts, Outcome
 from breakwatch.detector.prompts.lineage.parents import Parent
 
 _NEW_SESSION = ("expired", "unexplained", "provider_miss", "model_changed", "below_minimum", "no_cache")
+_FACTS = ("server_edit", "below_minimum", "no_cache", "prompt_suggestion")  # their advice asks for no change of code
 
 
 def for_agents_user(outcome: Outcome, facts: Facts, parent: Parent | None) -> Outcome:
@@ -18,11 +22,16 @@ def for_agents_user(outcome: Outcome, facts: Facts, parent: Parent | None) -> Ou
         has_own_cache = "prompt_cache_key" in turn.context.settings
         if has_own_cache or outcome.findings[0].cause in _NEW_SESSION:  # it had no reason to find a warm one
             return facts.nothing_lost()
-        return outcome._replace(findings=[left_to_vendor(each, name) for each in outcome.findings])
+        return outcome._replace(findings=[_left_to_vendor(finding, name) for finding in outcome.findings])
     was_upgraded = turn.view is not None and turn.provenance.release != parent.turn.provenance.release
-    reworded = [
-        with_habit(each, name, was_upgraded=was_upgraded, is_sub_agent=bool(turn.context.agent))
-        or (left_to_vendor(each, name) if turn.view else each)
-        for each in outcome.findings
-    ]
-    return outcome._replace(findings=reworded)
+
+    def for_user(finding: Finding) -> Finding:
+        finding = with_terms(finding, agent=name, upgraded=was_upgraded, sub_agent=bool(turn.context.agent))
+        is_users = finding.cause in _FACTS or advice_for_user(finding) or turn.view is None
+        return finding if is_users else _left_to_vendor(finding, name)
+
+    return outcome._replace(findings=list(map(for_user, outcome.findings)))
+
+
+def _left_to_vendor(finding: Finding, name: str) -> Finding:
+    return replace(finding, avoidable=False, vendor=True, edit=None, terms={"agent": name})

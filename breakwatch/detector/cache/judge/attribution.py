@@ -12,9 +12,8 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from breakwatch.core.advice import ONLY_TOGETHER
 from breakwatch.core.causes import PATTERNS
-from breakwatch.core.verdict import Finding
+from breakwatch.core.verdict import Finding, with_terms
 from breakwatch.detector.cache.edits import Edit, applied
 from breakwatch.detector.cache.edits.sections import ReusePrefix
 from breakwatch.detector.cache.judge import thresholds
@@ -105,7 +104,7 @@ def charged(faults: list[Fault], read_with: _ReadWith, floor: int, rounding: int
             return replace(finding, avoidable=False)
         others = [other for other in avoidable if lost[other] and faults[other].undo != faults[index].undo]
         is_hidden = index in avoidable and others and read(own - {index}) - read(own) < lost[index] / 2
-        return replace(finding, fix=f"{finding.fix} {ONLY_TOGETHER}") if is_hidden else finding
+        return with_terms(finding, hidden=bool(is_hidden))
 
     return sorted(map(finding_of, range(len(found))), key=lambda finding: not (finding.lost or finding.side_effect))
 
@@ -128,13 +127,12 @@ def _with_side_effects(faults: Iterable[Fault]) -> list[Fault]:
 def _below_minimum(facts: Facts, offer: Offer) -> Outcome:
     """Nothing is lost, unless the same text was being cached on another model."""
     turn, earlier = facts.turn, offer.earlier
-    values = {"minimum": f"{turn.rules.minimum:,}", "fixed": f"{offer.reusable:,}"}
+    make = Faults(facts, {"minimum": f"{turn.rules.minimum:,}", "fixed": f"{offer.reusable:,}"})
     if earlier.used_cache and earlier.model != turn.model:
         models = {"before": earlier.model, "after": turn.model}
-        fault = Faults(facts).of("below_minimum", case="model", section="model", values=values | models, **models)
+        fault = make.of("below_minimum", case="model", section="model", terms=models, **models)
         return Outcome(offer.reusable, 0, [replace(fault.finding, lost=offer.reusable)])
-    case = "measured" if ignores_markers(facts, offer) else None
-    return Outcome(0, 0, [Faults(facts).of("below_minimum", case=case, values=values).finding])
+    return Outcome(0, 0, [make.of("below_minimum", case="measured" if ignores_markers(facts, offer) else None).finding])
 
 
 def _follows_gap(facts: Facts, offer: Offer) -> bool:

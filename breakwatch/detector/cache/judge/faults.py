@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from breakwatch.core import advice
-from breakwatch.core.causes import CAUSES, Values, is_avoidable
-from breakwatch.core.verdict import Finding
+from breakwatch.core.advice import note_for
+from breakwatch.core.causes import CAUSES, is_avoidable
+from breakwatch.core.verdict import Finding, Terms, with_terms
 from breakwatch.core.words import span
 from breakwatch.detector.cache.edits.edit import Edit, edit_that_undoes
 from breakwatch.detector.cache.edits.markers import longest_lifetime
@@ -64,20 +64,17 @@ class Faults(NamedTuple):
     """Makes the faults of one turn."""
 
     facts: Facts
-    opening: Values | None = None  # for a turn that is held against its workload: the sizes of its fixed text
+    terms: Terms | None = None  # that all of them have
 
-    def of(self, cause: str, *, case: str | None = None, values: Values | None = None, **fields: Any) -> Fault:
-        """The edit words the fix, unless the cause's row has a note for the case. `values` fill that in."""
-        turn, is_opening = self.facts.turn, self.opening is not None
+    def of(self, cause: str, *, case: str | None = None, terms: Terms | None = None, **fields: Any) -> Fault:
+        """The finding holds its edit, unless the cause's row has a note for a fix that no edit can make."""
+        turn, known = self.facts.turn, {**(self.terms or {}), **(terms or {})}
         finding = Finding(cause=cause, avoidable=is_avoidable(cause, fields.get("pattern")), **fields)
-        undo = edit_that_undoes(finding, case, is_opening=is_opening)
-        values = {"marker": turn.marker_name, **(self.opening or {}), **(values or {})}
-        fix, edit = finding.fix or advice.note_for(finding, case, values, is_opening=is_opening), None
-        if undo and not fix:
-            prompt = Prompt.of(turn, parent=None if is_opening else 0, fresh=turn.layout.blocks_since_reply)
-            hint = advice.hint_for(finding, case, values, is_opening=is_opening)
-            fix, edit = f"{hint} {undo.words(prompt, finding.pattern)}".lstrip(), undo.name
-        return Fault(replace(finding, fix=fix or "", edit=edit), undo, CAUSES[cause].order)
+        undo = edit_that_undoes(finding := with_terms(finding, case=case, **known))
+        if undo and not note_for(finding):
+            prompt = Prompt.of(turn, parent=0, fresh=turn.layout.blocks_since_reply)
+            finding = with_terms(replace(finding, edit=undo.name), **undo.terms(prompt))
+        return Fault(finding, undo, CAUSES[cause].order)
 
     def at(self, position: int, cause: str, **fields: Any) -> Fault:
         """One that points at the block which ends at `position`."""
@@ -88,13 +85,16 @@ class Faults(NamedTuple):
 
     def of_scopes(self, earlier: Turn, scopes: Iterable[ScopeChange]) -> Iterator[Fault]:
         # Where the read lags by itself, a new route has lost nothing unless the read fell.
-        held_at = math.inf if self.facts.turn.rules.exact else earlier.measured_read or math.inf
+        turn = self.facts.turn
+        held_at = math.inf if turn.rules.exact else earlier.measured_read or math.inf
         for scope in scopes:
-            shown = {"before": scope.before, "after": scope.after}
+            shown: dict[str, Any] = {"before": scope.before, "after": scope.after}
             if scope.name == "model":
-                fault = self.of("model_changed", section="model", path="model", values=shown, **shown)
+                fault = self.of("model_changed", section="model", path="model", **shown)
             else:
-                fault = self.of_setting(scope.name, case=scope.case, values=shown, **shown)
+                is_telling = scope.name == "upstream" and earlier.shows_cache != turn.shows_cache
+                terms = {"caching_upstream": is_telling and (scope.before if earlier.shows_cache else scope.after)}
+                fault = self.of_setting(scope.name, case=scope.case, terms=terms, **shown)
             if fault.finding.cause == "setting_changed":
                 fault = fault._replace(order=_SETTING_ORDER.get(scope.level, fault.order))
             passed_at = math.inf if scope.is_confirmed else held_at
@@ -104,8 +104,8 @@ class Faults(NamedTuple):
         before, after = excerpts_of(change)
         place = {name: getattr(change, name) for name in ("pattern", "section", "path", "offset", "zone")}
         case = case or ("sections" if change.pattern == "reordered" and not change.old_places else None)
-        values = {"reason": change.label and change.label.reason}
-        fault = self.of(change.cause, case=case, values=values, before=before, after=after, **place)
+        reason = {"reason": change.label and change.label.reason}
+        fault = self.of(change.cause, case=case, terms=reason, before=before, after=after, **place)
         return fault._replace(change=change)
 
     def of_expiry(self, earlier: Turn, entry: Entry, *, is_evident: bool = False) -> list[Fault]:

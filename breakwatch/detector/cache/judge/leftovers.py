@@ -8,10 +8,11 @@ differs on two misses and on no hit is the cause, and with less evidence it is a
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from breakwatch.core.advice import miss_advice, unexplained_advice
 from breakwatch.core.agents import AGENTS
+from breakwatch.core.exchange import PARTS
 from breakwatch.core.leads import Lead
 from breakwatch.core.verdict import Finding
+from breakwatch.core.words import listed
 from breakwatch.detector.cache.judge import thresholds
 from breakwatch.detector.cache.judge.facts import Facts
 from breakwatch.detector.cache.judge.faults import Faults, Offer, is_route
@@ -101,7 +102,7 @@ def _no_cache(left: Leftover) -> _Fields:
         return None
     upstream = turn.reply.route.get("upstream")
     case = "known" if (known := turn.rules.without_cache(turn.context.dialect)) else upstream and "upstream"
-    return {"case": case, "section": upstream, "values": {"known": known}}
+    return {"case": case, "section": upstream, "terms": {"known": known}}
 
 
 def _turned_off(left: Leftover) -> _Fields:
@@ -154,7 +155,7 @@ def _unwritten(left: Leftover) -> _Fields:
     has_cached = any(each.shows_cache for each in (turn, *left.offer.line()))
     is_marked = turn.rules.caching == "markers" and bool(turn.layout.markers)
     is_unwritten = ignores_markers(left.facts, left.offer) or (is_marked and not has_cached)
-    return {"case": "markers ignored", "values": {"minimum": f"{turn.rules.minimum:,}"}} if is_unwritten else None
+    return {"case": "markers ignored", "terms": {"minimum": f"{turn.rules.minimum:,}"}} if is_unwritten else None
 
 
 def _replicas(left: Leftover) -> _Fields:
@@ -169,7 +170,7 @@ def _replicas(left: Leftover) -> _Fields:
 
     others = {line[at].measured_read for at in range(1, len(line)) if requests_back(at) > 1} - {left.read}
     back = requests_back(0) if left.offer.reply_start else 0
-    return {"case": "replicas", "section": "replicas", "values": {"back": str(back)}} if back > 1 and others else None
+    return {"case": "replicas", "section": "replicas", "terms": {"back": str(back)}} if back > 1 and others else None
 
 
 def _partly_kept(left: Leftover) -> _Fields:
@@ -230,9 +231,10 @@ def _unseen(left: Leftover) -> Finding | None:
 
 def unexplained(facts: Facts, earlier: Turn) -> Finding:
     turn, unseen = facts.turn, {*facts.turn.unseen, *earlier.unseen}
-    is_uncached = turn.rules.caching == "markers" and not turn.cached
-    fix = unexplained_advice(turn.view.source if turn.view else "", unseen, is_uncached=is_uncached)
-    return Faults(facts).of("unexplained", fix=fix).finding
+    case = f"{turn.view.source} without content" if turn.view and {"system", "messages"} & unseen else None
+    hidden = [part for part in PARTS if part in unseen]
+    terms = {"unwritten": turn.rules.caching == "markers" and not turn.cached, "unseen": hidden and listed(hidden)}
+    return Faults(facts).of("unexplained", case=case, terms=terms).finding
 
 
 def _proven_field(left: Leftover) -> Finding | None:
@@ -301,16 +303,16 @@ def _has_new_system_message(left: Leftover) -> bool:
 def _provider_miss(left: Leftover) -> Finding:
     turn, earlier, rules = left.turn, left.earlier, left.turn.rules
     leads = _named_leads(left)
-    lifetimes: dict[str, Any] = (
-        {"before": lifetimes_of(earlier), "after": lifetimes_of(turn)} if MARKER_LIFETIME in leads else {}
-    )
+    old, new = (lifetimes_of(earlier), lifetimes_of(turn)) if MARKER_LIFETIME in leads else (None, None)
     key = rules.routing_key
     hints = {
         "hoisted": _has_new_system_message(left) and not rules.exact,
-        "no breakpoint": rules.caching == "breakpoints" and not turn.layout.markers,
-        "no routing key": key and key not in turn.context.settings and key not in turn.context.others,
-        "own server": rules.provider == "self-hosted",
+        "no_breakpoint": rules.caching == "breakpoints" and not turn.layout.markers,
+        "unsent_key": key not in turn.context.settings and key not in turn.context.others and key,
+        "own_server": rules.provider == "self-hosted",
     }
-    hint = next((name for name, applies in hints.items() if applies), None)
-    fix = miss_advice(leads, hint, {"key": key, **lifetimes}, rules.miss_advice, is_intact=left.is_intact)
-    return left.make.of("provider_miss", section=next(iter(leads), None), fix=fix, **lifetimes).finding
+    terms: dict[str, object] = {"leads": " and in ".join(leads), "old_lifetime": old, "new_lifetime": new}
+    terms |= dict([hint for hint in hints.items() if hint[1]][:1], providers_advice=rules.miss_advice)
+    case = "changed" if not left.is_intact else "intact" if any(terms.values()) else None
+    section = next(iter(leads), None)
+    return left.make.of("provider_miss", case=case, terms=terms, section=section, before=old, after=new).finding

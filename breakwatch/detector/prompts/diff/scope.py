@@ -57,8 +57,6 @@ def _of_setting(name: str, earlier: Turn, turn: Turn, level: str, is_confirmed: 
     case = None
     if name == "image":
         case = "screenshot" if Kind.RESULT_WITH_IMAGE in turn.layout.kinds else "pasted"
-    elif name == "upstream" and earlier.shows_cache != turn.shows_cache:
-        case = "the old upstream caches" if earlier.shows_cache else "the new upstream caches"
     elif name == "output format" and gist_of_setting(name, earlier) == gist_of_setting(name, turn) != 0:
         case = "reordered"
     before, after = _value_of(name, earlier), _value_of(name, turn)

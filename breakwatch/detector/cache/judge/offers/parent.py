@@ -2,17 +2,15 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
-from breakwatch.core.advice import MARK_UNCHANGED
 from breakwatch.core.causes import PATTERNS
-from breakwatch.core.verdict import Finding
-from breakwatch.detector.cache.edits.markers import MOST_MARKERS, can_mark, takes_markers
+from breakwatch.core.verdict import with_terms
+from breakwatch.detector.cache.edits.markers import MOST_MARKERS, marked, takes_markers
 from breakwatch.detector.cache.judge import thresholds, trial
 from breakwatch.detector.cache.judge.facts import Facts
 from breakwatch.detector.cache.judge.faults import LISTED_LAST, Fault, Faults, Offer, place_in
-from breakwatch.detector.cache.simulate import Hit, probes, read
+from breakwatch.detector.cache.simulate import Hit, probes, read, simulate
 from breakwatch.detector.prompts.diff import turns
 from breakwatch.detector.prompts.diff.changes import Change
 from breakwatch.detector.prompts.diff.messages import shared_blocks
@@ -74,10 +72,9 @@ def _of_content(make: Faults, parent: Parent, up_to: int, cached_end: int) -> It
     for change in turns.distinct(changes):
         is_released = is_new_release and not PATTERNS[change.pattern].varying
         fault = make.of_change(change, swap or ("release" if is_released else None))
+        if change is changes[0] and (path := _worth_a_marker(facts, earlier, change)):
+            fault = fault._replace(finding=with_terms(fault.finding, marker=turn.marker_name, unchanged=path))
         yield fault._replace(
-            finding=_with_marker_advice(fault.finding, facts, earlier, change)
-            if change is changes[0]
-            else fault.finding,
             order=fault.order + (LISTED_LAST if change.position >= cached_end else 0),
             passed_at=_passed_at(facts, earlier, change),
             is_seen=not turns.was_cut_by_source(earlier, turn, parent.end, change),
@@ -95,18 +92,16 @@ def _passed_at(facts: Facts, earlier: Turn, change: Change) -> float:
     return place * (1 + thresholds.PLACE_ERROR) + thresholds.PLACE_ERROR_TOKENS
 
 
-def _with_marker_advice(finding: Finding, facts: Facts, earlier: Turn, change: Change) -> Finding:
-    """For blocks that did not change, and were lost only because the next marker lies on or after one that did."""
-    turn, old, at = facts.turn, earlier.layout, change.position
+def _worth_a_marker(facts: Facts, earlier: Turn, change: Change) -> str | None:
+    """The path of the block before the change, if the turn reads much more once both requests have a marker there."""
+    old, at, prompts = earlier.layout, change.position, [Prompt.of(earlier), Prompt.of(facts.turn)]
     is_in_system = change.cause == "system_changed" and old.tools_end < at < old.setup_end
-    is_at_marker = change.cause == "history_changed" and old.reply_count(at) == 0 and at < old.cached_end
-    least = max(turn.rules.minimum, facts.read + thresholds.MIN_UNMARKED_LOSS_TOKENS)
-    if not (is_in_system or is_at_marker) or earlier.tokens_at(at) < least or at in old.markers:
-        return finding
-    if not (takes_markers(prompt := Prompt.of(earlier)) and can_mark(prompt, at)):
-        return finding
-    advice = MARK_UNCHANGED.format(marker=turn.marker_name, path=old.placed(at - 1).path)
-    return replace(finding, fix=f"{finding.fix} {advice}")
+    is_at_marker = change.cause == "history_changed" and old.reply_count(at) == 0 and 0 < at < old.cached_end
+    if not (is_in_system or is_at_marker) or at in old.markers or at > prompts[1].body.end:
+        return None
+    sent = (marked(prompt, {**dict(prompt.breakpoints), at: prompt.rules.lifetime}) for prompt in prompts)
+    gain = simulate(dict(enumerate(sent)))[1].read - facts.read if all(map(takes_markers, prompts)) else 0
+    return old.placed(at - 1).path if gain >= thresholds.MIN_UNMARKED_LOSS_TOKENS else None
 
 
 def _of_lost_entry(make: Faults, earlier: Turn, end: int) -> Iterator[Fault]:

@@ -14,6 +14,7 @@ from itertools import pairwise
 
 from breakwatch.core.causes import PATTERNS
 from breakwatch.core.exchange import TENANT
+from breakwatch.core.verdict import with_terms
 from breakwatch.detector.cache.judge import thresholds, trial
 from breakwatch.detector.cache.judge.facts import Facts
 from breakwatch.detector.cache.judge.faults import Fault, Faults, Offer
@@ -26,6 +27,8 @@ from breakwatch.detector.prompts.placement import AmongOpenings
 from breakwatch.detector.prompts.workloads.membership import cached_key, pool_key
 from breakwatch.detector.prompts.workloads.templates import Template
 from breakwatch.detector.prompts.workloads.variation import is_one_edit, is_renamed_file, variations
+
+_TEMPLATE = "template"  # the case of a fault that lies in how the template is laid out
 
 
 def of_sibling(facts: Facts, among: AmongOpenings, template: Template) -> Offer | None:
@@ -105,8 +108,7 @@ class _Sibling:
 
     @lazy
     def _make(self) -> Faults:
-        behind = self._fixed - self._intact
-        return Faults(self._facts, {"fixed": f"{self._fixed:,}", "behind": f"{behind:,}" if behind else None})
+        return Faults(self._facts, {"opening": True, "fixed": f"{self._fixed:,}"})
 
     def _is_cold_start(self) -> bool:
         """No lifetime that can be bought would have spanned the gap, or one pair shows no habit of coming late."""
@@ -191,15 +193,22 @@ class _Sibling:
         return replace(self._offer(self._fixed, faults), noise=self._rules.rounding)
 
     def _of_order(self, changes: list[Change]) -> list[Fault]:
-        case = "file" if is_renamed_file(self._opening, self._template.earlier[0], self._difference) else None
-        # A tool's definition may hold one user's data, so no other user's request can be given it.
-        cases = {("tools_changed", pattern): "own definition" for pattern in ("edited", "identifier", "counter")}
-        faults = [self._make.of_change(each, cases.get((each.cause, each.pattern), case)) for each in distinct(changes)]
+        faults = list(map(self._of_variation, distinct(changes)))
         if self._turn.marker_name and not self._turn.layout.markers:  # the advice on order says to mark the text too
             faults += [
                 fault._replace(finding=replace(fault.finding, side_effect=True)) for fault in self._of_markers([])
             ]
         return faults
+
+    def _of_variation(self, change: Change) -> Fault:
+        if PATTERNS[change.pattern].is_slip:
+            return self._make.of_change(change)
+        is_file = is_renamed_file(self._opening, self._template.earlier[0], self._difference)
+        # A tool's definition may hold one user's data, so no other user's request can be given it.
+        is_own = change.cause == "tools_changed" and change.pattern in ("edited", "identifier", "counter")
+        case = "own definition" if is_own else "file" if is_file and change.cause == "out_of_order" else _TEMPLATE
+        fault, behind = self._make.of_change(change, case), self._fixed - self._intact
+        return fault._replace(finding=with_terms(fault.finding, behind=f"{behind:,}" if behind else None))
 
     def _of_markers(self, changes: list[Change]) -> list[Fault]:
         make, marks = self._make, sorted(self._turn.layout.markers)
@@ -208,8 +217,8 @@ class _Sibling:
             # What varies before the marker is what the user will look for.
             shown = [make.of_change(change).finding for change in changes[:1]]
             fields = {name: getattr(finding, name) for finding in shown for name in ("section", "before", "after")}
-            return make.of_uncached_field() or [make.at(later, "marker_misplaced", **fields)]
-        return make.of_uncached_field() or [make.at(repeats_to if marks else 0, "no_marker")]
+            return make.of_uncached_field() or [make.at(later, "marker_misplaced", case=_TEMPLATE, **fields)]
+        return make.of_uncached_field() or [make.at(repeats_to if marks else 0, "no_marker", case=_TEMPLATE)]
 
     def _is_tenants_own(self, changes: list[Change]) -> bool:
         """Tools come first in the cache, and one tenant's may not be given to another."""
