@@ -256,7 +256,8 @@ def test_a_file_that_is_renamed_for_each_request():
     assert "Derive the name" in last(log)["findings"][0]["fix"]
 
 
-def test_unchanged_system_blocks_are_advised_a_marker():
+@pytest.mark.parametrize(("pause", "is_advised"), [(10, True), (2000, False)])
+def test_unchanged_system_blocks_are_advised_a_marker_only_if_it_would_be_read(pause, is_advised):
     log, chat = Log(), Chat()
     for turn in range(2):
         body = chat.ask().body()
@@ -264,8 +265,9 @@ def test_unchanged_system_blocks_are_advised_a_marker():
             {"type": "text", "text": chat.system},
             {"type": "text", "text": prose(turn, 50), "cache_control": MARK},
         ]
-        log.send(chat, body=body)
-    assert "a marker (cache_control) on system[0] would keep" in last(log)["findings"][0]["fix"]
+        log.send(chat, body=body, after=pause)
+    [fix] = [finding["fix"] for finding in last(log)["findings"] if finding["cause"] == "system_changed"]
+    assert ("a marker (cache_control) on system[0] would keep" in fix) == is_advised
 
 
 def test_a_handoff_to_an_agent_with_no_tools_is_told_to_reuse_the_prefix():

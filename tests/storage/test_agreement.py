@@ -115,8 +115,6 @@ def test_workers_that_store_in_any_order_agree_with_check_on_their_export(store,
         run("import", "-", stdin=json.dumps(line))
     run("export", tmp_path / "out.jsonl")
     live, replayed = stored(), rows("check", tmp_path / "out.jsonl")
-    for verdict in (*live, *replayed):  # `check` words a fix as the plan does
-        verdict["findings"] = [{**finding, "fix": None} for finding in verdict["findings"]]
     for key in ("time", "status", "tokens", "findings", "workload"):
         assert [each[key] for each in live] == [each[key] for each in replayed]
     assert statuses(live) == statuses(log.verdicts())

@@ -48,8 +48,6 @@ def attribute(facts: Facts, offer: Offer) -> Outcome:
     suspects = [fault.finding for fault in standing if not fault.is_certain]
 
     expected = read_with(certain)
-    if certain and facts.turn.rules.caching != "prefix":  # the store knows of entries that the simulation does not
-        expected = min(expected, facts.expected.tokens)
     is_intact = not any(fault.change for fault in faults) and all(
         fault.finding.cause != "setting_changed" for fault in certain
     )
