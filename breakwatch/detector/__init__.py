@@ -24,10 +24,9 @@ from breakwatch.detector.cache.edits import EDITS, Edit, applied, edit_named, wi
 from breakwatch.detector.cache.edits.timing import is_steady
 from breakwatch.detector.cache.judge.costs import price_of
 from breakwatch.detector.cache.judge.judgement import Judgement, first_lookups, judge
-from breakwatch.detector.cache.plan.change import DAY, since_new_habit
+from breakwatch.detector.cache.plan.change import DAY, MIN_SHARE, since_requests_changed
 from breakwatch.detector.cache.plan.outline import BeforeAndAfter, OutlineRow
 from breakwatch.detector.cache.plan.replay import Fidelity, Replay
-from breakwatch.detector.cache.plan.search import MIN_SHARE
 from breakwatch.detector.cache.plan.steps import (
     MIN_REQUESTS,
     Declined,
@@ -149,7 +148,7 @@ __all__ = [
     "setup_changes",
     "shows_more",
     "simulate",
-    "since_new_habit",
+    "since_requests_changed",
     "tool_name",
     "volatile_in",
     "with_fixes",

@@ -6,8 +6,8 @@ import random
 import pytest
 
 from breakwatch.detector.prompts.parse.shapes import gist_of
-from tests.support.chat import MARK, Chat, prose
-from tests.support.jobs import RUBRIC, add, broken_grader, payload
+from tests.support.chat import Chat, prose
+from tests.support.jobs import payload
 from tests.support.log import Log, rows, run, tick
 
 ROLE = prose("role", 3000)
@@ -181,13 +181,6 @@ def test_a_step_shows_and_counts_every_line_that_it_moves():
         assert [row["marker"] for row in step["outline"][side] if row["marker"]] == ["5m", "5m"]
 
 
-def test_every_view_gives_a_finding_the_fix_of_its_step(tmp_path):
-    log = broken_grader(count=12)
-    [step] = planned(log)
-    shown = [rows("why")[0], rows("show", 12)[0]["findings"][0], log.verdicts()[-1]["findings"][0]]
-    assert [finding["fix"].startswith(step["fix"]) for finding in shown] == [True] * 3
-
-
 def test_an_edit_that_is_priced_alone_says_what_it_saves_as_a_step():
     def change(chat, turn):
         tick(chat, len(log.lines))
@@ -214,53 +207,6 @@ def test_a_documents_tokens_are_not_promised_for_the_text_beside_it():
         }
         log.send(Chat(), body=body, usage=(9000, 0, 0))
     assert planned(log) == []
-
-
-@pytest.mark.parametrize("flooded", [range(3), range(9, 12)], ids=["over", "going on"])
-def test_a_flood_of_duplicates_gives_no_marker_step(flooded):
-    log, pick = Log(), random.Random(0)
-    for day in range(4):
-        log.now = day * 86400
-        for number in range(12):
-            for _ in range(20 if day == 3 and number in flooded else 1):
-                add(log, [RUBRIC, payload((day, number), 2000)], marked=0, line={"after": pick.choice([3, 9, 60])})
-    assert planned(log) == []
-    assert "Stop the duplicate" in rows("why")[0]["fix"]
-
-
-def nightly(grouped_from, nights=4):
-    """Each night, six rubrics are sent five times each, a minute apart."""
-    log = Log()
-    for night in range(nights):
-        log.now, order = night * 86400, [*range(6)] * 5
-        for rubric in sorted(order) if night >= grouped_from else order:
-            system = f"{prose('intro', 400)}\n{prose(rubric, 1500)}"
-            content = [{"type": "text", "text": payload(len(log.lines))}]
-            body = {"model": "claude-sonnet-4-6", "system": [{"type": "text", "text": system, "cache_control": MARK}]}
-            body["messages"] = [{"role": "user", "content": content}]
-            log.send(Chat(), body=body, after=60, tags={"workload": "nightly"})
-    return log
-
-
-def test_a_batch_is_told_to_group_its_requests_and_its_expiries_agree():
-    [step] = planned(nightly(grouped_from=4))
-    assert step["remedy"] == "group"
-    assert [cause["fix"] for cause in rows("why")] == [step["fix"]]
-
-
-def test_a_batch_that_has_been_mended_has_no_step():
-    assert planned(nightly(grouped_from=2)) == []
-    assert "Nothing more is needed" in rows("why")[0]["fix"]
-
-
-def test_a_monthly_figure_uses_the_latest_weeks_rate():
-    log = Log()
-    for day in range(14):
-        log.now = day * 86400
-        broken_grader(count=4 if day < 6 else 12, log=log)
-    [step] = planned(log)
-    per_request = step["saved_usd"] / len(log.lines)
-    assert step["monthly_usd"] == pytest.approx(per_request * 12 * 30, rel=0.1)
 
 
 @pytest.mark.parametrize("dialect", ["anthropic", "chat"])

@@ -15,7 +15,7 @@ from breakwatch.analysis.standing import Standing, ranked_causes
 from breakwatch.analysis.store import Store
 from breakwatch.core.agents import AGENTS
 from breakwatch.core.verdict import has_ignored_workload
-from breakwatch.detector import DAY, MIN_SHARE, Plan, Planner, Replay, Traffic, segment_text, since_new_habit
+from breakwatch.detector import DAY, MIN_SHARE, Plan, Planner, Replay, Traffic, segment_text, since_requests_changed
 from breakwatch.storage import Totals
 
 _MAX_NEIGHBOURS = 3
@@ -74,7 +74,8 @@ def _plan_for_now(
 ) -> tuple[Planner, Plan] | None:
     """The sample is narrowed to the traffic since its last change, and planned again."""
     times = {stored.id: stored.at for stored, _ in sample.turns}
-    since, turns = max(since, times.get(since_new_habit(traffic[0]) or 0, 0)), sample.turns
+    in_order = {number: traffic[0].get(number) or traffic[1][number] for number in times}
+    since, turns = max(since, times.get(since_requests_changed(in_order) or 0, 0)), sample.turns
     for narrowings in range(_MAX_NARROWINGS + 1):
         if turns[0].stored.at < since:
             if not (turns := [loaded for loaded in turns if loaded.stored.at >= since]):

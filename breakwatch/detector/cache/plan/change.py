@@ -1,7 +1,7 @@
 """A plan is for what a workload does now, on an ordinary day."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from statistics import median_low
 
@@ -9,12 +9,13 @@ from breakwatch.detector.cache.simulate import Bill
 from breakwatch.detector.prompts.prompt import Prompt, Traffic
 
 DAY = 86400
+MIN_SHARE = 0.03  # of a workload's bill, for a step or a fault to matter
 _MIN_DAY_REQUESTS = 3
 _SLICES = 4  # of traffic that spans less than two days
 _FLOOD_SHARE = 0.2  # of a period's requests, over what is usual
-_MIN_RUN = 3  # conversations in a row, before what they do counts as new
+_MIN_RUN = 3  # requests, before what they do counts as usual
 _MIN_QUIET = 5  # requests
-_QUIET_RATIO = 3  # times the longest run that the step left alone while it was needed
+_QUIET_RATIO = 3  # times the longest run that was spared while the strikes went on
 
 
 def days_of(traffic: Traffic) -> list[list[int]]:
@@ -49,48 +50,52 @@ def ordinary(traffic: Traffic) -> Traffic:
     return {number: prompt for number, prompt in traffic.items() if number not in dropped} if dropped else traffic
 
 
-def since_new_habit(traffic: Traffic) -> int | None:
-    """The first request since the model or the markers were replaced, if they were."""
-
-    def habit(prompt: Prompt) -> tuple[object, ...]:
-        ends = prompt.body.tools_end, prompt.body.setup_end, prompt.body.end - 1
-        marks = [(sum(at > end for end in ends), lifetime) for at, lifetime in prompt.breakpoints]
-        return prompt.turn.model, *marks
-
-    openings = [(habit(prompt), number) for number, prompt in traffic.items() if prompt.parent is None]
-    *older, latest = [list(run) for _, run in groupby(openings, lambda pair: pair[0])] or [[]]
-    is_new = older and len(latest) >= _MIN_RUN and all(run[0][0] != latest[0][0] for run in older)
-    return latest[0][1] if is_new else None
+def since_requests_changed(traffic: Traffic) -> int | None:
+    """The first request since the model or the markers were replaced, or since a costly fault stopped."""
+    habits = {number: _habit(prompt) for number, prompt in traffic.items() if prompt.parent is None}
+    latest, sizes = next(reversed(habits.values()), None), {number: prompt.size for number, prompt in traffic.items()}
+    lost = defaultdict[str | None, Counter[int]](Counter)
+    for number, prompt in traffic.items():
+        for finding in prompt.findings:
+            lost[finding.edit][number] += finding.lost * finding.avoidable
+    faults = [_struck(tokens, sizes) for tokens in lost.values() if tokens.total() >= sum(sizes.values()) * MIN_SHARE]
+    return _since_last_strike(traffic, [{number for number in habits if habits[number] != latest}, *faults])
 
 
-def since_step_changed(
-    traffic: Traffic, bills: Mapping[int, Bill], savings: Sequence[Mapping[int, float]]
-) -> int | None:
+def _habit(prompt: Prompt) -> tuple[object, ...]:
+    ends = prompt.body.tools_end, prompt.body.setup_end, prompt.body.end - 1
+    return prompt.turn.model, *((sum(at > end for end in ends), lifetime) for at, lifetime in prompt.breakpoints)
+
+
+def since_step_changed(traffic: Traffic, bills: Mapping[int, Bill], savings: Sequence[Counter[int]]) -> int | None:
     """The first request since one of the steps stopped saving, or since they all began to, if either is so.
 
     No step saves on a cold start, so only requests that read the cache show that a fault had not yet begun.
     """
-    costs = {number: bill.usd for number, bill in bills.items() if number in traffic}
     numbers = list(traffic)
-    ended = [len(numbers) - quiet for saved in savings if (quiet := _quiet_end(traffic, numbers, costs, saved))]
-    began = [_quiet_end(traffic, numbers[::-1], costs, saved) for saved in savings]
-    start = min(began, default=0)
-    start = max(ended, default=start if sum(bills[number].read > 0 for number in numbers[:start]) >= _MIN_RUN else 0)
-    return numbers[start] if start else None
+    steps = [_struck(saved, {number: bills[number].usd for number in numbers}) for saved in savings]
+    start = min((len(_quiet_end(traffic, numbers[::-1], struck)) for struck in steps), default=0)
+    has_begun = sum(bills[number].read > 0 for number in numbers[:start]) >= _MIN_RUN
+    return _since_last_strike(traffic, steps) or (numbers[start] if has_begun else None)
 
 
-def _quiet_end(traffic: Traffic, numbers: list[int], costs: Mapping[int, float], saved: Mapping[int, float]) -> int:
-    """How many requests at the end a step does nothing for, if that is too many to be chance."""
-    share = sum(saved.values()) / sum(costs.values())
-    if share <= 0:
-        return 0
-    runs = [
-        (is_struck, list(run)) for is_struck, run in groupby(numbers, lambda at: saved[at] >= costs[at] * share / 2)
-    ]
-    *earlier, quiet = [run for is_struck, run in runs if not is_struck] or [[]]
-    strikes = sum(len(run) for is_struck, run in runs if is_struck)
-    # A step may save only where a conversation opens, so one long conversation shows nothing.
-    strikes_openings = all(traffic[at].parent is None for is_struck, run in runs if is_struck for at in run)
+def _struck(losses: Counter[int], costs: Mapping[int, float]) -> set[int]:
+    """The requests that lose at least half of the usual share."""
+    share = losses.total() / sum(costs.values())
+    return {number for number, cost in costs.items() if losses[number] >= cost * share / 2 > 0}
+
+
+def _since_last_strike(traffic: Traffic, strikes: Iterable[set[int]]) -> int | None:
+    quiet = min(filter(None, (_quiet_end(traffic, list(traffic), struck) for struck in strikes)), key=len, default=[])
+    return next((number for number in quiet if traffic[number].parent is None), quiet[0] if quiet else None)
+
+
+def _quiet_end(traffic: Traffic, numbers: list[int], struck: set[int]) -> list[int]:
+    """The requests at the end that are not struck, if there are too many for that to be chance."""
+    if len(struck) < _MIN_RUN or numbers[-1] in struck:
+        return []
+    *earlier, quiet = [list(run) for is_struck, run in groupby(numbers, struck.__contains__) if not is_struck]
+    # What strikes only where a conversation opens is not ruled out by one long conversation.
+    strikes_openings = all(traffic[number].parent is None for number in struck)
     sizes = [sum(not strikes_openings or traffic[at].parent is None for at in run) for run in (quiet, *earlier)]
-    is_long = sizes[0] >= max(_MIN_QUIET, _QUIET_RATIO * (1 + max(sizes[1:], default=0)))
-    return len(quiet) if is_long and strikes >= _MIN_RUN and not runs[-1][0] else 0
+    return quiet if sizes[0] >= max(_MIN_QUIET, _QUIET_RATIO * (1 + max(sizes[1:], default=0))) else []

@@ -20,11 +20,10 @@ from breakwatch.detector.cache.edits.markers import (
     shared_places,
     takes_markers,
 )
-from breakwatch.detector.cache.plan.change import days_of
+from breakwatch.detector.cache.plan.change import MIN_SHARE, days_of
 from breakwatch.detector.cache.plan.replay import AS_SENT, Edits, Replay
 from breakwatch.detector.prompts.prompt import Traffic
 
-MIN_SHARE = 0.03  # of the workload's bill, for a step
 TIE_SHARE = 0.005  # of two ways that come this close, the simpler is taken
 _MAX_ASKED = 8
 _INTRUSION = {"content": 0, "order": 1, "billing": 2}

@@ -13,10 +13,10 @@ from breakwatch.core.words import counted, lifetime_name, percent, span
 from breakwatch.detector.cache.edits import EDITS, Edit, edit_of
 from breakwatch.detector.cache.edits.edit import Changes, Stage
 from breakwatch.detector.cache.edits.markers import takes_markers
-from breakwatch.detector.cache.plan.change import ordinary, since_step_changed
+from breakwatch.detector.cache.plan.change import MIN_SHARE, ordinary, since_step_changed
 from breakwatch.detector.cache.plan.outline import BeforeAndAfter, TextOf, before_and_after
 from breakwatch.detector.cache.plan.replay import AS_SENT, Edits, Fidelity, Replay
-from breakwatch.detector.cache.plan.search import MIN_SHARE, TIE_SHARE, Search, asked_in, found_in
+from breakwatch.detector.cache.plan.search import TIE_SHARE, Search, asked_in, found_in
 from breakwatch.detector.cache.simulate import NOMINAL_PRICE, Bill
 from breakwatch.detector.prompts.prompt import Prompt, Traffic
 
