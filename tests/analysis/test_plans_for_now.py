@@ -78,6 +78,7 @@ def test_a_new_faults_saving_is_not_spread_over_the_traffic_before_it(sample):
     steps = planned(log_of(sound, sound, broken, broken))
     true = sum(broken.usd(day) - Day().usd(day) for day in (2, 3))
     assert sum(step["saved_usd"] for step in steps) == pytest.approx(true, rel=0.05)
+    assert sum(step["monthly_usd"] for step in steps) == pytest.approx(30 * true / 2, rel=0.15)
 
 
 def test_a_step_is_priced_for_the_model_that_the_job_uses_now():
