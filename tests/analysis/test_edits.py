@@ -2,10 +2,12 @@
 
 import json
 import random
+from datetime import datetime
 
 import pytest
 
 from breakwatch.detector.prompts.parse.shapes import gist_of
+from tests.support.cache import BillingCache
 from tests.support.chat import Chat, prose
 from tests.support.jobs import payload
 from tests.support.log import Log, rows, run, tick
@@ -76,6 +78,31 @@ def test_tools_that_follow_a_tag_with_many_values_are_no_step_and_their_cost_is_
     [apart] = [line for line in rows("whatif") if line["remedy"] == "keep_tools"]
     assert apart["deliberate"] and apart["saved_usd"] > 0
     assert "follow a tenant or a tag" in run("why").stdout
+
+
+def test_tenants_whose_own_tools_come_first_are_told_to_share_the_rest():
+    log, pick = Log(), random.Random(0)
+    for number in range(40):
+        tenant = f"shop{pick.randrange(12)}"
+        chat = Chat({"Role": prose("role", 100)}, {**tools(f"{tenant}_ledger"), **tools(*"abcdefghijklmnopqrst")})
+        log.send(chat.ask(payload(number, 40)), after=pick.choice([30, 100, 250]), tags={"tenant": tenant})
+    steps = planned(log)
+    assert [step["remedy"] for step in steps] == ["shared_tools_first", "place_markers"]
+    lines = mended()
+    assert all(line["request"]["tools"][-1]["name"] == f"{line['tags']['tenant']}_ledger" for line in lines)
+
+    def cost(lines):
+        cache = BillingCache()
+        for line in lines:
+            cache.now = datetime.fromisoformat(line["time"]).timestamp()
+            cache.use(line["request"]["model"], line["request"])
+        premium = sum(
+            tokens * (0.25, 1)[ttl == "1h"] for bill in cache.receipts for ttl, tokens in bill.written.items()
+        )
+        return premium + sum(bill.input - 0.9 * bill.read for bill in cache.receipts)
+
+    promised = sum(step["saved_usd"] for step in steps) / steps[0]["before_usd"]
+    assert 0.5 < promised == pytest.approx(1 - cost(lines) / cost(log.lines), abs=0.03)
 
 
 def test_a_pool_of_examples_is_sent_whole_to_those_who_draw_from_it():

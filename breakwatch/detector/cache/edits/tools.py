@@ -73,3 +73,27 @@ class KeepTools(Edit):
     def words(self, terms: Terms, pattern: str | None = None) -> str:
         whose = " that its tenant has" if terms.get("has_tenants") else ""
         return f"Send each request every tool{whose}, in one order. In your code, refuse a call that is not allowed."
+
+
+class SharedToolsFirst(Edit):
+    """Tenants whose tools differ can share the common ones, and none gets another's."""
+
+    name, stage, changes = "shared_tools_first", Stage.ORDER, "order"
+
+    @classmethod
+    def found_in(cls, traffic: Traffic) -> Iterable[Edit]:
+        cls().apply(edited := dict(traffic))
+        return [cls()] if edited != traffic else []
+
+    def apply(self, traffic: Traffic) -> None:
+        lists = {tuple(tool.content for tool in prompt.body.tools) for prompt in traffic.values()} - {()}
+        shared = set.intersection(*map(set, lists)) if len(lists) > 1 else set()
+        for number, prompt in traffic.items() if shared else ():
+            traffic[number] = _with_tools(prompt, sorted(prompt.body.tools, key=lambda t: t.content not in shared))
+
+    @property
+    def title(self) -> str:
+        return "Send the tools that all requests have first"
+
+    def words(self, terms: Terms, pattern: str | None = None) -> str:
+        return "Begin the list with the tools that every request has, and send the others after them."
