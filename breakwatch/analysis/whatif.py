@@ -12,7 +12,7 @@ from breakwatch.analysis.planning.sampling import Loaded, Progress, Sample, load
 from breakwatch.analysis.plans import NO_PLAN, Plans
 from breakwatch.analysis.store import Store
 from breakwatch.core.verdict import moment_of, place_of, rfc3339
-from breakwatch.detector import Edit, Fidelity, Prompt, Replay, Saving, Traffic, applied, request_of, saving_of
+from breakwatch.detector import Edit, Fidelity, Plan, Prompt, Replay, Saving, Traffic, applied, request_of, saving_of
 from breakwatch.providers import MEDIA_PREFIX, REASONING_CONTEXT, ROUTING_HEADERS
 from breakwatch.storage import Damaged, Exporter, Totals
 
@@ -78,7 +78,9 @@ def _tried(
     fidelity, together = Fidelity.of(fidelity for _, fidelity in replays), _summed(savings[None])
     steps = ([step for plan in plans.values() for step in plan.steps if step.edit == edit] for edit in edits)
     turn_count, alone = sum(count for count, _ in replays), [(None, saving) for saving in each]
-    return Outlook(turn_count, fidelity, {}, totals, alone, together, [_summed(same) for same in steps if same])
+    # `Mended` must edit the traffic that was priced: the same batches, since the same changes.
+    spans = {} if limit else {workload: Plan(since=plan.since, batch=plan.batch) for workload, plan in plans.items()}
+    return Outlook(turn_count, fidelity, spans, totals, alone, together, [_summed(same) for same in steps if same])
 
 
 def _latest(store: Store, limit: int) -> list[Sample]:
@@ -125,7 +127,7 @@ class Mended:
         threads: dict[tuple[str, bool], dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
         for stored in self.store.queries.every_turn():
             plan = plans.get(workload := stored.verdict.workload or "", NO_PLAN)
-            is_edited = bool(edits) or (bool(plan.steps) and stored.at >= (plan.since or 0))
+            is_edited = bool(edits or plan.steps) and stored.at >= (plan.since or 0)
             if stored.verdict.status != "failed":
                 threads[next(iter(plan.batch), workload), is_edited][stored.thread].append(stored.id)
         exporter, total = (

@@ -81,6 +81,10 @@ def test_a_new_faults_saving_is_not_spread_over_the_traffic_before_it(sample):
     assert sum(step["monthly_usd"] for step in steps) == pytest.approx(30 * true / 2, rel=0.15)
 
 
+def test_a_lifetime_is_not_advised_once_the_pauses_have_gone():
+    assert planned(log_of(*[Day(is_slow=True)] * 3, Day())) == []
+
+
 def test_a_step_is_priced_for_the_model_that_the_job_uses_now():
     old, new = Day(is_slow=True, model="claude-opus-4-8"), Day(is_slow=True)
     [step] = planned(log_of(old, old, new, new, new))

@@ -347,12 +347,17 @@ def price_rows():
         yield f'[[price]]\nmodel = "{model}"\ninput = {uncached}\n{read = }\n{write = }\n{write_long = }\n'
 
 
-def outcomes_of(program, provider, folder):
-    """Each step's, on top of the steps before it, and then the plan's."""
+def record(program, provider, folder):
+    """Gives its requests and their bill."""
     (folder / "prices.toml").write_text("".join(price_rows()))
     breakwatch.configure(db=folder / "store.db", rules=folder / "prices.toml")
-    sent = program.requests()
-    recorded = before = bill(provider, program, sent, is_recorded=True)
+    return (sent := program.requests()), bill(provider, program, sent, is_recorded=True)
+
+
+def outcomes_of(program, provider, folder):
+    """Each step's, on top of the steps before it, and then the plan's."""
+    sent, recorded = record(program, provider, folder)
+    before = recorded
     steps = [row for row in rows("whatif", "--output", folder / "mended.jsonl", status=0) if row["title"]]
     mended = requests_in((folder / "mended.jsonl").read_text().splitlines())
     check_that_nothing_is_lost(sent, mended)
@@ -381,3 +386,28 @@ def test_each_step_and_each_plan_saves_what_it_promises(provider, tmp_path):
     # A planner that gave no advice would keep every promise.
     assert sum(outcome.name == "plan" and outcome.measured > 0.1 for outcome in outcomes) >= len(SEEDS) * 0.75
     assert {outcome.name for outcome in outcomes} >= EDITS_TO_COVER
+
+
+def named_outcomes_of(program, provider, folder, remedies):
+    """Of each edit alone."""
+    sent, recorded = record(program, provider, folder)
+    for number, remedy in enumerate(remedies):
+        [row] = rows("whatif", "--remedy", remedy, "--output", path := folder / f"{number}.jsonl", status=0)
+        check_that_nothing_is_lost(sent, mended := requests_in(path.read_text().splitlines()))
+        after = bill(provider, program, [request for _, request in mended])
+        yield Outcome(remedy, row["saved_usd"] / recorded, 1 - after / recorded)
+
+
+@pytest.mark.parametrize("seed", [1009, 1013, 1016, 1019, 1034, 1039])
+def test_an_edit_that_the_user_names_saves_or_costs_what_it_says(seed, provider, tmp_path):
+    remedies = "add_marker", "mark_fixed", "move_marker=system", "lifetime", "send_last=system"
+    outcomes = list(named_outcomes_of(Program(seed), provider, tmp_path, remedies))
+    assert [outcome.measured for outcome in outcomes] == pytest.approx([o.promised for o in outcomes], abs=TOLERANCE)
+    assert any(abs(outcome.measured) > 0.1 for outcome in outcomes)
+
+
+@pytest.mark.parametrize("seed", [1013, 1034, 1052])
+def test_a_program_that_never_changes_is_planned_from_all_of_its_requests(seed, provider, tmp_path):
+    """In these, a step saves nothing for the last requests, which find the cache warm."""
+    sent, _ = record(Program(seed), provider, tmp_path)
+    assert {(row["turns"], bool(row["title"])) for row in rows("whatif")[:1]} == {(len(sent), True)}

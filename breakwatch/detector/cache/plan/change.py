@@ -1,7 +1,7 @@
 """A plan is for what a workload does now, on an ordinary day."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from itertools import groupby
 from statistics import median_low
 
@@ -67,16 +67,15 @@ def _habit(prompt: Prompt) -> tuple[object, ...]:
     return prompt.turn.model, *((sum(at > end for end in ends), lifetime) for at, lifetime in prompt.breakpoints)
 
 
-def since_step_changed(traffic: Traffic, bills: Mapping[int, Bill], savings: Sequence[Counter[int]]) -> int | None:
-    """The first request since one of the steps stopped saving, or since they all began to, if either is so.
+def since_saving_changed(traffic: Traffic, bills: Mapping[int, Bill], saved: Counter[int]) -> int | None:
+    """The first request since a plan stopped saving, or since it began to, if either is so.
 
-    No step saves on a cold start, so only requests that read the cache show that a fault had not yet begun.
+    No plan saves on a cold start, so only requests that read the cache show that a fault had not yet begun.
     """
-    numbers = list(traffic)
-    steps = [_struck(saved, {number: bills[number].usd for number in numbers}) for saved in savings]
-    start = min((len(_quiet_end(traffic, numbers[::-1], struck)) for struck in steps), default=0)
-    has_begun = sum(bills[number].read > 0 for number in numbers[:start]) >= _MIN_RUN
-    return _since_last_strike(traffic, steps) or (numbers[start] if has_begun else None)
+    numbers, struck = list(traffic), _struck(saved, {number: bills[number].usd for number in traffic})
+    sound = _quiet_end(traffic, numbers[::-1], struck)
+    has_begun = sum(bills[number].read > 0 for number in sound) >= _MIN_RUN
+    return _since_last_strike(traffic, [struck]) or (numbers[len(sound)] if has_begun else None)
 
 
 def _struck(losses: Counter[int], costs: Mapping[int, float]) -> set[int]:
@@ -97,5 +96,11 @@ def _quiet_end(traffic: Traffic, numbers: list[int], struck: set[int]) -> list[i
     *earlier, quiet = [list(run) for is_struck, run in groupby(numbers, struck.__contains__) if not is_struck]
     # What strikes only where a conversation opens is not ruled out by one long conversation.
     strikes_openings = all(traffic[number].parent is None for number in struck)
-    sizes = [sum(not strikes_openings or traffic[at].parent is None for at in run) for run in (quiet, *earlier)]
-    return quiet if sizes[0] >= max(_MIN_QUIET, _QUIET_RATIO * (1 + max(sizes[1:], default=0))) else []
+
+    def chances(run: list[int]) -> int:
+        """A fan-out's requests fare alike, so they count as one."""
+        counted = (number for number in run if not strikes_openings or traffic[number].parent is None)
+        return len({int(traffic[number].time or number) for number in counted})
+
+    longest = max(map(chances, earlier), default=0)
+    return quiet if chances(quiet) >= max(_MIN_QUIET, _QUIET_RATIO * (1 + longest)) else []

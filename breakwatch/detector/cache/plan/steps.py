@@ -13,7 +13,7 @@ from breakwatch.core.words import counted, lifetime_name, percent, span
 from breakwatch.detector.cache.edits import EDITS, Edit, edit_of
 from breakwatch.detector.cache.edits.edit import Changes, Stage
 from breakwatch.detector.cache.edits.markers import takes_markers
-from breakwatch.detector.cache.plan.change import MIN_SHARE, ordinary, since_step_changed
+from breakwatch.detector.cache.plan.change import MIN_SHARE, ordinary, since_saving_changed
 from breakwatch.detector.cache.plan.outline import BeforeAndAfter, TextOf, before_and_after
 from breakwatch.detector.cache.plan.replay import AS_SENT, Edits, Fidelity, Replay
 from breakwatch.detector.cache.plan.search import TIE_SHARE, Search, asked_in, found_in
@@ -170,9 +170,9 @@ class Planner:
             yield edit, done, (done := done | {edit})
 
     def changed_at(self) -> int | None:
-        """The first turn after a step stopped saving or, if none did, after the steps began to save."""
-        savings = [self.replay.savings(self.edits - {edit}, self.edits) for edit in self.edits]
-        return since_step_changed(self.replay.traffic, self.replay.bills(AS_SENT), savings)
+        """The first turn after the edits stopped saving, or after they began to."""
+        replay = self.replay
+        return since_saving_changed(replay.traffic, replay.bills(AS_SENT), replay.savings(AS_SENT, self.edits))
 
     def plan(self, text_of: TextOf) -> Plan:
         replay, is_enough = self.replay, len(self.replay.traffic) >= MIN_REQUESTS
