@@ -1,12 +1,13 @@
 """The steps of all the plans as a report lists them: largest first, each with its workload's name and its code."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from breakwatch.analysis.evidence import Evidence, evidence_of
 from breakwatch.analysis.plans import NO_PLAN, Plans, largest_first
 from breakwatch.analysis.source.search import Line, Project
+from breakwatch.analysis.standing import Standing
 from breakwatch.analysis.store import Store
 from breakwatch.analysis.workloads import Workload, workload_of
 from breakwatch.core.verdict import Finding, Verdict
@@ -60,6 +61,17 @@ def _written_at(store: Store, step: PlanStep, project: Project | None) -> Line |
         return None
     found = evidence_of(store, example, project)
     return next((evidence.written_at for evidence in found if cause_name(evidence.finding) in step.causes), None)
+
+
+def in_view_of(steps: Sequence[Advised], causes: Sequence[Standing]) -> list[Standing]:
+    """A costly cause is not gone while a step is for it alone: its findings have stopped, and its cost has not."""
+    alone = [step for step in steps if not any(cause.is_live and step.mends(cause.row.key) for cause in causes)]
+    return [
+        cause._replace(is_live=True, gone_since=None)
+        if cause.is_costly and any(step.mends(cause.row.key) for step in alone)
+        else cause
+        for cause in causes
+    ]
 
 
 def _as_planned(finding: Finding, verdict: Verdict, plans: Plans) -> Finding:

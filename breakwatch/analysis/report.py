@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import median
 from typing import NamedTuple
 
-from breakwatch.analysis.advising import Advised, advised, with_plans_fix
+from breakwatch.analysis.advising import Advised, advised, in_view_of, with_plans_fix
 from breakwatch.analysis.evidence import Evidence, evidence_of
 from breakwatch.analysis.health import Health, health_of
 from breakwatch.analysis.leads import LeadGroup, leads_of
@@ -83,7 +83,7 @@ def report_of(
         statuses: dict[str, int] = {}
         for (status, _), totals in parts.items():
             statuses[status] = statuses.get(status, 0) + totals.turns
-        ranked = ranked_causes(store, max(limit, 1000))
+        ranked = in_view_of(steps, ranked_causes(store, max(limit, 1000)))
         causes = [cause for each in ranked[:limit] if (cause := _cause_of(store, each, plans, project, counts_all))]
         timings = [queries.first_bytes(status) for status in ("hit", "break")]
         whole = Totals.of(parts.values())

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from breakwatch.analysis.store import Store
 from breakwatch.core import causes
 from breakwatch.core.agents import AGENTS
+from breakwatch.detector import is_costly
 from breakwatch.storage import CauseRow, Totals
 
 _CHANCES_MISSED = 3  # a cause is gone when, at its old rate, a later release would have shown it this often
@@ -28,6 +29,7 @@ class Standing(NamedTuple):
     is_live: bool
     gone_since: str | None  # a release, if one ended it
     daily_usd: float | None
+    is_costly: bool
 
     @property
     def is_avoidable(self) -> bool:
@@ -55,7 +57,7 @@ def ranked_causes(store: Store, limit: int) -> list[Standing]:
         is_live = gone_since is None and not (can_end and rank < _MAX_TIMED and _has_stopped(store, row, whole))
         days = (whole.last_at - row.first_at) / _DAY
         daily = row.lost_usd / days if is_live and days >= 1 and row.lost_usd else None
-        found.append(Standing(row, new_in, is_live, gone_since, daily))
+        found.append(Standing(row, new_in, is_live, gone_since, daily, is_costly(row.lost, whole.input, whole.read)))
     return found
 
 

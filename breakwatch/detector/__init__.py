@@ -24,7 +24,14 @@ from breakwatch.detector.cache.edits import EDITS, Edit, applied, edit_named, wi
 from breakwatch.detector.cache.edits.timing import is_steady
 from breakwatch.detector.cache.judge.costs import price_of
 from breakwatch.detector.cache.judge.judgement import Judgement, first_lookups, judge
-from breakwatch.detector.cache.plan.change import DAY, MIN_SHARE, since_requests_changed
+from breakwatch.detector.cache.plan.change import (
+    DAY,
+    MIN_SHARE,
+    hides_its_fault,
+    is_costly,
+    since_fault_stopped,
+    since_new_habit,
+)
 from breakwatch.detector.cache.plan.outline import BeforeAndAfter, OutlineRow
 from breakwatch.detector.cache.plan.replay import Fidelity, Replay
 from breakwatch.detector.cache.plan.steps import (
@@ -123,8 +130,10 @@ __all__ = [
     "edit_named",
     "estimate_tokens",
     "first_lookups",
+    "hides_its_fault",
     "hunks",
     "in_a_row",
+    "is_costly",
     "is_cut",
     "is_same_call",
     "is_steady",
@@ -148,7 +157,8 @@ __all__ = [
     "setup_changes",
     "shows_more",
     "simulate",
-    "since_requests_changed",
+    "since_fault_stopped",
+    "since_new_habit",
     "tool_name",
     "volatile_in",
     "with_fixes",

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
-from breakwatch.analysis.advising import Advised, with_plans_fix
+from breakwatch.analysis.advising import Advised, in_view_of, with_plans_fix
 from breakwatch.analysis.column import Column
 from breakwatch.analysis.conversations import Conversation
 from breakwatch.analysis.evidence import Evidence
@@ -112,12 +112,17 @@ class Scene:
     def with_advice(self, advice: Advice) -> "Scene":
         """Each workload gets its plan, and each finding the fix that replayed best."""
         found = [advice.applied_to(each, self.chosen.verdict) for each in self.found] if self.chosen else []
+        standings = {cause.row.key: cause for cause in in_view_of(advice.steps, self.overview.causes)}
+
+        def planned(causes: Sequence[Standing]) -> list[Standing]:
+            return [standings.get(cause.row.key, cause) for cause in causes]
+
+        unplanned = None if advice.is_pending else NO_PLAN
         workloads = [
-            each._replace(plan=advice.plans.get(each.id, None if advice.is_pending else NO_PLAN))
-            for each in self.workloads
+            job._replace(plan=advice.plans.get(job.id, unplanned), causes=planned(job.causes)) for job in self.workloads
         ]
-        story = self.story
+        story = self.story and self.story._replace(causes=planned(self.story.causes))
         if story and story.example:
             example, evidence = story.example
             story = story._replace(example=(example, advice.applied_to(evidence, example.verdict)))
-        return replace(self, advice=advice, found=found, workloads=workloads, story=story)
+        return replace(self, advice=advice, found=found, causes=planned(self.causes), workloads=workloads, story=story)

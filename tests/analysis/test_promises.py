@@ -406,8 +406,10 @@ def test_an_edit_that_the_user_names_saves_or_costs_what_it_says(seed, provider,
     assert any(abs(outcome.measured) > 0.1 for outcome in outcomes)
 
 
-@pytest.mark.parametrize("seed", [1013, 1034, 1052])
+@pytest.mark.parametrize("seed", [1013, 1028, 1034, 1169, 1212])
 def test_a_program_that_never_changes_is_planned_from_all_of_its_requests(seed, provider, tmp_path):
-    """In these, a step saves nothing for the last requests, which find the cache warm."""
+    """In these, the last requests find the cache warm, or get no finding because their documents come from a pool."""
     sent, _ = record(Program(seed), provider, tmp_path)
-    assert {(row["turns"], bool(row["title"])) for row in rows("whatif")[:1]} == {(len(sent), True)}
+    first = rows("whatif")[0]
+    assert first["title"] and first["turns"] == len(sent)
+    assert all(cause["live"] for cause in rows("why")[:1])

@@ -15,7 +15,17 @@ from breakwatch.analysis.standing import Standing, ranked_causes
 from breakwatch.analysis.store import Store
 from breakwatch.core.agents import AGENTS
 from breakwatch.core.verdict import has_ignored_workload
-from breakwatch.detector import DAY, MIN_SHARE, Plan, Planner, Replay, Traffic, segment_text, since_requests_changed
+from breakwatch.detector import (
+    DAY,
+    Plan,
+    Planner,
+    Replay,
+    Traffic,
+    hides_its_fault,
+    segment_text,
+    since_fault_stopped,
+    since_new_habit,
+)
 from breakwatch.storage import Totals
 
 _MAX_NEIGHBOURS = 3
@@ -56,7 +66,7 @@ def _plans_for(store: Store, totals: Mapping[str, Totals], progress: Progress) -
         progress(len(samples) + done, 2 * len(samples))
         others = {number: prompt for at in neighbours[done] for number, prompt in traffics[at][0].items()}
         struck = [cause for cause in causes if cause.row.key.workload in sample.workloads]
-        if found := _plan_for_now(store, sample, traffics[done], others, _when_mended(struck, totals)):
+        if found := _plan_for_now(store, sample, traffics[done], others, _when_mended(struck)):
             planner, plan = found
             traffics[done] = planner.replay.edited(frozenset(plan.edits)), {}
             if len(sample.turns) < totals[sample.workloads[0]].turns:
@@ -74,8 +84,11 @@ def _plan_for_now(
 ) -> tuple[Planner, Plan] | None:
     """The sample is narrowed to the traffic since its last change, and planned again."""
     times = {stored.id: stored.at for stored, _ in sample.turns}
-    in_order = {number: traffic[0].get(number) or traffic[1][number] for number in times}
-    since, turns = max(since, times.get(since_requests_changed(in_order) or 0, 0)), sample.turns
+    since = max(since, times.get(since_fault_stopped(traffic[0]) or 0, 0))
+    if since and hides_its_fault(traffic[0], {at: prompt for at, prompt in traffic[0].items() if times[at] >= since}):
+        since = 0
+    on_any_endpoint = {number: traffic[0].get(number) or traffic[1][number] for number in times}
+    since, turns = max(since, times.get(since_new_habit(on_any_endpoint) or 0, 0)), sample.turns
     for narrowings in range(_MAX_NARROWINGS + 1):
         if turns[0].stored.at < since:
             if not (turns := [loaded for loaded in turns if loaded.stored.at >= since]):
@@ -93,11 +106,10 @@ def _plan_for_now(
     return planner, replace(plan, since=since or None, batch=sample.workloads if sample.workloads[1:] else [])
 
 
-def _when_mended(causes: Sequence[Standing], totals: Mapping[str, Totals]) -> float:
-    """Just after the last strike of an avoidable cause that has since gone, and had cost enough to matter."""
-    gone = [cause.row for cause in causes if cause.is_avoidable and not cause.is_live]
-    mattered = [row.last_at for row in gone if row.lost >= totals[row.key.workload].input * MIN_SHARE]
-    return math.nextafter(max(mattered), math.inf) if mattered else 0
+def _when_mended(causes: Sequence[Standing]) -> float:
+    """Just after the last strike of a costly cause that has since gone."""
+    ends = [cause.row.last_at for cause in causes if cause.is_costly and not cause.is_live]
+    return math.nextafter(max(ends), math.inf) if ends else 0
 
 
 def _when_begun(plan: Plan, causes: Sequence[Standing]) -> float:

@@ -5,7 +5,9 @@ from collections.abc import Iterable, Mapping
 from itertools import groupby
 from statistics import median_low
 
-from breakwatch.detector.cache.simulate import Bill
+from breakwatch.detector.cache.edits import Edit, edit_of
+from breakwatch.detector.cache.plan.replay import AS_SENT, Replay
+from breakwatch.detector.cache.simulate import NOMINAL_PRICE, Bill
 from breakwatch.detector.prompts.prompt import Prompt, Traffic
 
 DAY = 86400
@@ -50,16 +52,11 @@ def ordinary(traffic: Traffic) -> Traffic:
     return {number: prompt for number, prompt in traffic.items() if number not in dropped} if dropped else traffic
 
 
-def since_requests_changed(traffic: Traffic) -> int | None:
-    """The first request since the model or the markers were replaced, or since a costly fault stopped."""
+def since_new_habit(traffic: Traffic) -> int | None:
+    """The first request since the model or the markers were replaced, if they were."""
     habits = {number: _habit(prompt) for number, prompt in traffic.items() if prompt.parent is None}
-    latest, sizes = next(reversed(habits.values()), None), {number: prompt.size for number, prompt in traffic.items()}
-    lost = defaultdict[str | None, Counter[int]](Counter)
-    for number, prompt in traffic.items():
-        for finding in prompt.findings:
-            lost[finding.edit][number] += finding.lost * finding.avoidable
-    faults = [_struck(tokens, sizes) for tokens in lost.values() if tokens.total() >= sum(sizes.values()) * MIN_SHARE]
-    return _since_last_strike(traffic, [{number for number in habits if habits[number] != latest}, *faults])
+    latest = next(reversed(habits.values()), None)
+    return _since_last_strike(traffic, [{number for number in habits if habits[number] != latest}])
 
 
 def _habit(prompt: Prompt) -> tuple[object, ...]:
@@ -67,14 +64,50 @@ def _habit(prompt: Prompt) -> tuple[object, ...]:
     return prompt.turn.model, *((sum(at > end for end in ends), lifetime) for at, lifetime in prompt.breakpoints)
 
 
+def is_costly(lost: int, sent: int, read: int) -> bool:
+    """Whether to lose these tokens costs as much as a step must save. A model's own prices may not be known."""
+    return lost * NOMINAL_PRICE.input >= NOMINAL_PRICE.bill(sent, read, 0, 0) * MIN_SHARE
+
+
+def since_fault_stopped(traffic: Traffic) -> int | None:
+    sizes = {number: prompt.size for number, prompt in traffic.items()}
+    read = sum(prompt.turn.measured_read or 0 for prompt in traffic.values())
+    costly = (lost for lost in _losses(traffic).values() if is_costly(lost.total(), sum(sizes.values()), read))
+    return _since_last_strike(traffic, [_struck(lost, sizes) for lost in costly])
+
+
+def hides_its_fault(traffic: Traffic, later: Traffic) -> bool:
+    """Whether the costliest fault that has no finding in the later traffic would still pay to mend there.
+
+    The judge falls silent on documents that turn out to come from a pool, although their order still costs as much.
+    """
+    losses, seen = _losses(traffic), _losses(later)
+    silent = sorted(losses.keys() - seen.keys(), key=lambda edit: losses[edit].total())[-1:]
+    if not (silent and later):
+        return False
+    replay = Replay(later, {})
+    return replay.savings(AS_SENT, frozenset(silent)).total() >= replay.bill * MIN_SHARE
+
+
+def _losses(traffic: Traffic) -> dict[Edit, Counter[int]]:
+    """The tokens that each request lost avoidably, by the edit that would have kept them."""
+    losses = defaultdict[Edit, Counter[int]](Counter)
+    for number, prompt in traffic.items():
+        for finding in prompt.findings:
+            if finding.avoidable and (edit := edit_of(finding)):
+                losses[edit][number] += finding.lost
+    return losses
+
+
 def since_saving_changed(traffic: Traffic, bills: Mapping[int, Bill], saved: Counter[int]) -> int | None:
     """The first request since a plan stopped saving, or since it began to, if either is so.
 
-    No plan saves on a cold start, so only requests that read the cache show that a fault had not yet begun.
+    A plan saves less while the cache is cold, so a fault has begun only where the reads fell.
     """
     numbers, struck = list(traffic), _struck(saved, {number: bills[number].usd for number in traffic})
     sound = _quiet_end(traffic, numbers[::-1], struck)
-    has_begun = sum(bills[number].read > 0 for number in sound) >= _MIN_RUN
+    before, after = (Bill.of(map(bills.__getitem__, part)) for part in (sound, numbers[len(sound) :]))
+    has_begun = before.read / (before.size or 1) > after.read / (after.size or 1) + MIN_SHARE
     return _since_last_strike(traffic, [struck]) or (numbers[len(sound)] if has_begun else None)
 
 
