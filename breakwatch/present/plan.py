@@ -58,9 +58,11 @@ def cheapest_bill(totals: Totals, steps: Sequence[Advised]) -> str:
 
 
 def saving_of(step: PlanStep, monthly_usd: float | None = None) -> str:
+    if step.saved_share < -_NOTHING_ALONE:  # the next step's saving includes winning this back
+        cost = words.dollars(-step.saved_usd) if step.saved_usd else words.percent(-step.saved_share)
+        return f"costs {cost} more by itself, so take it with the next step"
     if step.saved_share < _NOTHING_ALONE:
-        is_dearer = step.saved_share < -_NOTHING_ALONE
-        return "costs more by itself, so take it with the next step" if is_dearer else "needed for the next step"
+        return "needed for the next step"
     if step.saved_usd is None:
         return f"saves {words.percent(step.saved_share)} of this workload's bill"
     low = f"{words.dollars(step.saved_usd * step.certainty)} to " if step.certainty < SURE else ""

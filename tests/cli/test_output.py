@@ -277,3 +277,18 @@ def test_no_credential_is_written(source, remedies):
     assert json.loads(result.stdout.splitlines()[-1])["request_headers"] == {"anthropic-beta": "mcp-client-2025-11-20"}
     assert "for the search" in result.stdout
     assert secret not in result.output
+
+
+def test_instructions_that_are_never_cached_become_a_marked_message():
+    log = Log("responses")
+    for number in range(12):
+        chat = Chat({"Role": prose("role", 3000)}, {}, model="gpt-6.2").ask(prose(number, 50))
+        log.send(chat, body=body_of(chat, "responses"), usage=(4200, 0, 0), after=[5, 40, 17][number % 3])
+    for request, sent in zip(requests_of(written(log)), requests_of(log.lines), strict=True):
+        check_legal("responses", request)
+        first, *rest = request["input"]
+        assert ("instructions" in request, first["role"], rest) == (False, "developer", sent["input"])
+        assert [(part["text"], "prompt_cache_breakpoint" in part) for part in first["content"]] == [
+            (sent["instructions"], True)
+        ]
+    assert "costs 25% more by itself" in run("whatif", "-", stdin=log.text()).stdout
