@@ -1,4 +1,4 @@
-"""A service that `released` runs in each checkout: python -m benchmarks.live URL SHAPE STORE
+"""A service that `released` runs in each checkout: python -m benchmarks.live URL SHAPE RATE TURNS STORE
 
 It prints breakwatch's CPU for a turn. It is copied into the release, so it may use only what both checkouts have.
 """
@@ -24,13 +24,12 @@ from benchmarks.store import command
 from benchmarks.traffic import Agent
 
 _CONVERSATIONS = 20
-_WARM_UP, _TURNS = 3 * _CONVERSATIONS, 25 * _CONVERSATIONS
-_TURNS_A_SECOND = 40
+_WARM_UP = 2 * _CONVERSATIONS
 
 
 @contextmanager
 def provider(services: int) -> Iterator[str]:
-    """Its URL. It answers all services together, so that they keep in step and store batches of the same size."""
+    """Its URL. It answers all services together, so that they keep in step."""
     together = threading.Barrier(services, timeout=120)
 
     class Handler(BaseHTTPRequestHandler):
@@ -54,25 +53,26 @@ def provider(services: int) -> Iterator[str]:
             server.shutdown()
 
 
-def _cpu_for_a_turn(url: str, shape: str, store: str) -> float:
+def _cpu_for_a_turn(url: str, shape: str, rate: int, turns: int, store: str) -> float:
     """The worker's CPU, and what a wrapped call takes on the caller's thread beyond the same call unwrapped."""
     breakwatch.configure(db=store)
     bare, wrapped = (
         anthropic.Anthropic(base_url=url, api_key="dummy", max_retries=0, http_client=httpx2.Client(trust_env=False))
         for _ in range(2)
     )
+    bare._client.send = bare._client.send  # bound now, since `wrap` may hook the class
     breakwatch.wrap(wrapped)
     agents = [Agent(shape).grow_to(30_000) for _ in range(_CONVERSATIONS)]
 
-    def send(turns: int) -> float:
+    def send(count: int) -> float:
         start, added = time.monotonic(), []
-        for number in range(turns):
+        for number in range(count):
             agent = agents[number % _CONVERSATIONS]
             reply = agent.reply()
             request = {**agent.request(), "extra_headers": {"x-reply": json.dumps(reply)}}
             # The second call of a pair finds the processor's caches warm, so the two take turns at going first.
             clients = [wrapped, bare] if number % 2 else [bare, wrapped]
-            time.sleep(max(0, start + number / _TURNS_A_SECOND - time.monotonic()))
+            time.sleep(max(0, start + number / rate - time.monotonic()))
             cpu = {client: seconds(partial(client.messages.create, **request), time.thread_time) for client in clients}
             added.append(cpu[wrapped] - cpu[bare])
             agent.advance(reply)
@@ -82,12 +82,13 @@ def _cpu_for_a_turn(url: str, shape: str, store: str) -> float:
     send(_WARM_UP)
     gc.freeze()  # or one collection of the libraries' objects would be charged to whichever thread set it off
     before = other_threads_cpu()
-    on_caller = send(_TURNS)
-    on_worker = (other_threads_cpu() - before) / _TURNS
-    assert command("info", "--db", store)[0]["turns"] == _WARM_UP + _TURNS
+    on_caller = send(turns)
+    on_worker = (other_threads_cpu() - before) / turns
+    assert command("info", "--db", store)[0]["turns"] == _WARM_UP + turns
     return on_caller + on_worker
 
 
 if __name__ == "__main__":
     assert Path(breakwatch.__file__).is_relative_to(Path.cwd())
-    print(_cpu_for_a_turn(*sys.argv[1:]))
+    url, shape, rate, turns, store = sys.argv[1:]
+    print(_cpu_for_a_turn(url, shape, int(rate), int(turns), store))

@@ -14,6 +14,8 @@ from benchmarks.measuring import Figure
 
 _RELEASE = "83ed0cb"
 _ROUNDS = 3
+# A shape, turns a second, and turns. At the lower rate every turn has a transaction of its own.
+_LIVE_LOADS = (("healthy", 2, 80), *((shape, 40, 500) for shape in traffic.SHAPES))
 _FILL = """
 import pathlib, sys
 from benchmarks.copies import fill
@@ -41,9 +43,9 @@ def _cpu_of_each(commands: list[tuple[Path, list[object]]]) -> list[float]:
     return used
 
 
-def _live_ratio(here: Path, released: Path, shape: str, folder: Path) -> float:
+def _live_ratio(here: Path, released: Path, folder: Path, *load: object) -> float:
     with tempfile.TemporaryDirectory(dir=folder) as scratch, live.provider(services=2) as url:
-        service = ["-m", "benchmarks.live", url, shape]
+        service = ["-m", "benchmarks.live", url, *load]
         commands = [(at, [*service, Path(scratch, f"{at == here}.db")]) for at in (here, released)]
         children = _on_one_core(commands, subprocess.PIPE)
         now, then = (child.communicate()[0] for child in children)
@@ -73,9 +75,9 @@ def run(folder: Path) -> Iterator[Figure]:
         agents = [traffic.Agent(shape, 500).grow_to(40_000) for _ in range(20)]
         return now_and_then("import", traffic.save(traffic.interleaved(agents, turns), folder / "log.jsonl"))
 
-    for shape in traffic.SHAPES:
-        ratios = [_live_ratio(here, released, shape, folder) for _ in range(_ROUNDS)]
-        name = f"a live turn that adds 2 KB: {shape} ({min(ratios):.2f} to {max(ratios):.2f})"
+    for shape, rate, turns in _LIVE_LOADS:
+        ratios = [_live_ratio(here, released, folder, shape, rate, turns) for _ in range(_ROUNDS)]
+        name = f"a live turn, {rate} a second: {shape} ({min(ratios):.2f} to {max(ratios):.2f})"
         yield Figure(name, median(ratios), at_most=1 if shape == "healthy" else 1.5)
     for shape in traffic.SHAPES:  # the short log takes start-up out of the long one
         now, then = (long - short for long, short in zip(imported(shape, 77), imported(shape, 2), strict=True))
