@@ -52,7 +52,7 @@ _NEARBY_KEY = re.compile(
     r"(?P<key>[\w+/~-]{16,}+=*)",
     re.IGNORECASE | re.ASCII,
 )
-_NAME_SIGNS = b"secret", b"token", b"credential", b"passw", b"auth", b"bearer", b"key", b"sig=", b"signature="
+_NAME_SIGNS = "secret", "token", "credential", "passw", "auth", "bearer", "key", "sig=", "signature="
 _PASSWORD = re.compile(
     rf"(?:pass(?:word|wd|phrase|(?<=_pass))|(?<!old)pwd|secret){_IS}"
     rf"""(?:{_QUOTE}(?P<quoted>[^\s"'`\\][^\n"'`\\]{{2,200}}){_QUOTE}"""
@@ -66,13 +66,13 @@ _NOT_A_PASSWORD = re.compile(
     re.IGNORECASE,
 )
 _AFTER_A_SIGN = {
-    b"://": r"""://[^\s/:"']{0,200}:(?!\d{1,5}[/?#]|[${<])(?P<key>[^\s"'\\/]{1,200}|[^\s"'\\@]{1,200})@[\w\[]""",
-    b"authorization": rf"authorization{_IS}{_QUOTE}?(?:bearer|basic|token|api-?key) (?P<key>[\w+/~.|-]{{8,}}+=*)",
-    b"cookie": rf"""cookie{_QUOTE}?: ?{_QUOTE}?[\w.-]{{1,60}}=(?P<key>[^\n"'\\]{{8,4096}})""",
-    b" -u ": rf""" -u {_QUOTE}?[\w.@-]{{1,100}}:(?![\d$])(?P<key>[^\s"'\\]{{4,200}})""",
-    b"mysql": r"""mysql\w{0,8} [^\n]{0,200}?(?<= )-p(?P<key>[^\s"'\\$]{4,200})""",
-    b"hooks.slack.com": r"hooks\.slack\.com/\w+/(?P<key>[\w/]{20,})",
-    b"/api/webhooks/": r"/api/webhooks/\d+/(?P<key>[\w-]{20,})",
+    "://": r"""://[^\s/:"']{0,200}:(?!\d{1,5}[/?#]|[${<])(?P<key>[^\s"'\\/]{1,200}|[^\s"'\\@]{1,200})@[\w\[]""",
+    "authorization": rf"authorization{_IS}{_QUOTE}?(?:bearer|basic|token|api-?key) (?P<key>[\w+/~.|-]{{8,}}+=*)",
+    "cookie": rf"""cookie{_QUOTE}?: ?{_QUOTE}?[\w.-]{{1,60}}=(?P<key>[^\n"'\\]{{8,4096}})""",
+    " -u ": rf""" -u {_QUOTE}?[\w.@-]{{1,100}}:(?![\d$])(?P<key>[^\s"'\\]{{4,200}})""",
+    "mysql": r"""mysql\w{0,8} [^\n]{0,200}?(?<= )-p(?P<key>[^\s"'\\$]{4,200})""",
+    "hooks.slack.com": r"hooks\.slack\.com/\w+/(?P<key>[\w/]{20,})",
+    "/api/webhooks/": r"/api/webhooks/\d+/(?P<key>[\w-]{20,})",
 }
 _URL_USER = re.compile(r"://(?P<key>[\w.~-]{16,200}+):?@", re.ASCII)
 _PRIVATE_KEY = re.compile(
@@ -151,14 +151,16 @@ def _credentials_in(text: str) -> Iterator[_Span]:
         for match in _ISSUED_KEY.finditer(text, *run.span()):
             if match["key"] is None or _is_random(match["key"]):
                 yield match.span(match.lastgroup or 0)
-    present = {sign for sign in _SIGNS if sign in folded}
-    for sign, pattern, spans_in in _RULES if present else ():
-        at = folded.find(sign) if sign in present else -1
-        while at >= 0:
-            found = pattern.match(text, at)
-            spans = list(spans_in(found)) if found else []
-            yield from spans
-            at = folded.find(sign, max([at + 1, *(end for _, end in spans)]))
+    lowered = folded.decode()  # most texts are short, and `in` has far less overhead on `str` than on `bytes`
+    for sign in filter(lowered.__contains__, _RULES_BY_SIGN):
+        for pattern, spans_in in _RULES_BY_SIGN[sign]:
+            at = lowered.find(sign)
+            while at >= 0:
+                if found := pattern.match(text, at):
+                    for start, end in spans_in(found):
+                        yield start, end
+                        at = max(at, end - 1)
+                at = lowered.find(sign, at + 1)
 
 
 def _is_random(value: str) -> bool:
@@ -209,12 +211,12 @@ def _private_key(match: re.Match[str]) -> Iterator[_Span]:
         has_key |= is_line
 
 
-_RULES: list[tuple[bytes, re.Pattern[str], Callable[[re.Match[str]], Iterator[_Span]]]] = [
+_RULES: list[tuple[str, re.Pattern[str], Callable[[re.Match[str]], Iterator[_Span]]]] = [
     *((sign, _NAMED_KEY, _random_key) for sign in _NAME_SIGNS),
-    *((sign, _NEARBY_KEY, _plain_key) for sign in (*_NAME_SIGNS, b"akia", b"asia")),
-    *((sign, _PASSWORD, _password) for sign in (b"pass", b"pwd", b"secret")),
+    *((sign, _NEARBY_KEY, _plain_key) for sign in (*_NAME_SIGNS, "akia", "asia")),
+    *((sign, _PASSWORD, _password) for sign in ("pass", "pwd", "secret")),
     *((sign, re.compile(pattern, re.IGNORECASE), _key) for sign, pattern in _AFTER_A_SIGN.items()),
-    (b"://", _URL_USER, _random_key),
-    (b"private key", _PRIVATE_KEY, _private_key),
+    ("://", _URL_USER, _random_key),
+    ("private key", _PRIVATE_KEY, _private_key),
 ]
-_SIGNS = {sign for sign, _, _ in _RULES}
+_RULES_BY_SIGN = {sign: [rule[1:] for rule in _RULES if rule[0] == sign] for sign, _, _ in _RULES}
