@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 # Names among a turn's `others`.
 REASONING_CONTEXT = "reasoning.context"
@@ -50,7 +50,7 @@ class Said(NamedTuple):
     shapes: tuple[int, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Reply:
     """It holds no generated text."""
 
@@ -71,6 +71,11 @@ class Reply:
     holds_answer: bool = False  # it is from llama.cpp
     is_unreadable: bool = False
     is_pending: bool = False  # it runs in the background, and a later request will fetch its usage
+
+    def but(self, **changes: Any) -> "Reply":
+        copy = object.__new__(Reply)  # `dataclasses.replace` takes ten times as long
+        vars(copy).update(vars(self), **changes)
+        return copy
 
     @property
     def reported_cause(self) -> str | None:

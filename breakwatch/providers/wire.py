@@ -7,7 +7,6 @@ hash a slice, and decode only those that it has not seen.
 import json
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -93,7 +92,10 @@ def join_request(envelope: Json, fields: Mapping[str, Any]) -> bytes:
 def decode(raw: Slice) -> Any:
     """Without credentials and media bytes. Raises `Unreadable`."""
     try:
-        return scrub(json.loads(bytes(raw)))
+        try:
+            return scrub(msgspec.json.decode(raw))
+        except (msgspec.DecodeError, UnicodeDecodeError):  # lone surrogates, NaN and numbers out of range
+            return scrub(json.loads(bytes(raw)))
     except Unreadable:
         raise
     except RecursionError:
@@ -179,9 +181,8 @@ def read_response(exchange: Exchange, dialect: Dialect) -> tuple[Reply, Iterable
     reply, parts = dialect.reply(body)
     named = {name: safe_name(exchange.response_headers.get(header)) for header, name in ROUTE_HEADERS.items()}
     route = {**reply.route, **{name: value for name, value in named.items() if value}}
-    return replace(
-        reply, streamed=streamed, route=route, is_unreadable=bool(exchange.response.strip()) and not events
-    ), parts
+    is_unreadable = not events and bool(exchange.response.strip())
+    return reply.but(streamed=streamed, route=route, is_unreadable=is_unreadable), parts
 
 
 def _from_summary(summary: bytes) -> Reply:

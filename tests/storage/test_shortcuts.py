@@ -1,16 +1,22 @@
 """What is remembered from turn to turn saves work, and changes nothing that is stored or shown."""
 
+import gc
 import json
 import random
+import weakref
+from contextlib import closing
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from breakwatch.core.exchange import Exchange
+from breakwatch.core.settings import Settings
 from breakwatch.detector import Turn
 from breakwatch.detector.prompts.parse import checkpoints, setups, texts
 from breakwatch.detector.prompts.parse.passages import Passage
 from breakwatch.providers import wire
+from breakwatch.runtime.pipeline import Pipeline
 from breakwatch.storage.format import trees
 from tests.support.chat import DIALECTS, Chat, prose
 from tests.support.jobs import mended_grader
@@ -105,3 +111,38 @@ def test_a_tree_that_is_resumed_is_the_tree_that_is_built_afresh(first, added, c
     (resumed, new_nodes), (afresh, nodes) = trees.tree_of(leaves, earlier), trees.tree_of(leaves)
     assert resumed == afresh
     assert nodes.items() <= (old_nodes | new_nodes).items()
+
+
+@pytest.mark.parametrize(
+    "raw",
+    [
+        b'{"b": 1, "a": 2, "b": 3}',
+        b"[-0, -0.0, 1E2, 0.1, 5e-324, 1e-400, 19999999999999999999, -123456789012345678901234567890]",
+        b"[1e400]",
+        b"[NaN, -Infinity]",
+        rb'"\ud83d\ude00 \u0000"',
+        rb'"\ud83d alone"',
+        b'"\xed\xa0\xbd alone"',
+    ],
+)
+def test_an_item_is_decoded_as_the_standard_library_decodes_it(raw):
+    """Stored hashes are made from the decoded value."""
+    assert repr(wire.decode(raw)) == repr(json.loads(raw))
+
+
+def test_a_stored_request_is_freed_without_the_garbage_collector(store):
+    chat = Chat().ask()
+    exchange = Exchange(
+        url=chat.url("anthropic"), dialect="anthropic", request=json.dumps(chat.body("anthropic")).encode()
+    )
+    pipeline = Pipeline(Settings(db=str(store)))
+    requests = [pipeline.parse(exchange)]
+    reference = weakref.ref(requests[0])
+    gc.disable()
+    try:
+        with closing(pipeline.database):
+            pipeline.record(requests)
+        requests.clear()
+        assert reference() is None
+    finally:
+        gc.enable()

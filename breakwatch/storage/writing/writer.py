@@ -61,6 +61,7 @@ class Writer:
             batch = self.empty_batch(database.answer(ids) if database.engine.has_parallel_writers else None)
             batch.look_for_other_records(turns)
             yield batch
+        batch.turns.clear()  # their histories refer back to it, so the bodies would wait for the garbage collector
 
     @contextmanager
     def forgetting_on_failure(self) -> Iterator[None]:

@@ -6,7 +6,7 @@ checkpoint. So the cost of its next turn is one hashing pass over the body, and 
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -130,13 +130,13 @@ class Parser:
             return None
         context = context_of(request, exchange, reply, keeps_text=self._keeps_text)
         if context.has("generate", False) and not reply.usage.input:  # a warm-up's zeros say nothing of the cache
-            reply = replace(reply, usage=Usage())
+            reply = reply.but(usage=Usage())
         rules = self._rules.resolve(context.host, context.model, reply.model).as_shown_by(reply.usage)
         if blocks := [part for part in said if part.is_block]:
             fingerprints = [(part.kind, hashes.reply_fingerprint(part)) for part in blocks]
-            reply = replace(reply, fingerprints=hashes.lookup_fingerprints(fingerprints))
+            reply = reply.but(fingerprints=hashes.lookup_fingerprints(fingerprints))
             if reply.holds_answer and rules.caching == "prefix":
-                reply = replace(reply, said=tuple(map(_said, blocks[:_MAX_SAID])))
+                reply = reply.but(said=tuple(map(_said, blocks[:_MAX_SAID])))
         turn = Turn(
             context=context,
             fields=fields,
