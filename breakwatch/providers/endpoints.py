@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
@@ -44,6 +44,7 @@ def _paths() -> list[tuple[str, re.Pattern[str]]]:
     return [(name, re.compile(f"{path}/?$")) for name, dialect in DIALECTS.items() for path in dialect.paths]
 
 
+@lru_cache(maxsize=256)
 def endpoint_of(url: str) -> Endpoint | None:
     """The endpoint that `url` names, or None if it generates nothing."""
     parts = urlsplit(url)

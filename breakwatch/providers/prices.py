@@ -80,6 +80,7 @@ class PriceList:
         return None
 
 
+@lru_cache(maxsize=256)
 def _price(uncached: float | None, read: float | None, write: float | None, write_long: float | None) -> Price | None:
     if uncached is None or read is None:
         return None

@@ -5,8 +5,9 @@ A changed recipe would make each stored conversation look edited, and each store
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any
 
 import msgspec
@@ -23,6 +24,7 @@ _MIN_UNIQUE_TEXT = 80  # "Done." and "You are welcome!" recur in unrelated conve
 _END_CHARACTERS = 200
 _MAX_WORD = 32
 _MODE_SEEDS = {"text": "True", "hashes": "False", "opaque": "opaque"}
+_with_sorted_keys = json.JSONEncoder(sort_keys=True).encode
 
 
 def key_of(data: bytes | memoryview, seed: int = 0) -> int:
@@ -91,9 +93,10 @@ def _word_hash(word: str | int) -> int:
     return key_of_text(json.dumps(word))
 
 
-def scope_key(host: object, model: object, levels: Sequence[list[tuple[str, object]]]) -> int:
-    """Of all that separates one cache from another: the settings are those of each level up to this one."""
-    return key_of_text(f"{host} {model}" + "".join(map(repr, levels)))
+def scope_keys(host: object, model: object, levels: Iterable[list[tuple[str, object]]]) -> tuple[int, ...]:
+    """For each level, of all that separates one cache from another: its own settings and those of the levels before."""
+    _, *scopes = accumulate(map(repr, levels), initial=f"{host} {model}")
+    return tuple(map(key_of_text, scopes))
 
 
 def reply_fingerprint(part: Part) -> int:
@@ -105,7 +108,7 @@ def reply_fingerprint(part: Part) -> int:
     text = part.text.strip()
     if part.kind == Kind.CALL:
         try:
-            text = json.dumps(json.loads(text), sort_keys=True)
+            text = _with_sorted_keys(json.loads(text))
         except (ValueError, RecursionError):
             text = text.replace(" ", "")
     key = key_of_text(part.name + text)

@@ -118,14 +118,20 @@ def place(sent: Turn, history: History, texts: Texts) -> Placed:
 
 
 def _in_thread(turn: Turn, parent: Parent | None) -> Turn:
-    turn = turn.but(parent=parent.turn.id if parent else None)
+    parent_id = parent.turn.id if parent else None
     is_new_agent = parent is not None and turn.context.agent not in (0, parent.turn.context.agent)
     if parent is None or parent.repeats_opening or is_new_agent:
-        return turn.but(thread=turn.id, opening_replies=turn.layout.reply_count(), sibling=None)
+        return turn.but(parent=parent_id, thread=turn.id, opening_replies=turn.layout.reply_count(), sibling=None)
     owner = parent.turn
     if turn.view and turn.context.client and owner.view:  # a session keeps its name, though its title may change
         turn = turn.but(provenance=turn.provenance._replace(conversation=owner.provenance.conversation))
-    return turn.but(thread=owner.thread, opening_replies=owner.opening_replies, workload=owner.workload, sibling=None)
+    return turn.but(
+        parent=parent_id,
+        thread=owner.thread,
+        opening_replies=owner.opening_replies,
+        workload=owner.workload,
+        sibling=None,
+    )
 
 
 def _in_workload(turn: Turn, history: History, texts: Texts) -> tuple[Turn, AmongOpenings | None]:

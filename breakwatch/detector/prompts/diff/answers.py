@@ -26,7 +26,7 @@ def changed_answer(earlier: Turn, turn: Turn, copy: range, sections: Sections) -
     if case == "reasoning" and Kind.THINKING not in layout.kinds[copy.start : copy.stop]:
         return case, change("removed", copy.start, case) if said or turn.rules.provider == "self-hosted" else []
     for position, block in zip(copy, said, strict=False):
-        if key_of(layout.placed(position).block.digest) != block.key:
+        if key_of(layout.block(position).digest) != block.key:
             what = "reasoning" if block.kind == Kind.THINKING else "answer"
             return case, change(_pattern_of(block, turn, position, sections), position, what)
     return case, []

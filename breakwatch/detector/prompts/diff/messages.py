@@ -151,7 +151,7 @@ class MessageDiff:
 
     def _correspond(self, olds: list[int], news: list[int]) -> bool:
         """Whether the first of each are one block in two versions."""
-        a, b = self._old.placed(olds[0]).block, self._new.placed(news[0]).block
+        a, b = self._old.block(olds[0]), self._new.block(news[0])
         if a.role != b.role:
             return False
         if len(olds) == len(news):

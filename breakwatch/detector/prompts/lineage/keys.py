@@ -19,7 +19,8 @@ hashes, so they cannot change.
 
 from collections.abc import Iterator
 from enum import Enum, auto
-from typing import NamedTuple
+
+import msgspec
 
 from breakwatch.detector.prompts.hashes import identifies_conversation, index_key, key_of, lookup_fingerprints
 from breakwatch.detector.prompts.parse.turn import Turn
@@ -40,7 +41,7 @@ class Match(Enum):
     HINT = auto()  # something that may be chance
 
 
-class Lead(NamedTuple):
+class Lead(msgspec.Struct, frozen=True, gc=False):
     """A place to look for the parent."""
 
     key: int
@@ -82,7 +83,7 @@ class Keys:
         return key_of(self._layout.digests_of(max(self._layout.setup_end, end - 2), end))
 
     def _fingerprints(self, start: int, end: int) -> tuple[int, ...]:
-        blocks = [self._layout.placed(position).block for position in range(start, end)]
+        blocks = [self._layout.block(position) for position in range(start, end)]
         return lookup_fingerprints([(block.kind, block.fingerprint) for block in blocks])
 
     def to_file_under(self) -> list[int]:

@@ -154,6 +154,6 @@ def _shares_an_identifying_reply(candidate: Turn, turn: Turn) -> bool:
 
     def fingerprints(each: Turn, replies: int) -> set[int]:
         layout = each.layout
-        return {layout.placed(at).block.fingerprint for run in layout.latest_replies(replies) for at in range(*run)}
+        return {layout.block(at).fingerprint for run in layout.latest_replies(replies) for at in range(*run)}
 
     return any(map(identifies_conversation, fingerprints(candidate, 1) & fingerprints(turn, REPLIES_PROBED)))

@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any
+
+import msgspec
 
 from breakwatch.core.agents import AGENTS
 from breakwatch.core.credentials import masked_json
@@ -17,14 +18,13 @@ MAX_SHOWN = 8000  # a schema may differ anywhere
 _MAX_URL = 1000
 
 
-@dataclass(frozen=True, slots=True)
-class Context:
+class Context(msgspec.Struct, frozen=True):
     dialect: str
     url: str = ""
     host: str = ""
     model: str | None = None
-    settings: Mapping[str, int] = field(default_factory=dict)  # hashes of the values that are not defaults
-    shown: Mapping[str, str] = field(default_factory=dict)  # the values, if text is kept
+    settings: Mapping[str, int] = {}  # hashes of the values that are not defaults
+    shown: Mapping[str, str] = {}  # the values, if text is kept
     automatic_marker: float | None = None  # the lifetime of a marker that the provider places itself
     explicit_only: bool = False  # the request turned the provider's own marker off
     lifetime: float = 0  # for markers that state none
@@ -36,11 +36,11 @@ class Context:
     session: int = 0  # hash of the session id that the client sent
     agent: int = 0  # hash of a sub-agent's id
     # Hashes of all else that may explain a miss: other members, routing headers, the tier.
-    others: Mapping[str, int] = field(default_factory=dict)
+    others: Mapping[str, int] = {}
     client: str = ""  # the coding agent that sent it, if that is known
 
     def has(self, name: str, value: object) -> bool:
-        return self.others.get(name) == setting_hash(name, value)
+        return name in self.others and self.others[name] == setting_hash(name, value)
 
 
 def context_of(request: RawRequest, exchange: Exchange, reply: Reply, *, keeps_text: bool) -> Context:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from breakwatch.core.verdict import Zone
 from breakwatch.detector.lazy import lazy
 from breakwatch.detector.prompts import hashes
-from breakwatch.detector.prompts.blocks import Field, Item, Run
+from breakwatch.detector.prompts.blocks import Block, Field, Item, Run
 from breakwatch.detector.prompts.hashes import DIGEST_BYTES, setting_hash
 from breakwatch.detector.prompts.parse.context import Context
 from breakwatch.detector.prompts.parse.setups import PlacedBlock, setup_of
@@ -47,9 +47,11 @@ def breakpoints_of(
 
 def scopes_of(rules: Rules, settings: Mapping[str, object]) -> tuple[int, ...]:
     """What separates one cache from another, for the tools, the system text and the messages."""
-    stated = [(name, level) for name, level in rules.breaks.items() if name in settings]
-    levels = [[(name, settings[name]) for name, its_level in stated if its_level == level] for level in LEVELS]
-    return tuple(hashes.scope_key(settings["host"], settings["model"], levels[:count]) for count in (1, 2, 3))
+    levels: dict[str, list[tuple[str, object]]] = {level: [] for level in LEVELS}
+    for name, level in rules.breaks.items():
+        if name in settings and level in levels:
+            levels[level].append((name, settings[name]))
+    return hashes.scope_keys(settings["host"], settings["model"], levels.values())
 
 
 def _with_media_sized(run: Run, usage: Usage) -> Run:
@@ -157,6 +159,13 @@ class Layout:
         index = bisect_right(self.starts, position) - 1
         item, inside = self.messages[index], position - self.starts[index]
         return PlacedBlock(item.blocks[inside], item, inside, *self._source(index))
+
+    def block(self, position: int) -> Block:
+        """The same without where it came from, which is most of the work."""
+        if position < self.setup_end:
+            return self.setup[position].block
+        index = bisect_right(self.starts, position) - 1
+        return self.messages[index].blocks[position - self.starts[index]]
 
     def digests_of(self, start: int, end: int) -> bytes:
         return self.run.digests[start * DIGEST_BYTES : end * DIGEST_BYTES]

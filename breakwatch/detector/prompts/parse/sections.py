@@ -62,7 +62,7 @@ class Source(NamedTuple):
         return DIALECTS[self.dialect].fields[self.field](self.value)
 
     def masked(self) -> "Source":
-        return self._replace(value=masked_json(self.value))
+        return Source(self.dialect, self.field, masked_json(self.value))
 
 
 Outline = list[list[Section]]  # the sections of each of an item's blocks
