@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 MAX_HOLD_SECONDS = 5  # how long a call waits for earlier ones that are still in flight
 _RELEVANT_SECONDS = 60  # a call that started longer before another than this does not hold it up
 _MAX_HELD_BYTES = 48 * 2**20
-_LINGER_SECONDS = 0.2  # lets the host finish with its response first, and many turns share one transaction
+_LINGER_SECONDS = 0.3  # lets the host finish with its response first, and many turns share one transaction
 _POLL_SECONDS = 0.05
 _MAX_QUEUES = 4
 
