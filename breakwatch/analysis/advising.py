@@ -74,20 +74,25 @@ def in_view_of(steps: Sequence[Advised], causes: Sequence[Standing]) -> list[Sta
     ]
 
 
-def _as_planned(finding: Finding, verdict: Verdict, plans: Plans) -> Finding:
-    """Its fix is what the plan does about it or, where the plan is silent, what would undo it in its own turn."""
+def _as_planned(finding: Finding, verdict: Verdict, plans: Plans, *, stands_for_cause: bool = False) -> Finding:
+    """Its fix is what the plan does about it or, where the plan is silent, what would undo it in its own turn.
+
+    A step may mend a cause and not each of its findings, as when one pause outlasts even the longest lifetime.
+    """
     plan, cause = plans.get(verdict.workload or "", NO_PLAN), cause_name(finding)
-    fixes = [step.fix + _CAUTION * (step.changes != "billing") for step in plan.steps if cause in step.causes]
-    fixes += [_DECLINED.get(edit.reason, "") for edit in plan.declined if cause in edit.causes]
+    is_usual = bool(finding.edit) or stands_for_cause
+    steps = [step for step in plan.steps if cause in (step.causes if is_usual else step.beyond_edits)]
+    fixes = [step.fix + _CAUTION * (step.changes != "billing") for step in steps]
+    fixes += [_DECLINED.get(edit.reason, "") for edit in plan.declined if cause in edit.causes and finding.edit]
     is_outdated = plan.since and verdict.time and verdict.time.timestamp() < plan.since
     fixes += [_OUTDATED] if is_outdated and finding.edit and not finding.avoidable else []
     return replace(finding, fix=fixes[0]) if fixes and fixes[0] else worded(finding)
 
 
-def with_plans_fix(evidence: Evidence, verdict: Verdict, plans: Plans) -> Evidence:
-    return evidence._replace(finding=_as_planned(evidence.finding, verdict, plans))
+def with_plans_fix(evidence: Evidence, verdict: Verdict, plans: Plans, *, stands_for_cause: bool = False) -> Evidence:
+    return evidence._replace(finding=_as_planned(evidence.finding, verdict, plans, stands_for_cause=stands_for_cause))
 
 
 def with_plans_fixes(verdict: Verdict, plans: Callable[[], Plans]) -> Verdict:
-    """The plans are asked for only if there is a finding to word. One that a release stored with words keeps them."""
-    return with_fixes(verdict, lambda finding: finding if finding.fix else _as_planned(finding, verdict, plans()))
+    """The plans are asked for only if there is a finding to word."""
+    return with_fixes(verdict, lambda finding: _as_planned(finding, verdict, plans()))

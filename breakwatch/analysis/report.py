@@ -151,5 +151,5 @@ def _cause_of(
     is_counted = counts_all or standing.row.turns <= _MAX_COUNTED_TURNS
     conversations = store.queries.conversations_with(key) if is_counted else None
     example, evidence = found
-    evidence = with_plans_fix(evidence, example.verdict, plans)
+    evidence = with_plans_fix(evidence, example.verdict, plans, stands_for_cause=True)
     return Cause(standing, example, evidence, conversations, name_of(store, key.workload))

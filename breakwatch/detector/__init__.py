@@ -26,6 +26,7 @@ from breakwatch.detector.cache.judge.costs import price_of
 from breakwatch.detector.cache.judge.judgement import Judgement, first_lookups, judge
 from breakwatch.detector.cache.plan.change import (
     DAY,
+    MIN_REQUESTS,
     MIN_SHARE,
     hides_its_fault,
     is_costly,
@@ -35,7 +36,6 @@ from breakwatch.detector.cache.plan.change import (
 from breakwatch.detector.cache.plan.outline import BeforeAndAfter, OutlineRow
 from breakwatch.detector.cache.plan.replay import Fidelity, Replay
 from breakwatch.detector.cache.plan.steps import (
-    MIN_REQUESTS,
     Declined,
     Marker,
     Plan,

@@ -92,10 +92,7 @@ def join_request(envelope: Json, fields: Mapping[str, Any]) -> bytes:
 def decode(raw: Slice) -> Any:
     """Without credentials and media bytes. Raises `Unreadable`."""
     try:
-        try:
-            return scrub(msgspec.json.decode(raw))
-        except (msgspec.DecodeError, UnicodeDecodeError):  # lone surrogates, NaN and numbers out of range
-            return scrub(json.loads(bytes(raw)))
+        return scrub(json.loads(bytes(raw)))
     except Unreadable:
         raise
     except RecursionError:

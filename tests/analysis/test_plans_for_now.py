@@ -85,6 +85,21 @@ def test_a_lifetime_is_not_advised_once_the_pauses_have_gone():
     assert planned(log_of(*[Day(is_slow=True)] * 3, Day())) == []
 
 
+@pytest.mark.parametrize("tail", [Day(requests=12), Day(is_slow=True, model="claude-opus-4-8", requests=9)])
+def test_a_burst_or_a_fallback_to_another_model_does_not_end_a_weeks_plan(tail):
+    slow = Day(is_slow=True)
+    [step] = planned(log_of(*[slow] * 6, tail))
+    true = sum(slow.usd(day) - slow._replace(ttl="1h").usd(day) for day in range(6))
+    assert step["saved_usd"] == pytest.approx(true, rel=0.1)
+
+
+def test_a_marker_stays_with_its_text_when_a_later_step_lengthens_that():
+    """This model's minimum is above the rules' size, so they must be moved ahead of the clock and then padded."""
+    steps = planned(log_of(Day(has_clock=True, model="claude-haiku-4-5")))
+    assert [step["remedy"] for step in steps] == ["move_fixed_first", "lengthen"]
+    assert [row["about"] for row in steps[1]["outline"]["after"] if row["marker"]] == ["fixed text"]
+
+
 def test_a_step_is_priced_for_the_model_that_the_job_uses_now():
     old, new = Day(is_slow=True, model="claude-opus-4-8"), Day(is_slow=True)
     [step] = planned(log_of(old, old, new, new, new))

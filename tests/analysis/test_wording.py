@@ -46,6 +46,28 @@ def test_every_view_of_a_finding_gives_the_plans_step_and_not_its_own_edit(tmp_p
     assert fixes_in(stored()) == fixes_in(query.turns()) == fixes_in(rows("check", log))
 
 
+def test_a_pause_that_the_steps_lifetime_would_not_outlast_is_not_given_that_step():
+    run("import", "-", stdin=Endpoint().log(conversation([RULES], [600] * 14 + [20_000]), {"last": "5m"}))
+    *_, usual, longest = (fixes_in([verdict]) for verdict in stored())
+    assert usual == {rows("whatif")[0]["fix"]} == {rows("why")[0]["fix"]}
+    assert [fix.startswith("The pause outlasts the longest lifetime") for fix in longest] == [True]
+
+
+def test_a_finding_gets_the_step_that_wins_its_loss_back_by_another_edit():
+    """Alone, each request asks for every shop's tools."""
+    log = Log()
+    for number in range(40):
+        tools = {name: prose(name, 60) for name in (f"shop{number * 7 % 12}_ledger", *"abcdefghijklmnopqrst")}
+        chat = Chat({"Role": prose("role", 100)}, tools).ask(prose(number, 40))
+        log.send(chat, after=[30, 250, 100, 30][number % 4], tags={"workload": "shops"})
+    run("import", "-", stdin=log.text())
+    step = rows("whatif")[0]
+    assert (step["remedy"], stored()[-1]["findings"][0]["edit"]) == ("shared_tools_first", "keep_tools")
+    assert [fix.startswith(step["fix"]) for fix in fixes_in(stored()[-1:])] == [True]
+    moved = [[row["place"] for row in step["outline"][side] if row["moves"]] for side in ("before", "after")]
+    assert moved == [["tools[0]"], ["tools[20]"]]
+
+
 def test_a_failed_assertion_gives_the_plans_step_too():
     reply = {"id": "m", "type": "message", "role": "assistant", "content": [{"type": "text", "text": "Done."}]}
     transport = httpx2.MockTransport(lambda request: httpx2.Response(200, json=reply))

@@ -102,6 +102,23 @@ def test_a_released_store_gives_its_verdicts_and_its_text(released):
         assert narrowed([json.loads(line) for line in run("export").stdout.splitlines()], exported) == exported
 
 
+@pytest.mark.parametrize(
+    ("written", "shown"),
+    [
+        (
+            "If such pauses are common, `breakwatch why` says whether a longer lifetime would pay.",
+            "Shorter pauses would keep the cache, and so would a longer lifetime where there is one.",
+        ),
+        ("Send them in batches: `breakwatch whatif` says whether that pays.", "Send them in batches."),
+    ],
+)
+def test_a_released_fix_no_longer_refers_the_reader_to_another_command(written, shown, db):
+    restore("0002-text", str(db), db)
+    with closing(sqlite3.connect(db)) as connection, connection:
+        connection.execute("UPDATE findings SET fix = ?", [written])
+    assert {found["fix"] for verdict in stored() for found in verdict["findings"]} == {shown}
+
+
 def test_a_released_store_takes_new_turns(released):
     before, log = stored(), clock_log()
     for line in log.lines:

@@ -113,23 +113,6 @@ def test_a_tree_that_is_resumed_is_the_tree_that_is_built_afresh(first, added, c
     assert nodes.items() <= (old_nodes | new_nodes).items()
 
 
-@pytest.mark.parametrize(
-    "raw",
-    [
-        b'{"b": 1, "a": 2, "b": 3}',
-        b"[-0, -0.0, 1E2, 0.1, 5e-324, 1e-400, 19999999999999999999, -123456789012345678901234567890]",
-        b"[1e400]",
-        b"[NaN, -Infinity]",
-        rb'"\ud83d\ude00 \u0000"',
-        rb'"\ud83d alone"',
-        b'"\xed\xa0\xbd alone"',
-    ],
-)
-def test_an_item_is_decoded_as_the_standard_library_decodes_it(raw):
-    """Stored hashes are made from the decoded value."""
-    assert repr(wire.decode(raw)) == repr(json.loads(raw))
-
-
 def test_a_stored_request_is_freed_without_the_garbage_collector(store):
     chat = Chat().ask()
     exchange = Exchange(

@@ -134,7 +134,7 @@ class BillingCache:
         prefixes = list(accumulate((f"{block.role[0]}{block.text}\0" for block in blocks), initial=""))
         if "claude" in model:
             read, written = self._at(scope, prefixes, *_claudes_marks(body, blocks), delay=FIRST_BYTE)
-        elif model.startswith("gpt-5.6"):
+        elif model.startswith(("gpt-5.6", "gpt-6")):
             read, written = self._at(scope, prefixes, *_openais_marks(body, blocks), delay=0)
         elif "prompt_cache_options" in body or any(block.marker for block in blocks):
             raise Refused(f"{model} takes no breakpoint")

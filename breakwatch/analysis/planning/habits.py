@@ -1,5 +1,6 @@
 """Plans for a coding agent's user, who can change a setting and not the prompt. They need usage alone."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -49,7 +50,7 @@ def habits_plan(store: Store, workload: str, totals: Totals) -> Plan:
     )
     if (saved := before.usd - after.usd) <= totals.input_usd * MIN_SHARE:
         return Plan()
-    struck = [call.stored for call in calls if _at_stake(call)]
+    struck = [call.stored for call in calls if _SHORT < call.pause <= _LONG and _sent_again(call)]
     found = [finding for stored in struck for finding in stored.verdict.findings if finding.cause == "expired"]
     variable = "SUBAGENT_PROMPT" if latest.context.agent else "PROMPT"
     step = PlanStep(
@@ -59,7 +60,7 @@ def habits_plan(store: Store, workload: str, totals: Totals) -> Plan:
         fix=f"Set CLAUDE_CODE_{variable}_CACHE_TTL={edit.argument} before you start Claude Code.",
         evidence=(
             f"In a replay of {counted(len(calls), 'call')}, with {counted(len(struck), 'pause')} of 5 to 60 minutes, "
-            f"the writes and the reads after those cost {dollars(after.usd)}, and not {dollars(before.usd)}."
+            f"the other lifetime costs {dollars(saved)} less."
         ),
         saved_share=saved / totals.input_usd,
         saved_tokens=before.unread - after.unread,
@@ -70,17 +71,19 @@ def habits_plan(store: Store, workload: str, totals: Totals) -> Plan:
 
 
 def _made_up(like: Turn, calls: list[_Call], lifetime: float) -> Traffic:
-    """Two prompts for each price, since a bill is linear in its tokens. The first, which is not billed, sends all
-    that the pauses put at stake. The second comes an hour later, and sends that again with all that was new."""
-    sums: dict[Price, Counter[str]] = defaultdict(Counter)
+    """Two prompts for each price and length of pause, since a bill is linear in its tokens. The first, which is not
+    billed, sends all that such calls sent again. The second follows after the pause, and adds all that was new."""
+    sums: dict[tuple[Price, int], Counter[str]] = defaultdict(Counter)
     for call in calls:
-        at_stake, written = _at_stake(call), call.stored.verdict.tokens.write or 0
-        sums[call.price].update(old=at_stake, new=written - (0 if call.is_long else at_stake))
+        again, written = _sent_again(call), call.stored.verdict.tokens.write or 0
+        # What was read after a longer pause had been kept alive by another session.
+        minutes = math.ceil(min(call.pause, _LONG if call.is_long else _LONG + 1) / 60)
+        sums[call.price, minutes].update(old=again, new=written - (0 if call.is_long else again))
     traffic = Traffic()
-    for number, (price, tokens) in enumerate(sums.items()):
+    for number, ((price, minutes), tokens) in enumerate(sums.items()):
         old, new = ((f"{name} {number}", tokens[name]) for name in ("old", "new"))
         traffic[2 * number] = made_up_prompt(like, [old], lifetime).but(time=0, first_byte=0)
-        traffic[2 * number + 1] = made_up_prompt(like, [old, new], lifetime).but(time=_LONG, price=price)
+        traffic[2 * number + 1] = made_up_prompt(like, [old, new], lifetime).but(time=60 * minutes, price=price)
     return traffic
 
 
@@ -105,11 +108,9 @@ def _calls(store: Store) -> Iterator[_Call]:
             yield _Call(stored, price, is_long, stored.at - times.get(verdict.parent, stored.at))
 
 
-def _at_stake(call: _Call) -> int:
-    """The tokens that it sent again after a pause which only the longer lifetime outlasts."""
+def _sent_again(call: _Call) -> int:
+    """The tokens that the other lifetime could treat otherwise: read under the long one, or lost to the short one."""
     verdict = call.stored.verdict
-    if not _SHORT < call.pause <= _LONG:
-        return 0
     if call.is_long:
         return verdict.tokens.read or 0
     has_only_expired = {finding.cause for finding in verdict.findings} == {"expired"}

@@ -349,10 +349,11 @@ def _carried(position: int, old: Body, new: Body) -> int:
         if position == old_end:
             return new_end
     marked = old.segments[position - 1]
-    for at in range(new.end if position > old.setup_end else new.setup_end, 0, -1):
-        segment = new.segments[at - 1]
-        is_same_block = marked.origin is not None and segment.origin == marked.origin
-        if segment.role == marked.role and (segment.content == marked.content or is_same_block):
-            return new.block_end(at)
+    places = range(new.end if position > old.setup_end else new.setup_end, 0, -1)
+    candidates = [(at, new.segments[at - 1]) for at in places if new.segments[at - 1].role == marked.role]
+    same_text = (at for at, segment in candidates if segment.content == marked.content)
+    same_block = (at for at, segment in candidates if marked.origin is not None and segment.origin == marked.origin)
+    if found := next(same_text, 0) or next(same_block, 0):
+        return new.block_end(found)
     is_in_setup = position < old.setup_end
     return new.block_end(min(position, new.setup_end) if is_in_setup else max(0, new.end - old.end + position))

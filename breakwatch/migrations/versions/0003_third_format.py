@@ -19,6 +19,8 @@ down_revision = "0002"
 Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 _PAGE = 5000
 _HIDING_FAULT = re.compile(r"(?<=another fault hides it) \(.*", re.DOTALL)
+_REFERRAL = re.compile(r"(?:If such pauses are common, |: )?`breakwatch \w+` says whether [^.]*\.")
+_PAUSES = "Shorter pauses would keep the cache, and so would a longer lifetime where there is one."
 _UNPRICED = "CASE WHEN t.lost_usd IS NULL THEN {} ELSE 0 END"
 _DOLLARS_FOR = "coalesce(t.lost_usd * {} / nullif(t.lost, 0), 0)"
 
@@ -107,8 +109,13 @@ def _mask_credentials() -> None:
     labels = dict.fromkeys(("label", "service", "release", "origin", "span", "model", "response_id"), masked)
     _rewrite("turns", ["id"], {**labels, "tags": lambda tags: json.dumps(masked_json(json.loads(tags)))})
     excerpts = dict.fromkeys(("before", "after", "section", "place"), masked_excerpt)
-    _rewrite("findings", ["turn", "rank"], {**excerpts, "fix": lambda fix: masked(_HIDING_FAULT.sub(".", fix))})
+    _rewrite("findings", ["turn", "rank"], {**excerpts, "fix": lambda fix: masked(_reworded(fix))})
     _rewrite("threads", ["thread"], dict.fromkeys(("label", "service", "release", "model"), masked))
+
+
+def _reworded(fix: str) -> str:
+    """`why` prints a stored fix, so none may refer the reader to `why`."""
+    return _REFERRAL.sub(lambda found: "." if found[0][0] == ":" else _PAUSES, _HIDING_FAULT.sub(".", fix))
 
 
 def _rewrite(name: str, keys: list[str], changes: dict[str, Callable[[str], str]]) -> None:

@@ -1,6 +1,6 @@
 """Edits to the list of tools."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 
 from breakwatch.core.exchange import TENANT
@@ -82,18 +82,20 @@ class SharedToolsFirst(Edit):
 
     @classmethod
     def found_in(cls, traffic: Traffic) -> Iterable[Edit]:
+        if len({frozenset(tool.content for tool in p.body.tools) for p in traffic.values()} - {frozenset()}) < 2:
+            return []
         cls().apply(edited := dict(traffic))
         return [cls()] if edited != traffic else []
 
     def apply(self, traffic: Traffic) -> None:
-        lists = {tuple(tool.content for tool in prompt.body.tools) for prompt in traffic.values()} - {()}
-        shared = set.intersection(*map(set, lists)) if len(lists) > 1 else set()
-        for number, prompt in traffic.items() if shared else ():
-            traffic[number] = _with_tools(prompt, sorted(prompt.body.tools, key=lambda t: t.content not in shared))
+        counts = Counter(tool.content for prompt in traffic.values() for tool in prompt.body.tools)
+        ranks = {content: rank for rank, (content, _) in enumerate(counts.most_common())}
+        for number, prompt in traffic.items():
+            traffic[number] = _with_tools(prompt, sorted(prompt.body.tools, key=lambda tool: ranks[tool.content]))
 
     @property
     def title(self) -> str:
-        return "Send the tools that all requests have first"
+        return "Send the tools that most requests have first"
 
     def words(self, terms: Terms, pattern: str | None = None) -> str:
-        return "Begin the list with the tools that every request has, and send the others after them."
+        return "Keep the tools in one order: first those that the most requests have, and then the rarer ones."

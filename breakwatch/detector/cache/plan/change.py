@@ -1,7 +1,7 @@
 """A plan is for what a workload does now, on an ordinary day."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import groupby
 from statistics import median_low
 
@@ -12,6 +12,7 @@ from breakwatch.detector.prompts.prompt import Prompt, Traffic
 
 DAY = 86400
 MIN_SHARE = 0.03  # of a workload's bill, for a step or a fault to matter
+MIN_REQUESTS = 10  # for a plan
 _MIN_DAY_REQUESTS = 3
 _SLICES = 4  # of traffic that spans less than two days
 _FLOOD_SHARE = 0.2  # of a period's requests, over what is usual
@@ -53,15 +54,27 @@ def ordinary(traffic: Traffic) -> Traffic:
 
 
 def since_new_habit(traffic: Traffic) -> int | None:
-    """The first request since the model or the markers were replaced, if they were."""
-    habits = {number: _habit(prompt) for number, prompt in traffic.items() if prompt.parent is None}
-    latest = next(reversed(habits.values()), None)
-    return _since_last_strike(traffic, [{number for number in habits if habits[number] != latest}])
+    """The first request since the markers or the model were replaced. A few on another model may be a fallback."""
+    openings = {number: prompt for number, prompt in traffic.items() if prompt.parent is None}
+
+    def unlike_the_latest(habit_of: Callable[[Prompt], object]) -> set[int]:
+        habits = {number: habit_of(prompt) for number, prompt in openings.items()}
+        return {number for number, habit in habits.items() if habit != habits[next(reversed(habits))]}
+
+    models = _quiet_end(traffic, list(traffic), unlike_the_latest(lambda prompt: prompt.turn.model))
+    markers = _quiet_end(traffic, list(traffic), unlike_the_latest(_markers_of))
+    return _start_of_latest(traffic, [markers, models if _is_lasting(traffic, models) else []])
 
 
-def _habit(prompt: Prompt) -> tuple[object, ...]:
+def _markers_of(prompt: Prompt) -> list[tuple[int, float]]:
     ends = prompt.body.tools_end, prompt.body.setup_end, prompt.body.end - 1
-    return prompt.turn.model, *((sum(at > end for end in ends), lifetime) for at, lifetime in prompt.breakpoints)
+    return [(sum(at > end for end in ends), lifetime) for at, lifetime in prompt.breakpoints]
+
+
+def _is_lasting(traffic: Traffic, run: list[int]) -> bool:
+    """Whether these are as many requests as an ordinary day has. Fewer may be a burst or a lull."""
+    days = days_of(traffic)
+    return len(run) >= max(MIN_REQUESTS, median_low(map(len, days)) if days[1:] else len(traffic) / _SLICES)
 
 
 def is_costly(lost: int, sent: int, read: int) -> bool:
@@ -73,7 +86,7 @@ def since_fault_stopped(traffic: Traffic) -> int | None:
     sizes = {number: prompt.size for number, prompt in traffic.items()}
     read = sum(prompt.turn.measured_read or 0 for prompt in traffic.values())
     costly = (lost for lost in _losses(traffic).values() if is_costly(lost.total(), sum(sizes.values()), read))
-    return _since_last_strike(traffic, [_struck(lost, sizes) for lost in costly])
+    return _start_of_latest(traffic, [_quiet_end(traffic, list(traffic), _struck(lost, sizes)) for lost in costly])
 
 
 def hides_its_fault(traffic: Traffic, later: Traffic) -> bool:
@@ -105,10 +118,11 @@ def since_saving_changed(traffic: Traffic, bills: Mapping[int, Bill], saved: Cou
     A plan saves less while the cache is cold, so a fault has begun only where the reads fell.
     """
     numbers, struck = list(traffic), _struck(saved, {number: bills[number].usd for number in traffic})
-    sound = _quiet_end(traffic, numbers[::-1], struck)
-    before, after = (Bill.of(map(bills.__getitem__, part)) for part in (sound, numbers[len(sound) :]))
+    later = numbers[len(sound := _quiet_end(traffic, numbers[::-1], struck)) :]
+    before, after = (Bill.of(map(bills.__getitem__, part)) for part in (sound, later))
     has_begun = before.read / (before.size or 1) > after.read / (after.size or 1) + MIN_SHARE
-    return _since_last_strike(traffic, [struck]) or (numbers[len(sound)] if has_begun else None)
+    runs = _quiet_end(traffic, numbers, struck), later if has_begun else []
+    return _start_of_latest(traffic, [run for run in runs if _is_lasting(traffic, run)])
 
 
 def _struck(losses: Counter[int], costs: Mapping[int, float]) -> set[int]:
@@ -117,8 +131,9 @@ def _struck(losses: Counter[int], costs: Mapping[int, float]) -> set[int]:
     return {number for number, cost in costs.items() if losses[number] >= cost * share / 2 > 0}
 
 
-def _since_last_strike(traffic: Traffic, strikes: Iterable[set[int]]) -> int | None:
-    quiet = min(filter(None, (_quiet_end(traffic, list(traffic), struck) for struck in strikes)), key=len, default=[])
+def _start_of_latest(traffic: Traffic, runs: Iterable[list[int]]) -> int | None:
+    """The runs are at the end of the traffic. Where one has a conversation's opening, it starts there."""
+    quiet = min(filter(None, runs), key=len, default=[])
     return next((number for number in quiet if traffic[number].parent is None), quiet[0] if quiet else None)
 
 

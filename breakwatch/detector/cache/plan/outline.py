@@ -78,7 +78,7 @@ def _rows(prompt: Prompt, moved: set[int], text_of: TextOf) -> Iterator[OutlineR
     def row_of(at: int) -> tuple[object, ...]:
         segment, passed = body.segments[at], sum(position <= at for position in markers)
         if segment.role == Role.TOOLS:
-            return passed, Role.TOOLS
+            return passed, Role.TOOLS, at in moved and not is_brief
         if at in moved and not (is_brief and at >= body.setup_end):
             return passed, paths[at], segment.tier, "moves"
         is_shown = at < body.setup_end or (prompt.parent is None and body.end - at <= _MAX_ROWS)
@@ -94,7 +94,8 @@ def _rows(prompt: Prompt, moved: set[int], text_of: TextOf) -> Iterator[OutlineR
         place, about, text = paths[first], _KINDS[segments[0].tier], None
         if segments[0].role == Role.TOOLS:
             changed = [body.segments[at] for at in positions if at in moved]
-            place, about = "tools", counted(len(segments), "tool")
+            is_all = len(segments) == len(body.tools)
+            place, about = "tools" if is_all else _range_of(paths[first], paths[last]), counted(len(segments), "tool")
             if 0 < len(changed) <= len(segments) / 2:
                 about, segments = f"{about}, of which these change", tuple(changed)
             text = ", ".join(tool.name.removeprefix("tools > ") for tool in segments) if moves else None

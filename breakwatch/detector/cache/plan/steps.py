@@ -13,14 +13,13 @@ from breakwatch.core.words import counted, lifetime_name, percent, span
 from breakwatch.detector.cache.edits import EDITS, Edit, edit_of
 from breakwatch.detector.cache.edits.edit import Changes, Stage
 from breakwatch.detector.cache.edits.markers import takes_markers
-from breakwatch.detector.cache.plan.change import MIN_SHARE, ordinary, since_saving_changed
+from breakwatch.detector.cache.plan.change import MIN_REQUESTS, MIN_SHARE, ordinary, since_saving_changed
 from breakwatch.detector.cache.plan.outline import BeforeAndAfter, TextOf, before_and_after
 from breakwatch.detector.cache.plan.replay import AS_SENT, Edits, Fidelity, Replay
 from breakwatch.detector.cache.plan.search import TIE_SHARE, Search, asked_in, found_in
 from breakwatch.detector.cache.simulate import NOMINAL_PRICE, Bill
 from breakwatch.detector.prompts.prompt import Prompt, Traffic
 
-MIN_REQUESTS = 10
 _Saving = TypeVar("_Saving", bound="Saving")
 CauseName = tuple[str, str, str]  # a finding's cause, pattern and place
 
@@ -83,6 +82,7 @@ class PlanStep(Saving, frozen=True, kw_only=True):
     markers_today: list[Marker] | None = None
     example: int | None = None  # the latest turn that has one of its causes
     wastes: list[Waste] = []
+    beyond_edits: list[CauseName] = []  # those of its causes of which it also mends the findings that have no edit
 
     def scaled(self, factor: float) -> "PlanStep":
         wastes = [
@@ -163,10 +163,10 @@ class Planner:
         return all(is_ignored(finding, self._ignore) for finding in mended)
 
     def _in_order(self) -> Iterator[tuple[Edit, Edits, Edits]]:
-        """Each with the edits before and after it. The markers come late, since their places depend on the others."""
+        """Each with the edits before and after it. The later stages come last, since they depend on the others."""
         done = AS_SENT
         while left := sorted(self.edits - done, key=repr):
-            edit = min(left, key=lambda edit: (max(edit.stage, Stage.SHARING), self.replay.cost(done | {edit})))
+            edit = min(left, key=lambda edit: (max(edit.stage, Stage.ORDER), self.replay.cost(done | {edit})))
             yield edit, done, (done := done | {edit})
 
     def changed_at(self) -> int | None:
@@ -191,9 +191,9 @@ class Planner:
     def _mended_by(self, moves: Sequence[tuple[Edit, Edits, Edits]]) -> dict[Edit, list[tuple[int, Finding]]]:
         """A finding belongs to the step that has its edit, or else to the one that wins back what it lost.
         A step that sets the markers speaks for every finding about them."""
-        by_cause: dict[CauseName, list[tuple[int, Finding]]] = {}
+        by_cause: dict[tuple[CauseName, bool], list[tuple[int, Finding]]] = {}
         for number, finding in self._findings:
-            by_cause.setdefault(cause_name(finding), []).append((number, finding))
+            by_cause.setdefault((cause_name(finding), bool(finding.edit)), []).append((number, finding))
         mended: dict[Edit, list[tuple[int, Finding]]] = {}
         for struck in by_cause.values():
             latest, lost = struck[-1][1], sum(finding.lost for _, finding in struck)
@@ -213,7 +213,8 @@ class Planner:
         return mended
 
     def _gain(self, struck: list[tuple[int, Finding]], before: Edits, after: Edits) -> int:
-        return sum(self.replay.bills(after)[at].read - self.replay.bills(before)[at].read for at, _ in struck)
+        """An edit that adds text is read more without winning anything back, so this counts what is left unread."""
+        return sum(self.replay.bills(before)[at].unread - self.replay.bills(after)[at].unread for at, _ in struck)
 
     def _step(
         self, edit: Edit, before: Edits, after: Edits, mended: list[tuple[int, Finding]], text_of: TextOf
@@ -245,6 +246,7 @@ class Planner:
             outline=before_and_after(old[example], new[example], text_of, warm_ups.get(example)),
             markers=_markers_of(new[example]) if has_markers else None,
             markers_today=_markers_of(old[example]) if has_markers else None,
+            beyond_edits=sorted({cause_name(finding) for _, finding in mended if not finding.edit}),
             example=max((number for number, _ in mended), default=None),
             wastes=list(_wastes(was, now, old[example], replay.bill)) if edit.stage == Stage.MARKERS else [],
         )
