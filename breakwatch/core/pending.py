@@ -41,27 +41,30 @@ def _lock(descriptor: int) -> None:
 
 
 class PendingFile:
+    """A quiet service makes and removes one for each turn, so its path is a string, made once."""
+
     def __init__(self, location: str, writer: int) -> None:
         stem = _stem(location)
-        self._path = stem and Path(f"{stem}-pending-{writer:x}")
+        self._folder, self._path = stem and stem.parent, f"{stem}-pending-{writer:x}"
         self._descriptor: int | None = None
 
     def create(self) -> None:
-        if self._descriptor is not None or self._path is None:
+        if self._descriptor is not None or self._folder is None:
             return
         with suppress(OSError):  # recording goes on without it
-            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            unnamed = self._path.with_name(f"{self._path.name}.new")  # nobody may find it before it is locked
+            if not self._folder.is_dir():
+                self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            unnamed = f"{self._path}.new"  # nobody may find it before it is locked
             self._descriptor = os.open(unnamed, os.O_CREAT | os.O_WRONLY, 0o600)
             _held.add(self._descriptor)
             _lock(self._descriptor)
-            unnamed.rename(self._path)
+            os.rename(unnamed, self._path)  # noqa: PTH104
 
     def remove(self) -> None:
-        if self._descriptor is None or self._path is None:
+        if self._descriptor is None:
             return
         with suppress(OSError):
-            self._path.unlink()
+            os.unlink(self._path)  # noqa: PTH108
         _held.discard(self._descriptor)
         os.close(self._descriptor)
         self._descriptor = None

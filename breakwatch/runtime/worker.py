@@ -109,8 +109,8 @@ class Worker:
                 while queue.step():
                     pass
         if not self._inbox.in_flight() and not self._inbox.queued_bytes:
-            while self._pending_files:
-                self._pending_files.popitem()[1].remove()
+            for pending in self._pending_files.values():
+                pending.remove()
         behind = [queue for queue in queues if queue.has_work]
         now, may_recover = time.monotonic(), any(queue.may_recover_soon for queue in behind)
         if finished := [flush for flush in self._flushes if not may_recover or flush.deadline < now]:
