@@ -180,3 +180,15 @@ def test_a_marker_on_the_first_of_two_system_blocks_is_replayed_where_it_is_and_
     calls = one_shots([*SYSTEM, text("examples", 2000)], uneven(20, 5, 60))
     assert markers_of(only_markers(calls, ON_SYSTEM)) == {"system[0]": "5m", "system[1]": "5m"}
     assert rows("whatif")[0]["replay_error"] == pytest.approx(0, abs=0.01)
+
+
+def test_the_words_name_a_marker_that_only_other_requests_than_the_example_have():
+    """Those with two system blocks are marked well already, so the example is one of the others."""
+    gaps, tags = uneven(20, 400, 1500), {"workload": "both"}
+    short = one_shots(SYSTEM, gaps)
+    long = one_shots([text("other", 3000), text("more", 3000)], gaps, start=7)
+    log = CLAUDE.log(short, ON_SYSTEM, tags) + CLAUDE.log(long, {"system[0]": "1h", "system[1]": "1h"}, tags)
+    run("import", "-", stdin="".join(sorted(log.splitlines(keepends=True))))
+    [step] = rows("workloads")[0]["plan"]
+    assert markers_of(step) == {"system[0]": "1h"}
+    assert step["fix"].endswith("In a request that has system[1], also mark that for 1h.")

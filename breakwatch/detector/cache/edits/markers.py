@@ -181,6 +181,16 @@ class PlaceMarkers(Edit):
             return f"Split {' and '.join(splits)} into blocks where the shared text ends."
         return "" if lifetimes else "Too little is read to pay for the writes."
 
+    def step_words(self, before: Prompt, after: Prompt, pattern: str | None) -> str:
+        """The example may lack a place that other requests of its workload have."""
+        lacking = [
+            f" In a request that has {place.path}, also mark {'its shared text' if place.is_inside_block else 'that'} "
+            f"for {lifetime_name(ttl)}."
+            for place, ttl in _lifetimes_in(self.argument or "").items()
+            if not place.position_in(before)
+        ]
+        return super().step_words(before, after, pattern) + "".join(lacking)
+
 
 @cache
 def _lifetimes_in(argument: str) -> dict[Place, float]:
