@@ -85,16 +85,17 @@ class _Judged:
                 self._unreadable.append(str(error))
         recording, self._gate = self.pipeline.judged(), Gate(chosen.ignore)
         turns = list(self._gate.read(recording))
-        plans = cache(partial(plans_of, recording.store))
+        self._plans_of = cache(plans_of)
+        plans = partial(self._plans_of, recording.store)
         self.verdicts = [with_plans_fixes(stored.verdict, plans) for stored, _ in turns]
         self._broken = [(recording.store, stored) for stored, findings in turns if findings.avoidable]
 
     def complaint(self, unfinished: int) -> str | None:
         if self._broken:
             count = f"{len(self._broken):,} of {counted(len(self.verdicts), 'request')} lost prompt cache."
-            return "\n\n".join([count, *_explained(self._broken)])
+            return "\n\n".join([count, *self._explained(self._broken)])
         if doubt := self._doubt(unfinished):
-            return "\n\n".join([f"This check proves nothing: {doubt}", *_explained(self._gate.hidden)])
+            return "\n\n".join([f"This check proves nothing: {doubt}", *self._explained(self._gate.hidden)])
         return None
 
     def _doubt(self, unfinished: int) -> str | None:
@@ -104,15 +105,15 @@ class _Judged:
             return f"{counted(unfinished, 'request')} had not finished. Read or close each response before you assert."
         return self._gate.doubt() if self.verdicts else _NOTHING_SEEN
 
-
-def _explained(broken: list[tuple[Store, StoredTurn]]) -> Iterator[str]:
-    project, plans = Project(), plans_of(broken[0][0]) if broken else {}
-    for store, stored in broken[:_MAX_EXPLAINED]:
-        found = [with_plans_fix(evidence, stored.verdict, plans) for evidence in evidence_of(store, stored, project)]
-        finding = plain(explanation(stored.verdict, found))
-        yield f"Request {stored.id}, in {visible(stored.verdict.conversation or '')}:\n{finding}"
-    if rest := broken[_MAX_EXPLAINED:]:
-        yield f"… and {len(rest):,} more."
+    def _explained(self, broken: list[tuple[Store, StoredTurn]]) -> Iterator[str]:
+        project = Project()
+        for store, stored in broken[:_MAX_EXPLAINED]:
+            verdict, plans = stored.verdict, self._plans_of(store)
+            found = [with_plans_fix(evidence, verdict, plans) for evidence in evidence_of(store, stored, project)]
+            finding = plain(explanation(verdict, found))
+            yield f"Request {stored.id}, in {visible(verdict.conversation or '')}:\n{finding}"
+        if rest := broken[_MAX_EXPLAINED:]:
+            yield f"… and {len(rest):,} more."
 
 
 class _Collector:

@@ -64,7 +64,7 @@ def _written_at(store: Store, step: PlanStep, project: Project | None) -> Line |
 
 
 def in_view_of(steps: Sequence[Advised], causes: Sequence[Standing]) -> list[Standing]:
-    """A costly cause is not gone while a step is for it alone: its findings have stopped, and its cost has not."""
+    """Marks a costly cause as live again if a step still saves on it, and no live cause accounts for that step."""
     alone = [step for step in steps if not any(cause.is_live and step.mends(cause.row.key) for cause in causes)]
     return [
         cause._replace(is_live=True, gone_since=None)

@@ -11,14 +11,13 @@ from typing import NamedTuple
 from breakwatch.analysis.store import Store
 from breakwatch.core import causes
 from breakwatch.core.agents import AGENTS
-from breakwatch.detector import is_costly
+from breakwatch.detector import DAY, is_costly
 from breakwatch.storage import CauseRow, Totals
 
 _CHANCES_MISSED = 3  # a cause is gone when, at its old rate, a later release would have shown it this often
 _CHANCES_MISSED_UNLABELLED = 6  # with no release to mark the moment of a fix
 _MAX_COUNTED = 1000
 _MAX_TIMED = 30  # causes, each of which takes two queries
-_DAY = 86400
 
 _Release = tuple[str, ...]  # a service, and its release
 
@@ -55,7 +54,7 @@ def ranked_causes(store: Store, limit: int) -> list[Standing]:
         whole = Totals.of(releases.values())
         gone_since = _gone_since(store, row, struck[row.key], releases) if can_end else None
         is_live = gone_since is None and not (can_end and rank < _MAX_TIMED and _has_stopped(store, row, whole))
-        days = (whole.last_at - row.first_at) / _DAY
+        days = (whole.last_at - row.first_at) / DAY
         daily = row.lost_usd / days if is_live and days >= 1 and row.lost_usd else None
         found.append(Standing(row, new_in, is_live, gone_since, daily, is_costly(row.lost, whole.input, whole.read)))
     return found

@@ -106,4 +106,4 @@ def _is_undercounted(parsed: Parsed) -> bool:
 
 
 def _without_usage(parsed: Parsed) -> Parsed:
-    return replace(parsed, turn=parsed.turn.but(reply=replace(parsed.turn.reply, usage=Usage())))
+    return replace(parsed, turn=parsed.turn.but(reply=parsed.turn.reply.but(usage=Usage())))

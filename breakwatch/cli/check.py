@@ -1,8 +1,9 @@
 """`check`: a gate for CI."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from math import isnan
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -92,10 +93,10 @@ def check(
     annotations: _Annotations = {}
     for names in recordings.groups_in(files):
         recording, places = recordings.in_memory(replace(settings, ignore=ignored), names)
-        plans = plans_of(recording.store)
+        plans = cache(partial(plans_of, recording.store))
         _print_turns(gate, recording, places, style, project, plans, annotations)
         if style == "text":
-            _print_plan(recording.store, plans, project)
+            _print_plan(recording.store, plans(), project)
         recording.store.database.close()
     for each in sorted(annotations.values(), key=lambda each: -each.tokens):  # GitHub keeps only the first ten
         click.echo(_workflow_command(each))
@@ -117,7 +118,7 @@ def _print_turns(
     places: "Places",
     style: str,
     project: "Project",
-    plans: "Plans",
+    plans: Callable[[], "Plans"],
     annotations: _Annotations,
 ) -> None:
     """Each kind of loss is explained the first time only. For GitHub, it is added to `annotations` instead."""
@@ -130,12 +131,12 @@ def _print_turns(
         verdict, (name, line) = stored.verdict, places[stored.id]
         found = findings.avoidable if style == "github" else findings.told
         if style == "json":
-            common.print_json([{"file": name, "line": line, **with_plans_fixes(verdict, lambda: plans).as_dict()}])
+            common.print_json([{"file": name, "line": line, **with_plans_fixes(verdict, plans).as_dict()}])
         elif found:
             kinds = verdict.workload, *((each.cause, each.pattern, place_of(each)) for each in found)
             if is_new := kinds not in told:
                 listed = evidence_of(recording.store, stored, project)
-                told[kinds] = [with_plans_fix(each, verdict, plans) for each in listed if each.finding in found]
+                told[kinds] = [with_plans_fix(each, verdict, plans()) for each in listed if each.finding in found]
             if style == "github":
                 for finding, evidence in zip(found, told[kinds], strict=False):
                     written_at = evidence.written_at

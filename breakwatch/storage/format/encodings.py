@@ -297,7 +297,7 @@ def repeat_fingerprint(fingerprint: int, repeat: int) -> int:
 
 
 def deflate(data: bytes) -> bytes:
-    # The fastest level takes up to a tenth more disk. Clearing the table is most of a small job, so it is small.
+    # The fastest level takes up to a tenth more disk. A small hash table is quicker to set up for a short text.
     stream = zlib.compressobj(1, memLevel=5, zdict=_VOCABULARY)
     return stream.compress(data) + stream.flush()
 

@@ -312,7 +312,9 @@ def _provider_miss(left: Leftover) -> Finding:
         "own_server": rules.provider == "self-hosted",
     }
     terms: dict[str, object] = {"leads": " and in ".join(leads), "old_lifetime": old, "new_lifetime": new}
-    terms |= dict([hint for hint in hints.items() if hint[1]][:1], providers_advice=rules.miss_advice)
+    terms["providers_advice"] = rules.miss_advice
+    if likeliest := next(filter(hints.get, hints), None):
+        terms[likeliest] = hints[likeliest]
     case = "changed" if not left.is_intact else "intact" if any(terms.values()) else None
     section = next(iter(leads), None)
     return left.make.of("provider_miss", case=case, terms=terms, section=section, before=old, after=new).finding

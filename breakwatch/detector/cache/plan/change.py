@@ -62,11 +62,12 @@ def since_new_habit(traffic: Traffic) -> int | None:
         return {number for number, habit in habits.items() if habit != habits[next(reversed(habits))]}
 
     models = _quiet_end(traffic, list(traffic), unlike_the_latest(lambda prompt: prompt.turn.model))
-    markers = _quiet_end(traffic, list(traffic), unlike_the_latest(_markers_of))
+    markers = _quiet_end(traffic, list(traffic), unlike_the_latest(_marker_layout))
     return _start_of_latest(traffic, [markers, models if _is_lasting(traffic, models) else []])
 
 
-def _markers_of(prompt: Prompt) -> list[tuple[int, float]]:
+def _marker_layout(prompt: Prompt) -> list[tuple[int, float]]:
+    """For each marker, its lifetime and its part of the prompt: the tools, the system text, the history or the end."""
     ends = prompt.body.tools_end, prompt.body.setup_end, prompt.body.end - 1
     return [(sum(at > end for end in ends), lifetime) for at, lifetime in prompt.breakpoints]
 
@@ -132,7 +133,7 @@ def _struck(losses: Counter[int], costs: Mapping[int, float]) -> set[int]:
 
 
 def _start_of_latest(traffic: Traffic, runs: Iterable[list[int]]) -> int | None:
-    """The runs are at the end of the traffic. Where one has a conversation's opening, it starts there."""
+    """Each run is the traffic since some change. Gives the first opening of the shortest, or else its first request."""
     quiet = min(filter(None, runs), key=len, default=[])
     return next((number for number in quiet if traffic[number].parent is None), quiet[0] if quiet else None)
 

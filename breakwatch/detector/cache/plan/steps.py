@@ -82,7 +82,7 @@ class PlanStep(Saving, frozen=True, kw_only=True):
     markers_today: list[Marker] | None = None
     example: int | None = None  # the latest turn that has one of its causes
     wastes: list[Waste] = []
-    beyond_edits: list[CauseName] = []  # those of its causes of which it also mends the findings that have no edit
+    beyond_edits: list[CauseName] = []  # causes whose findings it mends even where they have no edit
 
     def scaled(self, factor: float) -> "PlanStep":
         wastes = [

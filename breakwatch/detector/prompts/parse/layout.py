@@ -161,7 +161,7 @@ class Layout:
         return PlacedBlock(item.blocks[inside], item, inside, *self._source(index))
 
     def block(self, position: int) -> Block:
-        """The same without where it came from, which is most of the work."""
+        """The block that starts at `position`. It is faster than `placed`, which also finds the block's path."""
         if position < self.setup_end:
             return self.setup[position].block
         index = bisect_right(self.starts, position) - 1
