@@ -9,7 +9,8 @@ Read it in this order:
     prompts/lineage/    finds the turn's parent: the earlier request that it continues
     prompts/workloads/  for a turn with no parent: finds the requests that its template made, and their fixed text
     prompts/placement   puts a turn in its thread and its workload, with those two
-    prompts/prompt      `Prompt`, on which the engine works. `cutting` makes them, and `drafting` writes them out
+    prompts/prompt      `Prompt`, on which the engine works. `cutting` and `isolating` cut one into segments,
+                        for a plan and for the judge, and `drafting` writes it out
     cache/simulate      the model of a provider's cache
     cache/edits/        every change that can be made to a prompt
     cache/judge/        `judge` undoes a turn's faults with those two, and gives a `Judgement`

@@ -116,7 +116,9 @@ def load(store: Store, ids: Iterable[int], max_blocks: float = MAX_BLOCKS) -> li
             for turn in store.history.load(answered):
                 if max_blocks > 0 and not turn.lacks_messages:
                     # The same first request again continues nothing.
-                    loaded.append(Loaded(stored[turn.id], turn if turn.layout.reply_count() else turn.but(parent=None)))
+                    loaded.append(
+                        Loaded(stored[turn.id], turn if turn.layout.run.reply_count() else turn.but(parent=None))
+                    )
                     max_blocks -= turn.layout.end
         if max_blocks <= 0:
             break

@@ -11,12 +11,16 @@ provider's tokenizer.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from struct import unpack
 
 import msgspec
 
 from breakwatch.core.exchange import SectionLabel
 from breakwatch.detector.lazy import lazy
 from breakwatch.detector.prompts.hashes import DIGEST_BYTES
+from breakwatch.providers import Kind, Role
+
+_REPLY_ENDS = tuple(Role.ASSISTANT + role for role in (Role.USER, Role.SYSTEM, Role.TOOLS))
 
 
 class Block(msgspec.Struct, frozen=True, gc=False):
@@ -71,9 +75,44 @@ class Run(msgspec.Struct, frozen=True, gc=False):
         digests = self.digests[start * DIGEST_BYTES : end * DIGEST_BYTES]
         return Run(digests, self.roles[start:end], self.kinds[start:end], self.estimates[start:end])
 
+    def block_digests(self) -> tuple[bytes, ...]:
+        return unpack(f"{DIGEST_BYTES}s" * len(self), self.digests)
+
     def running_estimates(self) -> list[int]:
         """The estimate up to each position, from 0 to the end."""
         return list(accumulate(self.estimates, initial=0))
+
+    @property
+    def blocks_since_reply(self) -> int:
+        """From the start of the latest reply to the end: those that the previous request had not sent."""
+        return len(self) - next((start for start, _ in self.latest_replies(1)), len(self))
+
+    def latest_replies(self, most: int) -> list[tuple[int, int]]:
+        """The start and end of the latest replies that the prompt replays, newest first."""
+        runs: list[tuple[int, int]] = []
+        start = len(self)
+        while len(runs) < most and (end := self.roles.rfind(Role.ASSISTANT, 0, start) + 1):
+            start = end - 1
+            while start and self.roles[start - 1] == Role.ASSISTANT:
+                start -= 1
+            runs.append((start, end))
+        return runs
+
+    def reply_count(self, start: int = 0, end: int | None = None) -> int:
+        """How many replies lie between two positions."""
+        roles = self.roles[start:end] + Role.USER
+        return sum(map(roles.count, _REPLY_ENDS))
+
+    def has_reply_before(self, end: int) -> bool:
+        return self.roles.find(Role.ASSISTANT, 0, end) >= 0
+
+    @property
+    def last_user_text(self) -> int:
+        """The position of the user's latest own words, as opposed to a tool's result."""
+        position = len(self)
+        while (position := self.roles.rfind(Role.USER, 0, position)) > 0 and self.kinds[position] in Kind.RESULTS:
+            pass
+        return max(position, 0)
 
 
 class Item(msgspec.Struct, frozen=True, gc=False):

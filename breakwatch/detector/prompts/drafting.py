@@ -36,7 +36,7 @@ def _spelled_markers(prompt: Prompt) -> dict[int, Json]:
     default = prompt.lifetime or prompt.rules.lifetime
     ttls = {at: lifetime_name(ttl) if ttl not in (0, default) else None for at, ttl in sorted(prompt.markers.items())}
     spelled = {at: writing.marker_for(prompt.rules, prompt.dialect, ttl) for at, ttl in ttls.items()}
-    return {} if prompt.turn.layout.inferred else spelled
+    return {} if prompt.is_inferred else spelled
 
 
 def _option_members(prompt: Prompt) -> dict[str, Any]:

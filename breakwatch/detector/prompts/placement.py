@@ -94,7 +94,7 @@ class Placed(NamedTuple):
     def missing_parent_keys(self) -> list[int]:
         """A turn that is filed under one of these later calls for a new judgement."""
         parent = self.parent
-        may_lack_it = parent is None or parent.is_by_hint or self.turn.layout.reply_count(parent.end) > 1
+        may_lack_it = parent is None or parent.is_by_hint or self.turn.layout.run.reply_count(parent.end) > 1
         return self.keys.of_missing_parent() if may_lack_it else []
 
 
@@ -121,7 +121,7 @@ def _in_thread(turn: Turn, parent: Parent | None) -> Turn:
     parent_id = parent.turn.id if parent else None
     is_new_agent = parent is not None and turn.context.agent not in (0, parent.turn.context.agent)
     if parent is None or parent.repeats_opening or is_new_agent:
-        return turn.but(parent=parent_id, thread=turn.id, opening_replies=turn.layout.reply_count(), sibling=None)
+        return turn.but(parent=parent_id, thread=turn.id, opening_replies=turn.layout.run.reply_count(), sibling=None)
     owner = parent.turn
     if turn.view and turn.context.client and owner.view:  # a session keeps its name, though its title may change
         turn = turn.but(provenance=turn.provenance._replace(conversation=owner.provenance.conversation))

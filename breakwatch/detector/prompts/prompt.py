@@ -16,7 +16,7 @@ import msgspec
 from msgspec.structs import replace
 from xxhash import xxh3_128_digest
 
-from breakwatch.core.verdict import Finding
+from breakwatch.core.verdict import Finding, Zone
 from breakwatch.detector.lazy import lazy
 from breakwatch.detector.prompts.blocks import Item, Run
 from breakwatch.detector.prompts.hashes import DIGEST_BYTES, digest_of, key_of
@@ -226,6 +226,7 @@ class Prompt:
         if body is not None:
             ends = [at for at in range(body.end + 1) if at not in body.inside_blocks]
             markers = {ends[position]: lifetime for position, lifetime in markers.items()}
+        if layout.uncached:
             fields["uncached"] = tuple(Segment.of(placed, placed.block.estimate) for placed in layout.uncached)
         prompt = cls(
             turn=turn,
@@ -277,6 +278,24 @@ class Prompt:
     def scopes(self) -> tuple[int, ...]:
         return scopes_of(self.rules, self.settings)
 
+    @property
+    def cached_end(self) -> int:
+        """The position of its last breakpoint, or 0."""
+        return self.breakpoints[-1].position if self.breakpoints else 0
+
+    @property
+    def is_inferred(self) -> bool:
+        """Whether its markers are a guess from its usage, which shows caching that the request did not ask for."""
+        return self.turn.layout.inferred
+
+    @property
+    def sent_markers(self) -> Mapping[int, float]:
+        return {} if self.is_inferred else self.markers
+
+    def recorded_place(self, position: int) -> tuple[str | None, Zone]:
+        """The path and the zone of the recorded request's block that starts at `position`."""
+        return self.turn.layout.placed(position).path, self.turn.layout.zone_of(position)
+
     def key(self, position: int) -> int:
         """Of the cache entry that ends there."""
         body = self.body
@@ -287,6 +306,13 @@ class Prompt:
 
     def tokens_at(self, position: int) -> int:
         return self.sizing.tokens(self.body.estimates[position])
+
+    def share_up_to(self, position: int) -> int:
+        """The tokens up to there, as a share of the reported size.
+
+        `tokens_at` is closer, but assumes that the provider cached up to the last marker, which the judge may not.
+        """
+        return self.turn.tokens(self.body.estimates[position])
 
     @property
     def size(self) -> int:

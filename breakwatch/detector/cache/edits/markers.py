@@ -98,8 +98,8 @@ def _candidates(prompt: Prompt) -> Iterator[tuple[int, Place]]:
 
 def takes_markers(prompt: Prompt) -> bool:
     """No advice on markers can be given if the source does not show them, or a gateway adds them."""
-    turn = prompt.turn
-    return prompt.rules.caching in ("markers", "breakpoints") and not (turn.layout.inferred or "markers" in turn.unseen)
+    is_hidden = prompt.is_inferred or "markers" in prompt.turn.unseen
+    return prompt.rules.caching in ("markers", "breakpoints") and not is_hidden
 
 
 def can_mark(prompt: Prompt, position: int) -> bool:

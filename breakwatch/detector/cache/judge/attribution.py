@@ -136,7 +136,7 @@ def _below_minimum(facts: Facts, offer: Offer) -> Outcome:
 def _follows_gap(facts: Facts, offer: Offer) -> bool:
     """A turn that was not recorded may have made the change, and paid for it."""
     start, end = offer.earlier.time, facts.turn.time
-    skips_turns = offer.reply_start > 0 and facts.turn.layout.reply_count(offer.reply_start) > 1
+    skips_turns = offer.reply_start > 0 and facts.prompt.body.run.reply_count(offer.reply_start) > 1
     return skips_turns and start is not None and end is not None and facts.history.dropped_between(start, end)
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from breakwatch.core.verdict import Tokens
 from breakwatch.detector.prompts.hashes import setting_hash
 from breakwatch.detector.prompts.parse.turn import Turn
+from breakwatch.detector.prompts.prompt import Prompt
 from breakwatch.providers import PRICED_TIERS
 from breakwatch.providers.prices import Price, PriceList
 
@@ -46,7 +47,8 @@ def price_of(turn: Turn, prices: PriceList, now: float) -> Price | None:
     )
 
 
-def account_of(turn: Turn, price: Price | None, tokens: Tokens, unjudged: int) -> Account:
+def account_of(prompt: Prompt, price: Price | None, tokens: Tokens, unjudged: int) -> Account:
+    turn = prompt.turn
     size, lost = turn.usage.input or turn.size, tokens.lost or 0
     read = (tokens.reusable or 0) - lost
     rest = max(0, size - read - lost)
@@ -58,8 +60,8 @@ def account_of(turn: Turn, price: Price | None, tokens: Tokens, unjudged: int) -
     written = turn.usage.write
     if written is None:
         written = 0 if turn.rules.caching == "prefix" else max(0, turn.cached - read)
-    long_marks = [mark.position for mark in turn.layout.breakpoints if mark.lifetime > turn.rules.lifetime]
-    written_long = min(written, max(0, turn.tokens_at(max(long_marks, default=0)) - read))
+    long_marks = [mark.position for mark in prompt.breakpoints if mark.lifetime > turn.rules.lifetime]
+    written_long = min(written, max(0, prompt.share_up_to(max(long_marks, default=0)) - read))
     if turn.lacks_messages and turn.context.lifetime > turn.rules.lifetime:
         written_long = written
     input_usd = price.bill(size, read, written, written_long)

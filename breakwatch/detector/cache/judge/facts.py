@@ -10,6 +10,7 @@ from breakwatch.detector.cache.simulate import Hit
 from breakwatch.detector.prompts.history import History
 from breakwatch.detector.prompts.parse.texts import Texts
 from breakwatch.detector.prompts.parse.turn import Turn
+from breakwatch.detector.prompts.prompt import Prompt
 
 
 class Outcome(NamedTuple):
@@ -36,6 +37,16 @@ class Facts(NamedTuple):
     expected: Hit  # what the model of the cache says that it reads
     history: History
     texts: Texts
+    prompts: dict[Turn, Prompt]  # of the turns that judging has looked at so far
+
+    @property
+    def prompt(self) -> Prompt:
+        return self.prompt_of(self.turn)
+
+    def prompt_of(self, turn: Turn) -> Prompt:
+        if turn not in self.prompts:
+            self.prompts[turn] = Prompt.of(turn)
+        return self.prompts[turn]
 
     @property
     def has_usage(self) -> bool:

@@ -68,17 +68,17 @@ class Faults(NamedTuple):
 
     def of(self, cause: str, *, case: str | None = None, terms: Terms | None = None, **fields: Any) -> Fault:
         """The finding holds its edit, unless the cause's row has a note for a fix that no edit can make."""
-        turn, known = self.facts.turn, {**(self.terms or {}), **(terms or {})}
+        known = {**(self.terms or {}), **(terms or {})}
         finding = Finding(cause=cause, avoidable=is_avoidable(cause, fields.get("pattern")), **fields)
         undo = edit_that_undoes(finding := with_terms(finding, case=case, **known))
         if undo and not note_for(finding):
-            prompt = Prompt.of(turn, parent=0, fresh=turn.layout.blocks_since_reply)
+            prompt = self.facts.prompt.but(parent=0, fresh=self.facts.prompt.body.run.blocks_since_reply)
             finding = with_terms(replace(finding, edit=undo.name), **undo.terms(prompt))
         return Fault(finding, undo, CAUSES[cause].order)
 
     def at(self, position: int, cause: str, **fields: Any) -> Fault:
         """One that points at the block which ends at `position`."""
-        return self.of(cause, **{**place_in(self.facts.turn, position), **fields})
+        return self.of(cause, **{**place_in(self.facts.prompt, position), **fields})
 
     def of_setting(self, name: str, **fields: Any) -> Fault:
         return self.of("route_changed" if is_route(name) else "setting_changed", section=name, **fields)
@@ -116,7 +116,7 @@ class Faults(NamedTuple):
         # Markers that a source does not show may have asked for the long lifetime.
         may_be_long = "markers" in earlier.unseen and not earlier.context.lifetime
         is_gone = idle > max(turn.rules.max_lifetime, turn.rules.long_lifetime if may_be_long else 0)
-        longest = longest_lifetime(Prompt.of(turn))
+        longest = longest_lifetime(self.facts.prompt)
         case = "no longer lifetime" if longest <= entry.lifetime else "too long" if idle > longest else None
         fault = self.of("expired", case=case, before=f"lifetime {span(entry.lifetime)}", after=f"idle {span(idle)}")
         return [fault._replace(order=LISTED_FIRST, is_certain=is_gone or is_evident)]
@@ -131,13 +131,13 @@ class Faults(NamedTuple):
 
     def of_lookback(self, end: int) -> Fault:
         turn = self.facts.turn
-        nearest = min(mark.position for mark in turn.layout.breakpoints if mark.position >= end)
+        nearest = min(mark.position for mark in self.facts.prompt.breakpoints if mark.position >= end)
         case = "explicit" if turn.context.explicit_only else None
         return self.at(nearest, "lookback_exceeded", after=f"{nearest - end} blocks since the last entry", case=case)
 
     def of_uncached_field(self) -> list[Fault]:
         """Some models reportedly never cache `instructions`."""
-        names = [placed.field.name for placed in self.facts.turn.layout.uncached[:1]]
+        names = [segment.origin.field for segment in self.facts.prompt.uncached[:1] if segment.origin]
         return [self.of("no_marker", case=name, section=name, path=name) for name in names]
 
     def as_seen(self, earlier: Turn, faults: Iterable[Fault]) -> list[Fault]:
@@ -151,11 +151,10 @@ def is_route(name: str) -> bool:
     return name in ROUTE_SETTINGS or name in ROUTING_HEADERS
 
 
-def place_in(turn: Turn, position: int) -> dict[str, Any]:
+def place_in(prompt: Prompt, position: int) -> dict[str, Any]:
     """A finding's fields for the block that ends at `position`."""
     if not position:
         return {}
-    layout = turn.layout
-    zone = layout.zone_of(position - 1)
-    section = "messages" if zone == "history" else "tools" if layout.roles[position - 1] == Role.TOOLS else "system"
-    return {"section": section, "path": layout.placed(position - 1).path, "zone": zone}
+    (path, zone), role = prompt.recorded_place(position - 1), prompt.body.run.roles[position - 1]
+    section = "messages" if zone == "history" else "tools" if role == Role.TOOLS else "system"
+    return {"section": section, "path": path, "zone": zone}

@@ -50,7 +50,7 @@ def judge(sent: Turn, history: History, texts: Texts, price: Price | None) -> Ju
     facts, probed = _look_up(prompt, history, texts)
     outcome, sibling = explain(facts, placed)
     outcome = for_agents_user(outcome, facts, placed.parent)
-    return _remember(placed, outcome, sibling, _entries_written(facts, prompt, probed), price)
+    return _remember(placed, prompt, outcome, sibling, _entries_written(facts, prompt, probed), price)
 
 
 def _look_up(prompt: Prompt, history: History, texts: Texts) -> tuple[Facts, Mapping[int, Entry]]:
@@ -62,7 +62,7 @@ def _look_up(prompt: Prompt, history: History, texts: Texts) -> tuple[Facts, Map
         keys = dict(probes(prompt))
         entries = history.entries(list(keys.values()))
         hit = read(turn.rules, keys.items(), entries, turn.time, turn.rules.max_lifetime)
-    return Facts(turn, hit, history, texts), entries
+    return Facts(turn, hit, history, texts, {turn: prompt}), entries
 
 
 def _probes_from(prompt: Prompt, start: int) -> dict[int, int]:
@@ -82,13 +82,18 @@ def first_lookups(turn: Turn) -> tuple[list[int], list[int], list[int]]:
 
 
 def _remember(
-    placed: Placed, outcome: Outcome, sibling: int | None, entries: Mapping[int, Entry], price: Price | None
+    placed: Placed,
+    prompt: Prompt,
+    outcome: Outcome,
+    sibling: int | None,
+    entries: Mapping[int, Entry],
+    price: Price | None,
 ) -> Judgement:
     turn = placed.turn.but(sibling=sibling)
     events = events_before(turn, placed.parent)
     outcome = with_lead(outcome, events)
     tokens = _tokens(turn, outcome)
-    bill = account_of(turn, price, tokens, outcome.unjudged)
+    bill = account_of(prompt, price, tokens, outcome.unjudged)
     if placed.lacks_held_history:
         tokens, bill = replace(tokens, reusable=None, lost=None), bill._replace(lost_usd=None)
     # With reported usage, only a race can be judged otherwise once a neighbour is stored late.
@@ -122,7 +127,7 @@ def _verdict(turn: Turn, outcome: Outcome | None, tokens: Tokens, bill: Account)
         trace_id=trace_id_of(turn.provenance.traceparent),
         service=turn.provenance.service,
         release=turn.provenance.release,
-        static_hash=None if "system" in turn.unseen else turn.layout.static_hash,
+        static_hash=turn.static_hash,
         status=outcome.status if outcome else "failed",
         evidence="predicted" if tokens.read is None else "reported",
         tokens=tokens,
@@ -149,6 +154,6 @@ def _entries_written(facts: Facts, prompt: Prompt, probed: Mapping[int, Entry]) 
     turn = facts.turn
     if not turn.cached or turn.lacks_messages:
         return {}
-    least = {turn.layout.estimates[turn.layout.cached_end]: max(turn.cached, turn.rules.minimum)}
+    least = {prompt.body.estimates[prompt.cached_end]: max(turn.cached, turn.rules.minimum)}
     prompt = prompt if turn.cached >= turn.rules.minimum else prompt.but(sizing=prompt.sizing.through(least))
     return write(prompt, prompt.breakpoints, probed, facts.expected)

@@ -18,6 +18,7 @@ from breakwatch.detector.cache.judge.facts import Facts
 from breakwatch.detector.cache.judge.faults import Faults, Offer, is_route
 from breakwatch.detector.prompts.diff.ignored import MARKER_LIFETIME, ignored_differences, lifetimes_of, rewritten
 from breakwatch.detector.prompts.parse.turn import Turn
+from breakwatch.detector.prompts.prompt import Prompt
 from breakwatch.providers import Kind, Role
 
 _MAX_LEADS = 3
@@ -44,6 +45,14 @@ class Leftover(NamedTuple):
     def earlier(self) -> Turn:
         return self.offer.earlier
 
+    @property
+    def old(self) -> Prompt:
+        return self.facts.prompt_of(self.earlier)
+
+    @property
+    def new(self) -> Prompt:
+        return self.facts.prompt
+
 
 def caches_nothing(facts: Facts, offer: Offer) -> bool:
     """Whether the figures show that nothing would be cached here, whatever the request held."""
@@ -56,7 +65,7 @@ def caches_nothing(facts: Facts, offer: Offer) -> bool:
     # vLLM and SGLang cache without reporting it, so an unknown server's silence does not excuse a change.
     is_shown = turn.rules.caching != "prefix" or turn.rules.without_cache(turn.context.dialect)
     return (
-        _is_silent(turn)
+        _is_silent(facts.prompt)
         and _has_never_cached(facts, turn)
         and bool(is_shown or not any(fault.change for fault in offer.faults()))
     )
@@ -65,17 +74,17 @@ def caches_nothing(facts: Facts, offer: Offer) -> bool:
 def ignores_markers(facts: Facts, offer: Offer) -> bool:
     """Both requests mark enough text, and the provider says that it neither read nor wrote any."""
     turn, earlier = facts.turn, offer.earlier
-    is_marked = turn.rules.caching == "markers" and bool(turn.layout.markers) and offer.end > 0
+    is_marked = turn.rules.caching == "markers" and bool(facts.prompt.sent_markers) and offer.end > 0
     is_unwritten = turn.usage.write == earlier.usage.write == 0 and not (turn.shows_cache or earlier.shows_cache)
-    return is_marked and is_unwritten and earlier.tokens_at(offer.end) >= turn.rules.minimum
+    return is_marked and is_unwritten and facts.prompt_of(earlier).share_up_to(offer.end) >= turn.rules.minimum
 
 
-def _is_silent(turn: Turn) -> bool:
+def _is_silent(prompt: Prompt) -> bool:
     """The rules know of no cache here, or it gives no cache figures although its model's own API always would."""
-    rules = turn.rules
+    turn, rules = prompt.turn, prompt.rules
     if rules.caching == "none" or rules.without_cache(turn.context.dialect):
         return True
-    expects_figures = bool(turn.layout.markers) if rules.caching == "markers" else not rules.is_known
+    expects_figures = bool(prompt.sent_markers) if rules.caching == "markers" else not rules.is_known
     return expects_figures and turn.usage.read is None and turn.view is None
 
 
@@ -96,7 +105,7 @@ def _no_cache(left: Leftover) -> _Fields:
     has_had_chances = len(line) >= thresholds.MISSES_FOR_NO_CACHE and not is_rerouted
     agent = AGENTS.get(turn.view.source) if turn.view else None
     is_unknown = not turn.rules.is_known or (agent is not None and agent.uses_any_endpoint)
-    is_shown = _is_silent(turn) or (is_unknown and has_had_chances)
+    is_shown = _is_silent(left.new) or (is_unknown and has_had_chances)
     has_cached = any(each.shows_cache for each in (turn, left.earlier, *line))
     if not is_shown or has_cached or not _has_never_cached(left.facts, turn):
         return None
@@ -118,26 +127,26 @@ def _reported_edit(left: Leftover) -> _Fields:
 def _servers_summary(left: Leftover) -> _Fields:
     turn, start = left.turn, left.offer.reply_start
     has_shrunk = turn.size < left.earlier.size + _growth(left) / 2
-    summary = turn.layout.kinds.find(Kind.COMPACTION, start)
+    summary = left.new.body.run.kinds.find(Kind.COMPACTION, start)
     return {"position": summary + 1, "pattern": "compacted"} if start and has_shrunk and summary >= 0 else None
 
 
 def _growth(left: Leftover) -> int:
-    return left.earlier.tokens(left.turn.layout.estimate - left.earlier.layout.estimate)
+    return left.earlier.tokens(left.new.body.estimates[-1] - left.old.body.estimates[-1])
 
 
 def _dropped_thinking(left: Leftover) -> _Fields:
     """A suspect is likelier if nothing was read, since dropped thinking would have left the start."""
-    turn, old = left.turn, left.earlier.layout
+    turn, old = left.turn, left.old.body.run
     thinking = old.kinds.find(Kind.THINKING, old.last_user_text, left.offer.end)
     if (
         thinking < 0
-        or not 0 < left.offer.reply_start <= turn.layout.last_user_text
+        or not 0 < left.offer.reply_start <= left.new.body.run.last_user_text
         or (left.suspects and not left.read)
     ):
         return None
     # On a server whose chat template we do not know, the place where the read stops suggests it.
-    stops_there = 0 < left.read <= left.earlier.tokens_at(thinking) * (1 + thresholds.PLACE_ERROR)
+    stops_there = 0 < left.read <= left.old.share_up_to(thinking) * (1 + thresholds.PLACE_ERROR)
     is_dropped = turn.strips_thinking or (turn.rules.provider == "self-hosted" and stops_there)
     return {"position": thinking + 1, "section": "thinking"} if is_dropped else None
 
@@ -153,7 +162,7 @@ def _unwritten(left: Leftover) -> _Fields:
     """The marker is on the wire, and the provider neither read nor wrote."""
     turn = left.turn
     has_cached = any(each.shows_cache for each in (turn, *left.offer.line()))
-    is_marked = turn.rules.caching == "markers" and bool(turn.layout.markers)
+    is_marked = turn.rules.caching == "markers" and bool(left.new.sent_markers)
     is_unwritten = ignores_markers(left.facts, left.offer) or (is_marked and not has_cached)
     return {"case": "markers ignored", "terms": {"minimum": f"{turn.rules.minimum:,}"}} if is_unwritten else None
 
@@ -175,7 +184,7 @@ def _replicas(left: Leftover) -> _Fields:
 
 def _partly_kept(left: Leftover) -> _Fields:
     """A local server read into the messages and then stopped, so its cache is on, and the slot was not taken."""
-    turn, setup = left.turn, left.earlier.tokens_at(left.earlier.layout.setup_end)
+    turn, setup = left.turn, left.old.share_up_to(left.old.body.setup_end)
     is_in_messages = left.read > setup * (1 + thresholds.PLACE_ERROR) + thresholds.PLACE_ERROR_TOKENS
     is_plain = left.is_intact and left.offer.reply_start and not (_has_new_system_message(left) or _named_leads(left))
     return {"case": "partly kept"} if turn.rules.provider == "self-hosted" and is_in_messages and is_plain else None
@@ -204,10 +213,10 @@ def _suspect(left: Leftover) -> Finding | None:
 
 def _unsure_lookback(left: Leftover) -> Finding | None:
     """The model of the cache counts a run of tool blocks as one, and thinking as none. The provider may not."""
-    new, rules, end = left.turn.layout, left.turn.rules, left.offer.end
+    new, rules, end = left.new, left.turn.rules, left.offer.end
     blocks = min((mark.position - end for mark in new.breakpoints if mark.position >= end), default=0)
-    is_unsure = not rules.merges_tool_runs or Kind.THINKING in new.kinds[end : end + blocks]
-    is_far = rules.caching == "markers" and not new.inferred and blocks >= rules.lookback
+    is_unsure = not rules.merges_tool_runs or Kind.THINKING in new.body.run.kinds[end : end + blocks]
+    is_far = rules.caching == "markers" and not new.is_inferred and blocks >= rules.lookback
     is_seen = left.offer.reply_start and left.is_intact and "markers" not in left.turn.unseen
     return left.make.of_lookback(end).finding if is_seen and is_far and is_unsure else None
 
@@ -296,7 +305,7 @@ def _named_leads(left: Leftover) -> list[str]:
 
 
 def _has_new_system_message(left: Leftover) -> bool:
-    was, now = (each.layout.roles.count(Role.SYSTEM, each.layout.setup_end) for each in (left.earlier, left.turn))
+    was, now = (body.run.roles.count(Role.SYSTEM, body.setup_end) for body in (left.old.body, left.new.body))
     return now > was
 
 
@@ -307,7 +316,7 @@ def _provider_miss(left: Leftover) -> Finding:
     key = rules.routing_key
     hints = {
         "hoisted": _has_new_system_message(left) and not rules.exact,
-        "no_breakpoint": rules.caching == "breakpoints" and not turn.layout.markers,
+        "no_breakpoint": rules.caching == "breakpoints" and not left.new.sent_markers,
         "unsent_key": key not in turn.context.settings and key not in turn.context.others and key,
         "own_server": rules.provider == "self-hosted",
     }

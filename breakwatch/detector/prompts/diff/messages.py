@@ -60,13 +60,13 @@ class MessageDiff:
         was, now = list(range(old.setup_end + shared, old.end)), list(range(new.setup_end + shared, self._parent_end))
         if strips_thinking:
             # The server drops these blocks whether or not the client does.
-            cut = old.end if new.last_user_text >= self._parent_end else old.last_user_text
+            cut = old.end if new.run.last_user_text >= self._parent_end else old.run.last_user_text
             was = [at for at in was if at >= cut or old.kinds[at] != Kind.THINKING]
-            now = [at for at in now if at >= new.last_user_text or new.kinds[at] != Kind.THINKING]
+            now = [at for at in now if at >= new.run.last_user_text or new.kinds[at] != Kind.THINKING]
         before, after = [old.digests_of(at, at + 1) for at in was], [new.digests_of(at, at + 1) for at in now]
         if before == after:
             return []
-        if old.reply_count() > new.reply_count(0, self._parent_end):
+        if old.run.reply_count() > new.run.reply_count(0, self._parent_end):
             return self._with_first_difference(
                 new.setup_end + shared, [self._turns_dropped(was, now, set(before), set(after))]
             )
@@ -106,7 +106,7 @@ class MessageDiff:
         if summary is not None:
             change = self._whole("compacted", new, summary, was[0])
         else:
-            from_start = old.reply_count(0, was[0]) <= 1  # a window may keep the opening exchange
+            from_start = old.run.reply_count(0, was[0]) <= 1  # a window may keep the opening exchange
             change = self._whole("truncated" if from_start else "removed", old, was[0], was[0])
         change.section, change.offset = "messages", None
         change.estimate = sum(

@@ -5,7 +5,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from breakwatch.detector.prompts.diff.changes import Change
-from breakwatch.detector.prompts.diff.messages import MIN_SUMMARY_TOKENS, MessageDiff, inserted_into_setup
+from breakwatch.detector.prompts.diff.messages import (
+    MIN_SUMMARY_TOKENS,
+    MessageDiff,
+    inserted_into_setup,
+    shared_blocks,
+)
 from breakwatch.detector.prompts.diff.setup import setup_changes
 from breakwatch.detector.prompts.parse.sections import Sections
 from breakwatch.detector.prompts.parse.turn import Turn
@@ -28,7 +33,7 @@ def changes_between(parent: Turn, turn: Turn, up_to: int, parent_end: int, secti
     in_messages = MessageDiff(old, new, up_to, parent_end, sections).changes(strips_thinking=turn.strips_thinking)
     shown = [change for change in in_messages if not change.is_remainder]
     # A window that slides by one exchange strikes on every turn, whatever the system text says.
-    is_batch = old.reply_count() - new.reply_count(0, parent_end) > 1
+    is_batch = old.run.reply_count() - new.run.reply_count(0, parent_end) > 1
     return _with_summary_in_setup(changes, shown) if is_batch else changes + shown
 
 
@@ -72,6 +77,11 @@ def kind_of_swap(earlier: Turn, turn: Turn, changes: list[Change]) -> str | None
         return "side request"
     deferred = [each.kinds.count(Kind.DEFERRED_TOOL) for each in (old, new)]
     return "deferred" if deferred[1] - deferred[0] == new.tools_end - old.tools_end != 0 else None
+
+
+def shared_messages(earlier: Turn, turn: Turn) -> int:
+    """How many blocks their messages share from the start."""
+    return shared_blocks(earlier.layout, turn.layout)
 
 
 def was_cut_by_source(earlier: Turn, turn: Turn, parent_end: int, change: Change) -> bool:

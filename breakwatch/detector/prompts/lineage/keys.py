@@ -74,7 +74,7 @@ class Keys:
         self._destination = context.host, turn.model
         self._setup = index_key(key_of(layout.digests_of(0, layout.setup_end)), self._destination)
         self._session = index_key(name, context.session, context.agent) if name or context.session else None
-        self.replies = layout.latest_replies(REPLIES_PROBED)
+        self.replies = layout.run.latest_replies(REPLIES_PROBED)
 
     def _messages(self, end: int) -> int:
         return key_of(self._layout.digests_of(self._layout.setup_end, end))
@@ -171,7 +171,7 @@ class Keys:
         messages = self._messages(end)
         yield Lead(index_key("same", messages, self._setup), end, Match.EVERYTHING)
         if not only_identical:
-            match = Match.MESSAGES if self._layout.has_reply_before(end) else Match.OPENING
+            match = Match.MESSAGES if self._layout.run.has_reply_before(end) else Match.OPENING
             yield Lead(index_key("messages", messages), end, match)
 
     def of_missing_parent(self) -> list[int]:

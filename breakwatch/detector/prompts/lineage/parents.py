@@ -56,7 +56,7 @@ def find_parent(turn: Turn, keys: Keys, history: History, sections: Sections) ->
         return parent
     # Agents that are sent the same messages, such as a guardrail and the agent it guards, each keep their own cache.
     own = next(parents([lead for lead in keys.leads(only_nearest=True) if lead.match is Match.EVERYTHING]), None)
-    return own if own and turn.layout.reply_count(own.end) <= 1 else parent
+    return own if own and turn.layout.run.reply_count(own.end) <= 1 else parent
 
 
 def came_before(candidate: Turn, turn: Turn) -> bool:
@@ -68,13 +68,13 @@ def _is_parent(candidate: Turn, turn: Turn, lead: Lead, sections: Sections) -> b
     if lead.match in (Match.REPLY, Match.EVERYTHING):
         return True
     if lead.match is Match.SESSION:
-        return _is_reshaped(candidate, turn) if turn.layout.reply_count() else _is_summarised(candidate, turn)
+        return _is_reshaped(candidate, turn) if turn.layout.run.reply_count() else _is_summarised(candidate, turn)
     if lead.match is Match.OPENING:
         # Different agents are asked the same question. If the reply was not seen, nothing can tell them apart.
         is_same_agent = not candidate.reply.fingerprints or _has_similar_setup(candidate, turn, sections)
         return is_same_agent and not _are_named_apart(candidate, turn)
     # Replies that the opening request already held are examples, which are also put to other agents and models.
-    has_only_examples = turn.layout.reply_count() <= candidate.opening_replies
+    has_only_examples = turn.layout.run.reply_count() <= candidate.opening_replies
     if lead.match is Match.MESSAGES:
         return not has_only_examples or _is_same_agent(candidate, turn, sections)
     if has_only_examples:
@@ -86,7 +86,7 @@ def _is_parent(candidate: Turn, turn: Turn, lead: Lead, sections: Sections) -> b
 
 def _is_reshaped(candidate: Turn, turn: Turn) -> bool:
     """A client rewrites its history for another model, and keeps the ids of its tool calls."""
-    if candidate.layout.reply_count() <= candidate.opening_replies:
+    if candidate.layout.run.reply_count() <= candidate.opening_replies:
         return False
     old, new = (
         {block.fingerprint for item in each.layout.messages for block in item.blocks} for each in (candidate, turn)
@@ -154,6 +154,6 @@ def _shares_an_identifying_reply(candidate: Turn, turn: Turn) -> bool:
 
     def fingerprints(each: Turn, replies: int) -> set[int]:
         layout = each.layout
-        return {layout.block(at).fingerprint for run in layout.latest_replies(replies) for at in range(*run)}
+        return {layout.block(at).fingerprint for run in layout.run.latest_replies(replies) for at in range(*run)}
 
     return any(map(identifies_conversation, fingerprints(candidate, 1) & fingerprints(turn, REPLIES_PROBED)))

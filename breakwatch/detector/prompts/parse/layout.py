@@ -20,7 +20,6 @@ from breakwatch.providers.rules import LEVELS, Rules
 
 # Where a marker is inferred from usage, it is placed this much early, so that it errs towards expecting less.
 _INFERRED_MARKER_SHARE = 0.97
-_REPLY_ENDS = tuple(Role.ASSISTANT + role for role in (Role.USER, Role.SYSTEM, Role.TOOLS))
 
 _IMAGE_TOKENS = range(64, 5000)  # providers scale an image down, so its cost is bounded. That of a file is not
 _MEDIA = re.compile(f"[{Kind.IMAGE}{Kind.RESULT_WITH_IMAGE}{Kind.FILE}]")
@@ -193,35 +192,3 @@ class Layout:
             digests[-1] = self.setup[self.boundary].block.static_digest
         digests += [placed.block.digest for placed in self.setup[self.static_end :] if placed.block.role == Role.TOOLS]
         return hashes.static_hash(digests)
-
-    @property
-    def blocks_since_reply(self) -> int:
-        """From the start of the latest reply to the end: those that the previous request had not sent."""
-        return self.end - next((start for start, _ in self.latest_replies(1)), self.end)
-
-    def latest_replies(self, most: int) -> list[tuple[int, int]]:
-        """The start and end of the latest replies that the prompt replays, newest first."""
-        runs: list[tuple[int, int]] = []
-        start = self.end
-        while len(runs) < most and (end := self.roles.rfind(Role.ASSISTANT, 0, start) + 1):
-            start = end - 1
-            while start and self.roles[start - 1] == Role.ASSISTANT:
-                start -= 1
-            runs.append((start, end))
-        return runs
-
-    def reply_count(self, start: int = 0, end: int | None = None) -> int:
-        """How many replies lie between two positions."""
-        roles = self.roles[start:end] + Role.USER
-        return sum(map(roles.count, _REPLY_ENDS))
-
-    def has_reply_before(self, end: int) -> bool:
-        return self.roles.find(Role.ASSISTANT, 0, end) >= 0
-
-    @lazy
-    def last_user_text(self) -> int:
-        """The position of the user's latest own words, as opposed to a tool's result."""
-        position = self.end
-        while (position := self.roles.rfind(Role.USER, 0, position)) > 0 and self.kinds[position] in Kind.RESULTS:
-            pass
-        return max(position, 0)

@@ -95,6 +95,10 @@ class Turn:
         return None if self.rules.caching == "prefix" else self.rules.marker_name(self.context.dialect)
 
     @property
+    def static_hash(self) -> str | None:
+        return None if "system" in self.unseen else self.layout.static_hash
+
+    @property
     def destination_key(self) -> int:
         """Turns that show a cache are filed under it."""
         context = self.context
@@ -103,7 +107,7 @@ class Turn:
     @property
     def likely_read_to(self) -> int:
         """The position at which its parent's prompt would end, if its usage shows a read of about that far. Or 0."""
-        start = next((start for start, _ in self.layout.latest_replies(1)), 0)
+        start = next((start for start, _ in self.layout.run.latest_replies(1)), 0)
         return start if (self.measured_read or 0) >= self.tokens_at(start) * _NEARLY else 0
 
     def since(self, earlier: "Turn") -> float:

@@ -252,7 +252,7 @@ def _without_documents(opening: Opening, others: Sequence[Opening], shared: froz
     """A message block that recurs whole is a document, beside real instructions or where nothing else is asked."""
     layout = opening.turn.layout
     is_all_there_is = opening.system_key != 0 and opening.outside_setup <= shared
-    if (opening.size_of(opening.setup) <= _GENERIC_TOKENS and not is_all_there_is) or layout.reply_count():
+    if (opening.size_of(opening.setup) <= _GENERIC_TOKENS and not is_all_there_is) or layout.run.reply_count():
         return shared
     theirs = {placed.block.digest for placed in others[0].blocks}
     documents = [at for at in range(layout.setup_end, layout.end) if opening.blocks[at].block.digest in theirs]

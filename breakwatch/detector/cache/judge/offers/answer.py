@@ -19,15 +19,16 @@ def of_answer(facts: Facts, parent: Parent) -> Offer | None:
     turn, earlier, read = facts.turn, parent.turn, facts.turn.measured_read
     if turn.rules.caching != "prefix" or not read or not earlier.cached_is_measured:
         return None
-    after = turn.layout.roles[parent.end :]
-    end = min(turn.layout.end, parent.end + len(after) - len(after.lstrip(Role.ASSISTANT)))
-    replayed = turn.tokens_at(end) - turn.tokens_at(min(parent.end, end))
+    prompt = facts.prompt
+    after = prompt.body.run.roles[parent.end :]
+    end = min(prompt.body.end, parent.end + len(after) - len(after.lstrip(Role.ASSISTANT)))
+    replayed = prompt.share_up_to(end) - prompt.share_up_to(min(parent.end, end))
     answer = min(earlier.usage.output or 0, round(replayed * (1 + thresholds.PLACE_ERROR)))
     reusable = min(turn.size, earlier.size + answer)
     if read < earlier.size - turn.rules.rounding or reusable - read < thresholds.MIN_ANSWER_LOSS_TOKENS:
         return None
     case, changes = changed_answer(earlier, turn, range(parent.end, end), facts.texts.sections)
-    if case == "reasoning" and turn.layout.last_user_text >= parent.end and not turn.preserves_thinking:
+    if case == "reasoning" and prompt.body.run.last_user_text >= parent.end and not turn.preserves_thinking:
         return None  # chat templates drop earlier reasoning here, whatever the client sends
     has_read_answers = any(_has_read_answer(*pair) for pair in pairwise(ancestors(earlier, facts.history)))
     make = Faults(facts)

@@ -43,7 +43,7 @@ def of_figures(facts: Facts, parent: Turn) -> Offer | None:
         reusable=reusable,
         faults=faults,
         traffic=partial(trial.by_figures, facts, reusable, entry),
-        end=parent.layout.cached_end,
+        end=facts.prompt_of(parent).cached_end,
         noise=max(rules.rounding, thresholds.least_miss(rules, facts.read) - 1),
         least_miss=math.inf if is_other_prompt else 0,
         line=partial(ancestors, parent, facts.history),
@@ -73,12 +73,12 @@ def _is_known_to_continue(turn: Turn, parent: Turn) -> bool:
 
 def after_summary(facts: Facts, parent: Parent) -> Offer:
     """The history was bound to go, so only the text that both turns sent can have been paid for again."""
-    turn, old, new = facts.turn, parent.turn.layout, facts.turn.layout
-    earlier = {old.placed(position).block.digest for position in range(old.end)}
-    blocks = [new.placed(position).block for position in range(new.end)]
-    kept = turn.tokens(sum(block.estimate for block in blocks if block.digest in earlier)) if facts.has_usage else 0
+    turn, old, new = facts.turn, facts.prompt_of(parent.turn).body, facts.prompt.body
+    earlier = set(old.run.block_digests())
+    sizes = (size for digest, size in zip(new.run.block_digests(), new.run.estimates, strict=True) if digest in earlier)
+    kept = turn.tokens(sum(sizes)) if facts.has_usage else 0
     make, model = Faults(facts), [scope for scope in scope_changes(parent.turn, turn, old.end) if scope.name == "model"]
-    summary = make.of_change(_history_change("compacted", new.placed(new.setup_end).path))
+    summary = make.of_change(_history_change("compacted", facts.prompt.recorded_place(new.setup_end)[0]))
     faults = [summary._replace(order=LISTED_FIRST), *make.of_scopes(parent.turn, model)]
     noise = turn.rules.rounding + round(kept * thresholds.MARKER_ERROR)
     return by_figures(facts, parent.turn, kept, faults, noise=noise)
@@ -88,11 +88,12 @@ def beside_named_cache(facts: Facts, parent: Parent) -> Offer:
     """The named cache's text is in the count and not in the request, so only a prompt that just grew can be judged."""
     turn, earlier = facts.turn, parent.turn
     held = earlier.measured_read or 0
-    is_intact = turn.layout.run.digests.startswith(earlier.layout.run.digests) and earlier.context.named_cache
+    old, new = facts.prompt_of(earlier).body, facts.prompt.body
+    is_intact = new.run.digests.startswith(old.run.digests) and earlier.context.named_cache
     is_pinned = held > 0 and abs(facts.read - held) <= turn.rules.rounding
     is_large = earlier.size - held > max(thresholds.MIN_UNMARKED_TOKENS, turn.rules.minimum)
     reusable = min(earlier.size, turn.size) if is_intact and is_pinned and is_large else facts.read
-    return by_figures(facts, earlier, reusable, [Faults(facts).at(turn.layout.end, "no_marker", case="named cache")])
+    return by_figures(facts, earlier, reusable, [Faults(facts).at(new.end, "no_marker", case="named cache")])
 
 
 def by_figures(facts: Facts, earlier: Turn, reusable: int, faults: list[Fault], **fields: Any) -> Offer:

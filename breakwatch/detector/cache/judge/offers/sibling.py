@@ -57,11 +57,12 @@ class _Sibling:
     def __init__(self, facts: Facts, among: AmongOpenings, template: Template) -> None:
         self._facts, self._among, self._opening, self._template = facts, among, among.opening, template
         self._turn, self._rules, self._other = facts.turn, facts.turn.rules, template.earlier[0].turn
+        self._old, self._new = facts.prompt_of(self._other), facts.prompt
         self._is_pair = len(template.earlier) == 1 and not template.is_habit
         self._difference = self._opening.first_difference(template.earlier[0])
         self._fixed, self._intact = self._fixed_to(None), self._fixed_to(self._difference)
-        same_to = min(self._opening.block_at(self._difference), self._turn.layout.cached_end)
-        marks = [mark.position for mark in self._other.layout.breakpoints]
+        same_to = min(self._opening.block_at(self._difference), self._new.cached_end)
+        marks = [mark.position for mark in self._old.breakpoints]
         self._entry_end = max(filter(same_to.__ge__, marks), default=0)
         in_entry = self._fixed_to(self._opening.starts[self._entry_end])
         reachable = self._intact if self._rules.caching == "prefix" else in_entry
@@ -112,7 +113,7 @@ class _Sibling:
 
     def _is_cold_start(self) -> bool:
         """No lifetime that can be bought would have spanned the gap, or one pair shows no habit of coming late."""
-        lifetime = max((mark.lifetime for mark in self._other.layout.breakpoints), default=self._rules.lifetime)
+        lifetime = max((mark.lifetime for mark in self._old.breakpoints), default=self._rules.lifetime)
         longest = max(lifetime, self._rules.long_lifetime, thresholds.LONGEST_GAP_SECONDS)
         if self._is_pair:
             longest = lifetime if self._facts.has_usage else max(lifetime, self._rules.max_lifetime)
@@ -128,7 +129,10 @@ class _Sibling:
         earlier = [each.turn for each in self._template.earlier]
 
         def is_habit(scope: ScopeChange) -> bool:
-            names = ({each.name for each in scope_changes(a, b, a.layout.end)} for b, a in pairwise(earlier))
+            names = (
+                {each.name for each in scope_changes(a, b, self._facts.prompt_of(a).body.end)}
+                for b, a in pairwise(earlier)
+            )
             return len(earlier) >= (3 if scope.name in ("model", "host") else 2) and all(
                 scope.name in each for each in names
             )
@@ -156,7 +160,7 @@ class _Sibling:
         cached = self._among.finder.newest_under(cached_key(self._among.membership.workload))
         if cached and cached.turn.model != self._turn.model and cached.turn.rules.minimum <= self._fixed:
             return replace(short, earlier=cached.turn)
-        is_marked = any(at <= self._entry_end for at in self._other.layout.markers)
+        is_marked = any(at <= self._entry_end for at in self._old.sent_markers)
         return short if is_marked and not self._other.cached and not self._turn.cached else None
 
     def _has_much_out_of_reach(self) -> bool:
@@ -167,7 +171,7 @@ class _Sibling:
             return False
         if not (reachable or read):
             return True
-        is_in_setup = self._opening.block_at(self._difference) < self._turn.layout.setup_end
+        is_in_setup = self._opening.block_at(self._difference) < self._new.body.setup_end
         least = thresholds.MIN_OPENING_LOSS_TOKENS if is_in_setup and not has_markers else usual
         if has_markers and reachable:
             least = max(least, thresholds.MIN_UNMARKED_TOKENS)
@@ -175,15 +179,15 @@ class _Sibling:
 
     def _with_layout_faults(self) -> Offer | None:
         """None if the fixed text that is out of reach is nobody's fault."""
-        opening, sibling, layout = self._opening, self._template.earlier[0], self._turn.layout
+        opening, sibling = self._opening, self._template.earlier[0]
         if self._was_never_going_to_share(self._other):
             return None
         changes = variations(opening, sibling, self._difference, self._facts.texts.sections)
         is_mended = not self._is_pair and self._template.has_just_moved_up(opening)
         if is_mended or is_one_edit(self._among.membership.recent, changes) or self._is_tenants_own(changes):
             return None
-        takes_markers = self._rules.caching != "prefix" and not (layout.inferred or self._other.layout.inferred)
-        is_unmarked = takes_markers and (self._intact > self._reachable or not layout.markers)
+        takes_markers = self._rules.caching != "prefix" and not (self._new.is_inferred or self._old.is_inferred)
+        is_unmarked = takes_markers and (self._intact > self._reachable or not self._new.sent_markers)
         if self._is_order_at_fault(changes):
             faults = partial(self._of_order, changes)
         elif is_unmarked:
@@ -194,7 +198,7 @@ class _Sibling:
 
     def _of_order(self, changes: list[Change]) -> list[Fault]:
         faults = list(map(self._of_variation, distinct(changes)))
-        if self._turn.marker_name and not self._turn.layout.markers:  # the advice on order says to mark the text too
+        if self._turn.marker_name and not self._new.sent_markers:  # the advice on order says to mark the text too
             faults += [
                 fault._replace(finding=replace(fault.finding, side_effect=True)) for fault in self._of_markers([])
             ]
@@ -211,7 +215,7 @@ class _Sibling:
         return fault._replace(finding=with_terms(fault.finding, behind=f"{behind:,}" if behind else None))
 
     def _of_markers(self, changes: list[Change]) -> list[Fault]:
-        make, marks = self._make, sorted(self._turn.layout.markers)
+        make, marks = self._make, sorted(self._new.sent_markers)
         repeats_to = self._opening.block_at(max(0, self._difference - 1)) + 1
         if later := next((at for at in marks if at >= repeats_to), 0):
             # What varies before the marker is what the user will look for.
@@ -231,7 +235,7 @@ class _Sibling:
         """A release that edits the template starts cold once. Two APIs, or a pair with two scopes, share nothing."""
         turn = self._turn
         releases = {each.provenance.release for each in (other, turn)}
-        has_other_scope = self._is_pair and other.layout.scopes[1] != turn.layout.scopes[1]
+        has_other_scope = self._is_pair and self._old.scopes[1] != self._new.scopes[1]
         return len(releases - {None}) > 1 or other.context.dialect != turn.context.dialect or has_other_scope
 
     def _is_order_at_fault(self, changes: list[Change]) -> bool:
@@ -242,4 +246,4 @@ class _Sibling:
 
     def _spoils_a_marker(self, change: Change) -> bool:
         is_slip = change.estimate > 0 or change.pattern != "edited"
-        return change.zone != "history" and is_slip and any(at > change.position for at in self._turn.layout.markers)
+        return change.zone != "history" and is_slip and any(at > change.position for at in self._new.sent_markers)
