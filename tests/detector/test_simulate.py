@@ -15,11 +15,10 @@ def prefix(text, marks=None, *, roles=None, kinds=None, lifetime=300, settings=N
     digests = [letter.encode() * DIGEST_BYTES for letter in text]
     columns = zip(digests, roles or "u" * len(text), kinds or "t" * len(text), strict=True)
     segments = [Segment(digest, digest, role, kind, 100, Start.ITEM) for digest, role, kind in columns]
-    return Prompt(
+    made = Prompt(
         turn=None,
         body=Body(segments[:setup], segments[setup:]),
         rules=Rules(**{"caching": "markers", "exact": True, "lifetime": 300, **rules}),
-        sizing=Sizing((0, len(text) * 100), (0, len(text) * 100), len(text) * 100),
         markers=dict.fromkeys(marks or [len(text)], lifetime),
         lifetime=0,
         explicit_only=False,
@@ -29,6 +28,8 @@ def prefix(text, marks=None, *, roles=None, kinds=None, lifetime=300, settings=N
         first_byte=2,
         price=Price(10, 1, 12, 20),
     )
+    made.sizing = Sizing((0, len(text) * 100), (0, len(text) * 100), len(text) * 100)
+    return made
 
 
 def bills(*requests):

@@ -201,7 +201,6 @@ class Prompt:
     body: Body
     uncached: Segments = ()  # sent and paid for, but never cached
     rules: Rules
-    sizing: Sizing
     markers: Mapping[int, float]  # their lifetime by position. 0 stands for `lifetime`
     lifetime: float  # 0 stands for the provider's default
     explicit_only: bool  # it has turned the provider's own marker off
@@ -232,7 +231,6 @@ class Prompt:
             turn=turn,
             body=body or Body.of(layout),
             rules=turn.rules,
-            sizing=Sizing.of(turn),
             markers=markers,
             lifetime=context.lifetime,
             explicit_only=context.explicit_only,
@@ -243,12 +241,15 @@ class Prompt:
             **fields,
         )
         vars(prompt)["scopes"] = layout.scopes
+        if body is None:
+            vars(prompt)["breakpoints"] = layout.breakpoints
         return prompt
 
     def but(self, **changes: Any) -> "Prompt":
         copy = object.__new__(Prompt)  # `dataclasses.replace` takes ten times as long, and a plan makes many copies
         members = vars(copy)
-        members.update(vars(self), **changes)
+        members.update(vars(self), sizing=self.sizing)
+        members.update(changes)
         members.pop("breakpoints", None)
         if "settings" in changes or "rules" in changes:
             members.pop("scopes", None)
@@ -268,6 +269,10 @@ class Prompt:
 
     def in_cache_order(self, tools: Iterable[Segment], system: Iterable[Segment]) -> Segments:
         return (*system, *tools) if self.rules.system_first else (*tools, *system)
+
+    @lazy
+    def sizing(self) -> Sizing:
+        return Sizing.of(self.turn)
 
     @lazy
     def breakpoints(self) -> list[Breakpoint]:
