@@ -18,6 +18,7 @@ When = str | float | datetime
 Tags = Mapping[str, str] | Iterable[tuple[str, str]]
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_LENGTH = re.compile(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])")
 _LISTED_RELEASES = 10
 
 
@@ -81,14 +82,21 @@ def moment(value: When) -> float:
         return value.timestamp()
     if not isinstance(value, str):
         return value
-    if ago := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])", value):
-        return time.time() - float(ago[1]) * _UNITS[ago[2]]
+    if _LENGTH.fullmatch(value):
+        return time.time() - length(value)
     try:
         return datetime.fromisoformat(value).timestamp()
     except (ValueError, OverflowError):
         raise ScopeError(
             f"{value!r} is neither a length, such as 30m, 12h or 7d, nor a date, such as 2026-11-03T09:00."
         ) from None
+
+
+def length(given: str) -> float:
+    """In seconds."""
+    if (match := _LENGTH.fullmatch(given)) is None:
+        raise ScopeError(f"{given!r} is not a length of time, such as 90s, 30m or 2h.")
+    return float(match[1]) * _UNITS[match[2]]
 
 
 def tag(given: str) -> tuple[str, str]:

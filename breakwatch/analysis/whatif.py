@@ -20,7 +20,19 @@ from breakwatch.analysis.planning.sampling import (
 from breakwatch.analysis.plans import NO_PLAN, Plans
 from breakwatch.analysis.store import Store
 from breakwatch.core.verdict import moment_of, place_of, rfc3339
-from breakwatch.detector import Edit, Fidelity, Plan, Prompt, Replay, Saving, Traffic, applied, request_of, saving_of
+from breakwatch.detector import (
+    Edit,
+    Fidelity,
+    Plan,
+    Prompt,
+    Replay,
+    Saving,
+    Traffic,
+    Turn,
+    applied,
+    request_of,
+    saving_of,
+)
 from breakwatch.providers import MEDIA_PREFIX, REASONING_CONTEXT, ROUTING_HEADERS
 from breakwatch.storage import Damaged, Exporter, Totals
 
@@ -152,7 +164,7 @@ class Mended:
         )
         for (workload, is_edited), job in threads.items():
             for ids in _in_lots(job.values()):
-                turns = [loaded for loaded in load(self.store, ids, float("inf")) if _is_whole(loaded)]
+                turns = [loaded for loaded in load(self.store, ids, float("inf")) if is_whole(loaded.turn)]
                 self.left_out += len(ids) - len(turns)
                 fitted = dict(plans.get(workload, NO_PLAN).effects.fitted)
                 own, others = traffic_of(self.store, turns, fitted) if turns else (Traffic(), Traffic())
@@ -169,12 +181,8 @@ class Mended:
 
     def _line(self, prompt: Prompt, is_unchanged: bool, exporter: Exporter) -> str:
         turn, moment = prompt.turn, moment_of(prompt.time)
-        stored = exporter.members_of(turn)
-        self.members |= turn.context.others.keys() - stored.keys() - _NOT_MEMBERS
-        if is_unchanged:
-            request = exporter.request_of(turn, stored).decode()
-        else:
-            request = request_of(prompt, exporter.source_of, exporter.members_of).decode()
+        request, headers, lacking = rebuilt(prompt, exporter, is_unchanged=is_unchanged)
+        self.members |= lacking
         self.unchanged, self.edited = self.unchanged + is_unchanged, self.edited + (not is_unchanged)
         self.with_media += MEDIA_PREFIX in request
         members = {
@@ -182,13 +190,30 @@ class Mended:
             "time": moment and rfc3339(moment),
             "tags": dict(turn.provenance.tags),
             "of": None if prompt.is_added else turn.reply.id or f"turn {turn.id}",
-            "request_headers": exporter.envelope_of(prompt.borrowed.get("anthropic-beta", turn)).headers,
+            "request_headers": headers,
         }
         return f'{json.dumps(members, separators=(",", ":"))[:-1]},"request":{request}}}\n'
 
 
-def _is_whole(loaded: Loaded) -> bool:
-    return bool(loaded.turn.context.url) and not loaded.turn.unseen
+def is_whole(turn: Turn) -> bool:
+    return bool(turn.context.url) and not turn.unseen
+
+
+class Rebuilt(NamedTuple):
+    request: str  # JSON
+    headers: dict[str, str]
+    lacking: set[str]  # the members of which the store keeps only a hash
+
+
+def rebuilt(prompt: Prompt, exporter: Exporter, *, is_unchanged: bool) -> Rebuilt:
+    """It is used inside a snapshot, and raises `Damaged`."""
+    turn, stored = prompt.turn, exporter.members_of(prompt.turn)
+    if is_unchanged:
+        request = exporter.request_of(turn, stored)
+    else:
+        request = request_of(prompt, exporter.source_of, exporter.members_of)
+    headers = exporter.envelope_of(prompt.borrowed.get("anthropic-beta", turn)).headers
+    return Rebuilt(request.decode(), headers, turn.context.others.keys() - stored.keys() - _NOT_MEMBERS)
 
 
 def _in_lots(threads: Iterable[list[int]]) -> Iterator[list[int]]:

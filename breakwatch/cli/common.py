@@ -45,6 +45,12 @@ def moment(value: str) -> float:
     return _parsed(scopes.moment, value)
 
 
+def length(value: str) -> float:
+    from breakwatch.analysis import scopes
+
+    return _parsed(scopes.length, value)
+
+
 def _tag(value: str) -> tuple[str, str]:
     from breakwatch.analysis import scopes
 
@@ -72,11 +78,8 @@ source_option = click.option(
     metavar="DIR",
     help="Where to look for the line that wrote the text. Default: this folder, if it is a project's.",
 )
-dialect_option = click.option(
-    "--dialect",
-    type=click.Choice([name for name, each in DIALECTS.items() if each.paths]),
-    help="The format of lines that have no URL.",
-)
+DIALECT_CHOICE = click.Choice([name for name, dialect in DIALECTS.items() if dialect.paths])
+dialect_option = click.option("--dialect", type=DIALECT_CHOICE, help="The format of lines that have no URL.")
 scope_options = _stacked(
     click.option("--since", type=moment, metavar="WHEN", help="Only turns from then on: 30m, 12h, 7d or a date."),
     click.option("--service", help="Only this service's turns."),

@@ -38,6 +38,7 @@ _JOBS = {
         "prefixes": ("reports", "The static prefixes in use, and the sections that split them."),
     },
     "Check a change": {
+        "verify": ("verify", "Try the plan on your own endpoint, or measure how it caches. This spends money."),
         "compare": (
             "compare",
             "Two releases, spans of time or recordings by workload, ranked by the rise in input cost for a request.",

@@ -1,6 +1,7 @@
-"""Tells a store's path from a server's URL. No message here quotes the address, which may hold a password."""
+"""Checks a store's path or URL, and a provider's. No message here quotes the address, which may hold a password."""
 
 import re
+from urllib.parse import urlsplit
 
 MEMORY = ":memory:"
 
@@ -34,6 +35,20 @@ def check(location: str) -> None:
         _check_url(location)
     elif _KEYWORDS.search(location) or _MISTYPED_URL.search(location):
         raise ValueError(f"looks like a server's address, but is not a URL. Write it as {_EXAMPLE}")
+
+
+def base_url(text: str) -> str:
+    """A provider's, with no slash at its end. Raises ValueError."""
+    try:
+        url = urlsplit(text.strip())
+        _ = url.port  # reading it checks it
+    except ValueError:
+        raise ValueError("is not a URL") from None
+    if url.scheme not in ("http", "https") or not url.hostname:
+        raise ValueError("must be a URL that starts with http:// or https://")
+    if "@" in url.netloc or url.query or url.fragment:
+        raise ValueError("must have no user name, password, query or fragment. Credentials are sent in a header")
+    return url.geturl().rstrip("/")
 
 
 def _check_url(url: str) -> None:

@@ -108,6 +108,7 @@ class Exchange:
     provenance: Provenance = field(default_factory=Provenance)
     labels: Mapping[str, SectionLabel] = field(default_factory=dict)  # by the block's digest, in hex
     is_retrieval: bool = False  # it only fetches the response of an earlier request, which ran in the background
+    is_experiment: bool = False  # `verify` has sent it. The same request from any other source is not recorded
     batch_id: str | None = None  # its `custom_id`, if it is part of a batch
     reply_summary: bytes | None = None  # what `export` writes in place of `response`
     exported_others: Mapping[str, int] | None = None  # and in place of the members that the store does not keep

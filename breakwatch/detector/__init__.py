@@ -27,7 +27,7 @@ from breakwatch.detector.cache.edits import EDITS, Edit, applied, edit_named, wi
 from breakwatch.detector.cache.edits.timing import is_steady
 from breakwatch.detector.cache.fit.effects import CauseShare, Effects, TraitLoss, effects_of
 from breakwatch.detector.cache.fit.search import Fit, fits_of, fitted_fields
-from breakwatch.detector.cache.judge.costs import price_of
+from breakwatch.detector.cache.judge.costs import price_of, writes_of
 from breakwatch.detector.cache.judge.judgement import Judgement, first_lookups, judge
 from breakwatch.detector.cache.plan.change import (
     DAY,
@@ -40,6 +40,7 @@ from breakwatch.detector.cache.plan.change import (
 )
 from breakwatch.detector.cache.plan.outline import BeforeAndAfter, OutlineRow
 from breakwatch.detector.cache.plan.replay import Replay
+from breakwatch.detector.cache.plan.short_runs import PairedRuns, RunChooser, Schedule, Untried
 from breakwatch.detector.cache.plan.steps import (
     Declined,
     Marker,
@@ -112,6 +113,7 @@ __all__ = [
     "Outline",
     "OutlineRow",
     "OwnText",
+    "PairedRuns",
     "Parsed",
     "Parser",
     "Pieces",
@@ -122,7 +124,9 @@ __all__ = [
     "Prompt",
     "Replay",
     "Run",
+    "RunChooser",
     "Saving",
+    "Schedule",
     "Section",
     "Sections",
     "Source",
@@ -131,6 +135,7 @@ __all__ = [
     "Traffic",
     "TraitLoss",
     "Turn",
+    "Untried",
     "Waste",
     "applied",
     "bodies_of",
@@ -176,4 +181,5 @@ __all__ = [
     "volatile_in",
     "with_fixes",
     "worded",
+    "writes_of",
 ]

@@ -1,8 +1,8 @@
 """All that is known about providers. Only this package reads their JSON.
 
 The names here need the standard library only, because the hooks use them inside the host. The rest of the interface is
-`wire`, which takes bodies apart; `writing`, which writes edited ones; `rules`, how each provider caches; `prices`; and
-`tables`, which loads those two.
+`wire`, which takes bodies apart; `writing`, which writes edited ones; `rules`, how each provider caches; `prices`;
+`tables`, which loads those two; and `calling` and `resending`, with which `verify` sends requests.
 """
 
 from breakwatch.providers.dialects import DIALECTS

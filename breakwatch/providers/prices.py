@@ -37,6 +37,7 @@ class PriceRow(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     read: Dollars
     write: Dollars | None = None
     write_long: Dollars | None = None
+    output: Dollars | None = None
 
 
 class Price(NamedTuple):
@@ -46,6 +47,7 @@ class Price(NamedTuple):
     read: float
     write: float
     write_long: float
+    output: float | None = None
 
     def bill(self, size: int, read: int, written: int, written_long: int) -> float:
         """`written` includes `written_long`."""
@@ -84,20 +86,25 @@ class PriceList:
     def _find_own(self, host: str, model: str) -> Price | None:
         for row in reversed(self._rows):
             if matches(row.model, model) and matches(row.host, bare_host(host)):
-                return _price(model, row.input, row.read, row.write, row.write_long)
+                return _price(model, row.input, row.read, row.write, row.write_long, row.output)
         return None
 
 
 @lru_cache(maxsize=256)
 def _price(
-    model: str, uncached: float | None, read: float | None, write: float | None, write_long: float | None
+    model: str,
+    uncached: float | None,
+    read: float | None,
+    write: float | None,
+    write_long: float | None,
+    output: float | None,
 ) -> Price | None:
     if uncached is None or read is None:
         return None
     if write_long is None and write is not None:
         write_long = uncached * _CLAUDE_HOUR if "claude" in model else write * _LONG_WRITE
     rates = uncached, read, *(uncached if rate is None else rate for rate in (write, write_long))
-    return Price(*(rate / _MILLION for rate in rates))
+    return Price(*(rate / _MILLION for rate in rates))._replace(output=output and output / _MILLION)
 
 
 def _at_size(rate: Any, size: int) -> float | None:
@@ -123,7 +130,7 @@ def _listed(seller: str, model: str, hour: int, terms: Terms = ()) -> tuple[Any,
         ).model_price
     except LookupError:
         return None
-    names = "input_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok"
+    names = "input_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok", "output_mtok"
     return tuple(getattr(listed, name, None) for name in names)
 
 

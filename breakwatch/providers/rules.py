@@ -45,6 +45,7 @@ class Traits(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tr
     marks_tools: bool = True
     absent_is_zero: bool = False
     strips_thinking: bool = False
+    binds_thinking: bool = False
     ignores_billing_line: bool = False
     caches_instructions: bool = True
     system_first: bool = False

@@ -16,7 +16,7 @@ from breakwatch.core.exchange import MAX_BODY_BYTES, TOO_LARGE, Exchange, Unread
 from breakwatch.core.words import safe_name
 from breakwatch.providers import framing
 from breakwatch.providers.dialects import DIALECTS
-from breakwatch.providers.dialects.base import Dialect, Json, Options, obj, seq, string
+from breakwatch.providers.dialects.base import BILLING_LINE, Dialect, Json, Options, obj, seq, string
 from breakwatch.providers.endpoints import ROUTE_HEADERS, Endpoint, endpoint_of
 from breakwatch.providers.parts import Part
 from breakwatch.providers.reply import Reply
@@ -24,6 +24,11 @@ from breakwatch.providers.scrub import TOO_DEEP, digest_of_media, scrub
 
 Slice = msgspec.Raw | bytes
 
+# Opens the prompt of each request that `verify` sends, with 8 hexadecimal digits for the run.
+RUN_TAG = "[{} breakwatch verify]\n"
+
+_TAGGED_TEXT = re.compile(rb'(?<!\\)"\[[0-9a-f]{8} breakwatch verify]\\n')
+_TAG_REACH = 256  # bytes of a message or a block, within which its text begins
 _NOTHING = msgspec.Raw(), msgspec.Raw(b"null")
 _MAX_MEMBERS = 64
 _CREDENTIAL = re.compile(r"api.?key|secret|password|authorization|credential|_token$", re.IGNORECASE)
@@ -49,7 +54,10 @@ class RawRequest(NamedTuple):
 
 
 def split_request(exchange: Exchange, body: bytes = b"") -> RawRequest | None:
-    """None if the request asks for no text. `body` takes the place of its own. Raises `Unreadable`."""
+    """None if the request asks for no text, or is a copy of one of `verify`'s. `body` takes the place of its own.
+
+    Raises `Unreadable`.
+    """
     body = body or exchange.request
     if (addressed := DIALECTS[exchange.dialect]).passes_over(exchange):
         return None
@@ -70,6 +78,8 @@ def split_request(exchange: Exchange, body: bytes = b"") -> RawRequest | None:
         raise Unreadable(f'the request has no "{history}"')
     envelope = {name: decode(members[name]) for name in sorted(dialect.envelope & members.keys())}
     fields = {name: found for name in dialect.fields if (found := _field(name, members, envelope)) is not None}
+    if _has_run_tag(fields) and not exchange.is_experiment:
+        return None
     endpoint = _endpoint(exchange, dialect)
     endpoint = endpoint._replace(model=safe_name(endpoint.model or envelope.get("model") or envelope.get("modelId")))
     options = dialect.options(envelope, exchange.request_headers)
@@ -77,6 +87,16 @@ def split_request(exchange: Exchange, body: bytes = b"") -> RawRequest | None:
     names = [name for name in sorted(further) if not _CREDENTIAL.search(name)][:_MAX_MEMBERS]
     options.others |= {safe_name(name, _MAX_MEMBERS) or "": decode(members[name]) for name in names}
     return RawRequest(dialect, endpoint, fields, envelope, options)
+
+
+def _has_run_tag(fields: Mapping[str, RawField]) -> bool:
+    """Only where the prompt's text begins, so that a request which quotes the tag is still recorded."""
+    for name, field in fields.items():
+        for raw in field.slices if name not in ("tools", "functions") else ():
+            start = bytes(memoryview(raw)[:_TAG_REACH])
+            if (is_tagged := bool(_TAGGED_TEXT.search(start))) or BILLING_LINE.encode() not in start:
+                return is_tagged
+    return False
 
 
 def _endpoint(exchange: Exchange, dialect: Dialect) -> Endpoint:

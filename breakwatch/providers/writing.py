@@ -58,15 +58,15 @@ _SETTING_MEMBERS = {
     ),
     **{name: (f"options.{name}",) for name in ollama.LOAD_OPTIONS},
 }
-_LEAST_OUTPUT = 16  # tokens, which every API accepts as a limit
-_OUTPUT_LIMITS = {
-    "bedrock": "inferenceConfig.maxTokens",
-    "gemini": "generationConfig.maxOutputTokens",
-    "gemini-interactions": "generation_config.max_output_tokens",
-    "ollama": "options.num_predict",
-    "openai-chat": "max_completion_tokens",  # OpenAI's reasoning models refuse `max_tokens`
-    "openai-responses": "max_output_tokens",
+_OUTPUT_LIMITS = {  # each with its least value. OpenAI's reasoning models refuse `max_tokens`, and fewer than 16
+    "bedrock": ("inferenceConfig.maxTokens", 16),
+    "gemini": ("generationConfig.maxOutputTokens", 1),
+    "gemini-interactions": ("generation_config.max_output_tokens", 16),
+    "ollama": ("options.num_predict", 1),
+    "openai-chat": ("max_completion_tokens", 16),
+    "openai-responses": ("max_output_tokens", 16),
 }
+_GEMINI_OUTPUT = re.compile("max_?output_?tokens|candidate_?count", re.IGNORECASE)
 _NESTS_MARKERS = "content", "output", "tool_calls", "function", "toolResult"
 _PATH = re.compile(r"\.(\w+)(?:\[(\d+)])?")
 
@@ -116,15 +116,46 @@ def with_member(envelope: Json, path: str, value: Any) -> Json:
     return {name: member for name, member in {**envelope, outer: value}.items() if member is not None}
 
 
-def with_least_output(envelope: Json, dialect: str) -> Json:
-    """For a warm-up. Anthropic takes a limit of 0, except beside a thinking budget, a schema or a forced tool."""
-    thinking = obj(envelope.get("additionalModelRequestFields", envelope)).get("thinking")
+def with_least_output(request: Json, dialect: str, provider: str, *, is_warm_up: bool) -> tuple[Json, int]:
+    """Gives the request, unstreamed and with the lowest limit on its output, and that limit.
+
+    Anthropic takes 0 for a warm-up, except beside a thinking budget, a schema or a forced tool.
+    """
+    thinking = obj(request.get("additionalModelRequestFields", request)).get("thinking")
     budget = count(obj(thinking).get("budget_tokens")) or 0  # a limit must lie above it
-    if dialect != "anthropic":
-        return with_member(envelope, _OUTPUT_LIMITS.get(dialect, "max_tokens"), budget + _LEAST_OUTPUT)
-    is_forced = obj(envelope.get("tool_choice")).get("type") in ("any", "tool")
-    has_schema = "output_format" in envelope or "format" in obj(envelope.get("output_config"))
-    return with_member(envelope, "stream", None) | {"max_tokens": budget + bool(budget or is_forced or has_schema)}
+    member, least = _OUTPUT_LIMITS.get(dialect, ("max_tokens", 1))
+    if dialect == "openai-chat" and provider not in ("openai", "azure.ai.openai"):
+        member, least = "max_tokens", 1 if provider == "self-hosted" else least  # many servers ignore the newer name
+    elif dialect == "anthropic" and is_warm_up:
+        is_forced = obj(request.get("tool_choice")).get("type") in ("any", "tool")
+        has_schema = "output_format" in request or "format" in obj(request.get("output_config"))
+        least = int(bool(budget or is_forced or has_schema))
+    elif dialect == "gemini":
+        config = obj(request.get("generationConfig") or request.get("generation_config"))
+        kept = {name: value for name, value in config.items() if not _GEMINI_OUTPUT.fullmatch(name)}
+        request = with_member(request, "generation_config", None) | {"generationConfig": kept}
+    if dialect != "ollama":  # it streams unless it is told not to
+        request = with_member(request, "stream", None)
+    return with_member(request, member, budget + least), budget + least
+
+
+def made_up_request(dialect: str, model: str, tool: str, texts: Sequence[tuple[str, Json | None]]) -> Json:
+    """It has one tool, of that description. The texts come with their markers: the system's, the user's, and so on."""
+    spelling, schema = SPELLINGS[dialect], {"type": "object", "properties": {"query": {"type": "string"}}}
+    function = {"name": "find", "description": tool, "input_schema" if dialect == "anthropic" else "parameters": schema}
+    roles = [spelling.system_role, *["user", "model" if dialect == "gemini" else "assistant"] * len(texts)]
+    messages: list[Json] = []
+    for role, (text, marker) in zip(roles, texts, strict=False):
+        is_plain = marker is None and spelling.has_cache_options  # some compatible servers take no list of blocks
+        content = text if is_plain else _marked({**spelling.text, "text": text}, marker)
+        messages.append({"role": role, spelling.content: content})
+    if dialect == "gemini":
+        tools, system = [{"functionDeclarations": [function]}], {"parts": messages[0]["parts"]}
+        return {"tools": tools, "systemInstruction": system, "contents": messages[1:]}
+    if dialect == "anthropic":
+        return {"model": model, "tools": [function], "system": messages[0]["content"], "messages": messages[1:]}
+    definition = {"function": function} if dialect == "openai-chat" else function
+    return {"model": model, "tools": [{"type": "function", **definition}], DIALECTS[dialect].history: messages}
 
 
 def request_of(dialect: str, envelope: Json, items: Sequence[DraftItem], strings: Mapping[str, bool]) -> bytes:

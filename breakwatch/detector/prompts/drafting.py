@@ -22,7 +22,8 @@ def request_of(prompt: Prompt, source_of: SourceOf, envelope_of: Callable[[Turn]
         envelope = writing.with_setting(envelope, name, envelope_of(donor))
     for path, value in (_option_members(prompt) | dict(prompt.members)).items():
         envelope = writing.with_member(envelope, path, value)
-    envelope = writing.with_least_output(envelope, prompt.dialect) if prompt.is_added else envelope
+    if prompt.is_added:
+        envelope, _ = writing.with_least_output(envelope, prompt.dialect, prompt.traits.provider, is_warm_up=True)
     markers = _spelled_markers(prompt)
     if prompt.turn.context.automatic_marker is not None:  # it stays at the top level while it marks the last block
         envelope = writing.with_member(envelope, "cache_control", markers.pop(prompt.body.end, {}).get("cache_control"))

@@ -18,6 +18,7 @@ from breakwatch.providers.reply import PRICED_TIERS, Reply
 Json = dict[str, Any]
 
 MARKER_KEYS = ("cache_control", "prompt_cache_breakpoint", "cachePoint")
+BILLING_LINE = "x-anthropic-billing-header:"  # Claude Code opens its system text with it
 VERTEX_PROJECT = r"(?:/projects/[^/]+/locations/[^/]+)?"
 MEDIA_TOKENS = 1000  # bytes say nothing about the cost of an image or a file; this is a typical image
 _MAX_COUNT = 2**31 - 1
@@ -142,7 +143,7 @@ def role_of(value: Any) -> str:
 
 
 def text_part(role: str, text: str, meta: str = "") -> Part:
-    billing = role == Role.SYSTEM and text.startswith("x-anthropic-billing-header:")
+    billing = role == Role.SYSTEM and text.startswith(BILLING_LINE)
     return Part(role, Kind.BILLING if billing else Kind.TEXT, text, meta)
 
 

@@ -16,6 +16,7 @@ from aiohttp import http_writer, web
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
+from breakwatch.core.addresses import base_url
 from breakwatch.core.exchange import MAX_BODY_BYTES
 from breakwatch.core.guard import guarded
 from breakwatch.sources.admission import Admission
@@ -47,16 +48,13 @@ class Upstream(NamedTuple):
 
 def upstream_of(text: str) -> Upstream:
     """Raises ValueError, which does not quote the URL: it may hold a key."""
+    checked = base_url(text)
     try:
-        url = URL(text)
+        url = URL(checked)
     except ValueError:
         raise ValueError("is not a URL") from None
-    if url.scheme not in ("http", "https") or not url.host:
-        raise ValueError("must be a URL that starts with http:// or https://")
-    if url.user or url.password or url.query_string or url.fragment:
-        raise ValueError("must have no user name, password, query or fragment. The client sends its own credentials")
     # Not aiohttp's `trust_env`, which also adds credentials from .netrc.
-    via = None if urllib.request.proxy_bypass(url.host) else urllib.request.getproxies().get(url.scheme)
+    via = None if urllib.request.proxy_bypass(url.host or "") else urllib.request.getproxies().get(url.scheme)
     return Upstream(str(url).rstrip("/"), via)
 
 

@@ -59,10 +59,7 @@ def account_of(prompt: Prompt, price: Price | None, tokens: Tokens, unjudged: in
             return Account(served, fresh, unknown, input_usd=stated, unknown_usd=stated)
         rate = stated / (size or 1)
         return Account(served, fresh, unknown, input_usd=stated, fresh_usd=fresh * rate, unknown_usd=unknown * rate)
-    written = turn.usage.write
-    if written is None:
-        written = 0 if turn.traits.caching == "prefix" else max(0, turn.cached - read)
-    written_long, storage_usd = min(written, _written_long(prompt, read)), _storage_usd(turn)
+    (written, written_long), storage_usd = writes_of(prompt, read), _storage_usd(turn)
     input_usd = price.bill(size, read, written, written_long) + storage_usd
     if further := turn.reply.further_passes:
         input_usd += price.bill(further[0], further[1], further[2], 0)
@@ -72,6 +69,14 @@ def account_of(prompt: Prompt, price: Price | None, tokens: Tokens, unjudged: in
     fresh_usd = rest_usd * fresh / (fresh + unknown or 1)
     dollars = input_usd, max(0.0, paid_for_lost - lost * price.read), read_usd, fresh_usd, rest_usd - fresh_usd
     return Account(served, fresh, unknown, *(round(usd, 9) for usd in dollars))
+
+
+def writes_of(prompt: Prompt, read: int) -> tuple[int, int]:
+    """The tokens that a request wrote, and those of them that have the long lifetime."""
+    turn = prompt.turn
+    if (written := turn.usage.write) is None:
+        written = 0 if turn.traits.caching == "prefix" else max(0, turn.cached - read)
+    return written, min(written, _written_long(prompt, read))
 
 
 def _written_long(prompt: Prompt, read: int) -> int:

@@ -4,5 +4,6 @@ replay     simulates the traffic with any set of edits, and holds it against the
 search     chooses the edits and the markers
 change     finds where the traffic last changed, and what of it is ordinary
 outline    shows a request before and after a step
-steps      what a plan is, and `plan_for`, which makes one
+steps      what a plan is, and `Planner`, which makes one
+short_runs chooses a few requests on which a real endpoint can show what the steps save
 """

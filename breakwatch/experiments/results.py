@@ -1,0 +1,185 @@
+"""Holds what an endpoint saved on a pair of runs against what the model of the cache promised for those runs."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+from breakwatch.analysis import money
+from breakwatch.core.words import counted, percent
+from breakwatch.detector import Bill, Schedule
+from breakwatch.experiments.plans import BY_TOKENS, Experiment
+from breakwatch.experiments.sending import Outgoing, Sender, Spend
+
+Conclusion = Literal["confirmed", "refuted", "unclear"]
+
+_SIZE_ERROR = 0.15  # of a promise, since the tokens of a part of a prompt are estimates
+_BEST_HIT_RATE = 0.95  # even an exact cache misses now and then
+_BY_CHANCE = 0.01
+_TEMPLATE_TOKENS = 256  # that a server may put ahead of any prompt, and so read in any run
+
+
+class Figures(NamedTuple):
+    """Of one request that was answered."""
+
+    run: str  # "recorded" or "mended"
+    turn: int  # the stored one that it was made from
+    is_warm_up: bool
+    expected: Bill
+    measured: Bill  # with no read if that is not known
+    is_read_known: bool
+    seconds: float
+
+
+class Result(NamedTuple):
+    experiment: Experiment
+    figures: list[Figures]
+    is_timed: bool  # the reads are those that the waits show
+    promised: float | None = None
+    measured: float | None = None
+    outcome: Conclusion = "unclear"
+    reason: str = ""
+
+    @property
+    def spent(self) -> Spend:
+        return Spend.of(request.spent for request in self.experiment.requests)
+
+    @property
+    def is_priced(self) -> bool:
+        return all(request.price for request in self.experiment.requests)
+
+
+def result_of(experiment: Experiment, sender: Sender) -> Result:
+    if (runs := experiment.runs) is None:
+        return Result(experiment, [], False, reason=_why_nothing_was_sent(experiment))
+    fits, turns = sender.fits_of(experiment.requests)
+    timed = {turns[at]: read for fit in fits if fit.timing for at, read in fit.timing.reads.items()}
+    recorded = _figures("recorded", runs.recorded, experiment.recorded, timed)
+    mended = _figures("mended", runs.mended, experiment.mended, timed)
+    result = Result(experiment, [*recorded, *mended], bool(timed), runs.promised)
+    if experiment.rejection and len(recorded) == len(experiment.recorded):
+        reason = f"The recorded requests were taken, but not a mended one: {experiment.rejection}."
+        return result._replace(outcome="refuted", reason=reason)
+    is_whole = len(result.figures) == len(experiment.requests)
+    # After a stop, the requests that both runs got to are still worth comparing.
+    recorded = [old for old in recorded if any(new.turn == old.turn and not new.is_warm_up for new in mended)]
+    if recorded and all(figures.is_read_known for figures in (*recorded, *mended)):
+        before, after = _Sums.of(recorded), _Sums.of(mended)
+        result = result._replace(
+            promised=_saving(before.expected.usd, after.expected.usd),
+            measured=_saving(before.measured.usd, after.measured.usd),
+        )
+    if not is_whole:
+        answered = f"{len(result.figures):,} of {len(experiment.requests):,} requests were answered"
+        return result._replace(reason=", and then ".join(filter(None, [answered, experiment.rejection])) + ".")
+    if result.measured is None:
+        advice = fits[0].figures_advice if fits else ""
+        return result._replace(reason=f"There are no cache figures, and the waits do not tell. {advice}".strip())
+    outcome, reason = _judged(experiment, recorded, mended, result.promised or 0, result.measured)
+    return result._replace(outcome=outcome, reason=reason)
+
+
+def _why_nothing_was_sent(experiment: Experiment) -> str:
+    if experiment.refusal:
+        return f"Nothing was sent: {experiment.refusal}."
+    return "No step could be tried." if experiment.untried else "Too few of its requests can be sent again."
+
+
+def _figures(
+    run: str, schedule: Schedule, requests: Mapping[int, Outgoing], timed: Mapping[Outgoing, int]
+) -> list[Figures]:
+    figures = []
+    for number, request in requests.items():
+        if turn := request.turn:
+            prompt, read = schedule.prompts[number], timed.get(request) if timed else turn.measured_read
+            measured, seconds = request.bill(read or 0, prompt.price or BY_TOKENS), turn.reply.wait or 0
+            expected = schedule.bills[number]
+            figures.append(Figures(run, prompt.turn.id, prompt.is_added, expected, measured, read is not None, seconds))
+    return figures
+
+
+class _Sums(NamedTuple):
+    expected: Bill
+    measured: Bill
+
+    @classmethod
+    def of(cls, run: list[Figures]) -> "_Sums":
+        return cls(Bill.of(figures.expected for figures in run), Bill.of(figures.measured for figures in run))
+
+    @property
+    def scale(self) -> float:
+        """From our count of tokens to the endpoint's."""
+        return self.measured.size / (self.expected.size or 1)
+
+
+def _saving(before: float, after: float) -> float:
+    return 1 - after / before if before else 0
+
+
+def _judged(
+    experiment: Experiment, recorded: list[Figures], mended: list[Figures], promised: float, measured: float
+) -> tuple[Conclusion, str]:
+    before, after = _Sums.of(recorded), _Sums.of(mended)
+    for first in (recorded[0], mended[0]):
+        if first.measured.read > max(_TEMPLATE_TOKENS, first.measured.size * promised / 2):
+            return (
+                "unclear",
+                f"The first {first.run} request read entries of other traffic, so the runs were not apart.",
+            )
+    hit_rate = min(step.certainty for step in experiment.plan.steps)
+    least = promised * hit_rate * (1 - _SIZE_ERROR)
+    # A recorded run that missed by chance must not pass for a saving.
+    if _saving(min(before.measured.usd, before.expected.usd * before.scale), after.measured.usd) >= least:
+        return "confirmed", "The endpoint saved what was promised."
+    if measured >= least:
+        return "unclear", "The recorded requests cost more than expected, so the saving may not be the plan's."
+    gain, surplus = (
+        after.expected.read - before.expected.read,
+        before.measured.read / before.scale - before.expected.read,
+    )
+    if surplus > gain / 2 > 0 and experiment.plan.fidelity.turns:
+        return "unclear", "As recorded, the requests read much more here than they did in production."
+    costs = {figures.turn: figures.expected.usd for figures in recorded}
+    gainers = sum(not new.is_warm_up and new.expected.usd < costs[new.turn] * (1 - promised / 4) for new in mended) or 1
+    delivered = max(0, round(gainers * measured / promised))
+    if _chance_of_at_most(delivered, gainers, min(hit_rate, _BEST_HIT_RATE)) > _BY_CHANCE:
+        return "unclear", f"Chance misses in {counted(gainers, 'request')} could explain the gap. Try more --requests."
+    if not (after.measured.read or after.measured.written) and after.expected.written:
+        return "refuted", "Nothing was written or read, so something on the way drops the cache markers."
+    shares = (percent(bill.read / (bill.size or 1)) for bill in (after.measured, after.expected))
+    return "refuted", "The mended requests read {} of their input, where {} was expected.".format(*shares)
+
+
+def _chance_of_at_most(hits: int, tries: int, rate: float) -> float:
+    return sum(math.comb(tries, count) * rate**count * (1 - rate) ** (tries - count) for count in range(hits + 1))
+
+
+def result_row(result: Result) -> dict[str, Any]:
+    experiment, edits = result.experiment, result.experiment.runs.tried if result.experiment.runs else ()
+    waits = {untried.edit: untried.seconds for untried in experiment.untried}
+    return {
+        "workload": experiment.workload,
+        "requests": len(result.figures),
+        "promised": money.rounded(result.promised),
+        "measured": money.rounded(result.measured),
+        "spent_usd": money.rounded(result.spent.usd) if result.is_priced else None,
+        "spent_tokens": round(result.spent.tokens),
+        "outcome": result.outcome,
+        "reason": result.reason,
+        "left_out": experiment.left_out.total(),
+        "steps": [
+            {"remedy": edit.name, "title": edit.title, "tried": edit in edits, "wait_seconds": waits.get(edit)}
+            for edit in experiment.plan.edits
+        ],
+        "figures": [
+            {
+                "run": figures.run,
+                "turn": None if figures.is_warm_up else figures.turn,
+                "input": figures.measured.size,
+                "expected_read": figures.expected.read,
+                "read": figures.measured.read if figures.is_read_known else None,
+                "write": figures.measured.written,
+                "seconds": round(figures.seconds, 3),
+            }
+            for figures in result.figures
+        ],
+    }

@@ -1,0 +1,106 @@
+"""`verify`: what it is about to send, and what came of it."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from breakwatch.core.words import counted, dollars, percent, visible, wait
+from breakwatch.detector import Untried
+from breakwatch.experiments.plans import BY_TOKENS, Experiment
+from breakwatch.experiments.results import Figures, Result
+from breakwatch.experiments.sending import Outgoing, Sender, Spend
+from breakwatch.present.style import TERMINAL
+
+_APART = "Each run's prompts open with a tag of its own, so it reads no entry of the other run or of production."
+_NOT_APART = (
+    "A request opens with one of the provider's own tools, which cannot take the tag. So an entry that ends at that "
+    "tool may be shared with the other run and with production."
+)
+_EVICTS = "A server with few slots or little memory may drop production's entries to make room for these."
+_COLOURS = {"confirmed": TERMINAL.good, "refuted": TERMINAL.bad, "unclear": TERMINAL.warn}
+
+
+def amount(spend: Spend, requests: Sequence[Outgoing]) -> str:
+    tokens = counted(round(spend.tokens), "token")
+    return f"{dollars(spend.usd)} ({tokens})" if all(request.price for request in requests) else tokens
+
+
+def preview_lines(sender: Sender, requests: Sequence[Outgoing], experiments: Sequence[Experiment]) -> Iterator[str]:
+    """With no `experiments`, the requests are filler."""
+    what = "of your recorded prompts" if experiments else "of filler text"
+    yield f"This will send {counted(len(requests), 'request')} {what} to:"
+    for url, dialect in dict.fromkeys((request.exchange.url, request.exchange.dialect) for request in requests):
+        variable = sender.key_variable(dialect)
+        yield f"   {url}  " + (f"with the key in {variable}" if sender.has_key(dialect) else f"with no {variable} set")
+    if sender.tunnel:
+        yield "The connection is tunnelled through the proxy that your environment names."
+    if not (sender.is_encrypted or sender.is_local):
+        yield "The connection is not encrypted."
+    for experiment in experiments:
+        yield from _workload_lines(experiment)
+    if experiments:
+        yield _APART if all(request.is_apart for request in requests) else _NOT_APART
+    if any(sender.traits_of(request.model, "").may_be_users_own for request in requests):
+        yield _EVICTS
+    seconds = sum(request.pause or 0 for request in requests)
+    most = amount(Spend.of(request.most for request in requests), requests)
+    yield f"It will spend at most {most}" + (f", and wait for {wait(seconds)}." if seconds else ".")
+
+
+def _workload_lines(experiment: Experiment) -> Iterator[str]:
+    if runs := experiment.runs:
+        context = experiment.latest.turn.context
+        counts = f"{len(experiment.recorded):,} as recorded, and then {len(experiment.mended):,} as mended"
+        yield f"{experiment.name} ({context.model}, recorded on {context.host}): {counts}."
+        yield from (f"   Step: {edit.title}" for edit in experiment.plan.edits if edit in runs.edits)
+        if experiment.lacking:
+            yield f"   Not sent, since the store does not keep their values: {', '.join(sorted(experiment.lacking))}."
+
+
+def _untried(untried: Untried) -> str:
+    step = f"{'Its lifetime was not tried' if untried.is_sent else 'Not tried'}: {untried.edit.title}."
+    if untried.seconds:
+        return f"{step} It depends on waiting, so allow that with --wait {math.ceil(untried.seconds / 60)}m."
+    return f"{step} No short run shows it. More --requests may, with --wait if it depends on pauses."
+
+
+def _share(share: float) -> str:
+    return "-" * (share < 0) + percent(abs(share))
+
+
+def result_text(result: Result) -> Group:
+    experiment, body = result.experiment, list[RenderableType]()
+    title = Text.assemble(
+        (result.outcome.capitalize(), f"bold {_COLOURS[result.outcome]}"),
+        (f"  {visible(experiment.name)}", "bold"),
+        (f"  {experiment.workload}", TERMINAL.muted),
+    )
+    if result.promised is not None and result.measured is not None:
+        whole = "the tokens evaluated" if experiment.latest.price == BY_TOKENS else "the input bill"
+        source = " by the waits" * result.is_timed
+        body.append(
+            Text(f"Promised {_share(result.promised)} of {whole}. Measured {_share(result.measured)}{source}.", "bold")
+        )
+    lines = [result.reason]
+    if experiment.runs:
+        planned = _share(sum(step.saved_share for step in experiment.plan.steps))
+        lines += [f"Tried: {edit.title}." for edit in experiment.plan.edits if edit in experiment.runs.tried]
+        lines.append(f"The promise is for these few requests, from a cold cache. On all the traffic it is {planned}.")
+    lines += map(_untried, experiment.untried)
+    lines += [f"Left out {counted(count, 'request')}, because {why}." for why, count in experiment.left_out.items()]
+    body += [Text(visible(line)) for line in lines] + ([Text(), _table(result.figures)] if result.figures else [])
+    return Group(title, Padding(Group(*body), (0, 0, 0, 3), expand=False), Text())
+
+
+def _table(answered: Sequence[Figures]) -> Table:
+    table = Table("run", box=None, pad_edge=False, header_style=TERMINAL.muted)
+    for name in ("turn", "input", "expected read", "read", "written", "wait"):
+        table.add_column(name, justify="right")
+    for run, turn, is_warm_up, expected, measured, is_read_known, seconds in answered:
+        counts = f"{measured.size:,}", f"{expected.read:,}", f"{measured.read:,}" if is_read_known else "?"
+        table.add_row(run, "warm-up" if is_warm_up else str(turn), *counts, f"{measured.written:,}", wait(seconds))
+    return table
