@@ -192,3 +192,54 @@ def test_two_conversations_that_always_take_turns_in_one_slot_may_also_have_no_c
 def test_turns_in_a_row_tell_one_slot_from_a_cache_that_is_off(slow_model):
     traits, said = timed_traits(slow_model, ["--cache-ram", "0"], "aabb" * 7)
     assert (traits["slots"], "--parallel" in said, "--cache-prompt" in said) == (1, True, False)
+
+
+def verify(url, *options, status=0):
+    return rows("verify", "--upstream", url, "--max-tokens", 200_000, "--yes", *options, status=status)
+
+
+def record_a_clock(url, sdk):
+    pages = iter(PAGES)
+    send, chat = sender(sdk, url), chat_of(pages)
+    rules = chat.sections["Rules"]
+    for turn in range(12):
+        chat.sections["Rules"] = f"The time is 09:{turn:02}:{4 * turn:02}.\n{rules}"
+        send(chat)
+        chat.messages += ["Noted.", next(pages)[:300]]
+    assert breakwatch.flush(60)
+
+
+@pytest.mark.parametrize("sdk", ["anthropic", "openai"])
+def test_verify_confirms_the_fix_for_a_clock_and_refutes_it_with_the_cache_off(model, server, sdk):
+    record_a_clock(server, sdk)
+    [row] = verify(server)
+    print(f"promised {row['promised']}, measured {row['measured']}")
+    assert (row["outcome"], row["promised"] > 0.6) == ("confirmed", True)
+    assert row["measured"] == pytest.approx(row["promised"], abs=0.03)
+    with llama.serving(model, "--no-cache-prompt") as url:
+        assert verify(url, status=1)[0]["outcome"] == "refuted"
+
+
+@pytest.mark.parametrize("dialect", ["anthropic", "openai-chat", "openai-responses"])
+@pytest.mark.parametrize(("options", "reads"), [((), 1), (("--no-cache-prompt",), 0)])
+def test_verify_tells_a_cache_that_is_on_from_one_that_is_off(model, dialect, options, reads):
+    with llama.serving(model, *options) as url:
+        [row] = verify(url, "--model", "local", "--dialect", dialect)
+    found = {name: trait["value"] for name, trait in row["traits"].items() if trait["evidence"] or name == "reads"}
+    assert found == {"reads": reads}
+
+
+@pytest.mark.parametrize(("options", "is_on"), [((), True), (("--no-cache-prompt",), False)])
+def test_verify_tells_them_apart_by_the_waits_too(slow_model, options, is_on):
+    with llama.serving(slow_model, *options) as server, llama.hiding_figures(server) as url:
+        # On a busy machine the waits may say nothing, and it tries again.
+        found = (verify(url, "--model", "local")[0] for _ in range(3))
+        traits = next(row["traits"] for row in found if row["error"] is not None)
+    assert (traits["reads"]["value"] > 0.7, bool(traits["hides_reads"]["value"])) == (is_on, is_on)
+
+
+def test_verify_confirms_the_fix_for_a_clock_by_the_waits_too(slow_model):
+    with llama.serving(slow_model) as server, llama.hiding_figures(server) as url:
+        record_a_clock(url, "openai")
+        found = (verify(url, "--requests", 6)[0] for _ in range(3))
+        assert next(row["outcome"] for row in found if row["measured"] is not None) == "confirmed"

@@ -19,11 +19,13 @@ from breakwatch.analysis.store import Store
 from breakwatch.analysis.workloads import name_of
 from breakwatch.core.causes import Blame
 from breakwatch.core.verdict import Finding
-from breakwatch.detector import Declined
+from breakwatch.detector import Context, Declined
+from breakwatch.providers.calling import unsupported_api
 from breakwatch.providers.prices import nearest_listed
 from breakwatch.storage import CauseKey, CauseRow, Gap, StoredTurn, Totals
 
 _MIN_TIMED_TURNS = 2
+_UNKNOWN: Blame = "not explained"
 _EXAMPLES = 20
 _MAX_COUNTED_TURNS = 20_000  # counting a cause's conversations reads every turn that it struck
 
@@ -75,6 +77,7 @@ class Report:
     notes: Sequence[str] = ()  # what the waits show of a cache whose figures do not
     figures_advice: Sequence[str] = ()  # for the endpoints that gave none
     poor_fits: Sequence[str] = ()  # the workloads for which no plan can promise anything
+    to_measure: Context | None = None  # a request on the endpoint whose loss is not explained, if `verify` can call it
 
     @property
     def totals(self) -> Totals:
@@ -129,6 +132,7 @@ def report_of(
                 for name, sums in losses.by_workload.items()
                 if sums.lost and plans.get(name, NO_PLAN).fidelity.is_poor
             ],
+            to_measure=_to_measure(store, losses, plans, steps),
             emptied=queries.emptied(),
             leads=leads_of(queries.by_events()) if whole.lost else (),
             first_byte=(median(timings[0]), median(timings[1])) if min(map(len, timings)) >= _MIN_TIMED_TURNS else None,
@@ -146,6 +150,15 @@ def fitted_totals(store: Store, plans: Plans) -> dict[str, Totals]:
         if any(found.timed or any(loss.unseen for loss in found.losses) for found in effects):
             return losses_in(store, plans, ()).by_workload
         return totals_by_workload(store)
+
+
+def _to_measure(store: Store, losses: DividedLoss, plans: Plans, steps: Sequence[Advised]) -> Context | None:
+    """A coding agent's user may have no key, and cannot change its endpoint."""
+    rows = [cause.row for cause in losses.causes if cause.row.lost and blame_for(cause.row, plans, steps) == _UNKNOWN]
+    examples = [costly.trait.example for costly in losses.live_traits if costly.trait.blame == _UNKNOWN]
+    examples += [turn.id for row in rows[:1] for turn in store.queries.turns_with(row.key, each_way=1)[-1:]]
+    contexts = (turn.context for turn in map(store.history.turn, examples) if turn and turn.context.model)
+    return next((one for one in contexts if not (one.client or unsupported_api(one.dialect, one.url))), None)
 
 
 def _lost_to(rows: Sequence[CauseRow]) -> Totals:

@@ -75,6 +75,11 @@ class Experiment:
         return Spend.of(request.most for request in self.requests)
 
     @property
+    def certainty(self) -> float:
+        """The share of a promise that is safe to count on. It is under 1 on a best-effort cache."""
+        return min(step.certainty for step in self.plan.steps)
+
+    @property
     def latest(self) -> Prompt:
         return next(reversed(self.traffic.values()))
 

@@ -24,10 +24,15 @@ class Figures(NamedTuple):
     run: str  # "recorded" or "mended"
     turn: int  # the stored one that it was made from
     is_warm_up: bool
-    expected: Bill
+    expected: Bill  # by our count of its tokens
     measured: Bill  # with no read if that is not known
     is_read_known: bool
     seconds: float
+
+    @property
+    def expected_read(self) -> int:
+        """In the endpoint's count."""
+        return round(self.expected.read * self.measured.size / (self.expected.size or 1))
 
 
 class Result(NamedTuple):
@@ -125,8 +130,7 @@ def _judged(
                 "unclear",
                 f"The first {first.run} request read entries of other traffic, so the runs were not apart.",
             )
-    hit_rate = min(step.certainty for step in experiment.plan.steps)
-    least = promised * hit_rate * (1 - _SIZE_ERROR)
+    least = promised * min(experiment.certainty, 1 - _SIZE_ERROR)
     # A recorded run that missed by chance must not pass for a saving.
     if _saving(min(before.measured.usd, before.expected.usd * before.scale), after.measured.usd) >= least:
         return "confirmed", "The endpoint saved what was promised."
@@ -141,7 +145,7 @@ def _judged(
     costs = {figures.turn: figures.expected.usd for figures in recorded}
     gainers = sum(not new.is_warm_up and new.expected.usd < costs[new.turn] * (1 - promised / 4) for new in mended) or 1
     delivered = max(0, round(gainers * measured / promised))
-    if _chance_of_at_most(delivered, gainers, min(hit_rate, _BEST_HIT_RATE)) > _BY_CHANCE:
+    if _chance_of_at_most(delivered, gainers, min(experiment.certainty, _BEST_HIT_RATE)) > _BY_CHANCE:
         return "unclear", f"Chance misses in {counted(gainers, 'request')} could explain the gap. Try more --requests."
     if not (after.measured.read or after.measured.written) and after.expected.written:
         return "refuted", "Nothing was written or read, so something on the way drops the cache markers."
@@ -160,6 +164,7 @@ def result_row(result: Result) -> dict[str, Any]:
         "workload": experiment.workload,
         "requests": len(result.figures),
         "promised": money.rounded(result.promised),
+        "promised_low": money.rounded(result.promised and result.promised * experiment.certainty),
         "measured": money.rounded(result.measured),
         "spent_usd": money.rounded(result.spent.usd) if result.is_priced else None,
         "spent_tokens": round(result.spent.tokens),
@@ -175,7 +180,7 @@ def result_row(result: Result) -> dict[str, Any]:
                 "run": figures.run,
                 "turn": None if figures.is_warm_up else figures.turn,
                 "input": figures.measured.size,
-                "expected_read": figures.expected.read,
+                "expected_read": figures.expected_read,
                 "read": figures.measured.read if figures.is_read_known else None,
                 "write": figures.measured.written,
                 "seconds": round(figures.seconds, 3),

@@ -36,9 +36,10 @@ def _endpoint(fit: Fit, palette: Palette) -> Iterator[RenderableType]:
     body: list[RenderableType] = [Text(_fidelity(fit), palette.warn if fit.fidelity.is_poor else "")]
     table = Table("trait", "expected", "seen", "evidence", box=None, pad_edge=False, header_style=palette.muted)
     for name, (value, expected, evidence) in fit.seen().items():
-        if evidence or (value is not None and name in _ALWAYS_SHOWN):
+        tested = "" if evidence else fit.tested(name)
+        if evidence or tested or (value is not None and name in _ALWAYS_SHOWN):
             seen = TRAITS[name].shown(value) if evidence or name == "reads" else ""
-            cells = name, TRAITS[name].shown(expected), seen, evidence or fit.tested(name) or "Not put to the test."
+            cells = name, TRAITS[name].shown(expected), seen, evidence or tested or "Not put to the test."
             table.add_row(*(Text(visible(cell)) for cell in cells), style=None if evidence else palette.muted)
     body += [table, *(Text(visible(sentence)) for sentence in [fit.contrast.words] if sentence)]
     for name, was in fit.earlier.seen().items() if fit.earlier else ():

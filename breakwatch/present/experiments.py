@@ -81,10 +81,9 @@ def result_text(result: Result) -> Group:
     )
     if result.promised is not None and result.measured is not None:
         whole = "the tokens evaluated" if experiment.latest.price == BY_TOKENS else "the input bill"
-        source = " by the waits" * result.is_timed
-        body.append(
-            Text(f"Promised {_share(result.promised)} of {whole}. Measured {_share(result.measured)}{source}.", "bold")
-        )
+        promised = " to ".join(dict.fromkeys(_share(result.promised * part) for part in (experiment.certainty, 1)))
+        measured = _share(result.measured) + ", by the waits" * result.is_timed
+        body.append(Text(f"Promised a saving of {promised} of {whole}. Measured {measured}.", "bold"))
     lines = [result.reason]
     if experiment.runs:
         planned = _share(sum(step.saved_share for step in experiment.plan.steps))
@@ -100,7 +99,8 @@ def _table(answered: Sequence[Figures]) -> Table:
     table = Table("run", box=None, pad_edge=False, header_style=TERMINAL.muted)
     for name in ("turn", "input", "expected read", "read", "written", "wait"):
         table.add_column(name, justify="right")
-    for run, turn, is_warm_up, expected, measured, is_read_known, seconds in answered:
-        counts = f"{measured.size:,}", f"{expected.read:,}", f"{measured.read:,}" if is_read_known else "?"
-        table.add_row(run, "warm-up" if is_warm_up else str(turn), *counts, f"{measured.written:,}", wait(seconds))
+    for figures in answered:
+        bill, turn = figures.measured, "warm-up" if figures.is_warm_up else str(figures.turn)
+        counts = f"{bill.size:,}", f"{figures.expected_read:,}", f"{bill.read:,}" if figures.is_read_known else "?"
+        table.add_row(figures.run, turn, *counts, f"{bill.written:,}", wait(figures.seconds))
     return table

@@ -1,5 +1,6 @@
 """The `why` report."""
 
+import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
@@ -154,6 +155,15 @@ def remarks_of(report: Report) -> Iterator[str]:
     elif "not explained" in kinds:
         yield "This loss is not explained."
     yield from map(visible, report.notes)
+    if context := report.to_measure:
+        options = f"--model {shlex.quote(context.model or '')} --dialect {context.dialect}"
+        limit = (
+            "--max-tokens 100000"
+            if any(model == context.model for model, *_ in report.unpriced_models)
+            else "--max-usd 1"
+        )
+        command = f"breakwatch verify {options} --upstream BASE_URL {limit}"
+        yield visible(f"To test how {context.host or 'the endpoint'} caches, with filler text: {command}")
 
 
 def standing_text(standing: Standing, palette: Palette) -> Text:

@@ -146,16 +146,19 @@ def made_up_request(dialect: str, model: str, tool: str, texts: Sequence[tuple[s
     roles = [spelling.system_role, *["user", "model" if dialect == "gemini" else "assistant"] * len(texts)]
     messages: list[Json] = []
     for role, (text, marker) in zip(roles, texts, strict=False):
-        is_plain = marker is None and spelling.has_cache_options  # some compatible servers take no list of blocks
-        content = text if is_plain else _marked({**spelling.text, "text": text}, marker)
+        is_plain = marker is None and dialect == "openai-chat"  # some compatible servers take no list of blocks
+        kind = (role == "assistant" and spelling.answer_text) or spelling.text
+        content = text if is_plain else _marked({**kind, "text": text}, marker)
         messages.append({"role": role, spelling.content: content})
     if dialect == "gemini":
         tools, system = [{"functionDeclarations": [function]}], {"parts": messages[0]["parts"]}
         return {"tools": tools, "systemInstruction": system, "contents": messages[1:]}
     if dialect == "anthropic":
         return {"model": model, "tools": [function], "system": messages[0]["content"], "messages": messages[1:]}
-    definition = {"function": function} if dialect == "openai-chat" else function
-    return {"model": model, "tools": [{"type": "function", **definition}], DIALECTS[dialect].history: messages}
+    if dialect == "openai-chat":
+        return {"model": model, "tools": [{"type": "function", "function": function}], "messages": messages}
+    items = [{"type": "message", **message} for message in messages]  # llama.cpp needs the type
+    return {"model": model, "tools": [{"type": "function", **function}], "input": items}
 
 
 def request_of(dialect: str, envelope: Json, items: Sequence[DraftItem], strings: Mapping[str, bool]) -> bytes:

@@ -82,7 +82,7 @@ def serving(model, *more):
 
 @contextmanager
 def hiding_figures(upstream):
-    """A gateway for streams that sends its headers at once, and leaves out all that tells of the cache."""
+    """A gateway that sends its headers at once, and leaves out all that tells of the cache."""
 
     class Relay(BaseHTTPRequestHandler):
         def do_POST(self):
@@ -92,11 +92,11 @@ def hiding_figures(upstream):
             self.end_headers()
             with urlopen(Request(upstream + self.path, body, {"content-type": "application/json"})) as response:
                 for line in response:
-                    if line.startswith(b"data: {"):
-                        event = json.loads(line[5:])
+                    if line.startswith((b"data: {", b"{")):
+                        start, event = line[: line.index(b"{")], json.loads(line[line.index(b"{") :])
                         event.pop("timings", None)
                         event.get("usage", {}).pop("prompt_tokens_details", None)
-                        line = f"data: {json.dumps(event)}\n".encode()
+                        line = start + json.dumps(event).encode() + b"\n"
                     self.wfile.write(line)
 
         def log_message(self, *args):

@@ -267,7 +267,13 @@ class Prompt:
         prompt, body = self.but(traits=traits, settings={**key, **self.settings}), self.body
         if traits.system_first == self.traits.system_first or not body.tools:
             return prompt
-        return prompt.with_segments(prompt.in_cache_order(body.tools, body.system))
+        # The request is the same, so each marker stays with its segment.
+        shift = len(body.system if self.traits.system_first else body.tools)
+        markers = {
+            at if at > body.setup_end else (at - shift - 1) % body.setup_end + 1: lifetime
+            for at, lifetime in self.markers.items()
+        }
+        return prompt.but(body=Body(prompt.in_cache_order(body.tools, body.system), body.messages), markers=markers)
 
     def with_segments(
         self, setup: Iterable[Segment] | None = None, messages: Iterable[Segment] | None = None

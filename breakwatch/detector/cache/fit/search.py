@@ -124,8 +124,8 @@ class Fit:
 
     def tested(self, name: str) -> str:
         """For a trait that nothing contradicts."""
-        chances = self.observed.chances(self.fields)
-        return TRAITS[name].tested(chances) if any(not reading.is_short for reading in chances) else ""
+        has_hit = any(not reading.is_short for reading in self.observed.chances(self.fields))
+        return TRAITS[name].tested(self.observed, self.fields) if has_hit else ""
 
     def _reads(self) -> Seen:
         chances = self.observed.chances(self.without("reads"))
@@ -136,7 +136,7 @@ class Fit:
         if self.fields.get("reads_nothing"):
             return Seen(share, 1, self.evidence(TRAITS["reads"]))
         is_low = share < _USUAL_SHARE and len(chances) >= LEAST_CHANCES
-        return Seen(share, 1, TRAITS["reads"].tested(chances) if is_low else None)
+        return Seen(share, 1, TRAITS["reads"].tested(self.observed, self.without("reads")) if is_low else None)
 
 
 def _figures_advice(prompt: Prompt) -> str:

@@ -6,7 +6,7 @@ its effect.
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import accumulate, chain
 from statistics import median_low
@@ -14,7 +14,7 @@ from typing import Any
 
 from breakwatch.core.advice import TRY_TWICE
 from breakwatch.core.verdict import Finding
-from breakwatch.core.words import lifetime_name, percent, span
+from breakwatch.core.words import counted, lifetime_name, percent, span
 from breakwatch.detector.cache.readings import (
     GENEROUS,
     LEAST_CHANCE,
@@ -40,6 +40,16 @@ LARGEST_MINIMUM = 4096  # that any provider documents
 def _hits_and_misses(readings: Iterable[Reading]) -> tuple[list[Reading], list[Reading]]:
     listed = list(readings)
     return [hit for hit in listed if not hit.is_short], [miss for miss in listed if miss.is_short]
+
+
+def _hits(observed: Observed, fitted: Fields) -> list[Reading]:
+    return _hits_and_misses(observed.chances(fitted))[0]
+
+
+def _against(guess: Fields, observed: Observed, fitted: Fields) -> int:
+    """How many requests read as the fit predicts, and would not under this guess."""
+    tried, is_right = observed.readings({**fitted, **guess}), ReadKind.AS_PREDICTED
+    return sum(reading.kind is is_right is not tried[at].kind for at, reading in observed.readings(fitted).items())
 
 
 class Bypass(Trait):
@@ -183,6 +193,13 @@ class IgnoredMarkers(Trait):
             {self.name: part} for part in ("messages", "system") if is_marked and observed.traits.caching != "prefix"
         ]
 
+    def tested(self, observed: Observed, fitted: Fields) -> str:
+        counts = {guess[self.name]: _against(guess, observed, fitted) for guess in self.guesses(observed, fitted)}
+        reads = [
+            f"{counted(count, 'read')} ended at a marker {self.shown(part)}." for part, count in counts.items() if count
+        ]
+        return " ".join(reads)
+
     def shown(self, value: Any) -> str:
         return {"all": "everywhere", "messages": "in the messages", "system": "before the messages"}.get(
             value, "nowhere"
@@ -210,8 +227,9 @@ class Reads(Trait):
     def shown(self, value: Any) -> str:
         return percent(value)
 
-    def tested(self, chances: Sequence[Reading]) -> str:
-        return f"{sum(not hit.is_short for hit in chances):,} of {len(chances):,} requests read all that they could."
+    def tested(self, observed: Observed, fitted: Fields) -> str:
+        hits, chances = len(_hits(observed, fitted)), len(observed.chances(fitted))
+        return f"{hits:,} of {chances:,} requests read all that they could."
 
     def headline(self, finding: Finding, value: Any, expected: Any) -> str:
         return self.title if value < 0.1 else f"Only {percent(value)} of what could be read is read"
@@ -290,8 +308,8 @@ class EntryLifetime(Trait):
     def value(self, traits: Traits, observed: Observed) -> float | None:
         return None if (seconds := traits.kept_for(_asked_lifetime(observed))) == math.inf else seconds
 
-    def tested(self, chances: Sequence[Reading]) -> str:
-        return f"The longest pause before a hit was {span(max(hit.idle for hit in chances if not hit.is_short))}."
+    def tested(self, observed: Observed, fitted: Fields) -> str:
+        return f"The longest pause before a hit was {span(max(hit.idle for hit in _hits(observed, fitted)))}."
 
     def shown(self, value: Any) -> str:
         return "no limit" if value is None else span(value)
@@ -337,8 +355,8 @@ class Minimum(Trait):
                 steps = (limit // step * step for step in (1024, 512, 128))
                 yield {"minimum": next((tokens for tokens in steps if tokens > missed > 0), limit)}
 
-    def tested(self, chances: Sequence[Reading]) -> str:
-        return f"The shortest read was {min(hit.read for hit in chances if not hit.is_short):,} tokens."
+    def tested(self, observed: Observed, fitted: Fields) -> str:
+        return f"The shortest read was {min(hit.read for hit in _hits(observed, fitted)):,} tokens."
 
     def finding(self, short: Shortfall) -> Finding:
         return self._finding(self.case, self.name, minimum=f"{short.new.traits.minimum:,}")
@@ -374,11 +392,12 @@ class Order(Trait):
 
     def guesses(self, observed: Observed, fitted: Fields) -> Iterator[Fields]:
         setups = {p.body.run.between(0, p.body.setup_end).digests for p in observed.traffic.values() if p.body.tools}
-        if len(setups) > 1 and observed.traits.caching == "prefix":
+        if len(setups) > 1:
             yield {"system_first": not observed.traits.system_first}
 
-    def tested(self, chances: Sequence[Reading]) -> str:
-        return "No read contradicts it."
+    def tested(self, observed: Observed, fitted: Fields) -> str:
+        count = sum(_against(guess, observed, fitted) for guess in self.guesses(observed, fitted))
+        return f"The other order would have given {counted(count, 'request')} another read." * bool(count)
 
     def value(self, traits: Traits, observed: Observed) -> str:
         return "system_first" if traits.system_first else "tools_first"
@@ -466,7 +485,7 @@ class HidesReads(Trait):
     odds = 0  # the waits have been tested already
 
     def guesses(self, observed: Observed, fitted: Fields) -> Iterator[Fields]:
-        if observed.is_timed and len(_hits_and_misses(observed.chances(fitted))[0]) >= LEAST_CHANCES:
+        if observed.is_timed and len(_hits(observed, fitted)) >= LEAST_CHANCES:
             yield {"hides_reads": True}
 
     def shown(self, value: Any) -> str:

@@ -81,7 +81,7 @@ class Trait:
     def shown(self, value: Any) -> str:
         return "none" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
 
-    def tested(self, chances: Sequence[Reading]) -> str:
+    def tested(self, observed: Observed, fitted: Fields) -> str:
         """Says how hard the traffic has tested a value that nothing contradicts. At least one request is a hit."""
         return ""
 
