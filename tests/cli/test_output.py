@@ -198,7 +198,7 @@ THINKING = {"thinking": {"type": "enabled", "budget_tokens": 2000}}
         ("converse", {"additionalModelRequestFields": THINKING}, {"inferenceConfig": {"maxTokens": 2016}}),
         ("chat", {}, {"max_completion_tokens": 16}),  # OpenAI's reasoning models refuse `max_tokens`
         ("responses", {}, {"max_output_tokens": 16}),
-        ("gemini", {}, {"generationConfig": {"maxOutputTokens": 16}}),
+        ("gemini", {}, {"generationConfig": {"maxOutputTokens": 1}}),
     ],
 )
 def test_a_warm_up_asks_for_as_little_as_its_api_allows(dialect, extra, limit):

@@ -18,6 +18,7 @@ from breakwatch.detector.prompts.parse.turn import Turn
 
 _LEAST_TURNS, _MOST_TURNS = 5, 150
 _DOUBLINGS = math.inf, 16_000, 4000, 1000  # the positions at which a token may cost twice as much as the first
+_BATCH = 256  # tokens. On a CPU, llama.cpp takes about as long for two dozen
 _MARGIN = math.log(50)
 _LEAST_SPREAD = 0.06  # of the logarithms of the waits
 _LEAST_RATE, _LEAST_SECONDS = 1e-5, 0.03  # for a token and for a prompt. Anything faster is a mock that parses JSON
@@ -43,11 +44,12 @@ class _Wait(NamedTuple):
 class _Curve(NamedTuple):
     doubling: float
     keeps_answers: bool
+    batch: int  # fewer new tokens take as long as this many
     weights: Sequence[float]
 
     def terms(self, wait: _Wait, read: int) -> tuple[float, float, float]:
         read = max(read, min(wait.size - 1, read + wait.replayed * (self.keeps_answers and read > 0)))
-        return 1, (wait.size - read) * (1 + (wait.size + read) / 2 / self.doubling), wait.output
+        return 1, max(wait.size - read, self.batch) * (1 + (wait.size + read) / 2 / self.doubling), wait.output
 
     def excess(self, wait: _Wait, read: int) -> float:
         """The logarithm of the wait over the curve's."""
@@ -157,8 +159,9 @@ def _account(waits: Sequence[_Wait], reads: Sequence[int], doublings: Sequence[f
     accounts, least = [], sorted(wait.seconds for wait in waits)[len(waits) // 10]
     targets = [max(wait.seconds, least / 2) for wait in waits]  # one wait of next to nothing would outweigh the rest
     has_answers = any(read and wait.replayed > (wait.size - read) / 5 for wait, read in zip(waits, reads, strict=True))
-    for doubling, keeps_answers in product(doublings, {False, has_answers}):
-        curve, trust = _Curve(doubling, keeps_answers, ()), [0.1 if wait.may_load else 1.0 for wait in waits]
+    has_few = any(wait.size - read < _BATCH / 4 for wait, read in zip(waits, reads, strict=True))
+    for shape in product(doublings, {False, has_answers}, {0, _BATCH * has_few}):
+        curve, trust = _Curve(*shape, ()), [0.1 if wait.may_load else 1.0 for wait in waits]
         terms = [curve.terms(wait, read) for wait, read in zip(waits, reads, strict=True)]
         for _ in range(3):  # each round trusts the outliers of the last one less
             curve = curve._replace(weights=_least_squares(terms, targets, trust))
