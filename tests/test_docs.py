@@ -48,7 +48,7 @@ def test_links_lead_somewhere(source):
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
 
 
-def test_public_names_are_documented(tmp_path):
+def test_public_names_are_documented(tmp_path, provider):
     log = clock_log().save(tmp_path / "log.jsonl")
     verdict = rows("check", log)[-1]
     variables = [name for name in settings.VARIABLES.values() if "_RUN_" not in name]
@@ -57,6 +57,8 @@ def test_public_names_are_documented(tmp_path):
     assert not unmentioned(variables, page("production.md"))
     assert not unmentioned([*verdict, *verdict["tokens"], *verdict["findings"][0]], page("logs.md"))
     assert not unmentioned([*EDITS, *rows("whatif", log)[0]], page("whatif.md"))
+    [tried] = rows("verify", clock_log(12).save(log), "--upstream", provider.url, "--max-usd", 1, "--yes")
+    assert not unmentioned([*tried, *tried["steps"][0], *tried["figures"][0]], page("verify.md"))
 
 
 @pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool")

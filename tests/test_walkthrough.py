@@ -17,6 +17,7 @@ from tests.support.postgres import free_port, wait_for_port
 PAGE = (ROOT / "docs/walkthrough.md").read_text()
 FILES = dict(re.findall(r"```python\n# (\S+)\n(.*?)```", PAGE, re.DOTALL))
 REQUESTS = 24
+PROVIDER = "https://api.anthropic.com"
 
 
 def deploy(release, folder, provider):
@@ -66,9 +67,9 @@ def shape(text):
     return re.sub(r"\S*\d\S*", "", text).split()
 
 
-def assert_the_page_shows(command):
+def assert_the_page_shows(command, upstream=PROVIDER):
     shown = re.search(rf"\$ breakwatch {command}\n(.*?)```", PAGE, re.DOTALL)[1]
-    print(output := run(*command.split()).stdout)
+    print(output := run(*command.replace(PROVIDER, upstream).split()).stdout)
     printed = iter(shape(output))
     assert [word for word in shape(shown) if word != "..." and word not in printed] == []
     return output
@@ -88,6 +89,7 @@ def test_from_the_bill_to_the_verified_fix(provider, tmp_path, monkeypatch):
 
     assert "Written at app/prompts.py:9" in assert_the_page_shows("why --release 1.10.0")
     [planned] = rows("workloads", "--release", "1.10.0")
+    assert_the_page_shows(f"verify --release 1.10.0 --upstream {PROVIDER} --max-usd 1", f"{provider.url} --yes")
 
     deploy("1.11.0", folder, provider)
     [mended] = rows("workloads", "--release", "1.11.0")

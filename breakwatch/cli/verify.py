@@ -107,6 +107,7 @@ def _measure(
     requests = probes_for(sender, model, dialect or usual_dialect(model))
     if objection := allowance.objection_to(requests):
         raise Unsendable(objection)
+    sender.limit = allowance.limit_for(requests)
     status = _send_if_agreed(sender, requests, (), lambda: sender.send(requests), yes=yes)
     fits, _ = sender.fits_of(requests)
     if as_json:
@@ -129,9 +130,12 @@ def _try_plans(
     with common.progress("replaying") as advance:
         experiments = experiments_for(store, sender, allowance, length, advance)
     if not experiments:
-        click.echo("No workload has a plan to try. `verify --model MODEL` tests the endpoint itself.", err=True)
+        click.echo(
+            "No workload has a plan that can be tried. `verify --model MODEL` tests the endpoint itself.", err=True
+        )
         return 0
     if requests := [request for experiment in experiments for request in experiment.requests]:
+        sender.limit = allowance.limit_for(requests)
         status = _send_if_agreed(sender, requests, experiments, lambda: send_all(experiments, sender), yes=yes)
     else:
         refusals = dict.fromkeys(experiment.refusal for experiment in experiments if experiment.refusal)
@@ -158,7 +162,7 @@ def _send_if_agreed(
     yes: bool,
 ) -> int:
     """Shows what will be sent and asks. It gives the exit status, since what was measured is shown after a stop too."""
-    from breakwatch.experiments.sending import Spend, Stopped, Unsendable
+    from breakwatch.experiments.sending import Stopped, Unsendable
     from breakwatch.present.experiments import amount, preview_lines
 
     click.echo("\n".join(map(visible, preview_lines(sender, requests, experiments))), err=True)
@@ -176,7 +180,7 @@ def _send_if_agreed(
             waiting = f" Waiting for {wait(pause)}." * (pause > _PROGRESS_SECONDS)
             click.echo(f"{done} of {len(requests)} answered, for {amount(sender.spent, requests)}.{waiting}", err=True)
 
-    sender.limit, sender.on_progress = Spend.of(request.most for request in requests), show_progress
+    sender.on_progress = show_progress
     try:
         send()
     except Stopped as error:

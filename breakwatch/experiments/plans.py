@@ -20,6 +20,7 @@ from breakwatch.storage import Damaged, Exporter
 
 _POOL = 300  # a workload's latest requests, from which a run is chosen
 _LEAST_LENGTH = 2
+_ROOM = 1.5
 BY_TOKENS = Price(input=1, read=0, write=1, write_long=1)  # with no price, a saving is in tokens that are evaluated
 
 
@@ -39,6 +40,11 @@ class Allowance(NamedTuple):
         if self.tokens is not None and most.tokens > self.tokens:
             return f"it could use {most.tokens:,.0f} tokens, which --max-tokens does not allow"
         return None
+
+    def limit_for(self, requests: Sequence[Outgoing]) -> Spend:
+        """What the user is told is the most. It leaves room for an endpoint that counts more tokens than expected."""
+        most = Spend.of(request.most for request in requests).times(_ROOM)
+        return Spend(min(most.usd, self.usd or math.inf), min(most.tokens, self.tokens) if self.tokens else math.inf)
 
     def shared_by(self, count: int) -> "Allowance":
         return self._replace(usd=self.usd and self.usd / count, tokens=self.tokens and self.tokens // count)

@@ -25,8 +25,9 @@ _COLOURS = {"confirmed": TERMINAL.good, "refuted": TERMINAL.bad, "unclear": TERM
 
 
 def amount(spend: Spend, requests: Sequence[Outgoing]) -> str:
-    tokens = counted(round(spend.tokens), "token")
-    return f"{dollars(spend.usd)} ({tokens})" if all(request.price for request in requests) else tokens
+    priced = [dollars(spend.usd)] if any(request.price for request in requests) else []
+    tokens = [counted(round(spend.tokens), "token")] if spend.tokens < math.inf else []
+    return " and ".join([*priced, *tokens])
 
 
 def preview_lines(sender: Sender, requests: Sequence[Outgoing], experiments: Sequence[Experiment]) -> Iterator[str]:
@@ -47,8 +48,8 @@ def preview_lines(sender: Sender, requests: Sequence[Outgoing], experiments: Seq
     if any(sender.traits_of(request.model, "").may_be_users_own for request in requests):
         yield _EVICTS
     seconds = sum(request.pause or 0 for request in requests)
-    most = amount(Spend.of(request.most for request in requests), requests)
-    yield f"It will spend at most {most}" + (f", and wait for {wait(seconds)}." if seconds else ".")
+    waiting = f" Its pauses add up to {wait(seconds)}." * bool(seconds)
+    yield f"It will spend at most {amount(sender.limit, requests)}.{waiting}"
 
 
 def _workload_lines(experiment: Experiment) -> Iterator[str]:
@@ -88,7 +89,7 @@ def result_text(result: Result) -> Group:
     if experiment.runs:
         planned = _share(sum(step.saved_share for step in experiment.plan.steps))
         lines += [f"Tried: {edit.title}." for edit in experiment.plan.edits if edit in experiment.runs.tried]
-        lines.append(f"The promise is for these few requests, from a cold cache. On all the traffic it is {planned}.")
+        lines.append(f"This run is short and starts cold. On all the traffic, the plan promises {planned}.")
     lines += map(_untried, experiment.untried)
     lines += [f"Left out {counted(count, 'request')}, because {why}." for why, count in experiment.left_out.items()]
     body += [Text(visible(line)) for line in lines] + ([Text(), _table(result.figures)] if result.figures else [])

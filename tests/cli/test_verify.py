@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.analysis.test_promises import Program, record
-from tests.support import jobs
+from tests.support import jobs, replies
 from tests.support.billing import Endpoint, one_shots, text
 from tests.support.cache import Cache, Refused
 from tests.support.chat import Chat, prose
@@ -212,8 +212,6 @@ def test_a_mended_request_that_the_endpoint_rejects_refutes_the_plan(verify, pro
 
 
 def test_an_answer_with_no_figures_is_not_taken_for_a_miss(verify, provider, monkeypatch):
-    from tests.support import replies
-
     log, whole = clock_log(12, "chat"), replies.whole
     monkeypatch.setattr(replies, "whole", lambda *args: whole(*args) | {"usage": {"prompt_tokens": args[-1].input}})
     provider.cache = Cache()

@@ -87,7 +87,7 @@ def test_the_text_answers_each_question_where_all_is_well(provider):
     said = run("verify", "--upstream", provider.url, "--model", "claude-sonnet-4-6", "--max-usd", 1, "--yes").output
     assert "27 requests of filler text" in said
     assert "Not put to the test" not in said
-    for words in ("read all that they could", "The shortest read", "The other order", "a marker in the messages"):
+    for words in ("read all that they could", "The shortest read", "only this order", "a marker in the messages"):
         assert words in said
 
 

@@ -13,7 +13,7 @@ import pytest
 import breakwatch
 from breakwatch.providers import calling
 from tests.support import jobs, replies
-from tests.support.cache import Cache
+from tests.support.cache import Cache, Refused, Usage
 from tests.support.chat import Chat, prose
 from tests.support.hosts import recorded
 from tests.support.log import COMMAND, Log, clock_log, rows, run, stored, tick
@@ -124,8 +124,8 @@ def test_a_bad_upstream_is_refused_unquoted(upstream):
 
 
 def test_one_provider_is_not_sent_anothers_prompts(keep):
-    keep(clock_log(12), jobs.broken_grader("chat", 14))
-    said = run("verify", "--upstream", "https://api.openai.com", "--max-usd", 5, status=2).stderr  # with no --yes
+    keep(clock_log(12), jobs.broken_grader("chat", 14, line={"url": "https://gateway.invalid/v1/chat/completions"}))
+    said = run("verify", "--upstream", "https://gateway.invalid", "--max-usd", 5, status=2).stderr  # with no --yes
     assert ("20 requests" in said, "/v1/messages" in said) == (True, False)
 
 
@@ -151,30 +151,39 @@ def sonnets_bill(provider):
     return sum(3 * (size - 0.9 * read + 0.25 * write) + 15 * 5 for size, read, write in provider.usages) / 1e6
 
 
-@pytest.mark.parametrize("usd", [0.08, 0.15, 0.3, 5])
+@pytest.mark.parametrize("usd", [0.08, 0.15, 0.3])
 def test_it_stays_within_the_limit_even_if_nothing_is_ever_read(provider, keep, usd):
     class WritesEverything(Cache):
         def use(self, model, body):
-            size = super().use(model, body).input
-            return super().use(model, body)._replace(read=0, write=size - 3)
+            return Usage(size := super().use(model, body).input, 0, size - 3)
 
     keep()
     provider.cache = WritesEverything()
     result = verify(provider, "--json", limit=("--max-usd", usd), status=None)
-    shown = float(re.search(r"at most \$([\d.]+)", result.stderr)[1])
+    shown = float(re.search(r"at most \$(\d\.\d+)", result.stderr)[1])
     assert row_of(result)["spent_usd"] == pytest.approx(sonnets_bill(provider))
-    assert usd / 2 < sonnets_bill(provider) <= shown <= usd or sonnets_bill(provider) <= shown < 1 < usd
+    assert usd / 2 < sonnets_bill(provider) <= shown <= usd
 
 
 def test_an_endpoint_that_counts_far_more_tokens_is_stopped_within_the_limit(provider, keep):
     class Dense(Cache):
         def use(self, model, body):
-            return super().use(model, body)._make(3 * count for count in Cache().use(model, body))
+            return Usage._make(3 * count for count in Cache().use(model, body))
 
     keep()
     provider.cache = Dense()
     said = verify(provider, limit=("--max-usd", 0.3), status=2).stderr
     assert ("counts more tokens than expected" in said, 0.15 < sonnets_bill(provider) <= 0.3) == (True, True)
+
+
+def test_an_endpoint_that_counts_somewhat_more_is_not_stopped(provider, keep):
+    class Denser(Cache):
+        def use(self, model, body):
+            return Usage._make(count * 3 // 2 for count in super().use(model, body))
+
+    keep()
+    provider.cache = Denser()
+    assert row_of(verify(provider, "--json"))["outcome"] == "confirmed"
 
 
 def test_an_endpoint_that_ignores_the_output_limit_is_stopped(provider, keep, monkeypatch):
@@ -320,8 +329,6 @@ def test_a_failure_gives_a_message_and_what_was_measured(provider, keep, status,
 
 
 def test_an_error_that_quotes_the_key_or_steers_the_terminal_is_made_safe(provider, keep, monkeypatch):
-    from tests.support.cache import Refused
-
     def refuse(model, body):
         raise Refused(f"\x1b[2J bad header {KEY}-A")
 

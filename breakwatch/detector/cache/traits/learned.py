@@ -397,7 +397,7 @@ class Order(Trait):
 
     def tested(self, observed: Observed, fitted: Fields) -> str:
         count = sum(_against(guess, observed, fitted) for guess in self.guesses(observed, fitted))
-        return f"The other order would have given {counted(count, 'request')} another read." * bool(count)
+        return f"{counted(count, 'request')} read as only this order allows." * bool(count)
 
     def value(self, traits: Traits, observed: Observed) -> str:
         return "system_first" if traits.system_first else "tools_first"
