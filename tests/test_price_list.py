@@ -13,7 +13,7 @@ SONNET = "claude-sonnet-4-5"
 
 def rates(*rows, provider="anthropic", host="llm.internal", models=(SONNET,), size=1000, time=NOW, terms=()):
     price = PriceList(rows).of(provider, host, models, size, time, terms)
-    return price and pytest.approx([each * 1_000_000 for each in price], rel=1e-9)
+    return price and pytest.approx([each * 1_000_000 for each in price[:4]], rel=1e-9)
 
 
 def row(model="*", host="*", **dollars):

@@ -27,12 +27,20 @@ def _positive(value: str) -> float:
     return float(value)
 
 
+def _name(value: str) -> str:
+    if not (value.strip() and value.isprintable()):  # an unset variable must not make it send the recorded prompts
+        raise click.BadParameter("it must be a model's name.")
+    return value
+
+
 @click.command()
 @click.argument("files", nargs=-1, metavar="[FILE]...")
 @click.option("--upstream", required=True, metavar="URL", help="The base URL to send to. Nothing goes anywhere else.")
 @click.option("--max-usd", type=_positive, metavar="N", help="The most to spend, with cache writes and output.")
 @click.option("--max-tokens", type=click.IntRange(1), help="The same in tokens. A model with no price needs it.")
-@click.option("--model", help="Try no plan, but measure how this model caches, with filler text.")
+@click.option(
+    "--model", type=_name, metavar="NAME", help="Try no plan, but measure how this model caches, with filler text."
+)
 @click.option("--requests", "length", type=click.IntRange(2, 200), default=10, show_default=True, help="In each run.")
 @click.option("--wait", "seconds", type=common.length, metavar="TIME", help="Allow pauses this long in all, as 30m.")
 @click.option("--timeout", type=_positive, default="120", metavar="SECONDS", show_default=True, help="For an answer.")
@@ -138,13 +146,12 @@ def _try_plans(
         sender.limit = allowance.limit_for(requests)
         status = _send_if_agreed(sender, requests, experiments, lambda: send_all(experiments, sender), yes=yes)
     else:
-        refusals = dict.fromkeys(experiment.refusal for experiment in experiments if experiment.refusal)
-        for refusal in refusals if as_json else ():
-            common.BadInput(f"nothing was sent: {refusal}.").show()
-        status = _FAILED if refusals else 0
+        status = _FAILED if any(experiment.refusal for experiment in experiments) else 0
     results = [result_of(experiment, sender) for experiment in experiments]
     if as_json:
         common.print_json(map(result_row, results))
+        for result in (result for result in results if result.experiment.refusal or result.experiment.rejection):
+            common.BadInput(result.reason).show()
     else:
         common.show(*map(result_text, results))
     _say_what_was_spent(sender, requests)

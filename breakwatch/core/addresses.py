@@ -44,7 +44,7 @@ def base_url(text: str) -> str:
         _ = url.port  # reading it checks it
     except ValueError:
         raise ValueError("is not a URL") from None
-    if url.scheme not in ("http", "https") or not url.hostname:
+    if url.scheme not in ("http", "https") or not url.hostname or not url.geturl().isprintable():
         raise ValueError("must be a URL that starts with http:// or https://")
     if "@" in url.netloc or url.query or url.fragment:
         raise ValueError("must have no user name, password, query or fragment. Credentials are sent in a header")

@@ -44,7 +44,8 @@ class Allowance(NamedTuple):
     def limit_for(self, requests: Sequence[Outgoing]) -> Spend:
         """What the user is told is the most. It leaves room for an endpoint that counts more tokens than expected."""
         most = Spend.of(request.most for request in requests).times(_ROOM)
-        return Spend(min(most.usd, self.usd or math.inf), min(most.tokens, self.tokens) if self.tokens else math.inf)
+        usd = most.usd if all(request.price for request in requests) else math.inf
+        return Spend(min(usd, self.usd or math.inf), min(most.tokens, self.tokens) if self.tokens else math.inf)
 
     def shared_by(self, count: int) -> "Allowance":
         return self._replace(usd=self.usd and self.usd / count, tokens=self.tokens and self.tokens // count)
@@ -63,6 +64,7 @@ class Experiment:
     name: str
     plan: Plan
     traffic: Traffic
+    latest: Prompt  # of those for the upstream, if there are any. Only requests for its host are sent
     runs: PairedRuns | None = None
     recorded: dict[int, Outgoing] = field(default_factory=dict)
     mended: dict[int, Outgoing] = field(default_factory=dict)
@@ -85,16 +87,12 @@ class Experiment:
         """The share of a promise that is safe to count on. It is under 1 on a best-effort cache."""
         return min(step.certainty for step in self.plan.steps)
 
-    @property
-    def latest(self) -> Prompt:
-        return next(reversed(self.traffic.values()))
-
 
 def experiments_for(
     store: Store, sender: Sender, allowance: Allowance, length: int, progress: Progress
 ) -> list[Experiment]:
     """One for each plan in scope, the largest saving first. Each gets an even share of the allowance that is left."""
-    experiments = list(_planned(store, progress))
+    experiments = list(_planned(store, sender.host, progress))
     hosts = {experiment.latest.turn.context.host for experiment in experiments}
     for experiment in experiments:
         context = experiment.latest.turn.context
@@ -120,7 +118,7 @@ def send_all(experiments: Sequence[Experiment], sender: Sender) -> None:
             experiment.rejection = str(error)
 
 
-def _planned(store: Store, progress: Progress) -> Iterator[Experiment]:
+def _planned(store: Store, host: str, progress: Progress) -> Iterator[Experiment]:
     plans, whole = plans_of(store, progress), store.within(store.queries.scope._replace(workload=None))
     totals, done = totals_by_workload(whole), set[str]()
     for workload in sorted(plans, key=lambda name: (-plans[name].saved_usd, -totals[name].input, name)):
@@ -132,7 +130,8 @@ def _planned(store: Store, progress: Progress) -> Iterator[Experiment]:
             if turns := sorted(turns, key=lambda loaded: (loaded.stored.at, loaded.stored.id)):
                 own, _ = traffic_of(store, turns, dict(plan.effects.fitted))
                 priced = {number: prompt.but(price=prompt.price or BY_TOKENS) for number, prompt in own.items()}
-                yield Experiment(workload, name_of(store, workload), plan, priced)
+                latest = max(reversed(priced.values()), key=lambda prompt: prompt.turn.context.host == host)
+                yield Experiment(workload, name_of(store, workload), plan, priced, latest)
 
 
 class _Designer:
@@ -165,10 +164,15 @@ class _Designer:
 
     def _hindrance(self, number: int) -> str | None:
         """An edit can give a request another's tools, so the mended request is looked at too."""
+        context = self._experiment.traffic[number].turn.context
+        if context.host != self._experiment.latest.turn.context.host:
+            return f"the recording has another host, {context.host}"
+        if api := calling.unsupported_api(context.dialect, context.url):
+            return f"verify cannot call {api}"
         for edits in (frozenset(), frozenset(self._experiment.plan.edits)):
             prompt = self._chooser.edited(edits)[number]
             if not (is_whole(prompt.turn) and prompt.turn.model):
-                return "its source does not show the whole request"
+                return "the source does not show the whole request"
             try:
                 request, _, lacking = self._rebuilt(prompt)
             except Damaged:
@@ -192,6 +196,6 @@ class _Designer:
             self._experiment.lacking |= lacking
             model = prompt.turn.model or ""
             outgoing = self._sender.outgoing(json.loads(request), prompt.dialect, model, run_id, prompt, headers)
-            outgoing.pause = None if prompt.time == previous else schedule.pauses.get(number, 0)
+            outgoing.pause, outgoing.joins_previous = schedule.pauses.get(number, 0), prompt.time == previous
             requests[number], previous = outgoing, prompt.time
         return requests

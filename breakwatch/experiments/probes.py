@@ -5,7 +5,8 @@ They form a ladder of prompt sizes, each with its own text. On every rung:
 * a conversation goes on for two more turns, which shows whether a prefix of that size and a marker in the messages
   are read;
 * a new conversation has the same system text, which shows the same for a marker on that text;
-* another has the same system text and a changed tool, which reads only if the system text comes first.
+* on the upper rungs, another has a changed tool, and reads the system text only if that comes first. The lower rungs
+  have no tool, since a provider adds hundreds of tokens of its own to a prompt that has one.
 """
 
 import random
@@ -15,7 +16,7 @@ from breakwatch.experiments.sending import Outgoing, Sender, Unsendable, new_run
 from breakwatch.providers import calling, writing
 
 _RUNGS = 400, 800, 1400, 2800, 4800  # tokens. Each lies between two of the minimums that providers have
-_SYSTEM_SHARE = 0.6
+_SYSTEM_SHARE, _FIRST_WITH_TOOL = 0.6, 2800
 # Each is one token to the usual tokenizers, and four characters with its blank.
 _WORDS = (
     "air arm art bag bed box bus car cat cup day dog egg eye fox hat ice key leg map oil pen sea sky sun tea".split()
@@ -32,28 +33,27 @@ def probes_for(sender: Sender, model: str, dialect: str) -> list[Outgoing]:
     top = max(_RUNGS[-1], round(traits.minimum * 1.2 / _SYSTEM_SHARE))  # even its system text must be long enough
     requests = []
     for size in sorted({*_RUNGS, top}):
-        for tool, texts in _rung(size, repeats=1 + (size == top)):
+        for tool, texts in _rung(size):
             marked = [(text, marker if at in (0, len(texts) - 1) else None) for at, text in enumerate(texts)]
-            request = writing.made_up_request(dialect, model, tool, marked)
+            request = writing.made_up_request(dialect, tool, marked)
             requests.append(sender.outgoing(request, dialect, model, run_id, None, {}))
     return requests
 
 
-def _rung(size: int, repeats: int) -> Iterator[tuple[str, list[str]]]:
+def _rung(size: int) -> Iterator[tuple[str | None, list[str]]]:
     """For each request its tool's description, and its texts: the system's, the user's, and so on.
 
-    The fit believes nothing that only one request shows, and the top rung may be the only one that is long enough.
+    The fit believes nothing that only one request shows, so an upper rung asks each question twice.
     """
     chance = random.Random(size)
 
     def filler(tokens: float) -> str:
         return " ".join(chance.choices(_WORDS, k=round(tokens))) + "."
 
-    tool, texts = filler(8), [filler(size * _SYSTEM_SHARE), filler(size * (1 - _SYSTEM_SHARE))]
+    is_upper = size >= _FIRST_WITH_TOOL
+    tool, texts = filler(8) if is_upper else None, [filler(size * _SYSTEM_SHARE), filler(size * (1 - _SYSTEM_SHARE))]
     for _ in range(3):
         yield tool, texts
         texts = [*texts, filler(4), filler(8)]
-    for _ in range(repeats):
-        yield tool, [texts[0], filler(8)]
-    for _ in range(repeats):
-        yield filler(8), [texts[0], filler(8)]
+    for other_tool in [tool, tool, filler(8), filler(8)] if is_upper else [tool]:
+        yield other_tool, [texts[0], filler(8)]

@@ -15,6 +15,7 @@ Conclusion = Literal["confirmed", "refuted", "unclear"]
 _SIZE_ERROR = 0.15  # of a promise, since the tokens of a part of a prompt are estimates
 _BEST_HIT_RATE = 0.95  # even an exact cache misses now and then
 _BY_CHANCE = 0.01
+_TELLING_GAIN = 0.02  # of the input. A plan whose reads rise by less saves on its writes instead
 _TEMPLATE_TOKENS = 256  # that a server may put ahead of any prompt, and so read in any run
 
 
@@ -61,9 +62,6 @@ def result_of(experiment: Experiment, sender: Sender) -> Result:
     recorded = _figures("recorded", runs.recorded, experiment.recorded, timed)
     mended = _figures("mended", runs.mended, experiment.mended, timed)
     result = Result(experiment, [*recorded, *mended], bool(timed), runs.promised)
-    if experiment.rejection and len(recorded) == len(experiment.recorded):
-        reason = f"The recorded requests were taken, but not a mended one: {experiment.rejection}."
-        return result._replace(outcome="refuted", reason=reason)
     is_whole = len(result.figures) == len(experiment.requests)
     # After a stop, the requests that both runs got to are still worth comparing.
     recorded = [old for old in recorded if any(new.turn == old.turn and not new.is_warm_up for new in mended)]
@@ -75,6 +73,7 @@ def result_of(experiment: Experiment, sender: Sender) -> Result:
         )
     if not is_whole:
         answered = f"{len(result.figures):,} of {len(experiment.requests):,} requests were answered"
+        answered += ", which includes all the recorded ones" * all(sent.turn for sent in experiment.recorded.values())
         return result._replace(reason=", and then ".join(filter(None, [answered, experiment.rejection])) + ".")
     if result.measured is None:
         advice = fits[0].figures_advice if fits else ""
@@ -115,6 +114,11 @@ class _Sums(NamedTuple):
         """From our count of tokens to the endpoint's."""
         return self.measured.size / (self.expected.size or 1)
 
+    @property
+    def read(self) -> float:
+        """The measured one, in our count."""
+        return self.measured.read / self.scale
+
 
 def _saving(before: float, after: float) -> float:
     return 1 - after / before if before else 0
@@ -130,25 +134,26 @@ def _judged(
                 "unclear",
                 f"The first {first.run} request read entries of other traffic, so the runs were not apart.",
             )
-    least = promised * min(experiment.certainty, 1 - _SIZE_ERROR)
-    # A recorded run that missed by chance must not pass for a saving.
-    if _saving(min(before.measured.usd, before.expected.usd * before.scale), after.measured.usd) >= least:
+    # The shares of the promised saving and reads that were delivered. Chance misses of the recorded run are no saving.
+    # The reads count too, because a cache that is off also lowers the bill, by the premium on its writes.
+    saved = _saving(min(before.measured.usd, before.expected.usd * before.scale), after.measured.usd) / promised
+    gain = after.expected.read - before.expected.read
+    read = (after.read - before.expected.read) / gain if gain > after.expected.size * _TELLING_GAIN else 1
+    least = min(experiment.certainty, 1 - _SIZE_ERROR)
+    if saved >= least and read >= least / 2:
         return "confirmed", "The endpoint saved what was promised."
-    if measured >= least:
+    if after.expected.written and not (after.measured.read or after.measured.written):
+        return "refuted", "No write or read was reported, so something drops the cache markers or hides the figures."
+    if measured / promised >= least and read >= least / 2:
         return "unclear", "The recorded requests cost more than expected, so the saving may not be the plan's."
-    gain, surplus = (
-        after.expected.read - before.expected.read,
-        before.measured.read / before.scale - before.expected.read,
-    )
-    if surplus > gain / 2 > 0 and experiment.plan.fidelity.turns:
+    has_figures = experiment.plan.fidelity.turns > 0  # with none, production's loss was itself only a prediction
+    if has_figures and before.read - before.expected.read > gain / 2 > 0:
         return "unclear", "As recorded, the requests read much more here than they did in production."
     costs = {figures.turn: figures.expected.usd for figures in recorded}
     gainers = sum(not new.is_warm_up and new.expected.usd < costs[new.turn] * (1 - promised / 4) for new in mended) or 1
-    delivered = max(0, round(gainers * measured / promised))
+    delivered = max(0, round(gainers * min(measured / promised, read)))
     if _chance_of_at_most(delivered, gainers, min(experiment.certainty, _BEST_HIT_RATE)) > _BY_CHANCE:
         return "unclear", f"Chance misses in {counted(gainers, 'request')} could explain the gap. Try more --requests."
-    if not (after.measured.read or after.measured.written) and after.expected.written:
-        return "refuted", "Nothing was written or read, so something on the way drops the cache markers."
     shares = (percent(bill.read / (bill.size or 1)) for bill in (after.measured, after.expected))
     return "refuted", "The mended requests read {} of their input, where {} was expected.".format(*shares)
 

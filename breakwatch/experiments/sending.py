@@ -8,6 +8,7 @@ import time
 import urllib.request
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -21,12 +22,13 @@ from breakwatch.core.exchange import Exchange
 from breakwatch.core.settings import MEMORY, Settings
 from breakwatch.core.words import wait
 from breakwatch.detector import Bill, Fit, Prompt, Turn, price_of, writes_of
-from breakwatch.providers import Json, calling, obj, resending, string, writing
+from breakwatch.providers import Json, Reply, calling, obj, resending, string, writing
 from breakwatch.providers.prices import Price
 from breakwatch.providers.rules import Traits
 from breakwatch.runtime.pipeline import Pipeline
 
 _SIZE_MARGIN = 1.25  # over the tokens that a request is expected to have
+_TOOLS_MARGIN = 700  # tokens that a provider adds to a prompt with tools. A recorded count has them already
 _OUTPUT_MARGIN = 16  # tokens that a server may count beyond its limit
 _OUTPUT_OVER_INPUT = 10  # for a model whose output has no price. Nearly all listed models are within it
 _SETTLE_SECONDS = 2
@@ -64,19 +66,29 @@ class Spend(NamedTuple):
         return self.usd <= limit.usd + 1e-12 and self.tokens <= limit.tokens
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, kw_only=True)
 class Outgoing:
     """One request, and later what came of it."""
 
     exchange: Exchange
     model: str
     price: Price | None
-    most: Spend  # if it reads nothing, writes everything, and uses all of its output
+    size: float  # the most tokens that its prompt is expected to have
     output: int
+    asks_long_lifetime: bool
     is_apart: bool  # from all traffic but its own run's
-    pause: float | None = 0  # seconds from the start of the request before. None sends it together with that one
+    pause: float = 0  # seconds from the start of the request before
+    joins_previous: bool = False  # it is sent at the same moment as the request before
     spent: Spend = Spend()
     turn: Turn | None = None  # once it has been answered
+
+    @property
+    def most(self) -> Spend:
+        """If it reads nothing, writes everything, and uses all of its output."""
+        if (price := self.price) is None:
+            return Spend(0, self.size + self.output)
+        dearest = max(price.input, price.write, price.write_long * self.asks_long_lifetime)
+        return Spend(self.size * dearest + self.output * _output_price(price), self.size + self.output)
 
     def bill(self, read: int, price: Price) -> Bill:
         """Of its input, once it has been answered."""
@@ -98,7 +110,15 @@ class Sender:
         self.is_local = self.traits_of("", "").provider == "self-hosted"
         self.limit, self.spent = Spend(), Spend()
         self.on_progress: Callable[[float], None] = lambda pause: None  # after an answer, and before a pause
-        self._overrun = 1.0  # the most by which a request has had more tokens than were allowed for
+        try:
+            self._client().build_request("POST", upstream)
+        except (ValueError, OSError, ImportError, httpx2.InvalidURL) as error:  # its text may quote a password
+            names = "--upstream, HTTPS_PROXY, ALL_PROXY and SSL_CERT_FILE"
+            raise Unsendable(f"no connection can be set up ({type(error).__name__}). Check {names}") from None
+
+    def _client(self) -> httpx2.AsyncClient:
+        """Only an encrypted connection goes through the environment's proxy, which could read any other."""
+        return httpx2.AsyncClient(trust_env=self.is_encrypted, timeout=None, follow_redirects=False)
 
     def traits_of(self, model: str, dialect: str) -> Traits:
         return self._pipeline.tables.rules.resolve(self.host, model, None, dialect)
@@ -117,11 +137,9 @@ class Sender:
         return key
 
     @property
-    def tunnel(self) -> str | None:
-        """The environment's proxy. Only an encrypted connection uses it, since it could read any other."""
-        proxies = urllib.request.getproxies()
-        is_used = self.is_encrypted and not urllib.request.proxy_bypass(self.host)
-        return (proxies.get("https") or proxies.get("all")) if is_used else None
+    def is_tunnelled(self) -> bool:
+        has_proxy = bool(urllib.request.getproxies().keys() & {"https", "all"})
+        return self.is_encrypted and has_proxy and not urllib.request.proxy_bypass(self.host)
 
     def outgoing(
         self, request: Json, dialect: str, model: str, run_id: str, like: Prompt | None, headers: Mapping[str, str]
@@ -132,7 +150,7 @@ class Sender:
         traits = like.turn.traits if like else self.traits_of(model, dialect)
         is_apart = resending.tag_for_run(request, dialect, run_id)
         request |= {} if dialect == "gemini" else {"model": model}
-        request |= {"store": False} if dialect == "openai-responses" else {}
+        request = resending.unstored(request) if dialect == "openai-responses" else request
         is_warm_up = bool(like and like.is_added)
         request, output = writing.with_least_output(request, dialect, traits.provider, is_warm_up=is_warm_up)
         exchange = Exchange(
@@ -143,12 +161,22 @@ class Sender:
             is_experiment=True,
         )
         turn = self._turn_of(exchange)
+        if like:  # a deployment's name has no price, and the recorded answer names the model behind it
+            turn = turn.but(traits=traits, reply=Reply(model=like.turn.reply.model))
         size = math.ceil(max(turn.size, like.size if like else 0) * _SIZE_MARGIN)
-        usd, price = 0.0, price_of(turn.but(scale=size / turn.size), self._pipeline.tables.prices, time.time())
-        if price:
-            is_long = any(mark.lifetime > turn.traits.lifetime for mark in turn.layout.breakpoints)
-            usd = size * max(price.input, price.write, price.write_long * is_long) + output * _output_price(price)
-        return Outgoing(exchange, model, price, Spend(usd, size + output), output, is_apart)
+        size += _TOOLS_MARGIN * ("tools" in request and not (like and like.turn.usage.input))
+        return Outgoing(
+            exchange=exchange,
+            model=model,
+            price=self._price_of(turn.but(scale=size / turn.size)),
+            size=size,
+            output=output,
+            asks_long_lifetime=any(mark.lifetime > traits.lifetime for mark in turn.layout.breakpoints),
+            is_apart=is_apart,
+        )
+
+    def _price_of(self, turn: Turn) -> Price | None:
+        return price_of(turn, self._pipeline.tables.prices, time.time())
 
     def _turn_of(self, exchange: Exchange) -> Turn:
         if (parsed := self._pipeline.parse(exchange)) is None:
@@ -157,27 +185,24 @@ class Sender:
 
     def send(self, requests: Sequence[Outgoing]) -> None:
         """Raises `Stopped` at the first failure. Nothing is tried twice, and no redirect is followed."""
-        volleys: list[list[Outgoing]] = []
-        for request in requests:
-            volleys += [[]] * (request.pause is not None)
-            volleys[-1].append(request)
-        asyncio.run(self._send_in_turn(volleys))
+        asyncio.run(self._send_in_turn(requests))
 
-    async def _send_in_turn(self, volleys: Sequence[Sequence[Outgoing]]) -> None:
-        transport = httpx2.AsyncHTTPTransport(proxy=self.tunnel)
-        async with httpx2.AsyncClient(transport=transport, timeout=None, follow_redirects=False) as client:
+    async def _send_in_turn(self, requests: Sequence[Outgoing]) -> None:
+        starts = [at for at, request in enumerate(requests) if not request.joins_previous]
+        async with self._client() as client:
             started = ready = time.monotonic()
-            for volley in volleys:
-                most = Spend.of(request.most for request in volley).times(self._overrun)
-                if not Spend.of([self.spent, most]).is_within(self.limit):
-                    raise Stopped("the endpoint counts more tokens than expected, so going on could cost too much")
-                pause = max(ready, started + (volley[0].pause or 0)) - time.monotonic()
+            for start, end in pairwise([*starts, len(requests)]):
+                volley = requests[start:end]
+                if not Spend.of([self.spent, *(request.most for request in volley)]).is_within(self.limit):
+                    raise Stopped(_too_dear(requests[:start]))
+                pause = max(ready, started + volley[0].pause) - time.monotonic()
                 self.on_progress(pause)
                 await asyncio.sleep(pause)
                 started = time.monotonic()
                 sent = (self._send_one(client, request) for request in volley)
                 for error in filter(None, await asyncio.gather(*sent, return_exceptions=True)):
                     raise error
+                _correct(requests[end:], volley[0])
                 # A hosted cache that is best effort may take a moment to offer an entry, and a slow host longer.
                 traits, took = volley[0].turn and volley[0].turn.traits, time.monotonic() - started
                 is_at_once = traits and (traits.exact or traits.provider == "self-hosted")
@@ -213,12 +238,10 @@ class Sender:
     def _settle(self, request: Outgoing, turn: Turn) -> None:
         """Charges what the usage shows. An answer with none stays charged at the most that it could cost."""
         size, output = turn.usage.input, request.output if turn.usage.output is None else turn.usage.output
+        request.price = price = self._price_of(turn) or request.price
         if size:
-            price = request.price and price_of(turn, self._pipeline.tables.prices, time.time())
             usd = request.bill(turn.usage.read or 0, price).usd + output * _output_price(price) if price else 0
             self._charge(request, Spend(usd, size + output))
-            ratios = (spent / most for spent, most in zip(request.spent, request.most, strict=True) if most)
-            self._overrun = max(self._overrun, *ratios)
         self.on_progress(0)
         if output > request.output + _OUTPUT_MARGIN:
             raise Stopped(f"{self.host} wrote {output:,} tokens where {request.output:,} were allowed")
@@ -234,7 +257,7 @@ class Sender:
             problem = f"refused the key in {variable}" if key else f"needs a key, and {variable} is not set"
             return Stopped(f"{self.host} {problem} ({status})")
         problem = _STATUSES.get(status, "rejected the request" if status < 500 else "failed")
-        kind = Rejected if status in (400, 413, 422) else Stopped
+        kind = Rejected if status in (400, 404, 413, 422) else Stopped
         return kind(f"{sent.url if status == 404 else self.host} {problem} ({status}): {_error_in(response, key)}")
 
     def fits_of(self, requests: Iterable[Outgoing]) -> tuple[list[Fit], dict[int, Outgoing]]:
@@ -247,6 +270,21 @@ class Sender:
         sample = Sample([], load(store, turns))
         traffics = [traffic_of(store, sample.turns)] if sample.turns else []
         return learn(store, {}, [sample], traffics, lambda done, total: None), turns
+
+
+def _correct(unsent: Iterable[Outgoing], answered: Outgoing) -> None:
+    """An answer may show that the endpoint counts more tokens than were allowed for, or serves a dearer model."""
+    growth = max(1, ((answered.turn and answered.turn.usage.input) or 0) / answered.size)
+    for request in unsent:
+        request.size *= growth
+        if request.model == answered.model:
+            request.price = max(filter(None, [request.price, answered.price]), key=lambda p: p.input, default=None)
+
+
+def _too_dear(sent: Sequence[Outgoing]) -> str:
+    others = {request.turn.reply.model for request in sent if request.turn} - {request.model for request in sent}
+    served = "".join(f", and answers as {model}" for model in sorted(filter(None, others)))
+    return f"the next request could pass the limit. The endpoint counts more tokens or dollars than expected{served}"
 
 
 def _error_in(response: httpx2.Response, key: str) -> str:

@@ -25,19 +25,20 @@ _COLOURS = {"confirmed": TERMINAL.good, "refuted": TERMINAL.bad, "unclear": TERM
 
 
 def amount(spend: Spend, requests: Sequence[Outgoing]) -> str:
-    priced = [dollars(spend.usd)] if any(request.price for request in requests) else []
+    has_dollars = spend.usd < math.inf and (spend.usd or any(request.price for request in requests))
+    priced = [dollars(spend.usd)] if has_dollars else []
     tokens = [counted(round(spend.tokens), "token")] if spend.tokens < math.inf else []
     return " and ".join([*priced, *tokens])
 
 
 def preview_lines(sender: Sender, requests: Sequence[Outgoing], experiments: Sequence[Experiment]) -> Iterator[str]:
     """With no `experiments`, the requests are filler."""
-    what = "of your recorded prompts" if experiments else "of filler text"
+    what = "of your recorded prompts, with credentials masked," if experiments else "of filler text"
     yield f"This will send {counted(len(requests), 'request')} {what} to:"
     for url, dialect in dict.fromkeys((request.exchange.url, request.exchange.dialect) for request in requests):
         variable = sender.key_variable(dialect)
         yield f"   {url}  " + (f"with the key in {variable}" if sender.has_key(dialect) else f"with no {variable} set")
-    if sender.tunnel:
+    if sender.is_tunnelled:
         yield "The connection is tunnelled through the proxy that your environment names."
     if not (sender.is_encrypted or sender.is_local):
         yield "The connection is not encrypted."
@@ -47,16 +48,18 @@ def preview_lines(sender: Sender, requests: Sequence[Outgoing], experiments: Seq
         yield _APART if all(request.is_apart for request in requests) else _NOT_APART
     if any(sender.traits_of(request.model, "").may_be_users_own for request in requests):
         yield _EVICTS
-    seconds = sum(request.pause or 0 for request in requests)
+    if unpriced := dict.fromkeys(request.model for request in requests if not request.price):
+        yield f"No price is known for {' and '.join(unpriced)}, so only the limit in tokens is sure to hold."
+    seconds = sum(request.pause for request in requests)
     waiting = f" Its pauses add up to {wait(seconds)}." * bool(seconds)
     yield f"It will spend at most {amount(sender.limit, requests)}.{waiting}"
 
 
 def _workload_lines(experiment: Experiment) -> Iterator[str]:
     if runs := experiment.runs:
-        context = experiment.latest.turn.context
+        models = " and ".join(dict.fromkeys(request.model for request in experiment.requests))
         counts = f"{len(experiment.recorded):,} as recorded, and then {len(experiment.mended):,} as mended"
-        yield f"{experiment.name} ({context.model}, recorded on {context.host}): {counts}."
+        yield f"{experiment.name} ({models}, recorded on {experiment.latest.turn.context.host}): {counts}."
         yield from (f"   Step: {edit.title}" for edit in experiment.plan.edits if edit in runs.edits)
         if experiment.lacking:
             yield f"   Not sent, since the store does not keep their values: {', '.join(sorted(experiment.lacking))}."

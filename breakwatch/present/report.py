@@ -160,7 +160,7 @@ def remarks_of(report: Report) -> Iterator[str]:
         limit = (
             "--max-tokens 100000"
             if any(model == context.model for model, *_ in report.unpriced_models)
-            else "--max-usd 1"
+            else "--max-usd 2"
         )
         command = f"breakwatch verify {options} --upstream BASE_URL {limit}"
         yield visible(f"To test how {context.host or 'the endpoint'} caches, with filler text: {command}")

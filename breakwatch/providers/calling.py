@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Mapping
+from fnmatch import fnmatchcase
 from urllib.parse import quote, urlsplit
 
 from breakwatch.providers.endpoints import ROUTING_HEADERS
 from breakwatch.providers.resending import key_for_run
-from breakwatch.providers.rules import matches
 
 _PATHS = {  # the API's version, and the rest
     "anthropic": ("/v1", "/messages"),
@@ -32,18 +32,23 @@ _ANTHROPIC_KEYS, _GOOGLE_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"), (
 _KEYS_BY_HOST = {
     "api.anthropic.com": _ANTHROPIC_KEYS,
     "*.googleapis.com": _GOOGLE_KEYS,
-    "*api.openai.com": ("OPENAI_API_KEY",),
+    "api.openai.com": ("OPENAI_API_KEY",),
     "*.openai.azure.com": ("AZURE_OPENAI_API_KEY",),
+    "*.cognitiveservices.azure.com": ("AZURE_OPENAI_API_KEY",),
     "*.services.ai.azure.com": ("ANTHROPIC_FOUNDRY_API_KEY", "AZURE_OPENAI_API_KEY"),
-    "bedrock-*": ("AWS_BEARER_TOKEN_BEDROCK",),
+    "bedrock-*.amazonaws.com": ("AWS_BEARER_TOKEN_BEDROCK",),
+    "bedrock-*.api.aws": ("AWS_BEARER_TOKEN_BEDROCK",),
+    "ollama.com": ("OLLAMA_API_KEY",),
     "openrouter.ai": ("OPENROUTER_API_KEY",),
     "api.deepseek.com": ("DEEPSEEK_API_KEY",),
     "api.fireworks.ai": ("FIREWORKS_API_KEY",),
     "api.groq.com": ("GROQ_API_KEY",),
     "api.mistral.ai": ("MISTRAL_API_KEY",),
-    "api.moonshot.*": ("MOONSHOT_API_KEY",),
+    "api.moonshot.ai": ("MOONSHOT_API_KEY",),
+    "api.moonshot.cn": ("MOONSHOT_API_KEY",),
+    "api.together.xyz": ("TOGETHER_API_KEY",),
     "api.x.ai": ("XAI_API_KEY",),
-    "*.aliyuncs.com": ("DASHSCOPE_API_KEY",),
+    "dashscope*.aliyuncs.com": ("DASHSCOPE_API_KEY",),
 }
 
 
@@ -54,23 +59,28 @@ def unsupported_api(dialect: str, recorded_url: str = "") -> str | None:
 
 
 def usual_dialect(model: str) -> str:
-    return {"claude": "anthropic", "gemini": "gemini"}.get(model.partition("-")[0], "openai-chat")
+    return {"claude": "anthropic", "gemini": "gemini"}.get(
+        model.removeprefix("models/").partition("-")[0], "openai-chat"
+    )
 
 
 def url_of(upstream: str, dialect: str, model: str) -> str:
-    """`upstream` is a base URL, with or without the API's version. Any path stands for OpenAI's, as in its SDK."""
+    """`upstream` is a base URL, with or without the API's version.
+
+    OpenAI's SDK adds no version to its base URL, so for those APIs one is added only to a bare host.
+    """
     version, path = _PATHS[dialect]
     base = upstream.removesuffix(path)
     prefix = urlsplit(base).path
     has_version = re.search(r"/v\d\w*$", prefix) or (prefix and dialect.startswith("openai"))
-    return base + ("" if has_version else version) + path.format(quote(model, safe=""))
+    return base + ("" if has_version else version) + path.format(quote(model.removeprefix("models/"), safe=""))
 
 
 def key_variables(upstream: str, dialect: str) -> tuple[str, ...]:
     """The first of them that is set holds the key."""
     usual = {"anthropic": _ANTHROPIC_KEYS, "gemini": _GOOGLE_KEYS}.get(dialect, ("OPENAI_API_KEY",))
     host = urlsplit(upstream).hostname or ""
-    return next((names for pattern, names in _KEYS_BY_HOST.items() if matches([pattern], host)), usual)
+    return next((names for pattern, names in _KEYS_BY_HOST.items() if fnmatchcase(host, pattern)), usual)
 
 
 def key_header(dialect: str, key: str) -> dict[str, str]:

@@ -12,7 +12,7 @@ from breakwatch.providers.dialects.base import BILLING_LINE, Json, obj, seq, str
 from breakwatch.providers.wire import RUN_TAG
 from breakwatch.providers.writing import SPELLINGS, Spelling
 
-# The first two list what is known to be safe, so that a kind which a provider adds later is left out.
+# Only the kinds of tool and block that are known to be safe are listed, so a provider's new kind is not sent.
 _CLIENT_TOOL = re.compile(r"|custom|function|namespace|local_shell|apply_patch|(?:bash|text_editor|memory)_\d+")
 _TEXT_TYPES = frozenset(
     "text input_text output_text refusal message document content search_result thinking redacted_thinking reasoning "
@@ -37,7 +37,8 @@ def hindrance_in(request: Json, model: str) -> str | None:
         return "the provider holds a part of the prompt"
     blocks = [request, *_blocks_in(request)]
     edits = seq(obj(request.get("context_management")).get("edits"))
-    compacts = any(string(obj(edit).get("type")).startswith("compact") for edit in edits)  # past any output limit
+    # The server's summary of a history is billed as output, and the request's limit does not bound it.
+    compacts = any(string(obj(edit).get("type")).startswith("compact") for edit in edits)
     if compacts or request.get("mcp_servers") or _SEARCHING_MODEL.search(model) or any(map(_has_server_tool, blocks)):
         return "the provider could run a tool of its own"
     is_text = all(string(block.get("type", "text")) in _TEXT_TYPES for block in blocks)
@@ -64,6 +65,13 @@ def _has_server_tool(owner: Json) -> bool:
         return bool(_CLIENT_TOOL.fullmatch(string(tool.get("type")))) and not _has_server_tool(tool)
 
     return not all(is_run_by_client(obj(tool)) for tool in _listed(owner.get("tools") or []))
+
+
+def unstored(request: Json) -> Json:
+    """Asks the Responses API not to keep it, unless it names reasoning that the API must then look up."""
+    items = map(obj, seq(request.get("input")))
+    looks_up = any(item.get("type") == "reasoning" and not item.get("encrypted_content") for item in items)
+    return request if looks_up else {**request, "store": False}
 
 
 def key_for_run(routing_key: str, run_id: str) -> str:

@@ -16,19 +16,20 @@ from breakwatch.core.exchange import MAX_BODY_BYTES, TOO_LARGE, Exchange, Unread
 from breakwatch.core.words import safe_name
 from breakwatch.providers import framing
 from breakwatch.providers.dialects import DIALECTS
-from breakwatch.providers.dialects.base import BILLING_LINE, Dialect, Json, Options, obj, seq, string
+from breakwatch.providers.dialects.base import Dialect, Json, Options, obj, seq, string
 from breakwatch.providers.endpoints import ROUTE_HEADERS, Endpoint, endpoint_of
-from breakwatch.providers.parts import Part
+from breakwatch.providers.parts import Part, Role
 from breakwatch.providers.reply import Reply
 from breakwatch.providers.scrub import TOO_DEEP, digest_of_media, scrub
 
 Slice = msgspec.Raw | bytes
 
-# Opens the prompt of each request that `verify` sends, with 8 hexadecimal digits for the run.
-RUN_TAG = "[{} breakwatch verify]\n"
+# With 8 hexadecimal digits for the run, it opens the prompt of each request that `verify` sends.
+_TAG_WORDS = " breakwatch verify]"
+RUN_TAG = f"[{{}}{_TAG_WORDS}\n"
 
-_TAGGED_TEXT = re.compile(rb'(?<!\\)"\[[0-9a-f]{8} breakwatch verify]\\n')
-_TAG_REACH = 256  # bytes of a message or a block, within which its text begins
+# As a line of its own, in a text or in the JSON of a tool.
+_ANY_RUN_TAG = re.compile(rf'(?:^|"description": ")\[[0-9a-f]{{8}}{_TAG_WORDS}(?:\n|\\n)', re.MULTILINE)
 _NOTHING = msgspec.Raw(), msgspec.Raw(b"null")
 _MAX_MEMBERS = 64
 _CREDENTIAL = re.compile(r"api.?key|secret|password|authorization|credential|_token$", re.IGNORECASE)
@@ -78,7 +79,7 @@ def split_request(exchange: Exchange, body: bytes = b"") -> RawRequest | None:
         raise Unreadable(f'the request has no "{history}"')
     envelope = {name: decode(members[name]) for name in sorted(dialect.envelope & members.keys())}
     fields = {name: found for name in dialect.fields if (found := _field(name, members, envelope)) is not None}
-    if _has_run_tag(fields) and not exchange.is_experiment:
+    if _TAG_WORDS.encode() in body and not exchange.is_experiment and _has_run_tag(dialect, fields):
         return None
     endpoint = _endpoint(exchange, dialect)
     endpoint = endpoint._replace(model=safe_name(endpoint.model or envelope.get("model") or envelope.get("modelId")))
@@ -89,13 +90,16 @@ def split_request(exchange: Exchange, body: bytes = b"") -> RawRequest | None:
     return RawRequest(dialect, endpoint, fields, envelope, options)
 
 
-def _has_run_tag(fields: Mapping[str, RawField]) -> bool:
-    """Only where the prompt's text begins, so that a request which quotes the tag is still recorded."""
-    for name, field in fields.items():
-        for raw in field.slices if name not in ("tools", "functions") else ():
-            start = bytes(memoryview(raw)[:_TAG_REACH])
-            if (is_tagged := bool(_TAGGED_TEXT.search(start))) or BILLING_LINE.encode() not in start:
-                return is_tagged
+def _has_run_tag(dialect: Dialect, fields: Mapping[str, RawField]) -> bool:
+    """A gateway may have put its own text first. A user's message counts only if no system text comes before it."""
+    parts = (part for name in fields for raw in fields[name].slices for part in dialect.fields[name](decode(raw)))
+    has_system = False
+    for part in parts:
+        if part.role not in (Role.TOOLS, Role.SYSTEM):
+            return not has_system and bool(_ANY_RUN_TAG.match(part.text))
+        if _ANY_RUN_TAG.search(part.text):
+            return True
+        has_system |= part.role == Role.SYSTEM
     return False
 
 

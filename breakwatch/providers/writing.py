@@ -122,7 +122,8 @@ def with_least_output(request: Json, dialect: str, provider: str, *, is_warm_up:
     Anthropic takes 0 for a warm-up, except beside a thinking budget, a schema or a forced tool.
     """
     thinking = obj(request.get("additionalModelRequestFields", request)).get("thinking")
-    budget = count(obj(thinking).get("budget_tokens")) or 0  # a limit must lie above it
+    # A limit must lie above the budget for thinking. OpenRouter has that under `reasoning`.
+    budget = count(obj(thinking).get("budget_tokens"), obj(request.get("reasoning")).get("max_tokens")) or 0
     member, least = _OUTPUT_LIMITS.get(dialect, ("max_tokens", 1))
     if dialect == "openai-chat" and provider not in ("openai", "azure.ai.openai"):
         member, least = "max_tokens", 1 if provider == "self-hosted" else least  # many servers ignore the newer name
@@ -139,10 +140,11 @@ def with_least_output(request: Json, dialect: str, provider: str, *, is_warm_up:
     return with_member(request, member, budget + least), budget + least
 
 
-def made_up_request(dialect: str, model: str, tool: str, texts: Sequence[tuple[str, Json | None]]) -> Json:
-    """It has one tool, of that description. The texts come with their markers: the system's, the user's, and so on."""
+def made_up_request(dialect: str, tool: str | None, texts: Sequence[tuple[str, Json | None]]) -> Json:
+    """`tool` describes its one tool. The texts come with their markers: the system's, the user's, and so on."""
     spelling, schema = SPELLINGS[dialect], {"type": "object", "properties": {"query": {"type": "string"}}}
-    function = {"name": "find", "description": tool, "input_schema" if dialect == "anthropic" else "parameters": schema}
+    schema_name = "input_schema" if dialect == "anthropic" else "parameters"
+    function: Json = {"name": "find", "description": tool, schema_name: schema}
     roles = [spelling.system_role, *["user", "model" if dialect == "gemini" else "assistant"] * len(texts)]
     messages: list[Json] = []
     for role, (text, marker) in zip(roles, texts, strict=False):
@@ -150,15 +152,18 @@ def made_up_request(dialect: str, model: str, tool: str, texts: Sequence[tuple[s
         kind = (role == "assistant" and spelling.answer_text) or spelling.text
         content = text if is_plain else _marked({**kind, "text": text}, marker)
         messages.append({"role": role, spelling.content: content})
+    request: Json
     if dialect == "gemini":
-        tools, system = [{"functionDeclarations": [function]}], {"parts": messages[0]["parts"]}
-        return {"tools": tools, "systemInstruction": system, "contents": messages[1:]}
-    if dialect == "anthropic":
-        return {"model": model, "tools": [function], "system": messages[0]["content"], "messages": messages[1:]}
-    if dialect == "openai-chat":
-        return {"model": model, "tools": [{"type": "function", "function": function}], "messages": messages}
-    items = [{"type": "message", **message} for message in messages]  # llama.cpp needs the type
-    return {"model": model, "tools": [{"type": "function", **function}], "input": items}
+        request = {"systemInstruction": {"parts": messages[0]["parts"]}, "contents": messages[1:]}
+        function = {"functionDeclarations": [function]}
+    elif dialect == "anthropic":
+        request = {"system": messages[0]["content"], "messages": messages[1:]}
+    elif dialect == "openai-chat":
+        request, function = {"messages": messages}, {"type": "function", "function": function}
+    else:  # llama.cpp needs each item's type
+        request = {"input": [{"type": "message", **message} for message in messages]}
+        function = {"type": "function", **function}
+    return with_member(request, "tools", tool and [function])
 
 
 def request_of(dialect: str, envelope: Json, items: Sequence[DraftItem], strings: Mapping[str, bool]) -> bytes:

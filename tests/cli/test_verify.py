@@ -196,19 +196,42 @@ def test_chance_misses_of_the_recorded_run_confirm_nothing(verify, provider):
             return usage._replace(read=min(usage.read, len(json.dumps(body["tools"])) // 4))
 
     provider.cache = ToolsOnly(range(1, 10, 2))
-    [row] = verify(log)
-    assert (row["measured"] > row["promised"], row["outcome"]) == (True, "unclear")
+    [row] = verify(log, status=None)
+    assert row["measured"] > row["promised"]
+    assert row["outcome"] != "confirmed"
 
 
-def test_a_mended_request_that_the_endpoint_rejects_refutes_the_plan(verify, provider):
+def test_a_rejected_request_refutes_nothing_since_the_credit_may_have_run_out(verify, provider):
     def refuse_two_blocks(body):
         if len(body["messages"][-1]["content"]) > 1:
             raise Refused("only one block is allowed")
         return body
 
     provider.cache = Gateway(refuse_two_blocks)
-    [row] = verify(clock_log(12), status=1)
-    assert (row["outcome"], "only one block is allowed" in row["reason"]) == ("refuted", True)
+    [row] = verify(clock_log(12), status=2)
+    assert row["outcome"] == "unclear"
+    assert re.search("all the recorded ones, and then .* only one block is allowed", row["reason"])
+
+
+@pytest.mark.parametrize("words", [1500, 4000, 9000])
+def test_a_cache_that_is_off_does_not_pass_by_sparing_the_write_premium(verify, provider, words):
+    log = jobs.job(
+        lambda n: [jobs.payload(n, words), prose("rubric", 900)], "chat", 14, Log("chat", usage=False), model="gpt-5.6"
+    )
+    assert verify(log)[0]["outcome"] == "confirmed"
+    provider.cache, provider.usages = Gateway(without_markers), []
+    assert verify(log, status=1)[0]["outcome"] == "refuted"
+
+
+def test_reasoning_that_the_provider_stored_can_still_be_looked_up(verify, provider):
+    log, chat, provider.cache = Log("responses"), Chat(), Cache()
+    for turn in range(12):
+        tick(chat.ask(), turn)
+        body = chat.body("responses")
+        body["input"][1:1] = [{"type": "reasoning", "id": "rs_1", "summary": []}] * bool(turn)
+        log.send(chat, body=body)
+    verify(log, "--requests", 12)
+    assert [body.get("store") for body in bodies_sent_to(provider)[:3]] == [False, None, None]
 
 
 def test_an_answer_with_no_figures_is_not_taken_for_a_miss(verify, provider, monkeypatch):

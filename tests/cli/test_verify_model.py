@@ -1,5 +1,6 @@
 """`verify --model` learns an endpoint's traits from filler text."""
 
+import json
 import shlex
 
 import pytest
@@ -49,6 +50,15 @@ def test_an_endpoint_that_obeys_its_rules_has_no_trait(measure, model, options):
     assert measure(Gateway(), model, *options) == {}
 
 
+@pytest.mark.parametrize(("factor", "hidden"), [(1, 675), (1.35, 350)])
+def test_a_providers_own_text_for_tools_and_a_denser_tokenizer_mislead_nothing(measure, factor, hidden):
+    def lengthen(body):
+        text = json.dumps(body).replace(" air ", " air " + "air " * round(25 * (factor - 1)))
+        return json.loads(text) | ({"tools": [{"name": "x" * 4 * hidden}, *body["tools"]]} if "tools" in body else {})
+
+    assert measure(Gateway(lengthen), "claude-sonnet-4-6") == {}
+
+
 def test_gemini_is_measured_and_no_store_is_made(measure, db):
     assert (measure(Cache(), "gemini-2.5-flash"), db.exists()) == ({}, False)
 
@@ -66,7 +76,7 @@ def test_the_order_is_found(measure, minimum):
 
 def test_the_order_is_found_on_a_cache_of_markers_too(measure):
     def with_tools_last(body):
-        return body | {"system": [*body["system"], {"type": "text", "text": str(body["tools"])}], "tools": []}
+        return body | {"system": [*body["system"], {"type": "text", "text": str(body.get("tools"))}], "tools": []}
 
     assert measure(Gateway(with_tools_last), "claude-sonnet-4-6") == {"order": "system_first"}
 
@@ -85,7 +95,7 @@ def test_markers_that_are_ignored_are_found(measure, part):
 
 def test_the_text_answers_each_question_where_all_is_well(provider):
     said = run("verify", "--upstream", provider.url, "--model", "claude-sonnet-4-6", "--max-usd", 1, "--yes").output
-    assert "27 requests of filler text" in said
+    assert "26 requests of filler text" in said
     assert "Not put to the test" not in said
     for words in ("read all that they could", "The shortest read", "only this order", "a marker in the messages"):
         assert words in said

@@ -12,7 +12,7 @@ import pytest
 
 import breakwatch
 from breakwatch.providers import calling
-from tests.support import jobs, replies
+from tests.support import jobs, replies, spans
 from tests.support.cache import Cache, Refused, Usage
 from tests.support.chat import Chat, prose
 from tests.support.hosts import recorded
@@ -93,6 +93,7 @@ def test_the_key_is_sent_in_one_header_and_kept_nowhere(provider, keep, tmp_path
 def test_a_known_host_is_never_given_another_providers_key():
     assert calling.key_variables("https://openrouter.ai/api/v1", "openai-chat") == ("OPENROUTER_API_KEY",)
     assert calling.key_variables("https://api.anthropic.com/v1", "openai-chat")[0] == "ANTHROPIC_API_KEY"
+    assert calling.key_variables("https://bedrock-gateway.example", "openai-chat") == ("OPENAI_API_KEY",)
 
 
 def test_a_key_with_a_line_end_is_refused_unquoted(provider, keep, monkeypatch):
@@ -127,6 +128,36 @@ def test_one_provider_is_not_sent_anothers_prompts(keep):
     keep(clock_log(12), jobs.broken_grader("chat", 14, line={"url": "https://gateway.invalid/v1/chat/completions"}))
     said = run("verify", "--upstream", "https://gateway.invalid", "--max-usd", 5, status=2).stderr  # with no --yes
     assert ("20 requests" in said, "/v1/messages" in said) == (True, False)
+
+
+@pytest.mark.parametrize("earlier", ["invoke", "anthropic"])
+def test_a_workload_that_has_moved_sends_only_what_its_latest_host_got(provider, keep, earlier):
+    log, marked = Log(earlier), lambda chat, turn: (tick(chat, turn), chat.messages.append(chat.messages.pop() + word))
+    word = " stranger"
+    log.talk(12, change=marked, **({"url": "https://old.invalid/v1/messages"} if earlier == "anthropic" else {}))
+    log.dialect, log.cache, word = "anthropic", Cache(), ""
+    log.talk(12, change=marked)
+    keep(log)
+    verify(provider)
+    assert provider.received
+    assert not [request for request in provider.received if b"stranger" in request.body]
+
+
+@pytest.mark.parametrize("name", ["", " ", "a\udcff"])
+def test_a_missing_model_name_does_not_send_the_recorded_prompts(provider, keep, name):
+    keep()
+    assert ("must be a model's name" in verify(provider, "--model", name, status=2).stderr, provider.received) == (
+        True,
+        [],
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("HTTPS_PROXY", f"gopher://me:{KEY}@127.0.0.1:9"), ("SSL_CERT_FILE", "/none")]
+)
+def test_a_connection_that_cannot_be_set_up_is_bad_input(monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+    assert name in verify("https://127.0.0.1:9", "--model", "gpt-4.1", status=2).stderr
 
 
 def test_nothing_is_sent_without_a_yes(provider, keep):
@@ -173,7 +204,7 @@ def test_an_endpoint_that_counts_far_more_tokens_is_stopped_within_the_limit(pro
     keep()
     provider.cache = Dense()
     said = verify(provider, limit=("--max-usd", 0.3), status=2).stderr
-    assert ("counts more tokens than expected" in said, 0.15 < sonnets_bill(provider) <= 0.3) == (True, True)
+    assert ("could pass the limit" in said, 0.15 < sonnets_bill(provider) <= 0.3) == (True, True)
 
 
 def test_an_endpoint_that_counts_somewhat_more_is_not_stopped(provider, keep):
@@ -184,6 +215,24 @@ def test_an_endpoint_that_counts_somewhat_more_is_not_stopped(provider, keep):
     keep()
     provider.cache = Denser()
     assert row_of(verify(provider, "--json"))["outcome"] == "confirmed"
+
+
+def test_a_deployment_is_priced_as_the_model_that_answered_the_recording(provider, keep):
+    log = Log("chat")
+    log.talk(12, Chat(extra={"model": "prod"}), tick)
+    keep(log)
+    verify(provider, limit=("--max-usd", 0.06))
+    assert {body["model"] for body in bodies_sent_to(provider)} == {"prod"}
+    assert 0 < sum(usage.input for usage in provider.usages) * 2e-6 < 0.06
+
+
+@pytest.mark.parametrize("asked", ["gpt-4o-mini", "an-alias"])
+def test_a_dearer_model_that_answers_is_priced_from_then_on(provider, monkeypatch, asked):
+    whole = replies.whole
+    monkeypatch.setattr(replies, "whole", lambda *args: whole(*args) | {"model": "gpt-4.1"})
+    said = verify(provider, "--model", asked, limit=("--max-usd", 0.015, "--max-tokens", 10**6), status=2).stderr
+    assert "answers as gpt-4.1" in said
+    assert 0.005 < sum(2 * size - 1.5 * read + 8 * 5 for size, read, _ in provider.usages) / 1e6 <= 0.015
 
 
 def test_an_endpoint_that_ignores_the_output_limit_is_stopped(provider, keep, monkeypatch):
@@ -305,6 +354,20 @@ def test_its_requests_are_not_recorded_by_the_proxy_the_hooks_or_an_import(provi
     run("import", path)
     assert (len(provider.received) > 40, recorded()) == (True, before)
     assert rows("bill", status=0)[0]["complete"]
+
+
+@pytest.mark.parametrize("has_tools", [True, False])
+def test_they_are_known_behind_a_gateways_own_text_and_in_a_trace(provider, keep, tmp_path, has_tools):
+    log = Log()
+    log.talk(12, Chat(**({} if has_tools else {"tools": {}})), tick)
+    keep(log)
+    verify(provider)
+    sent, rule = Log(), {"type": "text", "text": "The company's rules."}
+    for body in bodies_sent_to(provider):
+        sent.send(Chat(), body={"tools": [], **body, "system": [rule, *body["system"]]})
+    (trace := tmp_path / "trace.json").write_text(json.dumps(spans.traced(sent)))
+    run("import", sent.save(tmp_path / "gateway.jsonl"), trace)
+    assert len(stored()) == 12
 
 
 def test_a_request_that_only_quotes_the_tag_is_recorded():

@@ -134,7 +134,7 @@ def _merit(pair: PairedRuns) -> tuple[float, ...]:
 
 
 def _waits_for(edit: Edit, pairs: Sequence[PairedRuns]) -> list[float]:
-    """None if a run without pauses could try the edit too, since waiting is then not what it lacks."""
+    """The waits of the runs that try it. It is empty if one of them needs no wait, as waiting would not help."""
     waits = [pair.seconds for pair in pairs if edit in pair.tried]
     return waits if all(waits) else []
 
