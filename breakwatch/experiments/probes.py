@@ -15,7 +15,8 @@ from collections.abc import Iterator
 from breakwatch.experiments.sending import Outgoing, Sender, Unsendable, new_run_id
 from breakwatch.providers import calling, writing
 
-_RUNGS = 400, 800, 1400, 2800, 4800  # tokens. Each lies between two of the minimums that providers have
+_RUNGS = 400, 800, 1400, 2800  # tokens. Each lies between two of the minimums that providers have
+_USUAL_LARGEST_MINIMUM = 4096
 _SYSTEM_SHARE, _FIRST_WITH_TOOL = 0.6, 2800
 # Each is one token to the usual tokenizers, and four characters with its blank.
 _WORDS = (
@@ -30,9 +31,10 @@ def probes_for(sender: Sender, model: str, dialect: str) -> list[Outgoing]:
     traits, run_id = sender.traits_of(model, dialect), new_run_id()
     is_marked = traits.caching in ("markers", "breakpoints") or dialect == "anthropic"
     marker = writing.marker_for(traits, dialect, None) if is_marked and dialect != "gemini" else None
-    top = max(_RUNGS[-1], round(traits.minimum * 1.2 / _SYSTEM_SHARE))  # even its system text must be long enough
+    # On the top rung, even the system text must be long enough to be cached.
+    top = round(max(_USUAL_LARGEST_MINIMUM, traits.minimum) * 1.1 / _SYSTEM_SHARE)
     requests = []
-    for size in sorted({*_RUNGS, top}):
+    for size in (*_RUNGS, top):
         for tool, texts in _rung(size):
             marked = [(text, marker if at in (0, len(texts) - 1) else None) for at, text in enumerate(texts)]
             request = writing.made_up_request(dialect, tool, marked)

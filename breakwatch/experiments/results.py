@@ -5,14 +5,15 @@ from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 from breakwatch.analysis import money
-from breakwatch.core.words import counted, percent
+from breakwatch.core.words import percent
 from breakwatch.detector import Bill, Schedule
 from breakwatch.experiments.plans import BY_TOKENS, Experiment
 from breakwatch.experiments.sending import Outgoing, Sender, Spend
 
 Conclusion = Literal["confirmed", "refuted", "unclear"]
 
-_SIZE_ERROR = 0.15  # of a promise, since the tokens of a part of a prompt are estimates
+# How far the model may be off, as a share of a figure and of the bill, since it estimates the tokens of each part.
+_SIZE_ERROR, _BILL_ERROR = 0.15, 0.02
 _BEST_HIT_RATE = 0.95  # even an exact cache misses now and then
 _BY_CHANCE = 0.01
 _TELLING_GAIN = 0.02  # of the input. A plan whose reads rise by less saves on its writes instead
@@ -139,7 +140,7 @@ def _judged(
     saved = _saving(min(before.measured.usd, before.expected.usd * before.scale), after.measured.usd) / promised
     gain = after.expected.read - before.expected.read
     read = (after.read - before.expected.read) / gain if gain > after.expected.size * _TELLING_GAIN else 1
-    least = min(experiment.certainty, 1 - _SIZE_ERROR)
+    least = max(0.5, min(experiment.certainty, 1 - _SIZE_ERROR, 1 - _BILL_ERROR / promised))
     if saved >= least and read >= least / 2:
         return "confirmed", "The endpoint saved what was promised."
     if after.expected.written and not (after.measured.read or after.measured.written):
@@ -149,17 +150,34 @@ def _judged(
     has_figures = experiment.plan.fidelity.turns > 0  # with none, production's loss was itself only a prediction
     if has_figures and before.read - before.expected.read > gain / 2 > 0:
         return "unclear", "As recorded, the requests read much more here than they did in production."
-    costs = {figures.turn: figures.expected.usd for figures in recorded}
-    gainers = sum(not new.is_warm_up and new.expected.usd < costs[new.turn] * (1 - promised / 4) for new in mended) or 1
-    delivered = max(0, round(gainers * min(measured / promised, read)))
-    if _chance_of_at_most(delivered, gainers, min(experiment.certainty, _BEST_HIT_RATE)) > _BY_CHANCE:
-        return "unclear", f"Chance misses in {counted(gainers, 'request')} could explain the gap. Try more --requests."
-    shares = (percent(bill.read / (bill.size or 1)) for bill in (after.measured, after.expected))
-    return "refuted", "The mended requests read {} of their input, where {} was expected.".format(*shares)
+    if _may_be_chance(recorded, mended, min(experiment.certainty, _BEST_HIT_RATE)):
+        return "unclear", "A few chance misses could explain the gap. Try again, or with more --requests."
+    if min(saved, read) > 0.5:
+        return "unclear", "It saved less than was promised, but more than half of that."
+    bills = after.measured, after.expected
+    shares = (percent(tokens / (bill.size or 1)) for bill in bills for tokens in (bill.read, bill.written))
+    return "refuted", "The mended requests read {} of their input and wrote {}, where {} and {} were due.".format(
+        *shares
+    )
 
 
-def _chance_of_at_most(hits: int, tries: int, rate: float) -> float:
-    return sum(math.comb(tries, count) * rate**count * (1 - rate) ** (tries - count) for count in range(hits + 1))
+def _may_be_chance(recorded: list[Figures], mended: list[Figures], hit_rate: float) -> bool:
+    """True if some request missed, and no more of those that were to gain did than a cache with this hit rate allows.
+
+    It counts requests and not dollars, because one miss loses all of a read, which may be many times the gain.
+    """
+    was = {old.turn: old.expected.read / (old.expected.size or 1) for old in recorded}
+    has_missed, gained = False, []
+    for new in (figures for figures in mended if not figures.is_warm_up):
+        due, read = (bill.read / (bill.size or 1) for bill in (new.expected, new.measured))
+        has_missed |= read < due * (1 - _SIZE_ERROR)
+        if due - was[new.turn] > _TELLING_GAIN:
+            gained.append(read > (due + was[new.turn]) / 2)
+    hits, tries = sum(gained), len(gained)
+    chance = sum(
+        math.comb(tries, count) * hit_rate**count * (1 - hit_rate) ** (tries - count) for count in range(hits + 1)
+    )
+    return (has_missed or hits < tries) and chance > _BY_CHANCE
 
 
 def result_row(result: Result) -> dict[str, Any]:

@@ -186,6 +186,13 @@ def test_a_few_chance_misses_refute_nothing(verify, provider, misses, outcome):
     assert row["outcome"] == outcome
 
 
+def test_two_misses_that_outweigh_a_small_gain_refute_nothing(verify, provider):
+    log, provider.cache = Log("chat"), Forgetful({15, 17})
+    log.talk(12, Chat(tools={"read": prose("read", 9000)}), tick)
+    [row] = verify(log)
+    assert (row["measured"] < 0, row["outcome"]) == (True, "unclear")
+
+
 def test_chance_misses_of_the_recorded_run_confirm_nothing(verify, provider):
     log = Log("chat")
     log.talk(12, Chat(tools={"read": prose("read", 9000)}), tick)
