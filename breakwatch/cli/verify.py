@@ -4,7 +4,7 @@ import math
 import sys
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
@@ -14,8 +14,9 @@ from breakwatch.core.words import visible, wait
 
 if TYPE_CHECKING:
     from breakwatch.analysis.store import Store
-    from breakwatch.experiments.plans import Allowance, Experiment
-    from breakwatch.experiments.sending import Outgoing, Sender
+    from breakwatch.experiments.plans import Experiment
+    from breakwatch.experiments.spending import Allowance, Outgoing
+    from breakwatch.experiments.target import Target
 
 _REFUTED, _FAILED, _INTERRUPTED = 1, 2, 130
 _PROGRESS_SECONDS = 3
@@ -76,8 +77,8 @@ def verify(
     comes from the provider's usual variable, such as ANTHROPIC_API_KEY. It shows what it will send before it does.
     """
     from breakwatch.cli.recordings import Recordings
-    from breakwatch.experiments.plans import Allowance
-    from breakwatch.experiments.sending import Sender, Unsendable
+    from breakwatch.experiments.spending import Allowance
+    from breakwatch.experiments.target import Target, Unsendable
 
     if max_usd is None and max_tokens is None:
         raise click.UsageError("Give a limit with --max-usd, or with --max-tokens for a model that has no price.")
@@ -87,15 +88,15 @@ def verify(
         upstream = base_url(upstream)
     except ValueError as error:
         raise common.BadInput(f"--upstream {error}") from None
-    allowance = Allowance(max_usd, max_tokens, seconds or 0)
     try:
-        sender = Sender(upstream, common.settings_with(rules=rules).rules, timeout)
+        target = Target(upstream, common.settings_with(rules=rules).rules)
+        session = _Session(target, Allowance(max_usd, max_tokens, seconds or 0), timeout, yes, as_json)
         if model:
-            sys.exit(_measure(sender, model, dialect, allowance, yes=yes, as_json=as_json))
+            sys.exit(session.measure(model, dialect))
         recordings = Recordings(dialect)
         store = recordings.store_of(files, db, rules, scope)
         recordings.exit_if_bad()
-        sys.exit(_try_plans(sender, store, allowance, length, yes=yes, as_json=as_json))
+        sys.exit(session.try_plans(store, length))
     except Unsendable as error:
         raise common.BadInput(f"nothing was sent: {error}.") from None
     except (KeyboardInterrupt, click.Abort):  # click would exit with 1, which says that a plan is refuted
@@ -103,104 +104,109 @@ def verify(
         sys.exit(_INTERRUPTED)
 
 
-def _measure(
-    sender: "Sender", model: str, dialect: str | None, allowance: "Allowance", *, yes: bool, as_json: bool
-) -> int:
-    from breakwatch.analysis.rows import cache_rows
-    from breakwatch.experiments.probes import probes_for
-    from breakwatch.experiments.sending import Unsendable
-    from breakwatch.present.caches import caches_text
-    from breakwatch.providers.calling import usual_dialect
+class _Session(NamedTuple):
+    """The options that both kinds of experiment take. Each method gives the exit status."""
 
-    requests = probes_for(sender, model, dialect or usual_dialect(model))
-    if objection := allowance.objection_to(requests):
-        raise Unsendable(objection)
-    sender.limit = allowance.limit_for(requests)
-    status = _send_if_agreed(sender, requests, (), lambda: sender.send(requests), yes=yes)
-    fits, _ = sender.fits_of(requests)
-    if as_json:
-        common.print_json(cache_rows(fits))
-    elif fits:
-        common.show(caches_text(fits, 0))
-    _say_what_was_spent(sender, requests)
-    return status
+    target: "Target"
+    allowance: "Allowance"
+    timeout: float
+    is_agreed: bool
+    as_json: bool
 
+    def measure(self, model: str, dialect: str | None) -> int:
+        from breakwatch.analysis.rows import cache_rows
+        from breakwatch.experiments.probes import probes_for
+        from breakwatch.experiments.target import Unsendable
+        from breakwatch.present.caches import caches_text
+        from breakwatch.providers.calling import usual_dialect
 
-def _try_plans(
-    sender: "Sender", store: "Store", allowance: "Allowance", length: int, *, yes: bool, as_json: bool
-) -> int:
-    from breakwatch.experiments.plans import experiments_for, send_all
-    from breakwatch.experiments.results import result_of, result_row
-    from breakwatch.present.experiments import result_text
+        requests = probes_for(self.target, model, dialect or usual_dialect(model))
+        if objection := self.allowance.objection_to(requests):
+            raise Unsendable(objection)
+        status = self._send(requests, ())
+        fits, _ = self.target.fits_of(requests)
+        if self.as_json:
+            common.print_json(cache_rows(fits))
+        elif fits:
+            common.show(caches_text(fits, 0))
+        _say_what_was_spent(requests)
+        return status
 
-    common.note_emptied(store)
-    common.require_text(store, "send")
-    with common.progress("replaying") as advance:
-        experiments = experiments_for(store, sender, allowance, length, advance)
-    if not experiments:
-        click.echo(
-            "No workload has a plan that can be tried. `verify --model MODEL` tests the endpoint itself.", err=True
-        )
+    def try_plans(self, store: "Store", length: int) -> int:
+        from breakwatch.experiments.plans import experiments_for
+        from breakwatch.experiments.results import result_of
+        from breakwatch.present.experiments import result_row, result_text
+
+        common.note_emptied(store)
+        common.require_text(store, "send")
+        with common.progress("replaying") as advance:
+            experiments = experiments_for(store, self.target, self.allowance, length, advance)
+        if not experiments:
+            click.echo("No workload has a plan that can be tried. `verify --model` tests the endpoint.", err=True)
+            return 0
+        if requests := [request for experiment in experiments for request in experiment.requests]:
+            status = self._send(requests, experiments)
+        else:
+            status = _FAILED if any(experiment.refusal for experiment in experiments) else 0
+        results = [result_of(experiment, self.target) for experiment in experiments]
+        if self.as_json:
+            common.print_json(map(result_row, results))
+            for result in (result for result in results if result.experiment.refusal or result.experiment.rejection):
+                common.BadInput(result.reason).show()
+        else:
+            common.show(*map(result_text, results))
+        _say_what_was_spent(requests)
+        if any(result.outcome == "refuted" for result in results):
+            return _REFUTED
+        return status or (_FAILED if any(experiment.rejection for experiment in experiments) else 0)
+
+    def _send(self, requests: "Sequence[Outgoing]", experiments: "Sequence[Experiment]") -> int:
+        """It shows what will be sent, and asks. A stop raises nothing, since what was measured is still to be shown."""
+        from breakwatch.experiments.plans import send_all
+        from breakwatch.experiments.sending import Sender, Stopped
+        from breakwatch.experiments.target import Unsendable
+        from breakwatch.present.experiments import preview_lines
+
+        sender = Sender(self.target, self.allowance.limit_for(requests), self.timeout, _progress_of(requests))
+        click.echo("\n".join(map(visible, preview_lines(sender, requests, experiments))), err=True)
+        if not (self.is_agreed or sys.stdin.isatty()):
+            raise Unsendable("there is no terminal to ask on, so add --yes")
+        if not (self.is_agreed or click.confirm("Send them?", err=True)):
+            raise Unsendable("you said no")
+        click.echo(err=True)
+        try:
+            if experiments:
+                send_all(experiments, sender)
+            else:
+                sender.send(requests)
+        except Stopped as error:
+            common.BadInput(f"stopped: {error}.").show()
+            return _FAILED
+        except KeyboardInterrupt:
+            click.echo("\nbreakwatch: interrupted, so no more is sent.", err=True)
+            return _INTERRUPTED
         return 0
-    if requests := [request for experiment in experiments for request in experiment.requests]:
-        sender.limit = allowance.limit_for(requests)
-        status = _send_if_agreed(sender, requests, experiments, lambda: send_all(experiments, sender), yes=yes)
-    else:
-        status = _FAILED if any(experiment.refusal for experiment in experiments) else 0
-    results = [result_of(experiment, sender) for experiment in experiments]
-    if as_json:
-        common.print_json(map(result_row, results))
-        for result in (result for result in results if result.experiment.refusal or result.experiment.rejection):
-            common.BadInput(result.reason).show()
-    else:
-        common.show(*map(result_text, results))
-    _say_what_was_spent(sender, requests)
-    if any(result.outcome == "refuted" for result in results):
-        return _REFUTED
-    return status or (_FAILED if any(experiment.rejection for experiment in experiments) else 0)
 
 
-def _send_if_agreed(
-    sender: "Sender",
-    requests: "Sequence[Outgoing]",
-    experiments: "Sequence[Experiment]",
-    send: Callable[[], None],
-    *,
-    yes: bool,
-) -> int:
-    """Shows what will be sent and asks. It gives the exit status, since what was measured is shown after a stop too."""
-    from breakwatch.experiments.sending import Stopped, Unsendable
-    from breakwatch.present.experiments import amount, preview_lines
+def _progress_of(requests: "Sequence[Outgoing]") -> Callable[[float], None]:
+    """Lines and not a bar, since a run with pauses may take an hour in a CI job's log."""
+    from breakwatch.present.experiments import spent_on
 
-    click.echo("\n".join(map(visible, preview_lines(sender, requests, experiments))), err=True)
-    if not (yes or sys.stdin.isatty()):
-        raise Unsendable("there is no terminal to ask on, so add --yes")
-    if not (yes or click.confirm("Send them?", err=True)):
-        raise Unsendable("you said no")
-    click.echo(err=True)
-    said_at = time.monotonic()
+    said_at: float | None = None
 
-    def show_progress(pause: float) -> None:
+    def show(pause: float) -> None:
         nonlocal said_at
+        said_at = said_at or time.monotonic()
         if max(pause, time.monotonic() - said_at) > _PROGRESS_SECONDS:
             done, said_at = sum(bool(request.turn) for request in requests), time.monotonic()
             waiting = f" Waiting for {wait(pause)}." * (pause > _PROGRESS_SECONDS)
-            click.echo(f"{done} of {len(requests)} answered, for {amount(sender.spent, requests)}.{waiting}", err=True)
+            click.echo(f"{done} of {len(requests)} answered, for {spent_on(requests)}.{waiting}", err=True)
 
-    sender.on_progress = show_progress
-    try:
-        send()
-    except Stopped as error:
-        common.BadInput(f"stopped: {error}.").show()
-        return _FAILED
-    except KeyboardInterrupt:
-        click.echo("\nbreakwatch: interrupted, so no more is sent.", err=True)
-        return _INTERRUPTED
-    return 0
+    return show
 
 
-def _say_what_was_spent(sender: "Sender", requests: "Sequence[Outgoing]") -> None:
-    from breakwatch.present.experiments import amount
+def _say_what_was_spent(requests: "Sequence[Outgoing]") -> None:
+    from breakwatch.present.experiments import spent_on
 
-    if sender.spent.tokens:
-        click.echo(f"Spent {amount(sender.spent, requests)}.", err=True)
+    if any(request.spent.tokens for request in requests):
+        click.echo(f"Spent {spent_on(requests)}.", err=True)

@@ -1,7 +1,9 @@
-"""Settles what watching cannot, by sending requests to the endpoint that the user names. It writes to no store.
+"""Settles what watching cannot, by sending requests to the endpoint that the user names.
 
-sending   the one place that calls a provider, within a limit on what it spends
+spending  the most that a request can cost, and the user's limits
+target    writes requests for the endpoint, and reads and fits its answers
+sending   the one place that calls a provider
+probes    designs requests of filler text that show how an endpoint caches
 plans     prepares a few of a workload's requests, as recorded and as mended
 results   holds what those saved against what was promised
-probes    designs requests of filler text that show how an endpoint caches
 """

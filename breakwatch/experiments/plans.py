@@ -1,11 +1,9 @@
 """Prepares and sends a few of each planned workload's requests, as recorded and then as mended."""
 
 import json
-import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from breakwatch.analysis.planning.planner import plans_of
 from breakwatch.analysis.planning.sampling import Progress, samples_of, totals_by_workload, traffic_of
@@ -13,47 +11,16 @@ from breakwatch.analysis.store import Store
 from breakwatch.analysis.whatif import Rebuilt, is_whole, rebuilt
 from breakwatch.analysis.workloads import name_of
 from breakwatch.detector import PairedRuns, Plan, Prompt, RunChooser, Schedule, Traffic, Untried
-from breakwatch.experiments.sending import Outgoing, Rejected, Sender, Spend, new_run_id
+from breakwatch.experiments.sending import Rejected, Sender
+from breakwatch.experiments.spending import Allowance, Outgoing
+from breakwatch.experiments.target import Target, new_run_id
 from breakwatch.providers import calling, resending
 from breakwatch.providers.prices import Price
 from breakwatch.storage import Damaged, Exporter
 
 _POOL = 300  # a workload's latest requests, from which a run is chosen
 _LEAST_LENGTH = 2
-_ROOM = 1.5
 BY_TOKENS = Price(input=1, read=0, write=1, write_long=1)  # with no price, a saving is in tokens that are evaluated
-
-
-class Allowance(NamedTuple):
-    """What the user allows all the experiments together."""
-
-    usd: float | None
-    tokens: int | None
-    seconds: float = 0  # of waiting
-
-    def objection_to(self, requests: Sequence[Outgoing]) -> str | None:
-        most = Spend.of(request.most for request in requests)
-        if self.tokens is None and not all(request.price for request in requests):
-            return f"no price is known for the model, so give a limit in tokens, such as --max-tokens {most.tokens:.0f}"
-        if self.usd is not None and most.usd > self.usd:
-            return f"it could cost ${math.ceil(most.usd * 1000) / 1000:g}, which --max-usd does not allow"
-        if self.tokens is not None and most.tokens > self.tokens:
-            return f"it could use {most.tokens:,.0f} tokens, which --max-tokens does not allow"
-        return None
-
-    def limit_for(self, requests: Sequence[Outgoing]) -> Spend:
-        """What the user is told is the most. It leaves room for an endpoint that counts more tokens than expected."""
-        most = Spend.of(request.most for request in requests).times(_ROOM)
-        usd = most.usd if all(request.price for request in requests) else math.inf
-        return Spend(min(usd, self.usd or math.inf), min(most.tokens, self.tokens) if self.tokens else math.inf)
-
-    def shared_by(self, count: int) -> "Allowance":
-        return self._replace(usd=self.usd and self.usd / count, tokens=self.tokens and self.tokens // count)
-
-    def after(self, experiment: "Experiment") -> "Allowance":
-        most, seconds = experiment.most, experiment.runs.seconds if experiment.runs else 0
-        usd, tokens = self.usd and self.usd - most.usd, self.tokens and self.tokens - round(most.tokens)
-        return Allowance(usd, tokens, self.seconds - seconds)
 
 
 @dataclass
@@ -64,7 +31,7 @@ class Experiment:
     name: str
     plan: Plan
     traffic: Traffic
-    latest: Prompt  # of those for the upstream, if there are any. Only requests for its host are sent
+    latest: Prompt  # of those sent to the target's host, or else of all. No request of another host is sent
     runs: PairedRuns | None = None
     recorded: dict[int, Outgoing] = field(default_factory=dict)
     mended: dict[int, Outgoing] = field(default_factory=dict)
@@ -79,33 +46,29 @@ class Experiment:
         return [*self.recorded.values(), *self.mended.values()]
 
     @property
-    def most(self) -> Spend:
-        return Spend.of(request.most for request in self.requests)
-
-    @property
     def certainty(self) -> float:
         """The share of a promise that is safe to count on. It is under 1 on a best-effort cache."""
         return min(step.certainty for step in self.plan.steps)
 
 
 def experiments_for(
-    store: Store, sender: Sender, allowance: Allowance, length: int, progress: Progress
+    store: Store, target: Target, allowance: Allowance, length: int, progress: Progress
 ) -> list[Experiment]:
     """One for each plan in scope, the largest saving first. Each gets an even share of the allowance that is left."""
-    experiments = list(_planned(store, sender.host, progress))
+    experiments = list(_planned(store, target.host, progress))
     hosts = {experiment.latest.turn.context.host for experiment in experiments}
     for experiment in experiments:
         context = experiment.latest.turn.context
         if api := calling.unsupported_api(context.dialect, context.url):
             experiment.refusal = f"verify cannot call {api}"
-        elif context.host != sender.host and len(hosts) > 1 and not sender.is_local:
+        elif context.host != target.host and len(hosts) > 1 and not target.is_local:
             # One provider must not be sent the prompts that were meant for another.
             experiment.refusal = f"it was recorded on {context.host}. To send it here, name it with --workload"
     waiting = [experiment for experiment in experiments if not experiment.refusal]
     for done, experiment in enumerate(waiting):
         with store.snapshot():
-            _Designer(experiment, Exporter(store.history), sender).design(allowance, len(waiting) - done, length)
-        allowance = allowance.after(experiment)
+            _Designer(experiment, Exporter(store.history), target).design(allowance, len(waiting) - done, length)
+        allowance = allowance.after(experiment.requests)
     return experiments
 
 
@@ -137,12 +100,12 @@ def _planned(store: Store, host: str, progress: Progress) -> Iterator[Experiment
 class _Designer:
     """Fills in an experiment's runs and requests, or says why it has none."""
 
-    def __init__(self, experiment: Experiment, exporter: Exporter, sender: Sender) -> None:
-        self._experiment, self._exporter, self._sender = experiment, exporter, sender
+    def __init__(self, experiment: Experiment, exporter: Exporter, target: Target) -> None:
+        self._experiment, self._exporter, self._target = experiment, exporter, target
         self._chooser = RunChooser(experiment.traffic, experiment.plan.edits)
 
     def design(self, allowance: Allowance, sharers: int, length: int) -> None:
-        """The longest runs that fit its share. The shortest that show anything may use the others' shares too."""
+        """Takes the longest runs that fit its share of the allowance. If none does, the shortest may use all of it."""
         experiment = self._experiment
         hindrances = {number: self._hindrance(number) for number in list(experiment.traffic)[-_POOL:]}
         experiment.left_out = Counter(filter(None, hindrances.values()))
@@ -195,7 +158,7 @@ class _Designer:
             request, headers, lacking = self._rebuilt(prompt)
             self._experiment.lacking |= lacking
             model = prompt.turn.model or ""
-            outgoing = self._sender.outgoing(json.loads(request), prompt.dialect, model, run_id, prompt, headers)
+            outgoing = self._target.outgoing(json.loads(request), prompt.dialect, model, run_id, prompt, headers)
             outgoing.pause, outgoing.joins_previous = schedule.pauses.get(number, 0), prompt.time == previous
             requests[number], previous = outgoing, prompt.time
         return requests

@@ -12,7 +12,8 @@ They form a ladder of prompt sizes, each with its own text. On every rung:
 import random
 from collections.abc import Iterator
 
-from breakwatch.experiments.sending import Outgoing, Sender, Unsendable, new_run_id
+from breakwatch.experiments.spending import Outgoing
+from breakwatch.experiments.target import Target, Unsendable, new_run_id
 from breakwatch.providers import calling, writing
 
 _RUNGS = 400, 800, 1400, 2800  # tokens. Each lies between two of the minimums that providers have
@@ -24,11 +25,11 @@ _WORDS = (
 )
 
 
-def probes_for(sender: Sender, model: str, dialect: str) -> list[Outgoing]:
+def probes_for(target: Target, model: str, dialect: str) -> list[Outgoing]:
     """The smallest first, so that a server with a short context still answers some. Raises `Unsendable`."""
     if api := calling.unsupported_api(dialect):
         raise Unsendable(f"verify cannot call {api}")
-    traits, run_id = sender.traits_of(model, dialect), new_run_id()
+    traits, run_id = target.traits_of(model, dialect), new_run_id()
     is_marked = traits.caching in ("markers", "breakpoints") or dialect == "anthropic"
     marker = writing.marker_for(traits, dialect, None) if is_marked and dialect != "gemini" else None
     # On the top rung, even the system text must be long enough to be cached.
@@ -38,7 +39,7 @@ def probes_for(sender: Sender, model: str, dialect: str) -> list[Outgoing]:
         for tool, texts in _rung(size):
             marked = [(text, marker if at in (0, len(texts) - 1) else None) for at, text in enumerate(texts)]
             request = writing.made_up_request(dialect, tool, marked)
-            requests.append(sender.outgoing(request, dialect, model, run_id, None, {}))
+            requests.append(target.outgoing(request, dialect, model, run_id, None, {}))
     return requests
 
 

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-from breakwatch.analysis import money
 from breakwatch.core.words import percent
 from breakwatch.detector import Bill, Schedule
 from breakwatch.experiments.plans import BY_TOKENS, Experiment
-from breakwatch.experiments.sending import Outgoing, Sender, Spend
+from breakwatch.experiments.spending import Outgoing, Spend
+from breakwatch.experiments.target import Target
 
 Conclusion = Literal["confirmed", "refuted", "unclear"]
 
@@ -55,10 +55,10 @@ class Result(NamedTuple):
         return all(request.price for request in self.experiment.requests)
 
 
-def result_of(experiment: Experiment, sender: Sender) -> Result:
+def result_of(experiment: Experiment, target: Target) -> Result:
     if (runs := experiment.runs) is None:
         return Result(experiment, [], False, reason=_why_nothing_was_sent(experiment))
-    fits, turns = sender.fits_of(experiment.requests)
+    fits, turns = target.fits_of(experiment.requests)
     timed = {turns[at]: read for fit in fits if fit.timing for at, read in fit.timing.reads.items()}
     recorded = _figures("recorded", runs.recorded, experiment.recorded, timed)
     mended = _figures("mended", runs.mended, experiment.mended, timed)
@@ -131,10 +131,7 @@ def _judged(
     before, after = _Sums.of(recorded), _Sums.of(mended)
     for first in (recorded[0], mended[0]):
         if first.measured.read > max(_TEMPLATE_TOKENS, first.measured.size * promised / 2):
-            return (
-                "unclear",
-                f"The first {first.run} request read entries of other traffic, so the runs were not apart.",
-            )
+            return "unclear", f"The first {first.run} request found a warm cache, so the runs were not apart."
     # The shares of the promised saving and reads that were delivered. Chance misses of the recorded run are no saving.
     # The reads count too, because a cache that is off also lowers the bill, by the premium on its writes.
     saved = _saving(min(before.measured.usd, before.expected.usd * before.scale), after.measured.usd) / promised
@@ -156,15 +153,14 @@ def _judged(
         return "unclear", "It saved less than was promised, but more than half of that."
     bills = after.measured, after.expected
     shares = (percent(tokens / (bill.size or 1)) for bill in bills for tokens in (bill.read, bill.written))
-    return "refuted", "The mended requests read {} of their input and wrote {}, where {} and {} were due.".format(
-        *shares
-    )
+    return "refuted", "Once mended, {} of the input was read and {} written, and not {} and {}.".format(*shares)
 
 
 def _may_be_chance(recorded: list[Figures], mended: list[Figures], hit_rate: float) -> bool:
-    """True if some request missed, and no more of those that were to gain did than a cache with this hit rate allows.
+    """Whether a cache with this hit rate could have left so many of the requests without their gain by chance.
 
-    It counts requests and not dollars, because one miss loses all of a read, which may be many times the gain.
+    It is False if no request missed at all. It counts requests and not dollars, because one miss loses all of a read,
+    which may be many times the gain.
     """
     was = {old.turn: old.expected.read / (old.expected.size or 1) for old in recorded}
     has_missed, gained = False, []
@@ -174,40 +170,5 @@ def _may_be_chance(recorded: list[Figures], mended: list[Figures], hit_rate: flo
         if due - was[new.turn] > _TELLING_GAIN:
             gained.append(read > (due + was[new.turn]) / 2)
     hits, tries = sum(gained), len(gained)
-    chance = sum(
-        math.comb(tries, count) * hit_rate**count * (1 - hit_rate) ** (tries - count) for count in range(hits + 1)
-    )
-    return (has_missed or hits < tries) and chance > _BY_CHANCE
-
-
-def result_row(result: Result) -> dict[str, Any]:
-    experiment, edits = result.experiment, result.experiment.runs.tried if result.experiment.runs else ()
-    waits = {untried.edit: untried.seconds for untried in experiment.untried}
-    return {
-        "workload": experiment.workload,
-        "requests": len(result.figures),
-        "promised": money.rounded(result.promised),
-        "promised_low": money.rounded(result.promised and result.promised * experiment.certainty),
-        "measured": money.rounded(result.measured),
-        "spent_usd": money.rounded(result.spent.usd) if result.is_priced else None,
-        "spent_tokens": round(result.spent.tokens),
-        "outcome": result.outcome,
-        "reason": result.reason,
-        "left_out": experiment.left_out.total(),
-        "steps": [
-            {"remedy": edit.name, "title": edit.title, "tried": edit in edits, "wait_seconds": waits.get(edit)}
-            for edit in experiment.plan.edits
-        ],
-        "figures": [
-            {
-                "run": figures.run,
-                "turn": None if figures.is_warm_up else figures.turn,
-                "input": figures.measured.size,
-                "expected_read": figures.expected_read,
-                "read": figures.measured.read if figures.is_read_known else None,
-                "write": figures.measured.written,
-                "seconds": round(figures.seconds, 3),
-            }
-            for figures in result.figures
-        ],
-    }
+    chances = (math.comb(tries, k) * hit_rate**k * (1 - hit_rate) ** (tries - k) for k in range(hits + 1))
+    return (has_missed or hits < tries) and sum(chances) > _BY_CHANCE

@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from breakwatch.analysis import money
 from breakwatch.core.words import counted, dollars, percent, visible, wait
 from breakwatch.detector import Untried
 from breakwatch.experiments.plans import BY_TOKENS, Experiment
 from breakwatch.experiments.results import Figures, Result
-from breakwatch.experiments.sending import Outgoing, Sender, Spend
+from breakwatch.experiments.sending import Sender
+from breakwatch.experiments.spending import Outgoing, Spend
 from breakwatch.present.style import TERMINAL
 
 _APART = "Each run's prompts open with a tag of its own, so it reads no entry of the other run or of production."
@@ -24,7 +27,11 @@ _EVICTS = "A server with few slots or little memory may drop production's entrie
 _COLOURS = {"confirmed": TERMINAL.good, "refuted": TERMINAL.bad, "unclear": TERMINAL.warn}
 
 
-def amount(spend: Spend, requests: Sequence[Outgoing]) -> str:
+def spent_on(requests: Sequence[Outgoing]) -> str:
+    return _amount(Spend.of(request.spent for request in requests), requests)
+
+
+def _amount(spend: Spend, requests: Sequence[Outgoing]) -> str:
     has_dollars = spend.usd < math.inf and (spend.usd or any(request.price for request in requests))
     priced = [dollars(spend.usd)] if has_dollars else []
     tokens = [counted(round(spend.tokens), "token")] if spend.tokens < math.inf else []
@@ -40,19 +47,19 @@ def preview_lines(sender: Sender, requests: Sequence[Outgoing], experiments: Seq
         yield f"   {url}  " + (f"with the key in {variable}" if sender.has_key(dialect) else f"with no {variable} set")
     if sender.is_tunnelled:
         yield "The connection is tunnelled through the proxy that your environment names."
-    if not (sender.is_encrypted or sender.is_local):
+    if not (sender.is_encrypted or sender.target.is_local):
         yield "The connection is not encrypted."
     for experiment in experiments:
         yield from _workload_lines(experiment)
     if experiments:
         yield _APART if all(request.is_apart for request in requests) else _NOT_APART
-    if any(sender.traits_of(request.model, "").may_be_users_own for request in requests):
+    if any(sender.target.traits_of(request.model, "").may_be_users_own for request in requests):
         yield _EVICTS
     if unpriced := dict.fromkeys(request.model for request in requests if not request.price):
         yield f"No price is known for {' and '.join(unpriced)}, so only the limit in tokens is sure to hold."
     seconds = sum(request.pause for request in requests)
     waiting = f" Its pauses add up to {wait(seconds)}." * bool(seconds)
-    yield f"It will spend at most {amount(sender.limit, requests)}.{waiting}"
+    yield f"It will spend at most {_amount(sender.limit, requests)}.{waiting}"
 
 
 def _workload_lines(experiment: Experiment) -> Iterator[str]:
@@ -108,3 +115,36 @@ def _table(answered: Sequence[Figures]) -> Table:
         counts = f"{bill.size:,}", f"{figures.expected_read:,}", f"{bill.read:,}" if figures.is_read_known else "?"
         table.add_row(figures.run, turn, *counts, f"{bill.written:,}", wait(figures.seconds))
     return table
+
+
+def result_row(result: Result) -> dict[str, Any]:
+    experiment, edits = result.experiment, result.experiment.runs.tried if result.experiment.runs else ()
+    waits = {untried.edit: untried.seconds for untried in experiment.untried}
+    return {
+        "workload": experiment.workload,
+        "requests": len(result.figures),
+        "promised": money.rounded(result.promised),
+        "promised_low": money.rounded(result.promised and result.promised * experiment.certainty),
+        "measured": money.rounded(result.measured),
+        "spent_usd": money.rounded(result.spent.usd) if result.is_priced else None,
+        "spent_tokens": round(result.spent.tokens),
+        "outcome": result.outcome,
+        "reason": result.reason,
+        "left_out": experiment.left_out.total(),
+        "steps": [
+            {"remedy": edit.name, "title": edit.title, "tried": edit in edits, "wait_seconds": waits.get(edit)}
+            for edit in experiment.plan.edits
+        ],
+        "figures": [
+            {
+                "run": figures.run,
+                "turn": None if figures.is_warm_up else figures.turn,
+                "input": figures.measured.size,
+                "expected_read": figures.expected_read,
+                "read": figures.measured.read if figures.is_read_known else None,
+                "write": figures.measured.written,
+                "seconds": round(figures.seconds, 3),
+            }
+            for figures in result.figures
+        ],
+    }

@@ -92,4 +92,5 @@ def headers_for(dialect: str, recorded: Mapping[str, str], run_id: str) -> dict[
     headers = {name: key_for_run(recorded[name], run_id) for name in ROUTING_HEADERS & recorded.keys()}
     if dialect == "anthropic":
         headers |= {"anthropic-version": _ANTHROPIC_VERSION, "anthropic-beta": recorded.get("anthropic-beta", "")}
-    return {"content-type": "application/json", **{name: value for name, value in headers.items() if value}}
+    sendable = {name: value for name, value in headers.items() if value and value.isascii()}
+    return {"content-type": "application/json", **sendable}

@@ -336,6 +336,11 @@ def test_other_apis_are_refused_by_name(provider, keep, dialect, name):
     assert not provider.received
 
 
+def test_a_plan_is_tried_from_a_store_on_either_engine(provider, keep, store):
+    keep()
+    assert row_of(verify(provider, "--json"))["outcome"] == "confirmed"
+
+
 def test_a_store_without_text_is_refused(provider, tmp_path):
     run("import", "--content", "hashes", clock_log(12).save(tmp_path / "log.jsonl"))
     assert "no text to send" in verify(provider, status=2).stderr
