@@ -263,6 +263,13 @@ def test_thinking_that_is_bound_to_its_prefix_is_left_out_of_both_runs(verify, p
     assert bodies_sent_to(provider)[-1]["messages"][1]["role"] == "assistant"
 
 
+def test_the_short_requests_are_chosen_where_they_show_the_saving_too(verify):
+    log = Log()
+    log.talk(30, change=lambda chat, turn: (tick(chat, turn), chat.messages.append(chat.messages.pop() * 4)))
+    [row] = verify(log)
+    assert [figures["turn"] for figures in row["figures"][:10]] == [*range(1, 11)]
+
+
 def test_each_workload_gets_a_row_and_one_refuted_fails_the_command(verify, provider):
     provider.cache = Gateway(without_markers)
     both = clock_log(12).text() + jobs.broken_grader("chat", 14).text()

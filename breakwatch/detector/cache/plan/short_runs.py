@@ -19,6 +19,7 @@ from breakwatch.detector.prompts.prompt import Prompt, Start, Traffic
 from breakwatch.providers import Kind
 
 _ANSWER_SECONDS = 2  # that a request with next to no output is taken to last
+_CLEAR_SAVING = 0.4  # of a run's bill. A larger one is no surer, so it is not worth dearer requests
 _STARTS = 6  # places in the traffic from which a run is tried, for each order of the requests
 
 
@@ -86,7 +87,7 @@ class RunChooser:
                 lengths = {length, min(length, 5), min(length, 3)} if pace is Pace.WITH_PAUSES else {length}
                 found = (self._paired(numbers, pace) for count in lengths for numbers in self._stretches(pool, count))
                 pairs += [pair for pair in found if pair.promised >= MIN_SHARE]
-        best = max((pair for pair in pairs if pair.seconds <= seconds), key=_merit, default=None)
+        best = _best_of([pair for pair in pairs if pair.seconds <= seconds])
         return best, [
             Untried(edit, bool(best and edit in best.edits), min(_waits_for(edit, pairs), default=None))
             for edit in self._edits
@@ -128,9 +129,19 @@ def _costliest(struck: list[int], order: Sequence[int], traffic: Traffic, edits:
         yield from sorted(lost, key=lost.__getitem__)[-1:]
 
 
-def _merit(pair: PairedRuns) -> tuple[float, ...]:
-    tokens = sum(bill.size for bill in pair.recorded.bills.values())
-    return len(pair.tried), len(pair.edits), -pair.pace, round(pair.promised, 1), -pair.seconds, -tokens
+def _best_of(pairs: Sequence[PairedRuns]) -> PairedRuns | None:
+    """Of those that try the most steps and show a clear saving, the longest, and then the cheapest."""
+
+    def reach(pair: PairedRuns) -> tuple[int, ...]:
+        return len(pair.tried), len(pair.edits), -pair.pace
+
+    def thrift(pair: PairedRuns) -> tuple[int, int]:
+        return len(pair.recorded.bills), -Bill.of(pair.recorded.bills.values()).size
+
+    widest = max(map(reach, pairs), default=())
+    pairs = [pair for pair in pairs if reach(pair) == widest]
+    clear = min(_CLEAR_SAVING, max((pair.promised for pair in pairs), default=0) * 0.75)
+    return max((pair for pair in pairs if pair.promised >= clear), key=thrift, default=None)
 
 
 def _waits_for(edit: Edit, pairs: Sequence[PairedRuns]) -> list[float]:
