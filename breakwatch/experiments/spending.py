@@ -77,7 +77,7 @@ class Allowance(NamedTuple):
     def objection_to(self, requests: Sequence[Outgoing]) -> str | None:
         most = most_for(requests)
         if self.tokens is None and not all(request.price for request in requests):
-            return f"no price is known for the model, so give a limit in tokens, such as --max-tokens {most.tokens:.0f}"
+            return "no price is known for the model, so give a limit in tokens with --max-tokens"
         if self.usd is not None and most.usd > self.usd:
             return f"it could cost ${math.ceil(most.usd * 1000) / 1000:g}, which --max-usd does not allow"
         if self.tokens is not None and most.tokens > self.tokens:
