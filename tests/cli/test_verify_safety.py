@@ -427,6 +427,7 @@ def test_ctrl_c_gives_what_was_measured(provider, keep):
     stuck, release = threading.Event(), threading.Event()
     provider.cache = Failing(14, lambda: (stuck.set(), release.wait()))
     command = [*COMMAND, "verify", "--upstream", provider.url, "--max-usd", "5", "--yes", "--json"]
+    command[:0] = "env", "--default-signal=INT"  # a shell's background job, such as this suite, ignores it
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as child:
         stuck.wait(60)
         child.send_signal(signal.SIGINT)
