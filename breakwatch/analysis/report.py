@@ -153,7 +153,7 @@ def fitted_totals(store: Store, plans: Plans) -> dict[str, Totals]:
 
 
 def _to_measure(store: Store, losses: DividedLoss, plans: Plans, steps: Sequence[Advised]) -> Context | None:
-    """A coding agent's user may have no key, and cannot change its endpoint."""
+    """The request whose endpoint `why` offers to test. A coding agent's is passed over: its user may have no key."""
     rows = [cause.row for cause in losses.causes if cause.row.lost and blame_for(cause.row, plans, steps) == _UNKNOWN]
     examples = [costly.trait.example for costly in losses.live_traits if costly.trait.blame == _UNKNOWN]
     examples += [turn.id for row in rows[:1] for turn in store.queries.turns_with(row.key, each_way=1)[-1:]]

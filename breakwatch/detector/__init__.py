@@ -52,7 +52,7 @@ from breakwatch.detector.cache.plan.steps import (
     saving_of,
 )
 from breakwatch.detector.cache.simulate import Bill, Fidelity, simulate
-from breakwatch.detector.cache.traits import TRAITS
+from breakwatch.detector.cache.traits import LARGEST_MINIMUM, TRAITS
 from breakwatch.detector.memos import memo
 from breakwatch.detector.prompts.blocks import Block, Field, Item, Run
 from breakwatch.detector.prompts.cutting import bodies_of, segment_text
@@ -85,6 +85,7 @@ __all__ = [
     "DAY",
     "DIGEST_BYTES",
     "EDITS",
+    "LARGEST_MINIMUM",
     "MIN_REQUESTS",
     "MIN_SHARE",
     "RECENT_OPENINGS",

@@ -12,12 +12,12 @@ They form a ladder of prompt sizes, each with its own text. On every rung:
 import random
 from collections.abc import Iterator
 
+from breakwatch.detector import LARGEST_MINIMUM
 from breakwatch.experiments.spending import Outgoing
 from breakwatch.experiments.target import Target, Unsendable, new_run_id
 from breakwatch.providers import calling, writing
 
 _RUNGS = 400, 800, 1400, 2800  # tokens. Each lies between two of the minimums that providers have
-_USUAL_LARGEST_MINIMUM = 4096
 _SYSTEM_SHARE, _FIRST_WITH_TOOL = 0.6, 2800
 # Each is one token to the usual tokenizers, and four characters with its blank.
 _WORDS = (
@@ -33,7 +33,7 @@ def probes_for(target: Target, model: str, dialect: str) -> list[Outgoing]:
     is_marked = traits.caching in ("markers", "breakpoints") or dialect == "anthropic"
     marker = writing.marker_for(traits, dialect, None) if is_marked and dialect != "gemini" else None
     # On the top rung, even the system text must be long enough to be cached.
-    top = round(max(_USUAL_LARGEST_MINIMUM, traits.minimum) * 1.1 / _SYSTEM_SHARE)
+    top = round(max(LARGEST_MINIMUM, traits.minimum) * 1.1 / _SYSTEM_SHARE)
     requests = []
     for size in (*_RUNGS, top):
         for tool, texts in _rung(size):

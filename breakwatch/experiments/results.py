@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from breakwatch.core.words import percent
 from breakwatch.detector import Bill, Schedule
 from breakwatch.experiments.plans import BY_TOKENS, Experiment
-from breakwatch.experiments.spending import Outgoing, Spend
+from breakwatch.experiments.spending import Outgoing, Spend, spent_by
 from breakwatch.experiments.target import Target
 
 Conclusion = Literal["confirmed", "refuted", "unclear"]
@@ -20,7 +20,7 @@ _TELLING_GAIN = 0.02  # of the input. A plan whose reads rise by less saves on i
 _TEMPLATE_TOKENS = 256  # that a server may put ahead of any prompt, and so read in any run
 
 
-class Figures(NamedTuple):
+class Measurement(NamedTuple):
     """Of one request that was answered."""
 
     run: str  # "recorded" or "mended"
@@ -39,7 +39,7 @@ class Figures(NamedTuple):
 
 class Result(NamedTuple):
     experiment: Experiment
-    figures: list[Figures]
+    figures: list[Measurement]
     is_timed: bool  # the reads are those that the waits show
     promised: float | None = None
     measured: float | None = None
@@ -48,7 +48,7 @@ class Result(NamedTuple):
 
     @property
     def spent(self) -> Spend:
-        return Spend.of(request.spent for request in self.experiment.requests)
+        return spent_by(self.experiment.requests)
 
     @property
     def is_priced(self) -> bool:
@@ -91,14 +91,16 @@ def _why_nothing_was_sent(experiment: Experiment) -> str:
 
 def _figures(
     run: str, schedule: Schedule, requests: Mapping[int, Outgoing], timed: Mapping[Outgoing, int]
-) -> list[Figures]:
+) -> list[Measurement]:
     figures = []
     for number, request in requests.items():
         if turn := request.turn:
             prompt, read = schedule.prompts[number], timed.get(request) if timed else turn.measured_read
             measured, seconds = request.bill(read or 0, prompt.price or BY_TOKENS), turn.reply.wait or 0
             expected = schedule.bills[number]
-            figures.append(Figures(run, prompt.turn.id, prompt.is_added, expected, measured, read is not None, seconds))
+            figures.append(
+                Measurement(run, prompt.turn.id, prompt.is_added, expected, measured, read is not None, seconds)
+            )
     return figures
 
 
@@ -107,7 +109,7 @@ class _Sums(NamedTuple):
     measured: Bill
 
     @classmethod
-    def of(cls, run: list[Figures]) -> "_Sums":
+    def of(cls, run: list[Measurement]) -> "_Sums":
         return cls(Bill.of(figures.expected for figures in run), Bill.of(figures.measured for figures in run))
 
     @property
@@ -126,7 +128,7 @@ def _saving(before: float, after: float) -> float:
 
 
 def _judged(
-    experiment: Experiment, recorded: list[Figures], mended: list[Figures], promised: float, measured: float
+    experiment: Experiment, recorded: list[Measurement], mended: list[Measurement], promised: float, measured: float
 ) -> tuple[Conclusion, str]:
     before, after = _Sums.of(recorded), _Sums.of(mended)
     for first in (recorded[0], mended[0]):
@@ -156,7 +158,7 @@ def _judged(
     return "refuted", "Once mended, {} of the input was read and {} written, and not {} and {}.".format(*shares)
 
 
-def _may_be_chance(recorded: list[Figures], mended: list[Figures], hit_rate: float) -> bool:
+def _may_be_chance(recorded: list[Measurement], mended: list[Measurement], hit_rate: float) -> bool:
     """Whether a cache with this hit rate could have left so many of the requests without their gain by chance.
 
     It is False if no request missed at all. It counts requests and not dollars, because one miss loses all of a read,

@@ -14,7 +14,7 @@ from breakwatch.core.credentials import masked
 from breakwatch.core.exchange import Exchange
 from breakwatch.core.words import wait
 from breakwatch.detector import Turn
-from breakwatch.experiments.spending import Outgoing, Spend, most_for, output_price
+from breakwatch.experiments.spending import Outgoing, Spend, most_for, output_price, spent_by
 from breakwatch.experiments.target import Target, Unsendable
 from breakwatch.providers import calling, obj, string
 
@@ -36,13 +36,14 @@ class Rejected(Stopped):
 
 
 class Sender:
-    """`limit` is for all that it sends.
+    """Sends requests, and stops before their total could pass `limit`.
 
-    `on_progress` is called with its seconds before each pause, and with 0 after each answer.
+    `on_progress` is given the seconds of each pause before it begins, and 0 after each answer.
     """
 
     def __init__(self, target: Target, limit: Spend, timeout: float, on_progress: Callable[[float], None]) -> None:
-        self.target, self.limit, self._timeout, self._spent = target, limit, timeout, Spend()
+        self.target, self.limit, self._timeout = target, limit, timeout
+        self._sent: list[Outgoing] = []
         self.is_encrypted = target.upstream.startswith("https:")
         self._on_progress = on_progress
         try:
@@ -83,7 +84,7 @@ class Sender:
             started = ready = time.monotonic()
             for start, end in pairwise([*starts, len(requests)]):
                 volley = requests[start:end]
-                if not Spend.of([self._spent, most_for(volley)]).is_within(self.limit):
+                if not Spend.of([spent_by(self._sent), most_for(volley)]).is_within(self.limit):
                     raise Stopped(_too_dear(requests[:start]))
                 pause = max(ready, started + volley[0].pause) - time.monotonic()
                 self._on_progress(pause)
@@ -92,8 +93,8 @@ class Sender:
                 sent = (self._send_one(client, request) for request in volley)
                 for error in filter(None, await asyncio.gather(*sent, return_exceptions=True)):
                     raise error
-                _correct(requests[end:], volley[0])
-                # A hosted cache that is best effort may take a moment to offer an entry, and a slow host longer.
+                _reprice(requests[end:], volley[0])
+                # A best-effort cache may not offer a new entry at once, so the next request waits a little.
                 traits, took = volley[0].turn and volley[0].turn.traits, time.monotonic() - started
                 is_at_once = traits and (traits.exact or traits.provider == "self-hosted")
                 ready = time.monotonic() + (0 if is_at_once else min(took, _SETTLE_SECONDS))
@@ -102,7 +103,8 @@ class Sender:
         sent, key = request.exchange, self._key(request.exchange.dialect)
         host = self.target.host
         headers = {**sent.request_headers, **(calling.key_header(sent.dialect, key) if key else {})}
-        self._charge(request, request.most)  # a request that is cut off may still be billed
+        self._sent.append(request)
+        request.spent = request.most  # a request that is cut off may still be billed
         at, started = time.time(), time.monotonic()
         try:
             async with asyncio.timeout(self._timeout):
@@ -110,14 +112,14 @@ class Sender:
         except TimeoutError:
             raise Stopped(f"{host} gave no answer within {wait(self._timeout)}. --timeout allows more") from None
         except (httpx2.ConnectError, httpx2.ProxyError) as error:
-            self._charge(request, Spend())
+            request.spent = Spend()
             raise Stopped(f"cannot connect to {host}: {_quoted(str(error), key)}") from None
         except httpx2.HTTPError as error:
             raise Stopped(f"the connection to {host} failed ({type(error).__name__})") from None
         if response.status_code >= 300:
-            self._charge(request, request.most if response.status_code >= 500 else Spend())
+            request.spent = request.most if response.status_code >= 500 else Spend()
             raise self._failure(response, sent, key)
-        # The answer is next to nothing, so its end is as good as its first token.
+        # The answer has next to no output, so its whole time stands for the wait for its first token.
         took = time.monotonic() - started
         answered = replace(sent, response=response.content, time=at, first_byte=took, first_token=took, duration=took)
         turn = self.target.turn_of(answered)
@@ -132,13 +134,10 @@ class Sender:
         request.price = price = self.target.price_of(turn) or request.price
         if size:
             usd = request.bill(turn.usage.read or 0, price).usd + output * output_price(price) if price else 0
-            self._charge(request, Spend(usd, size + output))
+            request.spent = Spend(usd, size + output)
         self._on_progress(0)
         if output > request.output + _OUTPUT_MARGIN:
             raise Stopped(f"{self.target.host} wrote {output:,} tokens where {request.output:,} were allowed")
-
-    def _charge(self, request: Outgoing, spend: Spend) -> None:
-        self._spent, request.spent = Spend.of([self._spent, request.spent.times(-1), spend]), spend
 
     def _failure(self, response: httpx2.Response, sent: Exchange, key: str) -> Stopped:
         status, variable = response.status_code, self.key_variable(sent.dialect)
@@ -153,7 +152,7 @@ class Sender:
         return kind(f"{place} {problem} ({status}): {_error_in(response, key)}")
 
 
-def _correct(unsent: Iterable[Outgoing], answered: Outgoing) -> None:
+def _reprice(unsent: Iterable[Outgoing], answered: Outgoing) -> None:
     """An answer may show that the endpoint counts more tokens than were allowed for, or serves a dearer model."""
     growth = max(1, ((answered.turn and answered.turn.usage.input) or 0) / answered.size)
     for request in unsent:

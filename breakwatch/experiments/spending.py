@@ -10,7 +10,7 @@ from breakwatch.detector import Bill, Prompt, Turn, writes_of
 from breakwatch.providers.prices import Price
 
 _OUTPUT_OVER_INPUT = 10  # for a model whose output has no price. Nearly all listed models are within it
-_ROOM = 1.5  # of the most that is shown to the user, over the most by our own count
+_ROOM = 1.5  # times our own highest estimate, for an endpoint that counts more tokens than we do
 
 
 class Spend(NamedTuple):
@@ -38,7 +38,7 @@ class Outgoing:
     size: float  # the most tokens that its prompt is expected to have
     output: int
     asks_long_lifetime: bool
-    is_apart: bool  # from all traffic but its own run's
+    is_apart: bool  # it can share cache entries only with its own run
     pause: float = 0  # seconds from the start of the request before
     joins_previous: bool = False  # it is sent at the same moment as the request before
     spent: Spend = Spend()
@@ -67,6 +67,10 @@ def most_for(requests: Iterable[Outgoing]) -> Spend:
     return Spend.of(request.most for request in requests)
 
 
+def spent_by(requests: Iterable[Outgoing]) -> Spend:
+    return Spend.of(request.spent for request in requests)
+
+
 class Allowance(NamedTuple):
     """What the user allows all the experiments together."""
 
@@ -85,7 +89,7 @@ class Allowance(NamedTuple):
         return None
 
     def limit_for(self, requests: Sequence[Outgoing]) -> Spend:
-        """What the user is told is the most. It leaves room for an endpoint that counts more tokens than expected."""
+        """The limit that the preview shows and the sender keeps to. It is never above what the user allowed."""
         most = most_for(requests).times(_ROOM)
         usd = most.usd if all(request.price for request in requests) else math.inf
         return Spend(min(usd, self.usd or math.inf), min(most.tokens, self.tokens) if self.tokens else math.inf)

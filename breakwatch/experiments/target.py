@@ -5,7 +5,6 @@ import math
 import os
 import time
 from collections.abc import Iterable, Mapping
-from urllib.parse import urlsplit
 
 from breakwatch.analysis.planning.learning import learn
 from breakwatch.analysis.planning.sampling import Sample, load, traffic_of
@@ -14,7 +13,7 @@ from breakwatch.core.exchange import Exchange
 from breakwatch.core.settings import MEMORY, Settings
 from breakwatch.detector import Fit, Prompt, Turn, price_of
 from breakwatch.experiments.spending import Outgoing
-from breakwatch.providers import Json, Reply, calling, resending, writing
+from breakwatch.providers import Json, Reply, calling, host_of, resending, writing
 from breakwatch.providers.prices import Price
 from breakwatch.providers.rules import Traits
 from breakwatch.runtime.pipeline import Pipeline
@@ -29,7 +28,7 @@ class Unsendable(ValueError):
 
 class Target:
     def __init__(self, upstream: str, rules: str | None) -> None:
-        self.upstream, self.host = upstream, urlsplit(upstream).netloc.lower().removesuffix(":443")
+        self.upstream, self.host = upstream, host_of(upstream)
         self._settings = Settings(db=MEMORY, rules=rules)
         self._pipeline = Pipeline(self._settings)
         self.is_local = self.traits_of("", "").provider == "self-hosted"
@@ -50,7 +49,7 @@ class Target:
         is_warm_up = bool(like and like.is_added)
         request, output = writing.with_least_output(request, dialect, traits.provider, is_warm_up=is_warm_up)
         exchange = Exchange(
-            url=calling.url_of(self.upstream, dialect, model),
+            url=calling.request_url(self.upstream, dialect, model),
             dialect=dialect,
             request=json.dumps(request).encode(),
             request_headers=calling.headers_for(dialect, headers, run_id),

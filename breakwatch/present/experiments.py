@@ -13,9 +13,9 @@ from breakwatch.analysis import money
 from breakwatch.core.words import counted, dollars, percent, visible, wait
 from breakwatch.detector import Untried
 from breakwatch.experiments.plans import BY_TOKENS, Experiment
-from breakwatch.experiments.results import Figures, Result
+from breakwatch.experiments.results import Measurement, Result
 from breakwatch.experiments.sending import Sender
-from breakwatch.experiments.spending import Outgoing, Spend
+from breakwatch.experiments.spending import Outgoing, Spend, spent_by
 from breakwatch.present.style import TERMINAL
 
 _APART = "Each run's prompts open with a tag of its own, so it reads no entry of the other run or of production."
@@ -28,7 +28,7 @@ _COLOURS = {"confirmed": TERMINAL.good, "refuted": TERMINAL.bad, "unclear": TERM
 
 
 def spent_on(requests: Sequence[Outgoing]) -> str:
-    return _amount(Spend.of(request.spent for request in requests), requests)
+    return _amount(spent_by(requests), requests)
 
 
 def _amount(spend: Spend, requests: Sequence[Outgoing]) -> str:
@@ -106,7 +106,7 @@ def result_text(result: Result) -> Group:
     return Group(title, Padding(Group(*body), (0, 0, 0, 3), expand=False), Text())
 
 
-def _table(answered: Sequence[Figures]) -> Table:
+def _table(answered: Sequence[Measurement]) -> Table:
     table = Table("run", box=None, pad_edge=False, header_style=TERMINAL.muted)
     for name in ("turn", "input", "expected read", "read", "written", "wait"):
         table.add_column(name, justify="right")

@@ -157,11 +157,8 @@ def remarks_of(report: Report) -> Iterator[str]:
     yield from map(visible, report.notes)
     if context := report.to_measure:
         options = f"--model {shlex.quote(context.model or '')} --dialect {context.dialect}"
-        limit = (
-            "--max-tokens 100000"
-            if any(model == context.model for model, *_ in report.unpriced_models)
-            else "--max-usd 2"
-        )
+        is_unpriced = any(unpriced.model == context.model for unpriced in report.unpriced_models)
+        limit = "--max-tokens 100000" if is_unpriced else "--max-usd 2"
         command = f"breakwatch verify {options} --upstream BASE_URL {limit}"
         yield visible(f"To test how {context.host or 'the endpoint'} caches, with filler text: {command}")
 

@@ -64,7 +64,7 @@ def usual_dialect(model: str) -> str:
     )
 
 
-def url_of(upstream: str, dialect: str, model: str) -> str:
+def request_url(upstream: str, dialect: str, model: str) -> str:
     """`upstream` is a base URL, with or without the API's version.
 
     OpenAI's SDK adds no version to its base URL, so for those APIs one is added only to a bare host.

@@ -43,6 +43,11 @@ def _paths() -> list[tuple[str, re.Pattern[str]]]:
     return [(name, re.compile(f"{path}/?$")) for name, dialect in DIALECTS.items() for path in dialect.paths]
 
 
+def host_of(url: str) -> str:
+    """As turns store it: with any unusual port, and without a user name or password."""
+    return urlsplit(url).netloc.rpartition("@")[2].lower().removesuffix(":443")
+
+
 @lru_cache(maxsize=256)
 def endpoint_of(url: str) -> Endpoint | None:
     """The endpoint that `url` names, or None if it generates nothing."""
@@ -50,7 +55,7 @@ def endpoint_of(url: str) -> Endpoint | None:
     path = parts.path if "/model/" in parts.path else unquote(parts.path)  # a Bedrock model's name can hold a slash
     for dialect, pattern in _paths():
         if match := pattern.search(path):
-            host = parts.netloc.rpartition("@")[2].lower().removesuffix(":443")
+            host = host_of(url)
             model = match.groupdict().get("model")
             return Endpoint(dialect, f"{parts.scheme}://{host}{match[0]}", host, model and unquote(model))
     return None

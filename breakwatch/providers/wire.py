@@ -24,11 +24,10 @@ from breakwatch.providers.scrub import TOO_DEEP, digest_of_media, scrub
 
 Slice = msgspec.Raw | bytes
 
-# With 8 hexadecimal digits for the run, it opens the prompt of each request that `verify` sends.
 _TAG_WORDS = " breakwatch verify]"
-RUN_TAG = f"[{{}}{_TAG_WORDS}\n"
+RUN_TAG = f"[{{}}{_TAG_WORDS}\n"  # opens each prompt that `verify` sends, with a run's 8 hexadecimal digits
 
-# As a line of its own, in a text or in the JSON of a tool.
+# Finds such a tag on a line of its own, in a text or in the JSON of a tool.
 _ANY_RUN_TAG = re.compile(rf'(?:^|"description": ")\[[0-9a-f]{{8}}{_TAG_WORDS}(?:\n|\\n)', re.MULTILINE)
 _NOTHING = msgspec.Raw(), msgspec.Raw(b"null")
 _MAX_MEMBERS = 64
@@ -91,7 +90,10 @@ def split_request(exchange: Exchange, body: bytes = b"") -> RawRequest | None:
 
 
 def _has_run_tag(dialect: Dialect, fields: Mapping[str, RawField]) -> bool:
-    """A gateway may have put its own text first. A user's message counts only if no system text comes before it."""
+    """True if `verify` sent the request. A gateway may have put its own text first, so all the setup is searched.
+
+    A user could type the tag, so a message counts only where there is no system text for `verify` to have tagged.
+    """
     parts = (part for name in fields for raw in fields[name].slices for part in dialect.fields[name](decode(raw)))
     has_system = False
     for part in parts:

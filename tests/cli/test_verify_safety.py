@@ -116,7 +116,7 @@ def test_a_key_with_a_line_end_is_refused_unquoted(provider, keep, monkeypatch):
     ],
 )
 def test_the_upstream_is_a_base_url_as_the_sdks_take_it(upstream, dialect, expected):
-    assert calling.url_of(upstream, dialect, "../m?x") == expected
+    assert calling.request_url(upstream, dialect, "../m?x") == expected
 
 
 @pytest.mark.parametrize("upstream", ["api.example", f"https://me:{KEY}@h", f"https://h/?key={KEY}", "http://h:x"])

@@ -267,7 +267,7 @@ class Prompt:
         prompt, body = self.but(traits=traits, settings={**key, **self.settings}), self.body
         if traits.system_first == self.traits.system_first or not body.tools:
             return prompt
-        # The request is the same, so each marker stays with its segment.
+        # Swapping the two parts rotates the setup by the length of the first, and each marker moves with its segment.
         shift = len(body.system if self.traits.system_first else body.tools)
         markers = {
             at if at > body.setup_end else (at - shift - 1) % body.setup_end + 1: lifetime

@@ -18,7 +18,7 @@ from breakwatch.detector.prompts.parse.turn import Turn
 
 _LEAST_TURNS, _MOST_TURNS = 5, 150
 _DOUBLINGS = math.inf, 16_000, 4000, 1000  # the positions at which a token may cost twice as much as the first
-_BATCH = 256  # tokens. On a CPU, llama.cpp takes about as long for two dozen
+_BATCH = 256  # tokens. On a CPU, llama.cpp takes about as long for 25 new tokens as for this many
 _MARGIN = math.log(50)
 _LEAST_SPREAD = 0.06  # of the logarithms of the waits
 _LEAST_RATE, _LEAST_SECONDS = 1e-5, 0.03  # for a token and for a prompt. Anything faster is a mock that parses JSON

@@ -18,7 +18,7 @@ from breakwatch.detector.cache.simulate import Bill, served
 from breakwatch.detector.prompts.prompt import Prompt, Start, Traffic
 from breakwatch.providers import Kind
 
-_ANSWER_SECONDS = 2  # that a request with next to no output is taken to last
+_ANSWER_SECONDS = 2  # how long the simulation takes each request to last
 _CLEAR_SAVING = 0.4  # of a run's bill. A larger one is no surer, so it is not worth dearer requests
 _STARTS = 6  # places in the traffic from which a run is tried, for each order of the requests
 
@@ -48,7 +48,7 @@ class PairedRuns(NamedTuple):
     recorded: Schedule
     mended: Schedule
     edits: Edits  # those of the plan that save on these requests. The mended run has no other
-    tried: Edits  # the same, without one that asks for a longer lifetime which no request outlasts the default for
+    tried: Edits  # the same, less any that lengthens a lifetime if no pause is long enough to test that
     pace: Pace
 
     @property
@@ -62,16 +62,18 @@ class PairedRuns(NamedTuple):
 
 class Untried(NamedTuple):
     edit: Edit
-    is_sent: bool  # only its lifetime is not put to the test
-    seconds: float | None  # of waiting, with which some run would try it
+    is_sent: bool  # the mended run has the edit, but does not test its longer lifetime
+    seconds: float | None  # the least `--wait` with which some run would try it
 
 
 class RunChooser:
-    """`pool` has the requests that may be sent. The edits are applied to all the traffic, as the plan applied them."""
+    """The edits are applied to all the traffic before a run is cut from it, since the plan applied them that way."""
 
     def __init__(self, traffic: Traffic, edits: Sequence[Edit]) -> None:
         self._edits = edits
-        self.edited = cache(lambda edits: {at: _sendable(prompt) for at, prompt in applied(edits, traffic).items()})
+        self.edited = cache(
+            lambda edits: {at: _without_bound_thinking(prompt) for at, prompt in applied(edits, traffic).items()}
+        )
         whole = frozenset(edits)
         self._lengthening = {edit for edit in edits if self._long_lived(whole) > self._long_lived(whole - {edit})}
 
@@ -80,7 +82,7 @@ class RunChooser:
         return sum(mark.lifetime > prompt.traits.lifetime for prompt in prompts for mark in prompt.breakpoints)
 
     def best(self, pool: Collection[int], length: int, seconds: float) -> tuple[PairedRuns | None, list[Untried]]:
-        """Of at most `length` requests and `seconds` of waiting, the runs that try the most steps."""
+        """The runs that try the most steps, with at most `length` of the requests in `pool` and `seconds` of pauses."""
         pairs, recorded = list[PairedRuns](), self.edited(AS_SENT)
         for pace in Pace if all(recorded[number].time is not None for number in pool) else [Pace.IN_A_ROW]:
             if not any(pair.tried == {*self._edits} for pair in pairs):
@@ -104,15 +106,14 @@ class RunChooser:
         openings = [number for number in by_thread if depths[number] <= max(2, length // 3)]
         for order in dict.fromkeys(map(tuple, (in_time, by_thread, openings))):
             last = max(0, len(order) - length)
-            struck = [at for at, number in enumerate(order) if recorded[number].findings]
             starts = [last * step // (_STARTS - 1) for step in range(_STARTS)]
-            starts += [min(last, max(0, at - length // 2)) for at in _costliest(struck, order, recorded, self._edits)]
+            starts += [min(last, max(0, at - length // 2)) for at in _costliest(order, recorded, self._edits)]
             for start in sorted(set(starts), reverse=True):
                 yield sorted(order[start : start + length], key=in_time.index)
 
     def _paired(self, numbers: Sequence[int], pace: Pace) -> PairedRuns:
-        slots = _slots([self.edited(AS_SENT)[number] for number in numbers], pace)
-        run_with = cache(lambda edits: _scheduled(self.edited(edits), numbers, slots))
+        moments = _moments([self.edited(AS_SENT)[number] for number in numbers], pace)
+        run_with = cache(lambda edits: _scheduled(self.edited(edits), numbers, moments))
         edits, tie = frozenset(self._edits), run_with(AS_SENT).usd * TIE_SHARE
         for edit in reversed(self._edits):
             if run_with(edits - {edit}).usd <= run_with(edits).usd + tie:
@@ -122,8 +123,9 @@ class RunChooser:
         return PairedRuns(run_with(AS_SENT), mended, edits, tried, pace)
 
 
-def _costliest(struck: list[int], order: Sequence[int], traffic: Traffic, edits: Sequence[Edit]) -> Iterator[int]:
+def _costliest(order: Sequence[int], traffic: Traffic, edits: Sequence[Edit]) -> Iterator[int]:
     """For each edit, the place of the request that lost most to its fault. A rare fault may lie in no other stretch."""
+    struck = [at for at, number in enumerate(order) if traffic[number].findings]
     for edit in edits:
         lost = {at: sum(found.lost for found in traffic[order[at]].findings if edit.mends(found)) for at in struck}
         yield from sorted(lost, key=lost.__getitem__)[-1:]
@@ -150,25 +152,25 @@ def _waits_for(edit: Edit, pairs: Sequence[PairedRuns]) -> list[float]:
     return waits if all(waits) else []
 
 
-def _slots(prompts: Sequence[Prompt], pace: Pace) -> list[tuple[float, int]]:
+def _moments(prompts: Sequence[Prompt], pace: Pace) -> list[tuple[float, int]]:
     """For each moment of sending, the pause before it and the number of requests."""
-    slots, leader = [(0.0, 1)], prompts[0]
+    moments, leader = [(0.0, 1)], prompts[0]
     for prompt in prompts[1:]:
         gap = (prompt.time or 0) - (leader.time or 0)
         if pace > Pace.IN_A_ROW and gap < leader.first_byte:
-            slots[-1] = slots[-1][0], slots[-1][1] + 1
+            moments[-1] = moments[-1][0], moments[-1][1] + 1
         else:
-            slots.append((gap if pace is Pace.WITH_PAUSES else 0, 1))
+            moments.append((gap if pace is Pace.WITH_PAUSES else 0, 1))
             leader = prompt
-    return slots
+    return moments
 
 
-def _scheduled(traffic: Traffic, numbers: Sequence[int], slots: Sequence[tuple[float, int]]) -> Schedule:
-    """The requests take the slots in the order of their own times, which an edit may have changed."""
+def _scheduled(traffic: Traffic, numbers: Sequence[int], moments: Sequence[tuple[float, int]]) -> Schedule:
+    """The requests take the moments in the order of their own times, which an edit may have changed."""
     warm_ups = {prompt.turn.id: number for number, prompt in traffic.items() if prompt.is_added}
     waiting = iter(sorted(numbers, key=lambda number: traffic[number].time or 0))
     prompts, pauses, now = Traffic(), dict[int, float](), 0.0
-    for pause, count in slots:
+    for pause, count in moments:
         together = list(islice(waiting, count))
         volleys = [*([warm_ups[number]] for number in together if number in warm_ups), together]
         pauses |= {volleys[0][0]: pause} if pause else {}
@@ -180,7 +182,7 @@ def _scheduled(traffic: Traffic, numbers: Sequence[int], slots: Sequence[tuple[f
     return Schedule(prompts, {number: bill for number, _, bill in results}, pauses, outlasts)
 
 
-def _sendable(prompt: Prompt) -> Prompt:
+def _without_bound_thinking(prompt: Prompt) -> Prompt:
     """Some models refuse their earlier thinking once the text before it has changed, and a run's tag changes that."""
     if not (prompt.traits.binds_thinking and Kind.THINKING in prompt.body.run.kinds):
         return prompt

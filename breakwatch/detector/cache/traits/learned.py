@@ -48,8 +48,9 @@ def _hits(observed: Observed, fitted: Fields) -> list[Reading]:
 
 def _against(guess: Fields, observed: Observed, fitted: Fields) -> int:
     """How many requests read as the fit predicts, and would not under this guess."""
-    tried, is_right = observed.readings({**fitted, **guess}), ReadKind.AS_PREDICTED
-    return sum(reading.kind is is_right is not tried[at].kind for at, reading in observed.readings(fitted).items())
+    predicted = [at for at, reading in observed.readings(fitted).items() if reading.kind is ReadKind.AS_PREDICTED]
+    tried = observed.readings({**fitted, **guess})
+    return sum(tried[at].kind is not ReadKind.AS_PREDICTED for at in predicted)
 
 
 class Bypass(Trait):
