@@ -133,6 +133,7 @@ def prefixes(db: str | None, rules: str | None, as_json: bool, **scope: Any) -> 
 @click.command()
 @db_option
 @scope_options
+@click.option("--until", type=common.moment, metavar="WHEN", help="Only turns before then, to fit older traffic.")
 @rules_option
 @json_option
 def caches(db: str | None, rules: str | None, as_json: bool, **scope: Any) -> None:

@@ -549,3 +549,11 @@ def test_a_named_cache_is_no_poor_fit_and_its_storage_is_named():
     assert rows("caches")[0]["error"] is None
     assert ("fee for storing it" in why(), "too poorly" in why()) == (True, False)
     assert "no cache figures" not in run("caches").stdout
+
+
+def test_until_fits_the_older_requests(tmp_path):
+    log = claude_behind(*[without_lifetimes] * 3, *[lambda body: body] * 3)
+    run("import", log.save(tmp_path / "log.jsonl"))
+    [now], [then] = rows("caches"), rows("caches", "--until", log.lines[21]["time"])
+    assert (now["traits"]["lifetime"]["value"], then["traits"]["lifetime"]["value"]) == (3600, 300)
+    assert (now["requests"], then["requests"]) == (42, 21)
