@@ -63,9 +63,9 @@ def watch(*, ignore: Iterable[str] = ()) -> Iterator[Watch]:
     ignored = current.ignore | settings.checked("ignore", ignore)
     collector = _Collector(replace(current, ignore=ignored), intake.destination)
     was_installed = api.is_installed()
-    api.install()
     try:
         with intake.redirected(collector):
+            api.install()  # only now, or it would start a sidecar
             yield Watch(collector)
     finally:
         if not was_installed:

@@ -52,13 +52,15 @@ def sandbox(tmp_path, monkeypatch, request):
     monkeypatch.setattr(socket, "getaddrinfo", _loopback_only(socket.getaddrinfo))
     swallowed, report = [], guard._report
     monkeypatch.setattr(guard, "_report", lambda error: (swallowed.append(error), report(error)))
+    logged, warn = [], guard.warn  # among them, the errors that the sidecar swallows
+    monkeypatch.setattr(guard, "warn", lambda text, *args: (logged.append(text % args), warn(text, *args)))
     monkeypatch.setattr(guard, "_warned", {})
     monkeypatch.setattr(settings, "_configured", {})
     yield
     breakwatch.uninstall()
-    if intake.recorder._worker:
-        intake.recorder._inbox.request_flush(5, closes_stores=True).done.wait(10)
+    intake.stop()  # the sidecar closes the test's store, and serves the next test too
     breakwatch.flush()
+    swallowed += [AssertionError(text) for text in logged if "internal error" in text and not swallowed]
     if request.node.get_closest_marker("swallows"):
         assert swallowed
     elif swallowed:

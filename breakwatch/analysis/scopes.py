@@ -8,6 +8,7 @@ from typing import Any
 
 from breakwatch.analysis.store import Store
 from breakwatch.analysis.workloads import matching
+from breakwatch.core import pending
 from breakwatch.core.credentials import masked_json
 from breakwatch.core.settings import Settings
 from breakwatch.core.words import safe_name, storable
@@ -29,6 +30,7 @@ class ScopeError(ValueError):
 def open_store(chosen: Settings, **scope: Any) -> Store:
     """Takes the keywords of `narrowed`. It never creates a store. The caller closes `store.database`."""
     known = tables.load(chosen.rules)
+    pending.wait_for_ended_hosts(chosen.location)
     database = Database(chosen.location, create=False)
     try:
         store = Store(database, known, ignore=chosen.ignore)

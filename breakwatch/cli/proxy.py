@@ -11,7 +11,6 @@ from urllib.parse import urlsplit
 
 import click
 
-from breakwatch import telemetry
 from breakwatch.cli import common
 from breakwatch.core import settings
 from breakwatch.core.words import visible
@@ -79,9 +78,7 @@ def prepare_to_record(options: Mapping[str, Any]) -> None:
             common.ensure_store(chosen)
     except StoreError as error:
         click.echo(f"breakwatch: cannot record for now: {visible(str(error))}", err=True)
-    settings.update(options)
-    telemetry.use_environment()
-    intake.get_ready()
+    settings.update({**options, "otel_export": True})
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -102,6 +99,7 @@ def relaying(
     """On a thread of its own, which leaves this one to signals."""
     from breakwatch.sources.live.proxy import serving
 
+    intake.get_ready()
     loop, stack = asyncio.new_event_loop(), AsyncExitStack()
     threading.Thread(target=loop.run_forever, name="breakwatch-proxy", daemon=True).start()
     server = serving(listener, upstreams, intake.take, drain, allowed_hosts)
@@ -111,4 +109,4 @@ def relaying(
     finally:
         asyncio.run_coroutine_threadsafe(stack.aclose(), loop).result()
         loop.call_soon_threadsafe(loop.stop)
-        intake.recorder.flush(_FLUSH_SECONDS)
+        intake.link.flush(_FLUSH_SECONDS)

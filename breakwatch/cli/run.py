@@ -13,9 +13,10 @@ import click
 
 from breakwatch.cli import child, common, proxy
 from breakwatch.cli.agent_commands import AgentCommand
-from breakwatch.core import settings
+from breakwatch.core import pending, settings
 from breakwatch.core.words import visible
-from breakwatch.sources.live import BOOT_FOLDER, UNSEEN_VARIABLE, unseen_clients
+from breakwatch.runtime.launch import RUN_PYTHON_VARIABLE, own_python
+from breakwatch.sources.live import BOOT_FOLDER, unseen_clients
 
 _BASE_URLS = {
     "/anthropic": ("ANTHROPIC_BASE_URL", "https://api.anthropic.com"),
@@ -37,7 +38,7 @@ _PROXY_LIMITS = (
 _NOTHING = "breakwatch: no request was captured. The likely reasons:\n  - the program made none"
 _WITHOUT_PROXY = """
   - it chose another store with `configure(db=...)`: see `breakwatch why --db`
-  - it is not Python, or its Python has no breakwatch or runs with -I, -E or -S: try `breakwatch run --proxy`
+  - it is not Python, or its Python is older than 3.11 or runs with -I, -E or -S: try `breakwatch run --proxy`
   - it sends with gRPC, or with an HTTP client that has no hook: --proxy sees the second"""
 _WITH_PROXY = f"""
   - it takes its base URL from code or a file, not from {", ".join(name for name, _ in _BASE_URLS.values())}
@@ -67,13 +68,14 @@ def run(command: tuple[str, ...], with_proxy: bool, **options: Any) -> None:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="breakwatch-")))
         note = _Note(folder / "unhooked")
         environment = {**os.environ, **_hook_variables([name for name, value in options.items() if value is not None])}
-        environment[UNSEEN_VARIABLE] = str(folder)
+        environment[settings.RUN_FOLDER_VARIABLE] = str(folder)
         if with_proxy:
             environment |= _start_proxy(stack, agent := AgentCommand(command))
             status = child.supervise(agent.through(environment.get("OPENAI_BASE_URL", "")), environment, note.tell)
             agent.wait_for_background()
         else:
             status = child.supervise(command, environment | {"BREAKWATCH_RUN_NOTE": str(note.path)}, note.tell)
+        pending.wait_for_sidecars_of_run(folder)
         missed = unseen_clients(folder)
     with suppress(OSError):  # stderr may have closed
         _report(run_id, started, with_proxy, options["db"], is_partial=bool(missed))
@@ -84,7 +86,8 @@ def run(command: tuple[str, ...], with_proxy: bool, **options: Any) -> None:
 
 def _hook_variables(given: list[str]) -> dict[str, str]:
     chosen = settings.current()
-    variables = {settings.VARIABLES[name]: str(getattr(chosen, name)) for name in (*given, "run_id")}
+    variables = {settings.VARIABLES[name]: str(getattr(chosen, name)) for name in (*given, "run_id", "otel_export")}
+    variables[RUN_PYTHON_VARIABLE] = os.pathsep.join(own_python())
     variables[settings.VARIABLES["db"]] = chosen.location  # the child may change its folder or its home
     return {**variables, "PYTHONPATH": os.pathsep.join(filter(None, [str(BOOT_FOLDER), os.environ.get("PYTHONPATH")]))}
 
@@ -119,7 +122,7 @@ def _routes(agent: AgentCommand) -> dict[str, tuple[str, str]]:
 
 
 class _Note:
-    """A file that the first Python without breakwatch leaves, with its path in it."""
+    """A file that the first Python that cannot load breakwatch leaves, with its path in it."""
 
     def __init__(self, path: Path) -> None:
         self.path, self._is_told = path, False
@@ -128,8 +131,8 @@ class _Note:
         with suppress(OSError):
             if not self._is_told and (python := visible(os.fsdecode(self.path.read_bytes()))):
                 self._is_told = True
-                advice = "Install breakwatch there, or use `breakwatch run --proxy`."
-                click.echo(f"breakwatch: {python} runs unwatched, as it cannot import breakwatch. {advice}", err=True)
+                advice = "It needs Python 3.11 or later. For an older one, use `breakwatch run --proxy`."
+                click.echo(f"breakwatch: {python} runs unwatched, as it cannot load breakwatch. {advice}", err=True)
 
 
 def _report(run_id: int, started: float, with_proxy: bool, db: str | None, *, is_partial: bool) -> None:

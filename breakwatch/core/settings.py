@@ -31,6 +31,7 @@ class Settings:
     # Private, from `breakwatch run` to its children: which run this is, and the proxy that records for itself.
     run_id: int | None = None
     run_proxy: str | None = None
+    otel_export: bool = False  # private, for `run` and `proxy`: the sidecar exports as the `OTEL_*` variables say
 
     @property
     def location(self) -> str:
@@ -55,7 +56,7 @@ def data_folder() -> Path:
 
 
 def _path(value: Any) -> str:
-    """Made absolute now, because the host may change its directory before the worker opens the file."""
+    """Made absolute now, because the host may change its directory before the sidecar opens the file."""
     if not isinstance(value, str | os.PathLike) or not os.fspath(value):
         raise ValueError("must be a path")
     return str(Path(value).expanduser().absolute())
@@ -123,8 +124,10 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "disabled": _switch,
     "run_id": int,
     "run_proxy": str,
+    "otel_export": _switch,
 }
 VARIABLES = {name: f"BREAKWATCH_{name.upper()}" for name in _READERS if name != "on_break"}
+RUN_FOLDER_VARIABLE = "BREAKWATCH_RUN_FOLDER"  # where the programs under `breakwatch run` leave it notes
 
 _configured: dict[str, Any] = {}
 _cached: tuple[object, Settings] | None = None

@@ -1,6 +1,6 @@
 """Operating-system threads, locks and sleeps, whether or not gevent or eventlet has patched the standard ones.
 
-As a greenlet, the worker would run on the host's own thread, and every wait for the store would stall its requests.
+As greenlets, our threads would run on the host's own, and every wait of theirs would stall its requests.
 """
 
 import importlib.util
@@ -10,12 +10,13 @@ import time
 from _queue import Empty as Empty
 from _queue import SimpleQueue as SimpleQueue  # the C class, which neither library replaces
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.machinery import BuiltinImporter, PathFinder
 from types import BuiltinFunctionType
 from typing import Any
 
 _POLL_SECONDS = 0.002
+_POLL_IN, _POLL_OUT = 1, 4  # the same on every system that has `poll`, and eventlet removes the names
 # A fault is delivered to the thread that caused it, and `faulthandler` must still hear of it.
 _FAULTS = {getattr(signal, name, None) for name in ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGABRT")}
 
@@ -42,7 +43,9 @@ new_lock: Callable[[], Any] = _native.allocate_lock
 new_reentrant_lock: Callable[[], Any] = _native.RLock
 current_ident: Callable[[], int] = _native.get_ident
 sleep: Callable[[float], None] = _unpatched("time", "sleep").sleep
-select: Callable[..., Any] = _unpatched("select", "select").select
+_select = _unpatched("select", "select")
+select: Callable[..., Any] = _select.select
+_new_poll = getattr(_select, "poll", None)  # `select` fails on descriptors above 1023, and Windows has no `poll`
 
 _own_idents: set[int] = set()  # of the threads that `start` has started in this process
 
@@ -72,6 +75,24 @@ def signals_blocked() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, previous)
 
 
+def wait_for(descriptor: int, timeout: float | None, *, to_write: bool = False) -> None:
+    """Waits until a socket can be read, or written. It returns at once for one that has been closed."""
+    with suppress(OSError, ValueError):
+        if _new_poll is None:
+            select([] if to_write else [descriptor], [descriptor] if to_write else [], [], timeout)
+        else:
+            (poll := _new_poll()).register(descriptor, _POLL_OUT if to_write else _POLL_IN)
+            poll.poll(None if timeout is None else timeout * 1000)
+
+
+def has_hung_up(descriptor: int) -> bool:
+    """True if the other end of a socket has been closed, even with bytes still to be read."""
+    if _new_poll is None or descriptor < 0:
+        return False
+    (poll := _new_poll()).register(descriptor, 0)
+    return bool(poll.poll(0))
+
+
 def is_own() -> bool:
     """Whether this is one of our threads."""
     return current_ident() in _own_idents
@@ -80,7 +101,7 @@ def is_own() -> bool:
 def acquire(lock: Any, timeout: float) -> bool:
     """On a greenlet of the host's, the others go on running while this waits."""
     if isinstance(time.sleep, BuiltinFunctionType) or is_own():
-        return bool(lock.acquire(True, max(0, timeout)))
+        return bool(lock.acquire(True, min(max(0, timeout), _native.TIMEOUT_MAX)))
     deadline = time.monotonic() + timeout
     while not lock.acquire(False):
         if time.monotonic() >= deadline:
@@ -104,7 +125,7 @@ class Event:
 
     def block(self, timeout: float) -> bool:
         """As `wait`, but no greenlet runs meanwhile."""
-        return self._released(self._unset.acquire(True, timeout))
+        return self._released(self._unset.acquire(True, max(0, timeout)))
 
     def _released(self, is_acquired: bool) -> bool:
         if is_acquired:

@@ -173,7 +173,7 @@ class Conversation:
         history.open_with([reminder(f"{of.name}:\n{text}") for of, text in built if of.zone == "context"])
         built = [each for each in built if each.section.zone != "context"]
         for section, text in built:
-            intake.label_section(label_key(text), SectionLabel(section.name, section.zone != "shared", section.reason))
+            intake.labels.add(label_key(text), SectionLabel(section.name, section.zone != "shared", section.reason))
         tools = [api.tool(*tool._definition()) for tool in self._toolbox.tools._listed.values()]
         system = [api.text(each.text) for each in built]
         messages, tails, gap = history.snapshot()

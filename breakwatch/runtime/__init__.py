@@ -1,4 +1,4 @@
-"""Takes exchanges to the store: from a running host through a queue and a thread, or from a recording.
+"""Takes exchanges to the store: from a running host through its sidecar, or from a recording.
 
-Its interface is `api` and `intake`, which need the standard library only, and `pipeline` and `importer`.
+Its interface is `api` and `intake`, which need the standard library only, and `pipeline`, `importer` and `feed`.
 """

@@ -11,7 +11,7 @@ from breakwatch.core import plain, settings
 from breakwatch.core.exchange import Exchange
 from breakwatch.core.verdict import Verdict
 from breakwatch.providers import REQUEST_HEADERS, endpoint_of
-from breakwatch.runtime import libraries, span_names
+from breakwatch.runtime import span_names
 from breakwatch.runtime.intake import conversation_name, current_tags, intake
 from breakwatch.sources import bodies, live
 
@@ -29,7 +29,7 @@ def wrap(client: _Client) -> _Client:
     """
     live.wrap(client, intake.take)
     span_names.watch_sdk()
-    libraries.load_early()
+    intake.get_ready()
     return client
 
 
@@ -43,7 +43,7 @@ def install() -> None:
     """Records the generation requests of every client in the process, whenever it was made."""
     global _installation
     with _lock:
-        _installation = _installation or live.Installation(intake.take, on_hooked=libraries.load_early)
+        _installation = _installation or live.Installation(intake.take, on_hooked=intake.get_ready)
     span_names.watch_sdk()
 
 
@@ -78,13 +78,9 @@ def configure(
     None takes a setting back to its `BREAKWATCH_*` variable or its default. Raises ValueError for a wrong value.
     """
     changes = {name: value for name, value in locals().items() if value is not _UNCHANGED}
-    if changes.get("rules") is not None:
-        from breakwatch.providers import tables
-
-        tables.load(settings.checked("rules", rules))  # a mistake is easier to find here than in a later warning
+    if changes.get("rules") is not None:  # a mistake is easier to find here than in a later warning
+        intake.link.check_rules(settings.checked("rules", rules))
     settings.update(changes)
-    if libraries.are_loaded():
-        libraries.load_early()  # another store may need other libraries
 
 
 @contextmanager
@@ -115,7 +111,7 @@ def tags(**values: object) -> Iterator[None]:
 
 def flush(timeout: float = 5) -> bool:
     """Waits until every finished request is stored. False if time ran out, or if any was dropped since the last."""
-    return intake.recorder.flush(min(max(0, timeout), threading.TIMEOUT_MAX))
+    return intake.link.flush(min(max(0, timeout), threading.TIMEOUT_MAX))
 
 
 def preview(request: Mapping[str, Any], *, url: str, headers: Mapping[str, str] | None = None) -> Verdict:

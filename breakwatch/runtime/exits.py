@@ -1,4 +1,4 @@
-"""Runs a function before the process ends, also by the ways out that skip `atexit`.
+"""Runs a function before the ways out that skip `atexit`. Only a host that would lose something by them needs this.
 
 A graceful stop ends in one of three calls. Celery's and multiprocessing's children call `os._exit`. uvicorn drains its
 requests, puts back the default signal handler and calls `signal.raise_signal`, and most hand-written handlers do the
@@ -6,14 +6,15 @@ same with `os.kill`. A signal handler of ours would either displace the host's o
 calls are wrapped instead.
 """
 
-import atexit
 import functools
 import os
 import signal
 from collections.abc import Callable
+from pathlib import Path
 from types import BuiltinFunctionType, ModuleType
 from typing import Any
 
+_MACHINES_NAMESPACE = 0xEFFFFFFC  # the inode that Linux gives the PID namespace of the machine itself
 _STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT") if hasattr(signal, name)]
 
 
@@ -27,15 +28,22 @@ _WAYS_OUT: tuple[tuple[ModuleType, str, Callable[[tuple[object, ...]], bool]], .
     (signal, "raise_signal", lambda arguments: any(map(_is_fatal, arguments))),
     (os, "kill", lambda arguments: arguments[:1] == (os.getpid(),) and any(map(_is_fatal, arguments[1:]))),
 )
-_register = functools.cache(atexit.register)
 
 
-def run_before_exit(last_act: Callable[[], None]) -> None:
+@functools.cache
+def ends_with_container() -> bool:
+    """True in a PID namespace, where the kernel kills every process as soon as the first one ends."""
+    try:
+        return Path("/proc/self/ns/pid").stat().st_ino != _MACHINES_NAMESPACE
+    except OSError:
+        return os.getpid() == 1
+
+
+def run_before_hard_exit(last_act: Callable[[], None]) -> None:
     """`last_act` may be run more than once. A forked child inherits the arrangement.
 
     Only the builtins are wrapped. Anything else, such as a test's mock, is left until a later call finds it gone.
     """
-    _register(last_act)
     for module, name, is_end in _WAYS_OUT:
         found = getattr(module, name)
         if type(found) is BuiltinFunctionType and found.__name__ == name:

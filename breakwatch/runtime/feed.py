@@ -14,21 +14,20 @@ class Feed:
     def __init__(self, settings: Settings, patience: float) -> None:
         self.pipeline = Pipeline(settings, patience=patience)
         self._cap = CapKeeper()
-        telemetry.use_environment()
-        telemetry.prepare()
+        self._signals = telemetry.exported_signals()
 
     def add(
         self, entries: Iterable[Logged | Problem], on_problem: Callable[[Problem], None], *, is_in_order: bool = False
     ) -> Iterator[importer.Imported]:
         """Raises `StoreError`."""
-        pipeline, signals = self.pipeline, telemetry.destination()
+        pipeline, signals = self.pipeline, self._signals
         before, turns = pipeline.bytes_written, 0
         for each in importer.ingest(pipeline, entries, on_problem, is_in_order=is_in_order):
             if each.verdict and each.request:
                 turns += 1
                 if signals and not each.request.turn.reply.is_pending:
                     signals.emit(
-                        signals.event_of(each.verdict, each.request, pipeline.settings, pipeline.public_section)
+                        telemetry.event_of(each.verdict, each.request, pipeline.settings, pipeline.public_section)
                     )
             yield each
         self._cap.note_written(turns, pipeline.bytes_written - before)

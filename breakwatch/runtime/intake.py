@@ -1,26 +1,27 @@
 """Where every hooked call comes in, on the host's own thread. It is told whose it is, and sent on to the destination.
 
-The destination is this process's `Recorder`, unless `redirected` has put another in its place.
+The destination is this process's `Link` to its sidecar, unless `redirected` has put another in its place.
 """
 
+import atexit
 import os
-from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from types import MappingProxyType
-from typing import Protocol
+from typing import Any, Protocol
 
+from breakwatch import telemetry
 from breakwatch.core import settings
-from breakwatch.core.exchange import Exchange, Provenance, SectionLabel
-from breakwatch.core.guard import warn_once
+from breakwatch.core.exchange import Exchange, Provenance
+from breakwatch.core.guard import guarded, warn_once
 from breakwatch.core.verdict import Verdict
-from breakwatch.runtime import libraries, span_names
+from breakwatch.runtime import span_names
+from breakwatch.runtime.labels import SectionLabels
+from breakwatch.runtime.launch import Launcher
+from breakwatch.runtime.link import Link
 from breakwatch.runtime.origin import callers
-from breakwatch.runtime.recorder import Recorder
 from breakwatch.sources.live import Call
-
-_MAX_SECTION_LABELS = 10_000
 
 conversation_name: ContextVar[str | None] = ContextVar("breakwatch_conversation", default=None)
 current_tags: ContextVar[Mapping[str, str]] = ContextVar("breakwatch_tags", default=MappingProxyType({}))
@@ -37,13 +38,21 @@ class Intake:
     """There is one, `intake`, because the hooks that call it are themselves on every client in the process."""
 
     def __init__(self) -> None:
-        self.recorder = self._new_recorder()
-        self.destination: Destination = self.recorder
-        self._section_labels: OrderedDict[str, SectionLabel] = OrderedDict()
-        self._inherited: list[Recorder] = []  # kept alive: collecting one could close what the parent is using
+        self.launcher, self.labels = Launcher(), SectionLabels()
+        self._link = Link(self.launcher, self.labels, self.stop)
+        self._redirection: Destination | None = None
 
-    def _new_recorder(self) -> Recorder:
-        return Recorder(at_exit=self.stop)
+    @property
+    def link(self) -> Link:
+        """This process's own. The test is by process id, since uWSGI forks without running Python's fork hooks."""
+        if self._link.process != os.getpid():
+            self._link.close_in_child()
+            self._link = Link(self.launcher, self.labels, self.stop)
+        return self._link
+
+    @property
+    def destination(self) -> Destination:
+        return self._redirection or self.link
 
     def take(self, call: Call) -> bool:
         try:
@@ -51,56 +60,48 @@ class Intake:
         except ValueError as error:
             warn_once(str(error), "breakwatch is not recording: %s.", error)
             return False
-        call.span, call.labels = span_names.current_span(), self._section_labels
-        call.provenance = _provenance(call.settings, span_names.hosts_name_for(call.span))
+        call.provenance = _provenance(call.settings, span_names.current_span())
+        call.labels = self.labels.by_key
         return self.destination.take(call)
 
     def preview(self, exchange: Exchange) -> Verdict:
-        exchange.provenance, exchange.labels = _provenance(settings.current()), self._section_labels
+        exchange.provenance, exchange.labels = _provenance(settings.current()), self.labels.by_key
         return self.destination.preview(exchange)
 
     @contextmanager
     def redirected(self, destination: Destination) -> Iterator[None]:
-        previous, self.destination = self.destination, destination
+        previous, self._redirection = self._redirection, destination
         try:
             yield
         finally:
-            self.destination = self.recorder if isinstance(previous, Recorder) else previous
-
-    def label_section(self, key: str, label: SectionLabel) -> None:
-        """Keeps what `breakwatch.prompt` knows about a text beside the wire, so that nothing extra is sent.
-
-        It takes no lock, which a forked child could inherit held. Each step is atomic, and a race only forgets a name.
-        """
-        labels = self._section_labels
-        labels[key] = label
-        with suppress(KeyError):
-            labels.move_to_end(key)
-            if len(labels) > _MAX_SECTION_LABELS:
-                labels.popitem(last=False)
+            self._redirection = previous
 
     def get_ready(self) -> None:
-        """Loads the libraries now, so that the first call does not wait for them."""
-        libraries.load_early()
+        """Starts the sidecar ahead of the first call, so that workers which are forked later share it."""
+        with guarded, suppress(ValueError):  # the first call warns of a wrong setting
+            if self._redirection is None and not (chosen := settings.current()).disabled:
+                self.link.get_ready(chosen)
+
+    def before_fork(self) -> None:
+        if self.launcher.has_started:
+            self.link.has_forked = True
+            self.get_ready()  # in place of one that has died, or each child would start its own
 
     def stop(self) -> None:
-        self.recorder.stop()
-
-    def start_afresh_in_child(self) -> None:
-        self._inherited.append(parents := self.recorder)
-        self.recorder = self._new_recorder()
-        if self.destination is parents:
-            self.destination = self.recorder
+        with guarded:
+            self.link.stop()
 
 
-def _provenance(chosen: settings.Settings, span: str | None = None) -> Provenance:
-    labels = conversation_name.get(), chosen.service, chosen.release
+def _provenance(chosen: settings.Settings, span: Any = None) -> Provenance:
     origin, library_frame = callers()
     return Provenance(
-        *labels,
+        conversation=conversation_name.get(),
+        service=chosen.service,
+        release=chosen.release,
+        traceparent=telemetry.traceparent_of(span),
         run_id=chosen.run_id,
         origin=origin,
-        span=span,
+        span=span_names.hosts_name_for(span),
         tags=current_tags.get(),
         library_frame=library_frame,
         folder=chosen.project,
@@ -108,5 +109,6 @@ def _provenance(chosen: settings.Settings, span: str | None = None) -> Provenanc
 
 
 intake = Intake()
+atexit.register(intake.stop)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=intake.start_afresh_in_child)
+    os.register_at_fork(before=intake.before_fork, after_in_child=lambda: intake.link)

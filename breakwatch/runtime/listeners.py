@@ -1,47 +1,47 @@
-"""Tells the host about verdicts: a warning, its callback and its telemetry. None of them can hold up the store."""
+"""Passes the sidecar's news on to the host's log, callback and telemetry. None of them can hold up another."""
 
-import functools
-import shlex
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
-from breakwatch import telemetry
-from breakwatch.core import threads
+from breakwatch.core import guard, threads
 from breakwatch.core.guard import guarded, warn_once
-from breakwatch.core.settings import Settings
-from breakwatch.core.verdict import PublicSection, Verdict, alarms, place_of, share_of
-from breakwatch.core.words import visible
+from breakwatch.core.verdict import Verdict
 
 if TYPE_CHECKING:
-    from breakwatch.detector import Parsed
+    from breakwatch.telemetry import Event, Signals
 
 _MAX_BACKLOG = 10_000
-_FLUSH_WAIT_SECONDS = 1  # a listener that hangs must not make every flush wait out its timeout
+_WAIT_SECONDS = 1  # a listener that hangs must not make every flush wait out its timeout
 
 
 class _Listener:
     """Runs jobs in order on a thread of its own."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self) -> None:
         self._jobs: threads.SimpleQueue[Callable[[], object]] = threads.SimpleQueue()
         self._is_started = False
         self._ident: int | None = None
 
-    def put(self, job: Callable[[], object]) -> None:
-        if self._jobs.qsize() >= _MAX_BACKLOG:
-            warn_once(self._name, "breakwatch: %s is too slow, so it is missing some verdicts.", self._name)
-            return
-        if not self._is_started:
-            try:
+    def start(self) -> None:
+        with suppress(RuntimeError):  # no thread starts once the interpreter is shutting down
+            if not self._is_started:
                 threads.start(self._run)
-            except RuntimeError:  # no thread starts once the interpreter is shutting down
-                with guarded:
-                    job()
-                return
-            self._is_started = True
-        self._jobs.put(job)
+                self._is_started = True
+
+    def put(self, job: Callable[[], object]) -> bool:
+        """False if the job is left out, because too many are waiting."""
+        if self._jobs.qsize() >= _MAX_BACKLOG:
+            return False
+        self.start()
+        if self._is_started:
+            self._jobs.put(job)
+        else:
+            with guarded:
+                job()
+        return True
 
     def _run(self) -> None:
         self._ident = threads.current_ident()
@@ -49,51 +49,48 @@ class _Listener:
             with guarded:
                 self._jobs.get()()
 
-    def wait(self, deadline: float) -> None:
-        if self._is_started and self._ident != threads.current_ident() and self._jobs.qsize() < _MAX_BACKLOG:
-            self._jobs.put((done := threads.Event()).set)
-            done.wait(deadline - time.monotonic())
+    def wait(self, deadline: float, *, blocks: bool) -> None:
+        done = threads.Event()
+        if self._is_started and self._ident != threads.current_ident() and self.put(done.set):
+            (done.block if blocks else done.wait)(deadline - time.monotonic())
 
 
 class Listeners:
     def __init__(self) -> None:
-        self._callbacks, self._telemetry = _Listener("on_break"), _Listener("telemetry")
+        self.signals: Signals | None = None  # the host's own providers
+        self._log, self._callbacks, self._telemetry = _Listener(), _Listener(), _Listener()
 
-    def tell(self, verdict: Verdict, parsed: "Parsed", settings: Settings, public_section: PublicSection) -> None:
-        with guarded:
-            if signals := telemetry.destination():
-                event = signals.event_of(verdict, parsed, settings, public_section)
-                self._telemetry.put(functools.partial(signals.emit, event))
-        with guarded:
-            if found := alarms(verdict, settings.ignore):
-                if settings.on_break is not None:
-                    self._callbacks.put(functools.partial(_call, settings.on_break, verdict))
-                for finding in found:
-                    what = ", ".join(filter(None, [finding.cause, finding.pattern, public_section(verdict, finding)]))
-                    warn_once(
-                        (settings.db, verdict.workload, finding.cause, place_of(finding)),
-                        "breakwatch: %s cached tokens lost (%s) in conversation %s. See `breakwatch show %s%s`.",
-                        f"{share_of(verdict, [finding]).tokens:,}",
-                        visible(what),
-                        visible(verdict.conversation or ""),
-                        verdict.turn,
-                        _db_option(settings.db),
-                    )
+    def start(self) -> None:
+        """Starts the log's thread early, so that a warning at exit cannot hold up the host's own thread."""
+        self._log.start()
 
-    def tell_gap(self, kind: str, requests: int) -> None:
-        with guarded:
-            if signals := telemetry.destination():
-                self._telemetry.put(functools.partial(signals.emit_gap, kind, requests))
+    def warn(self, text: str) -> None:
+        self._log.put(partial(guard.warn, "%s", text))
 
-    def wait(self, deadline: float) -> None:
-        deadline = min(deadline, time.monotonic() + _FLUSH_WAIT_SECONDS)
-        self._callbacks.wait(deadline)
-        self._telemetry.wait(deadline)
+    def warn_once(self, text: str) -> None:
+        self._log.put(partial(warn_once, text, "%s", text))
 
+    def call_back(self, callback: Callable[[Verdict], object] | None, verdict: Verdict) -> None:
+        if callback is not None:
+            self._put(self._callbacks, "on_break", partial(_call, callback, verdict))
 
-def _db_option(db: str | None) -> str:
-    """A URL is not quoted, because it may hold a password."""
-    return "" if db is None else f" --db {'URL' if '://' in db else visible(shlex.quote(db))}"
+    def emit(self, event: "Event") -> None:
+        if self.signals is not None:
+            self._put(self._telemetry, "telemetry", partial(self.signals.emit, event))
+
+    def emit_gap(self, kind: str) -> None:
+        if self.signals is not None:
+            self._put(self._telemetry, "telemetry", partial(self.signals.emit_gap, kind))
+
+    def _put(self, listener: _Listener, name: str, job: Callable[[], object]) -> None:
+        if not listener.put(job):
+            self.warn_once(f"breakwatch: {name} is too slow, so it is missing some verdicts.")
+
+    def wait(self, deadline: float, *, blocks: bool = False) -> None:
+        """Waits briefly for what they have been given. With `blocks`, no greenlet runs meanwhile."""
+        deadline = min(deadline, time.monotonic() + _WAIT_SECONDS)
+        for listener in (self._callbacks, self._telemetry, self._log):
+            listener.wait(deadline, blocks=blocks)
 
 
 def _call(callback: Callable[[Verdict], object], verdict: Verdict) -> None:

@@ -1,6 +1,6 @@
 """Turns, their content and their totals, in SQLite or PostgreSQL through SQLAlchemy Core."""
 
-from breakwatch.storage.engines.database import LOCK_WAIT_SECONDS, Database, despite_conflicts, load_libraries_for
+from breakwatch.storage.engines.database import LOCK_WAIT_SECONDS, Database, despite_conflicts
 from breakwatch.storage.errors import NoStore, RowRefused, StoreBusy, StoreError, StoreUnreachable
 from breakwatch.storage.format.encodings import fingerprint_of, repeat_fingerprint, view_fingerprint
 from breakwatch.storage.format.schema import REVISION
@@ -76,7 +76,6 @@ __all__ = [
     "keep_plans",
     "kept_fit",
     "kept_plans",
-    "load_libraries_for",
     "not_scanned",
     "note_scanned",
     "repeat_fingerprint",

@@ -2,27 +2,28 @@
 
 import os
 import sys
+from functools import cache
 from typing import TYPE_CHECKING, Any
+
+from breakwatch.telemetry.events import Event, event_of
 
 if TYPE_CHECKING:
     from breakwatch.telemetry.otlp import Exporters
-    from breakwatch.telemetry.signals import Signals
+    from breakwatch.telemetry.signals import Signals as Signals
+
+__all__ = ["PROVIDER_SDK_SCOPE", "Event", "event_of", "export", "exported_signals", "hosts_signals", "traceparent_of"]
 
 _SDKS = ("opentelemetry.sdk.metrics", "opentelemetry.sdk.logs")
 PROVIDER_SDK_SCOPE = "com.anthropic.sdk"
 
-_wanted: set[str] = set()
 _exporters: "Exporters | None" = None
-_hosts: "Signals | None" = None
 
 
-def use_environment() -> None:
-    """For our own commands: export each signal for which the `OTEL_*` variables name a destination."""
-    variable = os.environ.get
-    for signal in ("TRACES", "METRICS", "LOGS") if variable("OTEL_SDK_DISABLED", "").lower() != "true" else ():
-        has_endpoint = variable("OTEL_EXPORTER_OTLP_ENDPOINT") or variable(f"OTEL_EXPORTER_OTLP_{signal}_ENDPOINT")
-        if "otlp" in (variable(f"OTEL_{signal}_EXPORTER") or ("otlp" if has_endpoint else "")):
-            _wanted.add(signal)
+def hosts_signals(*, unless_exported: bool) -> "Signals | None":
+    """The host's own providers, if it has any. A host that traces has chosen its exporters, whatever ours would do."""
+    has_sdk = any(name in sys.modules for name in _SDKS)
+    is_wanted = _host_traces() or (has_sdk and not (unless_exported and _wanted_by_variables()))
+    return _global_signals() if is_wanted else None
 
 
 def _host_traces() -> bool:
@@ -32,23 +33,32 @@ def _host_traces() -> bool:
     )
 
 
-def prepare() -> None:
-    """Imports and sets up what `destination` needs, so it is never called on a thread of ours."""
-    global _exporters, _hosts
-    if _wanted and not _host_traces():
-        if _exporters is None:
-            from breakwatch.telemetry.otlp import Exporters
-
-            _exporters = Exporters(_wanted)
-    elif _hosts is None and (_host_traces() or any(name in sys.modules for name in _SDKS)):
+@cache
+def _global_signals() -> "Signals | None":
+    try:
         from breakwatch.telemetry.signals import Signals
+    except ImportError:  # under `run`, the host may have an older OpenTelemetry than breakwatch needs
+        return None
+    return Signals()
 
-        _hosts = Signals()
+
+def exported_signals() -> "Signals | None":
+    """For our own processes: exporters of each signal for which the `OTEL_*` variables name a destination."""
+    global _exporters
+    if _exporters is None and (wanted := _wanted_by_variables()):
+        from breakwatch.telemetry.otlp import Exporters
+
+        _exporters = Exporters(wanted)
+    return _exporters.signals if _exporters else None
 
 
-def destination() -> "Signals | None":
-    """Where verdicts go now, if anywhere. A host that traces has chosen its own exporters."""
-    return _exporters.signals if _exporters and not _host_traces() else _hosts
+def _wanted_by_variables() -> set[str]:
+    variable, wanted = os.environ.get, set()
+    for signal in ("TRACES", "METRICS", "LOGS") if variable("OTEL_SDK_DISABLED", "").lower() != "true" else ():
+        has_endpoint = variable("OTEL_EXPORTER_OTLP_ENDPOINT") or variable(f"OTEL_EXPORTER_OTLP_{signal}_ENDPOINT")
+        if "otlp" in (variable(f"OTEL_{signal}_EXPORTER") or ("otlp" if has_endpoint else "")):
+            wanted.add(signal)
+    return wanted
 
 
 def export(deadline: float) -> bool:
@@ -64,12 +74,3 @@ def traceparent_of(span: Any) -> str | None:
     if getattr(getattr(span, "instrumentation_scope", None), "name", "").startswith(PROVIDER_SDK_SCOPE):
         context = span.parent or context
     return f"00-{context.trace_id:032x}-{context.span_id:016x}-{context.trace_flags:02x}" if context.is_valid else None
-
-
-def _forget_exporters() -> None:
-    global _exporters
-    _exporters = None
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_exporters)  # their threads do not come along

@@ -3,12 +3,15 @@
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from breakwatch.core.settings import Settings
 from breakwatch.core.verdict import PublicSection, Verdict, alarms, share_of
 from breakwatch.core.words import headline, visible
-from breakwatch.detector import Parsed
 from breakwatch.providers import DIALECTS
+
+if TYPE_CHECKING:  # the host imports this module, and must not load the detector
+    from breakwatch.detector import Parsed
 
 Attributes = dict[str, str | int | float | bool | tuple[str, ...]]
 
@@ -25,7 +28,7 @@ class Event:
     genai: tuple[str, Attributes] | None  # the name and attributes of a GenAI span, if one was asked for
 
 
-def event_of(verdict: Verdict, parsed: Parsed, settings: Settings, public_section: PublicSection) -> Event:
+def event_of(verdict: Verdict, parsed: "Parsed", settings: Settings, public_section: PublicSection) -> Event:
     exchange, tokens = parsed.exchange, verdict.tokens
     alarming = alarms(verdict, settings.ignore)
     first = next(iter(alarming or verdict.findings), None)
@@ -80,7 +83,7 @@ def event_of(verdict: Verdict, parsed: Parsed, settings: Settings, public_sectio
     )
 
 
-def _genai(verdict: Verdict, parsed: Parsed) -> tuple[str, Attributes]:
+def _genai(verdict: Verdict, parsed: "Parsed") -> tuple[str, Attributes]:
     turn, exchange, tokens = parsed.turn, parsed.exchange, verdict.tokens
     operation = DIALECTS[turn.context.dialect].operation
     host, _, port = turn.context.host.rpartition(":")

@@ -26,7 +26,6 @@ _QUEUE = 32768  # `import` makes spans far faster than the SDK's default queue e
 class Exporters:
     """The SDK's exit handlers are off: against a dead collector they would hold the process for half a minute."""
 
-    @threads.signals_blocked()  # the SDK starts threads
     def __init__(self, wanted: set[str]) -> None:
         if os.environ.get("OTEL_EXPORTER_OTLP_PROTOCOL", "http/protobuf") != "http/protobuf":
             warn_once(

@@ -4,7 +4,7 @@ from opentelemetry import logs, metrics, trace
 from opentelemetry.context import Context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from breakwatch.telemetry.events import Attributes, Event, event_of
+from breakwatch.telemetry.events import Attributes, Event
 
 _SCOPE = "breakwatch"
 # Each value makes new series, so a process names only so many of them.
@@ -12,8 +12,6 @@ _BOUNDED_LABELS = {"breakwatch.workload": 50, "breakwatch.workload_name": 50, "b
 
 
 class Signals:
-    event_of = staticmethod(event_of)  # apart from `emit`, so that a queue of events holds no request
-
     def __init__(
         self,
         tracers: trace.TracerProvider | None = None,
@@ -85,5 +83,5 @@ class Signals:
                 labels[name] = value if value in seen else "other"
         return labels
 
-    def emit_gap(self, kind: str, requests: int) -> None:
-        self._dropped.add(requests, {"breakwatch.reason": kind})
+    def emit_gap(self, kind: str) -> None:
+        self._dropped.add(1, {"breakwatch.reason": kind})

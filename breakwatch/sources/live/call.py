@@ -1,4 +1,4 @@
-"""One request while it is in flight. The host's thread only stores references here; `exchange` does the work later."""
+"""One request while it is in flight. The host only stores references here, and its sidecar calls `exchange`."""
 
 import json
 import os
@@ -63,7 +63,7 @@ class Call:
         self.error: str | None = None
         self.first_byte: float | None = None
         self.first_token: float | None = None  # set by a source that does not feed every chunk
-        self._arrivals: list[tuple[int, float]] = []  # the index of each burst's first chunk, and its time
+        self.arrivals: list[tuple[int, float]] = []  # the index of each burst's first chunk, and its time
         self.duration: float | None = None
         self._room = MAX_BODY_BYTES
         self.is_decoded = False
@@ -71,7 +71,6 @@ class Call:
         self.settings = _NO_SETTINGS
         self.provenance = _NO_PROVENANCE
         self.labels: Mapping[str, SectionLabel] = {}
-        self.span: Any = None
         self.on_finish: list[Callable[[Call], None]] = []
 
     def answer(self, status: int, headers: Headers, *, is_decoded: bool = False) -> None:
@@ -81,7 +80,7 @@ class Call:
     def feed(self, chunk: bytes) -> None:
         if chunk and self._room > 0 and self.duration is None:
             self._room -= len(chunk) + _CHUNK_OVERHEAD_BYTES
-            if len(arrivals := self._arrivals) < _MAX_ARRIVALS:
+            if len(arrivals := self.arrivals) < _MAX_ARRIVALS:
                 now = time.monotonic()
                 if not arrivals or now - arrivals[-1][1] > _BURST_SECONDS:
                     arrivals.append((len(self.chunks), now))
@@ -94,7 +93,6 @@ class Call:
         except IndexError:
             return
         self.duration = time.monotonic() - self.started
-        self.size += MAX_BODY_BYTES - self._room
         if error is not None and not self.status:
             self.error = type(error).__name__
         with guarded:
@@ -105,22 +103,22 @@ class Call:
         self.size -= len(self.body)
         self.body, self.refusal = b"", QUEUE_FULL
 
-    def exchange(self, traceparent: str | None = None) -> Exchange:
+    def exchange(self) -> Exchange:
         """Raises `Unreadable`."""
         if self.refusal:
             raise Unreadable(self.refusal)
-        return self._exchange(traceparent)
+        return self._exchange()
 
-    def usage_only(self, traceparent: str | None = None) -> Exchange:
+    def usage_only(self) -> Exchange:
         """For a call whose request cannot be judged, and which is still part of the bill."""
-        whole, endpoint = self._exchange(traceparent), self.endpoint
+        whole, endpoint = self._exchange(), self.endpoint
         lifetime = _HOUR if _WROTE["1h"].search(whole.response) and not _WROTE["5m"].search(whole.response) else 0
         view = SourceView(source=WIRE, call=os.urandom(8).hex(), unseen=PARTS, host=endpoint.host, lifetime=lifetime)
         request = json.dumps({"model": endpoint.model, "messages": []}).encode()
         spoken = DIALECTS[whole.dialect].carries(whole.url, whole.request) or whole.dialect
         return replace(whole, url="", dialect="genai", response_dialect=spoken, request=request, view=view)
 
-    def _exchange(self, traceparent: str | None) -> Exchange:
+    def _exchange(self) -> Exchange:
         sent, received = (
             allowed(self.request_headers, REQUEST_HEADERS),
             allowed(self.response_headers, RESPONSE_HEADERS),
@@ -141,7 +139,7 @@ class Call:
             first_byte=self.first_byte and round(self.first_byte, 6),
             first_token=first_token and round(first_token, 6),
             duration=self.duration and round(self.duration, 6),
-            provenance=self.provenance._replace(traceparent=traceparent),
+            provenance=self.provenance,
             labels=self.labels,
             is_retrieval=self.endpoint.is_retrieval,
         )
@@ -152,8 +150,8 @@ class Call:
             return None
         from breakwatch.providers import wire  # not at the top: `import breakwatch` loads the standard library only
 
-        ends = [index for index, _ in self._arrivals[1:]] + [len(self.chunks)] * (len(self._arrivals) < _MAX_ARRIVALS)
-        for end, (_, arrived) in zip(ends, self._arrivals, strict=False):
+        ends = [index for index, _ in self.arrivals[1:]] + [len(self.chunks)] * (len(self.arrivals) < _MAX_ARRIVALS)
+        for end, (_, arrived) in zip(ends, self.arrivals, strict=False):
             start = decoded(b"".join(self.chunks[:end]), encoding)
             if wire.has_output(start[:_MAX_OPENING_BYTES]):
                 return arrived - self.started

@@ -68,7 +68,7 @@ class Installation:
     """Hooks on the libraries' classes, so clients made before and after are both seen."""
 
     def __init__(self, take: Take, on_hooked: Callable[[], None]) -> None:
-        """`on_hooked` is called for each library of the SDKs that the host has imported, or imports later."""
+        """`on_hooked` is called for each hooked library that the host has imported, or imports later."""
         watched.take, watched.is_everything = take, True
         self._on_hooked = on_hooked
         self._seams: list[Seam] = []
@@ -76,13 +76,10 @@ class Installation:
         hooks_of = {
             **dict.fromkeys(httpx_hooks.LIBRARIES, httpx_hooks),
             **dict.fromkeys((botocore_hooks.MODULE, botocore_hooks.ASYNC_MODULE), botocore_hooks),
-            websocket_hooks.MODULE: websocket_hooks,
+            **{hooks.MODULE: hooks for hooks in (websocket_hooks, requests_hooks, urllib3_hooks, aiohttp_hooks)},
         }
-        # Most programs that import these call no model, and what `on_hooked` loads may import them in turn.
-        general = requests_hooks, urllib3_hooks, aiohttp_hooks
         self._watch = ImportWatch(
-            {hooks.MODULE: functools.partial(self._patch, hooks) for hooks in general}
-            | dict.fromkeys(unseen.METHODS, functools.partial(self._patch, unseen))
+            dict.fromkeys(unseen.METHODS, functools.partial(self._patch, unseen))
             | {unseen.LITELLM: self._patch_litellm}
             | {name: functools.partial(self._patch_and_tell, hooks) for name, hooks in hooks_of.items()}
         )

@@ -18,7 +18,6 @@ from breakwatch.sources.live.call import generation_endpoint, url_of
 from breakwatch.sources.live.patch import Method, Patch, Seam, seam, watched
 from breakwatch.sources.live.sending import is_seen_above
 
-UNSEEN_VARIABLE = "BREAKWATCH_RUN_UNSEEN"
 CLIENTS = {"urllib": "urllib or http.client", "dspy": "DSPy's own transport", "litellm": "LiteLLM's Rust client"}
 
 
@@ -80,7 +79,7 @@ def _hook(client: str, is_missed: Callable[..., bool], send: Method) -> Method:
 
 
 def _tell_of(client: str) -> None:
-    if folder := os.environ.get(UNSEEN_VARIABLE):
+    if folder := os.environ.get(settings.RUN_FOLDER_VARIABLE):
         with suppress(OSError):  # the program may outlive `run`
             Path(folder, client).touch()
     else:

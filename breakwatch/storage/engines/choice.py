@@ -19,12 +19,6 @@ class Engine(Protocol):
     has_lateral_joins: bool
     own_slot: sa.ColumnClause[int]  # the one that `Channel.claim_slot` took
 
-    def load_driver(self) -> None:
-        """Imports what `connect` would."""
-
-    def may_need_migration(self) -> bool:
-        """Whether the store may have an older format, as far as can be told without the network."""
-
     def connect(self, *, create: bool) -> sa.Connection: ...
 
     def require_migratable(self, connection: sa.Connection, *, is_wanted: bool) -> None:

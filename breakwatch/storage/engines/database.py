@@ -228,15 +228,6 @@ class Database:
                     connection.close()
 
 
-def load_libraries_for(location: str) -> None:
-    """Imports all that opening this store may need. A fault of the store's is left for whoever opens it."""
-    with suppress(StoreError):
-        engine = engine_for(location)
-        engine.load_driver()
-        if engine.may_need_migration():
-            upgrading.load_migrations()
-
-
 def despite_conflicts(attempt: Callable[[], Answer]) -> Answer:
     """Runs it again for as long as other writers get in between its reads and its writes, within reason."""
     for _ in range(_MAX_CONFLICTS):

@@ -1,8 +1,7 @@
 """A store on a PostgreSQL server. Its tables have a schema of their own, so they can share the host's database."""
 
-import importlib
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Any
 
 import sqlalchemy as sa
@@ -45,15 +44,6 @@ class Postgres:
         self.insert = postgresql.insert
         self.name = sa.URL.create("postgresql", host=url.host, port=url.port, database=url.database).render_as_string()
         self._url = url.set(drivername="postgresql+psycopg", query={**_NETWORK, **url.query})
-
-    def load_driver(self) -> None:
-        with suppress(ImportError, sa.exc.ArgumentError, ValueError):  # `connect` explains each
-            sa.create_engine(self._url, poolclass=NullPool)
-            for name in ("breakwatch.storage.engines.postgres_channel", "psycopg.types.hstore"):
-                importlib.import_module(name)
-
-    def may_need_migration(self) -> bool:
-        return True
 
     def connect(self, *, create: bool) -> sa.Connection:
         try:

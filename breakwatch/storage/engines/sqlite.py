@@ -16,7 +16,6 @@ from sqlalchemy.dialects import sqlite
 from sqlalchemy.pool import NullPool
 
 from breakwatch.core.addresses import MEMORY
-from breakwatch.storage.engines import sqlite_forks
 from breakwatch.storage.engines.channel import Channel
 from breakwatch.storage.errors import NoStore, OlderStore, RowRefused, StoreBusy, StoreError
 from breakwatch.storage.format import schema
@@ -35,21 +34,13 @@ class Sqlite:
     def __init__(self, path: str) -> None:
         self.name = path
         self._path = None if path == MEMORY else Path(path).absolute()
-        self._driver: sqlite3.Connection | None = None
         self._is_read_only = False
         self._opened: tuple[object, ...] = ()
         self._remove_copy: Callable[[], object] | None = None
         self._copy_serves_until = 0.0
 
-    def load_driver(self) -> None:
-        """It is in the standard library."""
-
-    def may_need_migration(self) -> bool:
-        path = self._path
-        return path is not None and os.access(path, os.R_OK) and _peek_revision(path) != schema.REVISION
-
     def connect(self, *, create: bool) -> sa.Connection:
-        driver = self._driver = self._open(create=create)
+        driver = self._open(create=create)
         engine = sa.create_engine(
             "sqlite://", creator=lambda: driver, poolclass=NullPool, paramstyle="named", hide_parameters=True
         )
@@ -72,7 +63,7 @@ class Sqlite:
         if needs_copy:
             return self._open_copy(path, can_write)
         # Even to read, SQLite makes files beside a store unless it is told that nothing will change.
-        return sqlite_forks.connect(path, _read_only(path) if self._is_read_only else "")
+        return _connect(path, _read_only(path) if self._is_read_only else "")
 
     def _open_copy(self, path: Path, can_write: bool) -> sqlite3.Connection:
         """An older format must be migrated, and a log without its index recovered, before either can be read."""
@@ -80,14 +71,14 @@ class Sqlite:
         copy = Path(tempfile.mkdtemp(prefix="breakwatch-"), "store.db")
         self._remove_copy = weakref.finalize(self, shutil.rmtree, copy.parent, ignore_errors=True)
         if can_write:  # a host may be writing to it
-            with closing(sqlite_forks.connect(path)) as source, closing(sqlite_forks.connect(copy)) as target:
+            with closing(_connect(path)) as source, closing(_connect(copy)) as target:
                 source.backup(target)
         else:
             shutil.copyfile(path, copy)
             if _has_log(path):
                 shutil.copyfile(_log_of(path), _log_of(copy))
         self._copy_serves_until = time.monotonic() + _COPY_SECONDS + _COPY_USES * (time.monotonic() - started)
-        return sqlite_forks.connect(copy)
+        return _connect(copy)
 
     def _discard_copy(self) -> None:
         if self._remove_copy:
@@ -134,14 +125,13 @@ class Sqlite:
             is_replaced = self._path is not None and self._identity(self._path) != self._opened
         except FileNotFoundError:
             return True
-        is_replaced &= time.monotonic() >= self._copy_serves_until
-        return is_replaced or getattr(self._driver, "was_closed_for_fork", False)
+        return is_replaced and time.monotonic() >= self._copy_serves_until
 
     def explain(self, error: BaseException) -> StoreError | None:
         if not isinstance(error, sqlite3.Error):
             return None
         code = getattr(error, "sqlite_errorname", "")
-        if code.startswith("SQLITE_BUSY") or isinstance(error, sqlite_forks.ClosedForFork):
+        if code.startswith("SQLITE_BUSY"):
             return StoreBusy(f"{self.name}: {error}")
         if isinstance(error, sqlite3.IntegrityError | sqlite3.DataError):
             return RowRefused(f"{self.name}: {error}")
@@ -188,6 +178,11 @@ class Sqlite:
                 os.fsync(log.fileno())
 
 
+def _connect(path: Path, query: str = "") -> sqlite3.Connection:
+    address = f"{path.as_uri()}?{query}"
+    return sqlite3.connect(address, timeout=0, isolation_level=None, check_same_thread=False, uri=True)
+
+
 def _log_of(path: Path) -> Path:
     return path.with_name(f"{path.name}-wal")
 
@@ -205,7 +200,7 @@ def _read_only(path: Path) -> str:
 
 
 def _revision_in(path: Path, query: str = "") -> str | None:
-    with closing(sqlite_forks.connect(path, query)) as probe:
+    with closing(_connect(path, query)) as probe:
         if not probe.cursor().execute("SELECT 1 FROM sqlite_master WHERE name = 'alembic_version'").fetchall():
             return None
         return next((row[0] for row in probe.cursor().execute("SELECT * FROM alembic_version").fetchall()), None)

@@ -1,16 +1,9 @@
 """Makes a new store, and has Alembic migrate an older one."""
 
-import importlib
-import sys
-from typing import Any
-
 import sqlalchemy as sa
 
-from breakwatch.core import threads
-from breakwatch.storage.errors import OlderStore, StoreError
+from breakwatch.storage.errors import StoreError
 from breakwatch.storage.format import schema
-
-_MIGRATIONS = "breakwatch.migrations"
 
 
 def revision_of(connection: sa.Connection, name: str) -> str | None:
@@ -31,14 +24,9 @@ def bring_up_to_date(connection: sa.Connection, name: str) -> None:
     if (revision := revision_of(connection, name)) is None:
         _create(connection)
     elif revision != schema.REVISION:
-        if threads.is_own() and _MIGRATIONS not in sys.modules:  # it has appeared since the libraries were loaded
-            raise OlderStore(name)
-        load_migrations().upgrade(connection)
+        from breakwatch import migrations  # Alembic takes half a second to import
 
-
-def load_migrations() -> Any:
-    """Alembic takes half a second to import, which a store that needs no migration is spared."""
-    return importlib.import_module(_MIGRATIONS)
+        migrations.upgrade(connection)
 
 
 def _create(connection: sa.Connection) -> None:

@@ -20,7 +20,6 @@ from breakwatch.storage.rows import Gap
 LEASE_SECONDS = 90  # longer than a writer waits for a store that is failing
 _RENEW_SECONDS = 20
 _ANNOUNCE_SECONDS = 1  # a shorter request is not worth a transaction of its own
-_REASON = "a writer ended with work in hand"
 
 _writer = schema.writers.c
 
@@ -32,7 +31,7 @@ def interruptions(location: str, connection: sa.Connection | None = None, since:
         lapsed = sa.select(_writer.id, _writer.since).where(_writer.expires < time.time())
         found.update({row.id: row.since for row in connection.execute(lapsed)})
     times = [each for each in found.values() if each >= (since or 0)]
-    return [Gap("interrupted", _REASON, len(times), min(times), max(times))] if times else []
+    return [Gap("interrupted", pending.INTERRUPTED, len(times), min(times), max(times))] if times else []
 
 
 class Presence:

@@ -8,9 +8,29 @@ import os
 import sys
 
 
+def _borrow() -> None:
+    """Loads the package that this file lies in, and none of the libraries beside it. They may clash with the host's."""
+    from importlib.machinery import PathFinder
+    from importlib.util import module_from_spec
+
+    spec = PathFinder.find_spec("breakwatch", [__file__.rsplit(os.sep, 5)[0]])
+    assert spec is not None and spec.loader is not None
+    package = sys.modules["breakwatch"] = module_from_spec(spec)
+    try:
+        spec.loader.exec_module(package)
+    except Exception:
+        del sys.modules["breakwatch"]
+        raise
+    package.runtime.intake.intake.launcher.is_borrowed = True
+
+
 def _start() -> None:
     try:
-        __import__("breakwatch").install()
+        try:
+            __import__("breakwatch")
+        except ImportError:
+            _borrow()
+        sys.modules["breakwatch"].install()
     except Exception:
         # `run` does the telling. This process's own stderr may be a tool result, on its way into a prompt.
         try:

@@ -4,37 +4,34 @@ import time
 from collections import deque
 from contextlib import suppress
 
-from breakwatch import storage, telemetry
-from breakwatch.core import threads
+from breakwatch import storage
 from breakwatch.core.exchange import Unreadable
-from breakwatch.core.guard import swallow, warn
+from breakwatch.core.guard import guarded, swallow
 from breakwatch.core.settings import Settings
 from breakwatch.detector import Parsed
 from breakwatch.providers.tables import RuleFileError
 from breakwatch.runtime.cap import CapKeeper
-from breakwatch.runtime.inbox import Drop, Inbox
-from breakwatch.runtime.listeners import Listeners
 from breakwatch.runtime.pipeline import MAX_BATCH, MAX_BATCH_BYTES, Pipeline
-from breakwatch.sources.live import QUEUE_FULL, Call
+from breakwatch.runtime.sidecar.hosts import Host, HostCall
+from breakwatch.runtime.sidecar.inbox import Drop, Inbox
+from breakwatch.sources.live import QUEUE_FULL
 from breakwatch.storage import Gap, GapKind, Presence, RowRefused, StoreBusy, StoreError, StoreUnreachable
 
 PATIENCE_SECONDS = 60  # how long calls wait in the queue for a store that is failing
 _MAX_BACKOFF_SECONDS = 2
 _BRIEF_FAULT_SECONDS = 10  # other writers' locks and a server's restart are over by then
 _SLOW_STEP_SECONDS = 3  # a step that takes longer is stuck, as on a server that has frozen
-_PAUSE_SECONDS = 0.0001  # hands the interpreter to the host, which would otherwise wait 5 ms for it
-_STRETCH_SECONDS = 0.002  # between two pauses. Each leaves the caches of the processor cold
 _PRUNE_PAUSE_SECONDS = 0.02
 _MAX_GAPS = 1000
 _OUR_FAULT = "an internal error of breakwatch"
 
 
 class StoreQueue:
-    def __init__(self, settings: Settings, inbox: Inbox, listeners: Listeners, writer_id: int) -> None:
-        self.waiting: deque[Call] = deque()
-        self.has_warned = False
+    def __init__(self, settings: Settings, inbox: Inbox, writer_id: int) -> None:
+        self.waiting: deque[HostCall] = deque()
+        self.warned: set[Host] = set()  # of the fault that the store has now
         self._progressed_at = time.monotonic()  # it lies ahead while a step is under way on a store that is sound
-        self._settings, self._inbox, self._listeners = settings, inbox, listeners
+        self._settings, self._inbox = settings, inbox
         self._presence = Presence(settings.location, writer_id)
         self._pipeline: Pipeline | None = None
         self._gaps: dict[tuple[GapKind, str, str, int], Gap] = {}
@@ -94,7 +91,7 @@ class StoreQueue:
                 pipeline.record([])  # cheaper than reading a batch that cannot be stored
             if self.has_work or self._presence.due(self._oldest_in_flight()) <= time.monotonic():
                 self._write(pipeline)
-            self._fault, self.has_warned, self._retry_at = None, False, 0
+            self._fault, self.warned, self._retry_at = None, set(), 0
             self._cap.step(pipeline.database)
             if self._cap.is_pruning:
                 self._retry_at = time.monotonic() + _PRUNE_PAUSE_SECONDS
@@ -103,7 +100,7 @@ class StoreQueue:
             return False
         except Exception as error:
             swallow(error)
-            self.has_warned = True
+            self.warned |= {call.host for call in self.waiting}
             self._fail(error)
             return False
         return self.has_work
@@ -125,18 +122,17 @@ class StoreQueue:
             self._set_aside([call for call, _ in batch], error)
             return
         self._is_durable = False
-        for gap in (gap for gap in self._gaps.values() if gap.lacks_figures):
-            self._listeners.tell_gap(gap.kind, gap.requests)
         self._gaps = {}
         self._cap.note_written(len(batch), pipeline.bytes_written - before)
         for (call, parsed), verdict in zip(batch, verdicts, strict=True):
-            self._inbox.release(call.size)
             if call.refusal:
-                self._note("usage_only", call.refusal, call)
+                self.note(Drop.of(call, "usage_only", call.refusal))
             if verdict is not None and not parsed.turn.reply.is_pending:
-                self._listeners.tell(verdict, parsed, call.settings, pipeline.public_section)
+                with guarded:
+                    call.host.tell(call, verdict, parsed, pipeline.public_section)
+        self._inbox.release([call for call, _ in batch])
 
-    def _set_aside(self, calls: list[Call], error: Exception) -> None:
+    def _set_aside(self, calls: list[HostCall], error: Exception) -> None:
         """Raises `error` if it is the store's. Otherwise the batch is tried again singly, to find the call at fault."""
         is_stores_fault = isinstance(error, StoreError) and not isinstance(error, RowRefused)
         if is_stores_fault or len(calls) != 1:
@@ -149,11 +145,10 @@ class StoreQueue:
         else:
             self._give_up(calls[0], error)
 
-    def _next_batch(self, pipeline: Pipeline) -> list[tuple[Call, Parsed]]:
-        batch: list[tuple[Call, Parsed]] = []
+    def _next_batch(self, pipeline: Pipeline) -> list[tuple[HostCall, Parsed]]:
+        batch: list[tuple[HostCall, Parsed]] = []
         size, most = 0, 1 if self._one_by_one else MAX_BATCH
         self._one_by_one = max(0, self._one_by_one - 1)
-        pause_at = time.monotonic() + _STRETCH_SECONDS
         while self.waiting and len(batch) < most and size < MAX_BATCH_BYTES:
             call = self.waiting.popleft()
             try:
@@ -161,24 +156,20 @@ class StoreQueue:
                     batch.append((call, parsed))
                     size += call.size
                 else:
-                    self._inbox.release(call.size)
+                    self._inbox.release([call])
             except Unreadable as error:
                 self._discard(call, "dropped" if call.refusal == QUEUE_FULL else "unreadable", str(error))
             except Exception as error:
                 self._give_up(call, error)
-            if time.monotonic() >= pause_at:
-                threads.sleep(_PAUSE_SECONDS)
-                pause_at = time.monotonic() + _STRETCH_SECONDS
             self._expect_progress()
         return batch
 
-    def _parsed(self, pipeline: Pipeline, call: Call) -> Parsed | None:
+    def _parsed(self, pipeline: Pipeline, call: HostCall) -> Parsed | None:
         """Raises `Unreadable`, unless the response tells what the call cost."""
-        traceparent = telemetry.traceparent_of(call.span)
         try:
-            return pipeline.parse(call.exchange(traceparent))
+            return pipeline.parse(call.exchange())
         except Unreadable as error:
-            parsed = pipeline.parse(call.usage_only(traceparent)) if call.endpoint.dialect else None
+            parsed = pipeline.parse(call.usage_only()) if call.endpoint.dialect else None
             if parsed and parsed.turn.usage.input is not None:
                 call.refusal = str(error)
                 return parsed
@@ -187,20 +178,21 @@ class StoreQueue:
                 raise
             return None  # another service, whose path is like a provider's, has accepted it
 
-    def _give_up(self, call: Call, error: Exception) -> None:
+    def _give_up(self, call: HostCall, error: Exception) -> None:
         swallow(error)
-        self._note("unreadable", _OUR_FAULT, call)
-        self._inbox.release(call.size, lost=True)
+        self.note(Drop.of(call, "unreadable", _OUR_FAULT))
+        self._inbox.release([call], is_lost=True)
 
-    def _discard(self, call: Call, kind: GapKind, reason: str) -> None:
-        self._note(kind, reason, call)
-        self._inbox.release(call.size, lost=kind == "dropped")
+    def _discard(self, call: HostCall, kind: GapKind, reason: str) -> None:
+        self.note(Drop.of(call, kind, reason))
+        self._inbox.release([call], is_lost=kind == "dropped")
 
-    def note_drop(self, drop: Drop) -> None:
-        self._note("dropped", QUEUE_FULL, drop)
-
-    def _note(self, kind: GapKind, reason: str, call: Call | Drop) -> None:
-        when, folder = call.time, call.provenance.folder or ""
+    def note(self, drop: Drop) -> None:
+        """Adds to a gap, which is stored with the next batch."""
+        kind, reason, when, folder = drop.kind, drop.reason, drop.time, drop.folder or ""
+        if kind in ("dropped", "unreadable"):
+            with guarded:
+                drop.host.tell_gap(kind, drop.settings)
         key = kind, reason, folder, int(when // 60)
         if key not in self._gaps and len(self._gaps) >= _MAX_GAPS:  # a store that never comes back
             key = next((other for other in reversed(self._gaps) if other[:3] == key[:3]), key)
@@ -214,9 +206,9 @@ class StoreQueue:
         self._fault = error
         self._retry_at = now + min(_MAX_BACKOFF_SECONDS, 0.05 + (now - self._failing_since) / 4)
         is_brief_wait = isinstance(error, StoreBusy) and now - self._failing_since <= _BRIEF_FAULT_SECONDS
-        if not self.has_warned and not is_brief_wait:
-            self.has_warned = True
-            warn("breakwatch cannot record: %s. Your requests are not affected.", error)
+        for host in () if is_brief_wait else {call.host for call in self.waiting} - self.warned:
+            self.warned.add(host)
+            host.warn(f"breakwatch cannot record: {error}. Your requests are not affected.")
         while self.waiting and now - self.waiting[0].started - (self.waiting[0].duration or 0) > PATIENCE_SECONDS:
             self._discard(self.waiting.popleft(), "dropped", "the store could not be written")
 

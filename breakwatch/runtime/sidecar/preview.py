@@ -1,10 +1,9 @@
-"""Judges a request that has not been sent against the turns that have, on the caller's thread."""
+"""Judges a request that has not been sent against the turns that have."""
 
-import os
-import threading
 from dataclasses import replace
 from functools import lru_cache
 
+from breakwatch.core import threads
 from breakwatch.core.addresses import MEMORY
 from breakwatch.core.exchange import Exchange
 from breakwatch.core.settings import Settings
@@ -12,10 +11,12 @@ from breakwatch.core.verdict import Verdict
 from breakwatch.runtime.pipeline import Pipeline
 from breakwatch.storage import NoStore, StoreError
 
+_lock = threads.new_lock()
+
 
 def preview_in_store(exchange: Exchange, current: Settings) -> Verdict:
-    pipeline, lock = _pipeline(Settings(db=current.location, content=current.content, rules=current.rules), os.getpid())
-    with lock:
+    with _lock:
+        pipeline = _pipeline(Settings(db=current.location, content=current.content, rules=current.rules))
         try:
             return pipeline.preview(exchange)
         except NoStore:
@@ -27,6 +28,6 @@ def preview_in_store(exchange: Exchange, current: Settings) -> Verdict:
 
 
 @lru_cache(maxsize=1)
-def _pipeline(current: Settings, process: int) -> "tuple[Pipeline, threading.Lock]":
-    """Kept for its memory of the items that it has read. A forked child gets its own, with its own lock."""
-    return Pipeline(current, create=False), threading.Lock()
+def _pipeline(current: Settings) -> Pipeline:
+    """Kept for its memory of the items that it has read."""
+    return Pipeline(current, create=False)

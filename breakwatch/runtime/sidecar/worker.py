@@ -1,70 +1,68 @@
-"""The thread that takes finished calls, puts them in the order in which they started, and has them stored.
-
-Importing this module loads the standard library only. `libraries` loads the rest before the thread starts.
-"""
+"""The thread that takes finished calls, puts them in the order in which they started, and has them stored."""
 
 import math
 import os
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from breakwatch.core import threads
 from breakwatch.core.guard import guarded
 from breakwatch.core.pending import PendingFile
 from breakwatch.core.settings import Settings
-from breakwatch.runtime.inbox import Flush, Inbox, Message
-from breakwatch.runtime.listeners import Listeners
-from breakwatch.sources.live import Call
+from breakwatch.runtime.sidecar.hosts import Host, HostCall
+from breakwatch.runtime.sidecar.inbox import Flush, Inbox, Work
 
 if TYPE_CHECKING:
-    from breakwatch.runtime.store_queue import StoreQueue
+    from breakwatch.runtime.sidecar.store_queue import StoreQueue
 
 MAX_HOLD_SECONDS = 5  # how long a call waits for earlier ones that are still in flight
 _RELEVANT_SECONDS = 60  # a call that started longer before another than this does not hold it up
-_MAX_HELD_BYTES = 48 * 2**20
-_LINGER_SECONDS = 0.3  # lets the host finish with its response first, and many turns share one transaction
+_LINGER_SECONDS = 1.0  # so that many turns share one transaction
 _POLL_SECONDS = 0.05
 _MAX_QUEUES = 4
 
 
 class Worker:
-    def __init__(self, inbox: Inbox) -> None:
-        self._inbox = inbox
-        self._listeners = Listeners()
-        self._held: list[Call] = []
+    def __init__(self, inbox: Inbox, load_libraries: Callable[[], None]) -> None:
+        self._inbox, self._load_libraries = inbox, load_libraries
+        self._loading = threads.new_lock()
+        self.has_loaded = False
+        self._held: list[HostCall] = []
         self._flushes: list[Flush] = []
         self._queues: dict[tuple[object, ...], StoreQueue] = {}
         self._id = int.from_bytes(os.urandom(7))
         self._pending_files: dict[str, PendingFile] = {}
-        self._ident: int | None = None
+
+    def load(self) -> None:
+        """Loads the libraries when they are first needed, so that a host which calls no model costs little."""
+        with self._loading:
+            if not self.has_loaded:
+                self._load_libraries()
+                self.has_loaded = True
 
     @property
     def progressed_at(self) -> float:
         """When it last got further, as opposed to waiting for a store."""
-        return max((queue.progressed_at for queue in list(self._queues.values())), default=0)
+        if not self._queues:
+            return time.monotonic()
+        return max(queue.progressed_at for queue in list(self._queues.values()))
 
-    @property
-    def has_warned(self) -> bool:
-        """That a store cannot be written."""
-        return any(queue.has_warned for queue in list(self._queues.values()))
-
-    def is_current_thread(self) -> bool:
-        return self._ident == threads.current_ident()
-
-    def wait_for_listeners(self, deadline: float) -> None:
-        self._listeners.wait(deadline)
+    def has_warned(self, host: Host) -> bool:
+        """True if the host has been told that a store cannot be written."""
+        return any(host in queue.warned for queue in list(self._queues.values()))
 
     def run(self) -> None:
-        self._ident = threads.current_ident()
         while True:
             with guarded:
-                messages = self._inbox.receive(self._idle_seconds())
-                if any(isinstance(each, Call) for each in messages) and not any(map(_is_flush, messages)):
+                work = self._inbox.receive(self._idle_seconds())
+                if any(isinstance(piece, HostCall) for piece in work) and not any(map(_is_flush, work)):
+                    self._prepare_for(work)
                     self._inbox.pause(_LINGER_SECONDS)
-                    messages += self._inbox.receive(0)
-                self._flushes += [each for each in messages if isinstance(each, Flush)]
+                    work += self._inbox.receive(0)
+                self._flushes += [piece for piece in work if isinstance(piece, Flush)]
                 try:
-                    self._accept(messages)
+                    self._accept(work)
                     self._work()
                 except Exception:
                     self._answer(self._flushes, succeeded=False)
@@ -76,18 +74,20 @@ class Worker:
         due = min((queue.due for queue in self._queues.values()), default=math.inf)
         return None if due == math.inf else max(0, due - time.monotonic())
 
-    def _accept(self, messages: list[Message]) -> None:
-        bound_for = [each.settings if isinstance(each, Call) else each for each in messages if not _is_flush(each)]
-        self._held += [each for each in messages if isinstance(each, Call)]
-        messages.clear()
-        for settings in {id(each): each for each in bound_for if isinstance(each, Settings)}.values():
+    def _prepare_for(self, work: list[Work]) -> None:
+        bound_for = [piece.settings if isinstance(piece, HostCall) else piece for piece in work]
+        for settings in {id(piece): piece for piece in bound_for if isinstance(piece, Settings)}.values():
             self._pending_file(settings).create()
             self._queue_for(settings)
+
+    def _accept(self, work: list[Work]) -> None:
+        self._held += [piece for piece in work if isinstance(piece, HostCall)]
+        self._prepare_for(work)
+        work.clear()
         for drop in self._inbox.take_drops():
-            self._queue_for(drop.settings).note_drop(drop)
+            self._queue_for(drop.settings).note(drop)
         self._held.sort(key=lambda call: call.started)
-        is_hurried = self._flushes or self._inbox.queued_bytes > _MAX_HELD_BYTES
-        ready = len(self._held) if is_hurried else self._count_ready()
+        ready = len(self._held) if self._flushes or self._inbox.is_filling else self._count_ready()
         for call in self._held[:ready]:
             self._queue_for(call.settings).waiting.append(call)
         del self._held[:ready]
@@ -108,7 +108,7 @@ class Worker:
             if queue.due <= time.monotonic() or (self._flushes and queue.has_work):
                 while queue.step():
                     pass
-        if not self._inbox.in_flight() and not self._inbox.queued_bytes:
+        if not self._inbox.in_flight() and not self._inbox.queued_bytes and not any(queue.has_work for queue in queues):
             for pending in self._pending_files.values():
                 pending.remove()
         behind = [queue for queue in queues if queue.has_work]
@@ -138,11 +138,12 @@ class Worker:
         if key not in self._queues:
             for old in [old for old, queue in self._queues.items() if not queue.has_work][: 1 - _MAX_QUEUES]:
                 self._queues.pop(old).close()
-            from breakwatch.runtime.store_queue import StoreQueue
+            self.load()
+            from breakwatch.runtime.sidecar.store_queue import StoreQueue
 
-            self._queues[key] = StoreQueue(settings, self._inbox, self._listeners, self._id)
+            self._queues[key] = StoreQueue(settings, self._inbox, self._id)
         return self._queues[key]
 
 
-def _is_flush(message: Message) -> bool:
-    return isinstance(message, Flush)
+def _is_flush(piece: Work) -> bool:
+    return isinstance(piece, Flush)

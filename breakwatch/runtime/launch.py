@@ -1,0 +1,182 @@
+"""Starts a host's sidecar, and opens connections to it.
+
+The host keeps one socket to the sidecar, the door, which its forked workers inherit. Each process that records passes
+a socket of its own through the door. The sidecar ends when the door and all of those have closed.
+"""
+
+import _socket
+import os
+import signal
+import sys
+import time
+from array import array
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+
+from breakwatch.core import threads
+from breakwatch.core.settings import RUN_FOLDER_VARIABLE, Settings
+from breakwatch.runtime.protocol import DOOR, environment_for
+from breakwatch.runtime.sockets import NO_SIGPIPE, Descriptor, Socket, socket_pair
+
+if sys.platform != "win32":
+    import fcntl
+    import posix  # gevent and eventlet replace the functions of `os`, and leave these
+
+RUN_PYTHON_VARIABLE = "BREAKWATCH_RUN_PYTHON"  # the `own_python` of `breakwatch run`, joined as a PATH is
+
+_SHELL = "/bin/sh"
+_IN_BACKGROUND = '"$@" &'
+_FORK_AND_EXEC = "import os, sys; os.fork() or os.execv(sys.argv[1], sys.argv[1:])"
+_BOOT = (
+    f"import os, sys; os.closerange({DOOR + 2}, 2**30); os.setsid(); sys.path[:] = sys.argv[1:];"
+    "from breakwatch.runtime.sidecar.process import main; main()"
+)
+_MAX_STARTS, _STARTS_SECONDS = 5, 60  # a sidecar that keeps dying is not started over and over
+_MAX_FALSE_STARTS = 2
+
+
+class NoSidecar(Exception):
+    """The message says why, for the user."""
+
+
+def own_python() -> list[str]:
+    """This interpreter and its import path. Empty for a frozen application, whose executable is the host itself."""
+    python = Path(sys.executable or "")
+    if not python.name.startswith(("python", "pypy")):  # uWSGI and mod_wsgi embed theirs
+        python = Path(sys.exec_prefix, "bin", f"python{sys.version_info.major}.{sys.version_info.minor}")
+    if hasattr(sys, "frozen") or not os.access(python, os.X_OK):
+        return []
+    return [str(python), *map(str, sys.path), str(Path(__file__).parents[2])]
+
+
+class Launcher:
+    """There is one in a process. A forked child goes on with its parent's."""
+
+    def __init__(self) -> None:
+        self.is_borrowed = False  # this package is `breakwatch run`'s, and its libraries are not installed here
+        self.uses_thread = sys.platform == "win32"
+        self._door: Socket | None = None
+        self._user = 0
+        self._starts: deque[float] = deque(maxlen=_MAX_STARTS)
+        self._false_starts = 0
+        self._thread_in: int | None = None  # the process in which a sidecar runs on a thread
+
+    @property
+    def has_started(self) -> bool:
+        return self._door is not None
+
+    @property
+    def has_changed_user(self) -> bool:
+        """True if the host has dropped privileges that its sidecar still has."""
+        return self._door is not None and self._user != os.getuid()
+
+    def start(self, settings: Settings) -> None:
+        """Starts a sidecar process unless one is running, and does not wait for it. Raises `NoSidecar`."""
+        if self.uses_thread or (self._door and not self.has_changed_user and not _has_hung_up(self._door)):
+            return
+        self._close_door()
+        if len(self._starts) == _MAX_STARTS and time.monotonic() - self._starts[0] < _STARTS_SECONDS:
+            raise NoSidecar("its sidecar keeps ending")
+        self._starts.append(time.monotonic())
+        python = os.environ[RUN_PYTHON_VARIABLE].split(os.pathsep) if self.is_borrowed else own_python()
+        door, theirs = socket_pair()
+        with suppress(OSError):  # a sandbox forbids it, or the host is at its limit of processes
+            if python:
+                _spawn([python[0], "-S", "-c", _BOOT, *python[1:]], environment_for(settings), theirs)
+                self._door, self._user = door, os.getuid()
+        theirs.close()
+        self.uses_thread = self._door is None
+
+    def connect(self, settings: Settings) -> tuple[Socket, Descriptor | None]:
+        """The host's end of a new connection, and its spill file. Raises `NoSidecar`."""
+        self.start(settings)
+        ours, theirs = socket_pair()
+        if self._door is None:
+            self._serve_on_thread(theirs)
+            return ours, None
+        spill = _new_spill()
+        passed = array("i", [theirs.fileno(), *([spill.number] if spill else [])])
+        try:
+            self._door.checked().sendmsg([b"+"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, passed)], NO_SIGPIPE)
+        except OSError:  # the connection then ends at once, and the next one starts another sidecar
+            self._close_door()
+        theirs.close()
+        return ours, spill
+
+    def note_end(self, *, had_loaded: bool) -> None:
+        """Counts the sidecars that ended before they had loaded their libraries, which no later one may manage."""
+        self._false_starts = 0 if had_loaded else self._false_starts + 1
+        if self._false_starts >= _MAX_FALSE_STARTS:
+            self._close_door()
+            self.uses_thread = True
+
+    def _close_door(self) -> None:
+        door, self._door = self._door, None
+        if door is not None:
+            door.close()
+
+    def _serve_on_thread(self, socket: Socket) -> None:
+        if self.is_borrowed:
+            raise NoSidecar("it cannot start its sidecar")
+        if self._thread_in not in (None, os.getpid()):  # SQLite's locks do not survive a fork, so the store could break
+            raise NoSidecar("it cannot start its sidecar, and this process was forked from one that records")
+        from breakwatch.runtime.sidecar import store_queue as store_queue  # so that no thread of ours loads libraries
+        from breakwatch.runtime.sidecar.serving import Sidecar
+
+        self._thread_in = os.getpid()
+        Sidecar().serve(socket, None)
+
+
+def _has_hung_up(door: Socket) -> bool:
+    """The sidecar never writes to the door, so there is something to read only once it has ended."""
+    try:
+        door.checked().recv(1)
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)
+    return True
+
+
+def _new_spill() -> Descriptor | None:
+    with suppress(AttributeError, OSError):  # only Linux has files in memory, and prompts must not touch the disk
+        return Descriptor(os.memfd_create("breakwatch"))
+    return None
+
+
+def _spawn(command: list[str], environment: dict[str, str], door: Socket) -> None:
+    """Goes through a process that ends at once, so that the sidecar is no child for the host's `os.wait` to find."""
+    # The shell takes a tenth as long as Python does, but the smallest containers have none.
+    starter = [_SHELL, "-c", _IN_BACKGROUND, "sh"] if Path(_SHELL).exists() else [command[0], "-Sc", _FORK_AND_EXEC]
+    folder = _locked_run_folder()
+    try:
+        actions = [
+            (os.POSIX_SPAWN_DUP2, door.fileno(), DOOR),
+            (os.POSIX_SPAWN_DUP2, folder, DOOR + 1),
+            *((os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_RDWR, 0) for stream in range(3)),
+        ]
+        with threads.signals_blocked():
+            child = posix.posix_spawn(starter[0], starter + command, environment, file_actions=actions, setpgroup=0)
+            with suppress(ChildProcessError):  # the host ignores SIGCHLD, so the kernel has reaped it
+                posix.waitpid(child, 0)
+            _take_back_signal()
+    finally:
+        os.close(folder)
+
+
+def _locked_run_folder() -> int:
+    """The sidecar keeps this open, so that `run` can wait for one that has not even started to read."""
+    try:
+        folder = os.open(os.environ[RUN_FOLDER_VARIABLE], os.O_RDONLY)
+    except (KeyError, OSError):
+        return os.open(os.devnull, os.O_RDONLY)
+    with suppress(OSError):
+        fcntl.flock(folder, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    return folder
+
+
+def _take_back_signal() -> None:
+    """Keeps the starter's SIGCHLD from the host's handler, unless a child of the host's has ended too."""
+    if hasattr(signal, "sigtimedwait") and signal.sigtimedwait([signal.SIGCHLD], 0):
+        with suppress(ChildProcessError):
+            if posix.waitid(os.P_ALL, 0, os.WEXITED | os.WSTOPPED | os.WNOHANG | os.WNOWAIT):
+                os.kill(os.getpid(), signal.SIGCHLD)

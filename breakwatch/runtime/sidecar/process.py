@@ -1,0 +1,63 @@
+"""The sidecar as a process: it serves whoever comes through the door, and ends when they have all gone."""
+
+import gc
+import logging
+import os
+import signal
+import socket
+import struct
+
+from breakwatch.runtime.protocol import DOOR
+from breakwatch.runtime.sidecar.serving import Sidecar
+from breakwatch.runtime.sockets import Descriptor, Socket
+
+# A service manager sends these to every process of a service, while the host may still be finishing its requests.
+_STOP_SIGNALS = signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2
+_PEER = struct.Struct("iII")  # its process, user and group
+_OBJECTS_PER_COLLECTION = 50_000  # turns have no cycles
+
+
+class _ToHosts(logging.Handler):
+    def __init__(self, sidecar: Sidecar) -> None:
+        super().__init__()
+        self._sidecar = sidecar
+
+    def emit(self, record: logging.LogRecord) -> None:
+        for host in self._sidecar.hosts():
+            host.warn(record.getMessage())
+
+
+def main() -> None:
+    for number in _STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    sidecar = Sidecar(load_libraries=_load_libraries)
+    logging.getLogger("breakwatch").addHandler(_ToHosts(sidecar))
+    door = socket.socket(fileno=DOOR)
+    door.setblocking(True)
+    while (knock := socket.recv_fds(door, 1, 2))[0]:
+        if descriptors := knock[1]:
+            connection, spill = Socket(descriptors[0]), next(map(Descriptor, descriptors[1:]), None)
+            if _is_own_users(connection):
+                sidecar.serve(connection, spill)
+            elif spill:
+                spill.close()
+    sidecar.finish()
+    os._exit(0)  # the worker may be stuck on a server that has frozen
+
+
+def _load_libraries() -> None:
+    """Ends the process if they cannot be loaded. The host then records on a thread."""
+    try:
+        import breakwatch.runtime.sidecar.store_queue  # noqa: F401
+    except ImportError:
+        os._exit(1)
+    gc.freeze()
+
+
+def _is_own_users(connection: Socket) -> bool:
+    """A worker that has dropped its privileges still has the door, and must not have files written with ours."""
+    if not hasattr(socket, "SO_PEERCRED"):
+        return True
+    _, user, _ = _PEER.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER.size))
+    return user in (os.getuid(), os.geteuid())

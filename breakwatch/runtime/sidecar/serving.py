@@ -1,0 +1,169 @@
+"""Reads each host's messages on a thread of its own, and answers its questions."""
+
+import math
+import os
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+from breakwatch import telemetry
+from breakwatch.core import pending, threads
+from breakwatch.core.exchange import Exchange, Provenance, SectionLabel
+from breakwatch.core.guard import guarded
+from breakwatch.core.settings import Settings
+from breakwatch.runtime import protocol
+from breakwatch.runtime.sidecar.hosts import Host, HostCall
+from breakwatch.runtime.sidecar.inbox import Drop, Flush, Inbox
+from breakwatch.runtime.sidecar.worker import Worker
+from breakwatch.runtime.sockets import Descriptor, Message, Receiver, Socket
+
+_STALL_SECONDS = 2.0  # how long an ending host waits for a store or a collector that takes nothing
+_LAST_TRY_SECONDS = 60  # how long the sidecar then waits, alone
+_PREVIEW_WAIT_SECONDS = 5
+_HEARTBEAT_SECONDS = 0.25
+_POLL_SECONDS = 0.005
+
+
+class Sidecar:
+    def __init__(self, load_libraries: Callable[[], None] | None = None) -> None:
+        """Without `load_libraries` it runs inside the host, which has loaded them, and whose variables it shares."""
+        self._is_apart = load_libraries is not None
+        self._inbox = Inbox()
+        self._worker = Worker(self._inbox, partial(self._load, load_libraries))
+        self._hosts: set[Host] = set()
+        self._passed_variables = set(protocol.environment_for(Settings(otel_export=True)))
+        threads.start(self._worker.run)
+
+    def hosts(self) -> list[Host]:
+        return list(self._hosts)
+
+    def serve(self, socket: Socket, spill: Descriptor | None) -> None:
+        self._hosts.add(host := Host(socket))
+        threads.start(partial(self._read, host, spill))
+
+    def finish(self) -> None:
+        """Waits until every host has gone, and stores what is left."""
+        while self._hosts:
+            threads.sleep(_POLL_SECONDS if all(host.is_read for host in self.hosts()) else _HEARTBEAT_SECONDS)
+        if self._worker.has_loaded:
+            self._flush(_LAST_TRY_SECONDS, closes_stores=True).done.wait(_LAST_TRY_SECONDS)
+            telemetry.export(time.monotonic() + _STALL_SECONDS)
+
+    def _load(self, load_libraries: Callable[[], None] | None) -> None:
+        if load_libraries:
+            load_libraries()
+        for host in self.hosts():
+            host.sender.send("working")
+
+    def _read(self, host: Host, spill: Descriptor | None) -> None:
+        receiver = Receiver(host.socket, spill)
+        with guarded:
+            while not receiver.has_ended:
+                for message in receiver.receive():
+                    with guarded:
+                        self._handle(host, message)
+        with guarded:
+            self._see_off(host)
+        host.sender.shut()
+        host.socket.close()
+        if spill:
+            spill.close()
+        self._hosts.remove(host)
+
+    def _handle(self, host: Host, message: Message) -> None:
+        match message:
+            case ("begin", [number, settings, has_telemetry, opening], request):
+                host.has_telemetry = has_telemetry
+                call = host.in_flight[number] = HostCall(host, number, settings, opening, request)
+                host.locations.add(call.settings.location)
+                self._inbox.begin(call)
+            case ("end", [number, ending], response):
+                protocol.restore_ending(call := host.in_flight.pop(number), ending, response)
+                host.locations.add(call.settings.location)
+                self._inbox.finish(call)
+            case ("dropped", [settings, reason, at, folder], _):
+                self._inbox.drop(Drop(host, protocol.settings_of(settings)[0], "dropped", reason, at, folder))
+            case ("labels", [labels], _):
+                for key, label in labels.items():
+                    host.labels.add(key, SectionLabel(*label))
+            case ("environment", [variables], _):
+                self._use_variables(variables)
+            case (question, [number, settings, *arguments], body):
+                chosen = protocol.settings_of(settings)[0]
+                threads.start(partial(self._answer, host, number, question, chosen, arguments, body))
+
+    def _use_variables(self, variables: dict[str, str]) -> None:
+        if self._is_apart:
+            for name in self._passed_variables - variables.keys():
+                os.environ.pop(name, None)
+            os.environ.update(variables)
+            self._passed_variables = set(variables)
+
+    def _answer(self, host: Host, number: int, question: str, chosen: Settings, values: list[Any], body: bytes) -> None:
+        result: object = None
+        with guarded:
+            try:
+                result = self._result_of(host, question, chosen, values, body)
+            except (ValueError, OSError) as error:  # as a built-in class, which the host need not import
+                result = (OSError if isinstance(error, OSError) else ValueError)(str(error))
+        host.send_object("answer", [number], result)
+
+    def _result_of(self, host: Host, question: str, chosen: Settings, values: list[Any], body: bytes) -> object:
+        match question, values:
+            case "flush", [timeout]:
+                flush = self._flush(timeout)
+                return flush.done.wait(timeout) and flush.succeeded
+            case "close", [timeout]:
+                return self._wind_up(host, timeout) or self._worker.has_warned(host)
+            case "preview", [url, dialect, headers, at, provenance]:
+                # Its parent may still be in the queue.
+                self._flush(_PREVIEW_WAIT_SECONDS).done.wait(_PREVIEW_WAIT_SECONDS)
+                self._worker.load()
+                from breakwatch.runtime.sidecar.preview import preview_in_store
+
+                exchange = Exchange(url=url, dialect=dialect, request=body, request_headers=headers, time=at)
+                exchange.provenance, exchange.labels = Provenance(*provenance), host.labels.by_key
+                return preview_in_store(exchange, chosen)
+            case "rules", []:
+                self._worker.load()
+                from breakwatch.providers import tables
+
+                tables.load(chosen.rules)
+        return None
+
+    def _flush(self, timeout: float, *, closes_stores: bool = False) -> Flush:
+        """Covers the last calls of workers that have ended too, since their parent may be about to read the store."""
+        deadline = time.monotonic() + timeout
+        while any(host.has_ended_unread for host in self.hosts()) and time.monotonic() < deadline:
+            threads.sleep(_POLL_SECONDS)
+        return self._inbox.request_flush(deadline, closes_stores=closes_stores)
+
+    def _wind_up(self, host: Host, timeout: float) -> bool:
+        """Stores and exports an ending host's calls, for as long as that makes progress. True if all were stored."""
+        began, locations, host.locations = time.monotonic(), host.locations, set()
+        is_last = all(other is host or other.is_read for other in self.hosts())
+        flush = self._flush(timeout, closes_stores=is_last)
+        while not flush.done.wait(_HEARTBEAT_SECONDS):
+            if time.monotonic() > min(flush.deadline, max(began, self._worker.progressed_at) + _STALL_SECONDS):
+                break
+            host.sender.send("working")
+        telemetry.export(max(began, self._worker.progressed_at) + _STALL_SECONDS)
+        if not flush.succeeded:
+            host.locations |= locations
+        return flush.succeeded
+
+    def _see_off(self, host: Host) -> None:
+        """Stores what a host has left behind at once. A report that starts meanwhile waits for it."""
+        with ExitStack() as stack:
+            try:
+                for call in host.in_flight.values():
+                    host.locations.add(call.settings.location)
+                for location in host.locations:
+                    stack.enter_context(pending.closing_file(location))
+                self._inbox.abandon(list(host.in_flight.values()))
+            finally:
+                host.is_read = True
+            if host.locations:
+                self._wind_up(host, math.inf)
