@@ -25,13 +25,13 @@ class Task(NamedTuple):
 _PYTEST = "python -m pytest -q"
 # The tests that lean on the interpreter: threads, forks, imports, frames, exits and the standard library's modules.
 _BY_PYTHON = """
-    runtime/test_imports.py runtime/test_forks.py runtime/test_exits.py runtime/test_greenlets.py runtime/test_origin.py
+    runtime/test_sidecar.py runtime/test_forks.py runtime/test_exits.py runtime/test_greenlets.py runtime/test_origin.py
     sources/test_wrap.py sources/test_patch.py sources/test_file_forms.py cli/test_run_unseen.py cli/test_reports.py
     tui/test_terminal.py test_credentials.py test_packaging.py
 """
 # At least one file of tests for each library that breakwatch depends on.
 _BY_LIBRARY = """
-    storage/test_formats.py storage/test_postgres.py storage/test_retention.py runtime/test_imports.py
+    storage/test_formats.py storage/test_postgres.py storage/test_retention.py runtime/test_faults.py
     sources/test_proxy.py sources/test_file_forms.py cli/test_reports.py cli/test_document.py cli/test_source.py
     detector/test_causes.py tui/test_screen.py test_telemetry.py test_prices.py test_sharing.py
 """
@@ -69,7 +69,7 @@ TASKS = {
         ".venv-previous",
         "",
         ("previous-sdks",),
-        _tests("sources/test_wrap.py runtime/test_imports.py frameworks"),
+        _tests("sources/test_wrap.py frameworks"),
     ),
     "test-frameworks": Task(
         "test pydantic-ai, LangChain, openai-agents and aiobotocore",

@@ -33,7 +33,7 @@ _BOOT = (
     "from breakwatch.runtime.sidecar.process import main; main()"
 )
 _MAX_STARTS, _STARTS_SECONDS = 5, 60  # a sidecar that keeps dying is not started over and over
-_MAX_FALSE_STARTS = 2
+_MAX_FALSE_STARTS = 3
 
 
 class NoSidecar(Exception):

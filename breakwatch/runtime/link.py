@@ -47,6 +47,7 @@ class _Ended(NamedTuple):
     settings: Settings
     time: float
     folder: str | None
+    if_lost: str = _SIDECAR_ENDED  # the reason that its gap would give
 
 
 @dataclass
@@ -90,7 +91,7 @@ class Link:
         self._numbers = itertools.count()
         self._connection: _Connection | None = None
         self._in_flight: dict[Call, tuple[_Connection | None, int]] = {}
-        self._drops: deque[tuple[_Ended, str]] = deque(maxlen=_MAX_NOTED_DROPS)  # each with its reason
+        self._drops: deque[_Ended] = deque(maxlen=_MAX_NOTED_DROPS)  # which no sidecar has been told of
         self._was_lost = False
         self._listeners = Listeners()
         self._has_taken = False
@@ -120,9 +121,7 @@ class Link:
         connection, number = self._connected(call.settings), next(self._numbers)
         if connection is None or connection.sender.held_bytes > MAX_HELD_BYTES + RESPONSES_BYTES:
             return None, number
-        self._report_drops(connection)
-        if labels := self._labels.take_new():
-            connection.sender.send("labels", [labels])
+        self._bring_up_to_date(connection)
         body, refusal = (
             (b"", QUEUE_FULL) if connection.sender.held_bytes > MAX_HELD_BYTES else (call.body, call.refusal)
         )
@@ -139,19 +138,23 @@ class Link:
             if connection is None or not connection.sender.is_open:
                 connection, number = self._begin(call)
             if connection is None:
-                self._drop(ended, QUEUE_FULL if self._connection else _SIDECAR_ENDED)
+                self._drop(ended._replace(if_lost=QUEUE_FULL) if self._connection else ended)
                 return
             connection.unstored[number] = ended
             connection.sender.send("end", [number, protocol.ending_of(call)], b"".join(call.chunks))
 
-    def _drop(self, ended: _Ended, reason: str) -> None:
-        self._drops.append((ended, reason))
+    def _drop(self, ended: _Ended) -> None:
+        self._drops.append(ended)
         self._was_lost = True
 
-    def _report_drops(self, connection: _Connection) -> None:
+    def _bring_up_to_date(self, connection: _Connection) -> None:
+        """Sends the labels and the dropped calls that the sidecar does not know of."""
+        if labels := self._labels.take_new():
+            connection.sender.send("labels", [labels])
         while self._drops:
-            ended, reason = self._drops.popleft()
-            connection.sender.send("dropped", [connection.text_of(ended.settings), reason, ended.time, ended.folder])
+            number = next(self._numbers)
+            chosen, *drop = connection.unstored[number] = self._drops.popleft()
+            connection.sender.send("dropped", [number, connection.text_of(chosen), *drop])
 
     def _connected(self, chosen: Settings) -> _Connection | None:
         if self._connection and self._launcher.has_changed_user:
@@ -162,7 +165,7 @@ class Link:
         self._listeners.start()
         try:
             connection = self._connection = _Connection(*self._launcher.connect(chosen))
-        except (NoSidecar, OSError, RuntimeError) as error:
+        except (NoSidecar, ImportError, OSError, RuntimeError) as error:
             self._listeners.warn_once(f"breakwatch is not recording: {error}.")
             return None
         connection.sender.send("labels", [self._labels.take_all()])
@@ -210,12 +213,12 @@ class Link:
             connection.close()
             self._launcher.note_end(had_loaded=connection.heard_at > -math.inf)
             for ended in connection.unstored.values():
-                self._drop(ended, _SIDECAR_ENDED)
+                self._drop(ended)
             if connection.unstored:
-                self._listeners.warn("breakwatch: its sidecar ended, so some requests were not stored.")
+                self._listeners.warn_once("breakwatch: its sidecar ended, so some requests were not stored.")
             connection.unstored.clear()
-            if self._drops and (heir := self._connected(self._drops[0][0].settings)):
-                self._report_drops(heir)
+            if self._drops and (heir := self._connected(self._drops[0].settings)):
+                self._bring_up_to_date(heir)
             while connection.questions:
                 connection.questions.popitem()[1].given.set()
 
@@ -223,9 +226,7 @@ class Link:
         answer, number = _Answer(), next(self._numbers)
         with self._lock:
             if connection := self._connected(chosen):
-                self._report_drops(connection)
-                if labels := self._labels.take_new():
-                    connection.sender.send("labels", [labels])
+                self._bring_up_to_date(connection)
                 connection.questions[number] = answer
                 connection.sender.send(question, [number, connection.text_of(chosen), *arguments], body)
             else:

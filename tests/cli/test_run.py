@@ -1,11 +1,14 @@
+import json
 import os
 import select
 import signal
 import subprocess
 import sys
 import venv
+from pathlib import Path
 
 import pytest
+import urllib3
 
 from tests.support.log import COMMAND, ROOT, clock_log, run, stored
 
@@ -60,10 +63,31 @@ def test_the_programs_own_sitecustomize_still_runs(tmp_path, monkeypatch):
 
 
 @posix
-def test_a_python_without_breakwatch_runs_as_usual_with_one_line(tmp_path):
+@pytest.mark.parametrize("ending", ["", "os._exit(0)"])
+def test_a_python_without_breakwatch_is_recorded_and_sees_none_of_our_libraries(provider, collector, tmp_path, ending):
     venv.create(tmp_path / "bare", symlinks=True)
-    python = tmp_path / "bare/bin/python"
-    done = under_run("sh", "-c", f"cd / && {python} -c 'print(1)' && {python} -c 'print(2)'")
+    (site,) = (tmp_path / "bare").glob("lib/*/site-packages")
+    (site / "urllib3").symlink_to(Path(urllib3.__file__).parent)
+    (site / "msgspec.py").write_text("raise SystemExit('a pin that clashes with ours')")
+    bodies = [line["request"] for line in clock_log(3).lines]
+    code = f"""
+import importlib.util, json, os, sys, urllib3
+for body in json.load(sys.stdin):
+    urllib3.request("POST", "{provider.url}/v1/messages", json=body)
+print(importlib.util.find_spec("sqlalchemy"), flush=True)
+{ending}
+"""
+    how = {"input": json.dumps(bodies), "env": os.environ | collector.environment}
+    done = under_run(tmp_path / "bare/bin/python", "-P", "-c", code, **how)
+    assert (done.returncode, done.stdout, len(collector.spans("breakwatch.turn"))) == (0, "None\n", 3)
+    assert "3 requests in 1 conversation" in done.stderr
+    assert "A timestamp in system > Environment" in done.stderr
+
+
+def test_a_python_that_cannot_load_breakwatch_runs_as_usual_with_one_line(tmp_path):
+    (tmp_path / "breakwatch.py").write_text("print 'as this package looks to an old Python'")
+    twice = f"{sys.executable} -c 'print(1)' && {sys.executable} -c 'print(2)'"
+    done = under_run("sh", "-c", f"cd / && PYTHONPATH=$PYTHONPATH:{tmp_path} && {twice}")
     assert (done.returncode, done.stdout, done.stderr.count("runs unwatched")) == (0, "1\n2\n", 1)
 
 

@@ -1,10 +1,18 @@
 """Hosts in processes of their own."""
 
+import json
+import os
+import signal
 import subprocess
 import sys
+import time
 from collections import Counter
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
-from tests.support.log import ROOT, python, stored
+from tests.support.log import COMMAND, ROOT, python, stored
+
+ON_A_THREAD = "sys.frozen = True\n"  # as in a frozen application, which has no Python to start
 
 # `talk` fails if a call does not give the provider's answer.
 HOST = """
@@ -52,7 +60,45 @@ class Running(subprocess.Popen):
         return errors
 
 
-def turns_by_conversation():
-    verdicts = stored()
+def sidecars():
+    """The process ids of the sidecars that have the test's scratch home."""
+    found, home = [], b"HOME=" + os.fsencode(Path.home())
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            is_sidecar = b"breakwatch.runtime.sidecar" in (process / "cmdline").read_bytes()
+            if is_sidecar and home in (process / "environ").read_bytes().split(b"\0"):
+                found.append(int(process.name))
+    return found
+
+
+def until(condition):
+    """The suite's limit for one test ends the wait."""
+    while not (result := condition()):
+        time.sleep(0.01)
+    return result
+
+
+def the_sidecar():
+    [pid] = until(sidecars)
+    return pid
+
+
+@contextmanager
+def frozen(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGCONT)
+
+
+def reported(*command):
+    """The rows of a command that is started now, as a user would start it."""
+    return [json.loads(line) for line in subprocess.check_output([*COMMAND, *command, "--json"]).splitlines()]
+
+
+def turns_by_conversation(verdicts=None):
+    verdicts = stored() if verdicts is None else verdicts
     assert len({each["response_id"] for each in verdicts}) == len(verdicts)
     return Counter(each["conversation"] for each in verdicts)

@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 import pytest
 
 import breakwatch
-from breakwatch.runtime.pipeline import Pipeline
-from tests.runtime.processes import Running, host, turns_by_conversation
+from breakwatch.runtime.intake import intake
+from tests.runtime.processes import ON_A_THREAD, Running, host, the_sidecar, turns_by_conversation
 from tests.support.cable import Cable
 from tests.support.hosts import claude, converse
 from tests.support.log import clock_log, rows, run, statuses, stored
@@ -42,7 +42,7 @@ def test_a_limit_on_file_size(provider):
         pytest.skip("needs Linux")
 
     def limit(size):
-        return lambda child: resource.prlimit(child.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+        return lambda child: resource.prlimit(the_sidecar(), resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
 
     [warning] = survives(provider, limit(1), limit(resource.RLIM_INFINITY)).splitlines()
     assert "cannot record" in warning
@@ -122,7 +122,7 @@ def test_a_store_that_is_deleted_is_made_again(provider, db):
 
 def test_a_queue_with_no_room_even_for_a_response_drops_counts_and_blames_nothing_it_did_not_see(provider):
     code = """
-from breakwatch.runtime import inbox
+from breakwatch.runtime.sidecar import inbox
 chat = talk("a", 2)
 assert breakwatch.flush(60)
 cap, inbox.MAX_QUEUED_BYTES, inbox.RESPONSES_BYTES = inbox.MAX_QUEUED_BYTES, 1000, 0
@@ -134,17 +134,29 @@ inbox.MAX_QUEUED_BYTES = cap
 talk("a", 2, chat)
 assert breakwatch.flush(60)
 """
-    assert "lost" not in host(provider, code).stderr
+    assert "lost" not in host(provider, ON_A_THREAD + code).stderr
     assert statuses(stored()) == ["cold", "hit", "hit", "hit"]
     assert rows("info")[0]["dropped"] == 2
     assert all("the queue was full" in run(command).output for command in ("info", "why"))
 
 
+def test_a_fault_of_ours_fails_the_flush_and_is_counted(provider):
+    code = """
+from unittest import mock
+from breakwatch.runtime.pipeline import Pipeline
+with mock.patch.object(Pipeline, "parse", lambda *args: 1 / 0):
+    talk("a", 2)
+    assert not breakwatch.flush(30)
+assert breakwatch.flush(30)
+"""
+    with Running(provider, ON_A_THREAD + code) as running:
+        assert running.communicate()[1].count("internal error (ZeroDivisionError") == 1
+    assert (running.returncode, rows("info")[0]["unreadable"]) == (0, 2)
+
+
 @pytest.mark.swallows
-def test_a_fault_of_ours_fails_the_flush_and_the_test(provider, monkeypatch):
-    with monkeypatch.context() as broken:
-        broken.setattr(Pipeline, "record", lambda *args, **options: 1 / 0)
-        converse(breakwatch.wrap(claude(provider)), 2)
-        assert not breakwatch.flush(30)
-    breakwatch.flush(30)
-    assert rows("info")[0]["unreadable"] + len(stored()) == 2
+def test_a_fault_in_the_sidecar_fails_the_test_and_recording_goes_on(provider):
+    chat = converse(client := breakwatch.wrap(claude(provider)), 1)
+    intake.link._connection.sender.send("end", [-1, []])  # of a call that never began
+    converse(client, 1, chat=chat)
+    assert (breakwatch.flush(30), statuses(stored())) == (True, ["cold", "hit"])

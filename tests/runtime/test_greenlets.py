@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from tests.runtime.processes import ON_A_THREAD
 from tests.support.log import COMMAND, ROOT, clock_log, python, run, statuses, stored
 
 PATCHES = {
@@ -22,25 +23,22 @@ def talk(client, turns):
         reply = client.post(sys.argv[1] + "/v1/messages", json=chat.ask().body()).json()
         chat.messages.append(reply["content"][0]["text"])
 """
-# On the host's own thread, the worker could not be seen in the middle of waiting for the lock.
 BESIDE_A_LOCK = """
 holder = sqlite3.connect(os.environ["BREAKWATCH_DB"], isolation_level=None)
 holder.execute("BEGIN IMMEDIATE")
 breakwatch.configure(on_break=(seen := []).append)
 talk(breakwatch.wrap(httpx2.Client()), 3)
-while not any(frame.f_code.co_name == "_held" for frame in sys._current_frames().values()):
-    time.sleep(0.001)
-threading.Timer(0.05, holder.close).start()  # a greenlet, which runs only if `flush` lets it
+threading.Timer(0.5, holder.close).start()  # a greenlet, which runs only if `flush` lets it
 assert breakwatch.flush(60) and len(seen) == 2
 """
 
 
 @pytest.mark.parametrize("library", PATCHES)
 @pytest.mark.parametrize("order", ["{patch}\nimport breakwatch", "import breakwatch\n{patch}"], ids=["before", "after"])
-def test_the_worker_is_a_real_thread(provider, library, order):
+@pytest.mark.parametrize("where", ["", ON_A_THREAD], ids=["process", "thread"])
+def test_recording_holds_up_no_greenlet(provider, library, order, where):
     run("import", "-", stdin=clock_log(1, "chat").text())
-    code = TALK + BESIDE_A_LOCK
-    python(order.format(patch=PATCHES[library]) + code, provider.url)
+    python(order.format(patch=PATCHES[library]) + TALK + where + BESIDE_A_LOCK, provider.url)
     assert sorted(statuses(stored())) == ["break", "break", "cold", "cold"]
 
 

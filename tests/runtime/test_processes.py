@@ -1,6 +1,8 @@
 """Many writers, sudden death, forks and exits."""
 
 import json
+import os
+import signal
 import sqlite3
 import time
 from contextlib import closing
@@ -8,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.runtime.processes import Running, host, turns_by_conversation
+from tests.runtime.processes import ON_A_THREAD, Running, host, sidecars, the_sidecar, turns_by_conversation, until
 from tests.support.log import rows, run, statuses, stored
 from tests.support.postgres import admin
 
@@ -19,8 +21,16 @@ HOLD_A_STREAM = (
 WRITERS = "SELECT id FROM breakwatch.writers"
 
 
+def kill_both(running):
+    """As a container's end does. Neither has the time to notice the other's death."""
+    os.kill(sidecar := the_sidecar(), signal.SIGSTOP)
+    running.kill()
+    running.wait()
+    os.kill(sidecar, signal.SIGKILL)
+
+
 def test_eight_processes_open_a_new_store_at_once(store, provider):
-    code = "import breakwatch.runtime.pipeline; checkpoint(); talk(sys.argv[2], 10); assert breakwatch.flush(60)"
+    code = "checkpoint(); talk(sys.argv[2], 10); assert breakwatch.flush(60)"
     writers = [Running(provider, code, f"w{number}") for number in range(8)]
     for step in (Running.reach_checkpoint, Running.go_on, Running.finish):
         for writer in writers:
@@ -58,7 +68,7 @@ Writer.add = lambda *args, **options: (add(*args, **options), os.kill(os.getpid(
 talk("victim", 2, chat)
 time.sleep(60)
 """
-    assert host(provider, code, check=False).returncode == -9
+    assert host(provider, ON_A_THREAD + code, check=False).returncode == -9
     assert host(provider, "talk('heir', 2); assert breakwatch.flush(60)").stderr == ""
     assert turns_by_conversation() == {"victim": 3, "heir": 2}
     run("export", tmp_path / "all.jsonl")
@@ -101,18 +111,21 @@ def test_work_that_is_queued_at_exit_is_stored(provider):
     assert turns_by_conversation() == {"a": 6}
 
 
-def test_exit_does_not_wait_for_a_store_that_stays_locked(provider, db):
+def test_exit_leaves_a_store_that_stays_locked_to_the_sidecar(provider, db):
     running = Running(provider, "chat = talk('a', 1); assert breakwatch.flush(60); checkpoint(); talk('a', 2, chat)")
     running.reach_checkpoint()
     with closing(sqlite3.connect(db, isolation_level=None)) as holder:
         holder.execute("BEGIN IMMEDIATE")
         running.go_on()
         assert "were not stored in time" in running.finish()
-    assert turns_by_conversation() == {"a": 1}
+        assert turns_by_conversation() == {"a": 1}
+    until(lambda: not sidecars())
+    assert turns_by_conversation() == {"a": 3}
 
 
 @pytest.mark.parametrize("before", ["", "talk('a', 1); assert breakwatch.flush(60);"], ids=["cold", "warm"])
-def test_a_writer_that_is_killed_with_work_in_hand_is_reported(store, provider, before):
+@pytest.mark.parametrize("killed", ["host", "both"])
+def test_a_kill_in_the_middle_of_a_call_is_reported(store, provider, before, killed):
     running = Running(provider, f"{before}checkpoint(); {HOLD_A_STREAM}; checkpoint()")
     running.reach_checkpoint()
     provider.hold_next_stream()
@@ -121,8 +134,11 @@ def test_a_writer_that_is_killed_with_work_in_hand_is_reported(store, provider, 
     while not list(Path.home().rglob("*-pending-*")):
         time.sleep(0.01)
     assert rows("info")[0]["interrupted"] == 0
+    if killed == "both":
+        kill_both(running)
     running.kill()
     running.communicate()
+    until(lambda: not sidecars())
     assert "1 writer ended with work in hand" in run("info").stdout
     host(provider, "talk('heir', 1)")
     assert (rows("info")[0]["interrupted"], list(Path.home().rglob("*-pending-*"))) == (1, [])
@@ -142,8 +158,9 @@ def test_a_writer_whose_machine_vanished_is_reported_once_its_lease_is_over(post
         has_table = "SELECT to_regclass('breakwatch.writers')"
         while not all(connection.execute(each).fetchone() not in (None, (None,)) for each in (has_table, WRITERS)):
             time.sleep(0.05)
-        running.kill()
+        kill_both(running)
         running.communicate()
+        until(lambda: not sidecars())
         release.set()
         for file in Path.home().rglob("*-pending-*"):
             file.unlink()

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 import httpx2
 import pytest
 
-from tests.runtime.processes import host, turns_by_conversation
-from tests.support.log import ROOT, python, rows, stored
+from tests.runtime.processes import host, reported
+from tests.support.log import ROOT, python
 from tests.support.postgres import free_port, wait_for_port
 
 REQUESTS = 30
@@ -56,7 +56,7 @@ def serve_and_stop(name, provider, tmp_path, requests, **variables):
 @pytest.mark.parametrize("name", SERVERS)
 def test_a_graceful_stop_loses_nothing(name, provider, tmp_path):
     status = serve_and_stop(name, provider, tmp_path, REQUESTS)
-    assert (len(stored()), rows("info")[0]["gaps"]) == (REQUESTS, [])
+    assert (len(reported("turns")), reported("info")[0]["gaps"]) == (REQUESTS, [])
     assert status == (-signal.SIGTERM if name == "uvicorn" else 0)
 
 
@@ -68,20 +68,7 @@ def test_a_warm_shutdown_of_celery_loses_nothing(provider, tmp_path):
     with serving(command, tmp_path, **variables) as worker:
         while len(provider.usages) < REQUESTS and worker.poll() is None:
             time.sleep(0.01)
-    assert (worker.returncode, len(stored())) == (0, REQUESTS)
-
-
-ENDINGS = {
-    "os._exit(3)": 3,
-    "signal.raise_signal(signal.SIGTERM)": -signal.SIGTERM,
-    "os.kill(os.getpid(), signal.SIGHUP)": -signal.SIGHUP,
-}
-
-
-@pytest.mark.parametrize("ending", ENDINGS)
-def test_the_ways_out_that_skip_atexit(provider, ending):
-    assert host(provider, f"import signal; talk('a', 5); {ending}", check=False).returncode == ENDINGS[ending]
-    assert turns_by_conversation() == {"a": 5}
+    assert (worker.returncode, len(reported("turns"))) == (0, REQUESTS)
 
 
 def test_the_hosts_handlers_stay_its_own(provider):

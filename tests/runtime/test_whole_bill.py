@@ -4,7 +4,7 @@ import httpx2
 import pytest
 
 import breakwatch
-from breakwatch.runtime import inbox
+from breakwatch.runtime import link
 from tests.support.chat import Chat
 from tests.support.hosts import billed, claude, converse, figures, recorded
 from tests.support.log import Log, rows, run, statuses
@@ -22,7 +22,7 @@ def test_a_full_queue_keeps_the_usage_and_the_conversation_goes_on(provider, mon
     chat = converse(client, 2)
     assert breakwatch.flush(30)
     with monkeypatch.context() as full:
-        full.setattr(inbox, "MAX_QUEUED_BYTES", 1000)
+        full.setattr(link, "MAX_HELD_BYTES", -1)
         chat.sections["Rules"] += " One more."  # the break falls on a request whose body is not kept
         converse(client, 2, chat=chat)
         assert breakwatch.flush(30)
@@ -44,7 +44,7 @@ def test_calls_with_equal_figures_cost_the_same_with_or_without_their_bodies(dia
     client.post(line["url"], json=line["request"])
     client.post(line["url"], content=iter([b"a body that is streamed"]))
     assert breakwatch.flush(30)
-    monkeypatch.setattr(inbox, "MAX_QUEUED_BYTES", 1000)
+    monkeypatch.setattr(link, "MAX_HELD_BYTES", -1)
     for _ in range(2):
         client.post(line["url"], json=line["request"])
     first, *others = [turn["input_usd"] for turn in recorded()]
@@ -54,7 +54,7 @@ def test_calls_with_equal_figures_cost_the_same_with_or_without_their_bodies(dia
 def test_an_hours_write_keeps_its_price(monkeypatch):
     written = {"ephemeral_5m_input_tokens": 0, "ephemeral_1h_input_tokens": 100_000}
     usage = {"input_tokens": 0, "cache_creation_input_tokens": 100_000, "cache_creation": written}
-    monkeypatch.setattr(inbox, "MAX_QUEUED_BYTES", 1000)
+    monkeypatch.setattr(link, "MAX_HELD_BYTES", -1)
     client = answering({"type": "message", "model": "claude-sonnet-4-6", "content": [], "usage": usage})
     client.post(f"{NOWHERE}/v1/messages", json=Chat().ask().body())
     assert recorded()[0]["input_usd"] == pytest.approx(0.6)

@@ -37,13 +37,18 @@ def main() -> None:
     door.setblocking(True)
     while (knock := socket.recv_fds(door, 1, 2))[0]:
         if descriptors := knock[1]:
-            connection, spill = Socket(descriptors[0]), next(map(Descriptor, descriptors[1:]), None)
-            if _is_own_users(connection):
-                sidecar.serve(connection, spill)
-            elif spill:
-                spill.close()
+            _admit(sidecar, Socket(descriptors[0]), next(map(Descriptor, descriptors[1:]), None))
     sidecar.finish()
     os._exit(0)  # the worker may be stuck on a server that has frozen
+
+
+def _admit(sidecar: Sidecar, connection: Socket, spill: Descriptor | None) -> None:
+    if _is_own_users(connection):
+        sidecar.serve(connection, spill)
+        return
+    connection.close()
+    if spill:
+        spill.close()
 
 
 def _load_libraries() -> None:

@@ -41,6 +41,8 @@ class Sidecar:
 
     def serve(self, socket: Socket, spill: Descriptor | None) -> None:
         self._hosts.add(host := Host(socket))
+        if self._worker.has_loaded:
+            host.sender.send("working")
         threads.start(partial(self._read, host, spill))
 
     def finish(self) -> None:
@@ -83,8 +85,11 @@ class Sidecar:
                 protocol.restore_ending(call := host.in_flight.pop(number), ending, response)
                 host.locations.add(call.settings.location)
                 self._inbox.finish(call)
-            case ("dropped", [settings, reason, at, folder], _):
-                self._inbox.drop(Drop(host, protocol.settings_of(settings)[0], "dropped", reason, at, folder))
+            case ("dropped", [number, settings, at, folder, reason], _):
+                chosen = protocol.settings_of(settings)[0]
+                host.locations.add(chosen.location)
+                self._inbox.drop(Drop(host, chosen, "dropped", reason, at, folder))
+                host.sender.send("released", [[number], False])
             case ("labels", [labels], _):
                 for key, label in labels.items():
                     host.labels.add(key, SectionLabel(*label))
