@@ -10,7 +10,6 @@ from pathlib import Path
 NAMES = (
     "start_up",
     "overhead",
-    "steady",
     "origin",
     "loop_lag",
     "memory",

@@ -1,4 +1,4 @@
-"""The worker's cost on prompts that change on every turn, recorded live with a transaction for each."""
+"""The sidecar's cost on prompts that change on every turn, recorded live with a transaction for each."""
 
 import json
 import logging
@@ -6,13 +6,12 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-import httpx2
 from xxhash import xxh3_128_digest
 
 import breakwatch
-from benchmarks.measuring import Figure, apart, other_threads_cpu, seconds
+from benchmarks.measuring import Figure, apart, background_cpu, seconds
 from benchmarks.store import command, record_live
-from benchmarks.traffic import URL, Agent, Provider, instructions, text
+from benchmarks.traffic import Agent, instructions, text
 
 _TURNS = 20  # in each conversation
 
@@ -27,21 +26,7 @@ def _cpu_per_turn(db: Path, content: str, shape: str, headings: int) -> float:
     system = instructions(1000, 1) if shape == "document in system" else instructions(50_000, headings)
     agents = [Agent(shape, system=system) for _ in range(10)]
     record_live(agents * 2, flush_every=1)
-    return seconds(lambda: record_live(agents * _TURNS, flush_every=1), other_threads_cpu) / (len(agents) * _TURNS)
-
-
-def _longest_stall(db: Path, content: str) -> float:
-    """The most CPU that the worker used while the host wanted to wake from a 1 ms sleep."""
-    _start(db, content)
-    provider, agent, stalls = Provider(), Agent("clock in system"), []
-    client = breakwatch.wrap(httpx2.Client(transport=httpx2.MockTransport(provider)))
-    for _ in range(_TURNS):
-        provider.reply, agent.system = agent.reply(), text(200_000).replace("#", "")
-        client.post(URL, json=agent.request())
-        agent.advance(provider.reply)
-        stalls += [seconds(lambda: time.sleep(0.001), other_threads_cpu) - 0.001 for _ in range(300)]
-        assert breakwatch.flush(60)
-    return max(stalls)
+    return seconds(lambda: record_live(agents * _TURNS, flush_every=1), background_cpu) / (len(agents) * _TURNS)
 
 
 def _disk_over_new_text(db: Path) -> float:
@@ -69,7 +54,7 @@ def _edits_in_a_large_block(db: Path, content: str, is_one_line: bool) -> float:
 
 
 def _late_turns(db: Path) -> tuple[float, float, float]:
-    """The worker's CPU for a turn after 10 turns and after 3,000, and that of hashing the later one's body."""
+    """The sidecar's CPU for a turn after 10 turns and after 3,000, and that of hashing the later one's body."""
     _start(db, "text")
     costs = []
     for earlier in (10, 3000):
@@ -77,7 +62,7 @@ def _late_turns(db: Path) -> tuple[float, float, float]:
         for agent in agents * earlier:
             agent.advance(agent.reply())
         record_live(agents * 2, flush_every=1)
-        costs.append(seconds(lambda: record_live((agents * 100)[:100], flush_every=1), other_threads_cpu) / 100)  # noqa: B023
+        costs.append(seconds(lambda: record_live((agents * 100)[:100], flush_every=1), background_cpu) / 100)  # noqa: B023
     body = json.dumps(agents[0].request()).encode()
     return *costs, min(seconds(lambda: xxh3_128_digest(body), time.thread_time) for _ in range(5))
 
@@ -95,8 +80,6 @@ def run(folder: Path) -> Iterator[Figure]:
         ):
             cpu = apart(_cpu_per_turn, next(stores), content, shape, headings)
             yield Figure(f"{content}: with {label}", cpu / steady, "{:.1f}x", target)
-        stall = apart(_longest_stall, next(stores), content)
-        yield Figure(f"{content}: the host's longest stall, 200 KB of changing text", stall * 1000, "{:.0f} ms", 10)
         took = max(apart(_edits_in_a_large_block, next(stores), content, each) for each in (False, True))
         yield Figure(f"{content}: three turns with an edit in a 2 MB block", took, "{:.1f} s", 2)
     yield Figure(

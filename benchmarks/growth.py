@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import breakwatch
-from benchmarks.measuring import Figure, apart, other_threads_cpu, seconds
+from benchmarks.measuring import Figure, apart, background_cpu, seconds
 from benchmarks.store import command, record_live
 from benchmarks.traffic import SHAPES, Agent
 
 
 def _measure(db: Path, shape: str, turns: int) -> tuple[float, float]:
-    """Disk per turn, and the worker's CPU per byte sent."""
+    """Disk per turn, and the sidecar's CPU per byte sent."""
     breakwatch.configure(db=db)
     record_live([Agent(shape)] * 3, flush_every=1)
     agent, sent, empty = Agent(shape), [], command("info", "--db", db)[0]["bytes"]
@@ -21,7 +21,7 @@ def _measure(db: Path, shape: str, turns: int) -> tuple[float, float]:
             sent.append(len(json.dumps(agent.request())))
             yield agent
 
-    cpu = seconds(lambda: record_live(each_turn(), flush_every=1), other_threads_cpu)
+    cpu = seconds(lambda: record_live(each_turn(), flush_every=1), background_cpu)
     return (command("info", "--db", db)[0]["bytes"] - empty) / turns, cpu / sum(sent)
 
 

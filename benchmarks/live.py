@@ -19,7 +19,7 @@ import anthropic
 import httpx2
 
 import breakwatch
-from benchmarks.measuring import other_threads_cpu, seconds
+from benchmarks.measuring import background_cpu, seconds
 from benchmarks.store import command
 from benchmarks.traffic import Agent
 
@@ -54,7 +54,7 @@ def provider(services: int) -> Iterator[str]:
 
 
 def _cpu_for_a_turn(url: str, shape: str, rate: int, turns: int, store: str) -> float:
-    """The worker's CPU, and what a wrapped call takes on the caller's thread beyond the same call unwrapped."""
+    """The background CPU, and what a wrapped call takes on the caller's thread beyond the same call unwrapped."""
     breakwatch.configure(db=store)
     bare, wrapped = (
         anthropic.Anthropic(base_url=url, api_key="dummy", max_retries=0, http_client=httpx2.Client(trust_env=False))
@@ -81,11 +81,11 @@ def _cpu_for_a_turn(url: str, shape: str, rate: int, turns: int, store: str) -> 
 
     send(_WARM_UP)
     gc.freeze()  # or one collection of the libraries' objects would be charged to whichever thread set it off
-    before = other_threads_cpu()
+    before = background_cpu()
     on_caller = send(turns)
-    on_worker = (other_threads_cpu() - before) / turns
+    in_background = (background_cpu() - before) / turns
     assert command("info", "--db", store)[0]["turns"] == _WARM_UP + turns
-    return on_caller + on_worker
+    return on_caller + in_background
 
 
 if __name__ == "__main__":

@@ -4,7 +4,10 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeVar
+
+import psutil
 
 T = TypeVar("T")
 SPAWN = multiprocessing.get_context("spawn")
@@ -41,6 +44,28 @@ def seconds(function: Callable[[], object], clock: Callable[[], float] = time.pe
 
 def other_threads_cpu() -> float:
     return time.process_time() - time.thread_time()
+
+
+@cache
+def own_sidecar() -> psutil.Process | None:
+    """Ask once it has stored a turn. It is nobody's child, so it is known by its command, folder and age."""
+    host = psutil.Process()
+    for process in psutil.process_iter(["cmdline", "cwd", "create_time"]):
+        is_sidecar = "breakwatch.runtime.sidecar" in " ".join(process.info["cmdline"] or ())
+        if is_sidecar and process.info["cwd"] == host.cwd() and process.info["create_time"] > host.create_time():
+            return process
+    return None
+
+
+def sidecar_cpu() -> float:
+    """From Linux's CPU clock for another process, since psutil counts in hundredths of a second."""
+    sidecar = own_sidecar()
+    return time.clock_gettime(~sidecar.pid << 3 | 2) if sidecar else 0
+
+
+def background_cpu() -> float:
+    """All that recording takes beside the caller's own thread."""
+    return other_threads_cpu() + sidecar_cpu()
 
 
 def children_cpu() -> float:

@@ -1,50 +1,90 @@
-"""CPU added to the anthropic SDK on a growing conversation. Watched and bare calls alternate; medians of the pairs."""
+"""What watching costs a service of 20 conversations that calls the anthropic SDK at a steady rate.
 
+Each watched call is paired with the same call unwatched, and the two take turns at going first. Sums are compared, so
+that no rare cost is left out. Each contender has a fresh process, and the host is this process with all its threads.
+"""
+
+import gc
+import logging
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from statistics import median
 from typing import Any, NamedTuple
 
 import anthropic
 import httpx2
+import psutil
 
-import breakwatch
-from benchmarks.measuring import Figure, apart, other_threads_cpu
-from benchmarks.store import command
+from benchmarks.measuring import Figure, apart, other_threads_cpu, own_sidecar, seconds, sidecar_cpu
 from benchmarks.traffic import BASE_URL, Agent, Provider
 
-_WARM_UP = 5
-# Bytes, turns, and the targets for the caller's thread and for all CPU.
-_SIZES = {"64 KB": (64_000, 100, 0.05, None), "900 KB": (900_000, 60, 0.02, 0.2), "8 MB": (8_000_000, 20, None, 0.35)}
+_CONVERSATIONS = 20
+_BYTES_PER_TURN = 2200
+
+
+class Load(NamedTuple):
+    label: str
+    size: int
+    rate: int  # calls a second
+    calls: int
+    shape: str = "healthy"
+    host_target: float | None = None
+    total_target: float | None = None
+
+
+_LOADS = (
+    Load("50 KB, 100 a second", 50_000, 100, 600, host_target=0.25, total_target=1.1),
+    Load("900 KB, 10 a second", 900_000, 10, 200, host_target=0.15),
+    Load("50 KB, 100 a second, with a clock", 50_000, 100, 600, "clock in system"),
+    Load("50 KB, 5 a second", 50_000, 5, 100),
+    Load("50 KB, 1 a second", 50_000, 1, 40),
+)
 
 
 class Contender(NamedTuple):
     client: anthropic.Anthropic
-    settle: Callable[[], object] = lambda: None
+    finish: Callable[[int], object] = lambda calls: None  # fails if it has not recorded them, which would look fast
     unwatched: Callable[[], AbstractContextManager[Any]] = nullcontext
+
+
+class Cost(NamedTuple):
+    sdk_seconds: float  # for one call
+    host: float  # over the SDK's CPU
+    sidecar: float
+    host_mb: float
+    sidecar_mb: float
+    packages: set[str]
 
 
 def _client(transport: Any) -> anthropic.Anthropic:
     return anthropic.Anthropic(base_url=BASE_URL, api_key="dummy", http_client=httpx2.Client(transport=transport))
 
 
+def _nothing(transport: Any) -> Contender:
+    return Contender(_client(transport))
+
+
 def _breakwatch(transport: Any) -> Contender:
-    """Flushed after each call, so that every turn pays for a transaction of its own."""
-    return Contender(breakwatch.wrap(_client(transport)), lambda: breakwatch.flush(60))
+    import breakwatch
+    from benchmarks.store import command
+
+    breakwatch.configure(db=(db := Path.home() / f"{time.time()}.db"))
+
+    def finish(calls: int) -> None:
+        assert breakwatch.flush(600)
+        assert command("info", "--db", db)[0]["turns"] == calls
+
+    return Contender(breakwatch.wrap(_client(transport)), finish)
 
 
 def _promptcachelint(transport: Any) -> Contender:
-    import logging
-
     import promptcachelint
     from promptcachelint.transport import wrap_transport
 
-    logging.disable()
     recorder = promptcachelint.Recorder(promptcachelint.LogWatcher(), keep=1)
-    # `pop` raises if it recorded nothing, which would otherwise pass for speed.
-    return Contender(_client(wrap_transport(transport, recorder)), recorder.records.pop)
+    return Contender(_client(wrap_transport(transport, recorder)), lambda calls: recorder.records.pop())
 
 
 def _opentelemetry(transport: Any) -> Contender:
@@ -62,40 +102,75 @@ def _opentelemetry(transport: Any) -> Contender:
     return Contender(_client(transport), unwatched=suppressed)
 
 
-_CONTENDERS = {"breakwatch": _breakwatch, "promptcachelint": _promptcachelint, "OpenTelemetry": _opentelemetry}
+_RIVALS = {"promptcachelint": _promptcachelint, "OpenTelemetry's instrumentation": _opentelemetry}
 
 
-def _measure(name: str, size: int, turns: int) -> tuple[float, float, float]:
-    """The SDK's seconds, and the shares of that added to the caller's thread and to the process."""
+def _packages() -> set[str]:
+    return {name.partition(".")[0] for name in sys.modules} - sys.stdlib_module_names
+
+
+def _measure(make: Callable[[Any], Contender], load: Load) -> Cost:
+    logging.disable()
     transport = httpx2.MockTransport(provider := Provider())
-    bare, contender, pairs = _client(transport), _CONTENDERS[name](transport), []
-    agent = Agent().grow_to(size)
-    for turn in range(_WARM_UP + turns):
-        if agent.unique_bytes > size * 1.5:
-            agent = Agent().grow_to(size * 2 // 3)
-        provider.reply, request, pair = agent.reply(), agent.request(), {}
-        elsewhere = other_threads_cpu()
-        for is_watched in (turn % 2 == 0, turn % 2 == 1):
-            with nullcontext() if is_watched else contender.unwatched():
-                start = time.thread_time()
-                (contender.client if is_watched else bare).messages.create(**request)
-                pair[is_watched] = time.thread_time() - start
-        # After both, because a sleep would leave the processor's caches cold for only one of them.
-        contender.settle()
-        pairs.append((pair[False], pair[True] - pair[False], other_threads_cpu() - elsewhere))
-        agent.advance(provider.reply)
-    # The first of a pair is slower whoever it is, so each order has its own median.
-    orders = pairs[_WARM_UP::2], pairs[_WARM_UP + 1 :: 2]
-    sdk, thread, others = (sum(median(each[at] for each in order) for order in orders) / 2 for at in range(3))
-    return sdk, thread / sdk, (max(0, thread) + others) / sdk
+    bare = _client(transport)
+    bare._client.send = bare._client.send  # bound now, since a contender may hook the class
+    growth = _BYTES_PER_TURN * load.calls // _CONVERSATIONS
+    agents = [Agent(load.shape).grow_to(load.size - growth // 2) for _ in range(_CONVERSATIONS)]
+    provider.reply = agents[0].reply()
+    bare.messages.create(**agents[0].request())
+    packages, contender = _packages(), make(transport)
+
+    def send(calls: int, rate: float) -> dict[bool, float]:
+        start, cpu = time.monotonic(), {False: 0.0, True: 0.0}
+        for number in range(calls):
+            agent = agents[number % _CONVERSATIONS]
+            provider.reply, request = agent.reply(), agent.request()
+            time.sleep(max(0, start + number / rate - time.monotonic()))
+            for is_watched in (number % 2 == 0, number % 2 == 1):
+                with nullcontext() if is_watched else contender.unwatched():
+                    cpu[is_watched] -= time.thread_time()
+                    (contender.client if is_watched else bare).messages.create(**request)
+                    cpu[is_watched] += time.thread_time()
+            agent.advance(provider.reply)
+        return cpu
+
+    send(2 * _CONVERSATIONS, max(10, load.rate))
+    contender.finish(2 * _CONVERSATIONS)
+    gc.freeze()  # or one collection of the host's own objects would be charged to whichever call set it off
+    threads_before, sidecar_before = other_threads_cpu(), sidecar_cpu()
+    cpu = send(load.calls, load.rate)
+    contender.finish(2 * _CONVERSATIONS + load.calls)
+    sdk, sidecar = cpu[False], own_sidecar()
+    return Cost(
+        sdk / load.calls,
+        host=(cpu[True] - sdk + other_threads_cpu() - threads_before) / sdk,
+        sidecar=(sidecar_cpu() - sidecar_before) / sdk,
+        host_mb=psutil.Process().memory_info().rss / 2**20,
+        sidecar_mb=sidecar.memory_info().rss / 2**20 if sidecar else 0,
+        packages=_packages() - packages - {"breakwatch"},
+    )
+
+
+def _start_seconds() -> tuple[float, float]:
+    client = _client(httpx2.MockTransport(Provider()))
+    importing = seconds(lambda: __import__("breakwatch"))
+    return importing, seconds(lambda: sys.modules["breakwatch"].wrap(client))
 
 
 def run(folder: Path) -> Iterator[Figure]:
-    for label, (size, turns, thread_target, process_target) in _SIZES.items():
-        sdk, thread, process = apart(_measure, "breakwatch", size, turns)
-        yield Figure(f"{label}: the bare SDK", sdk * 1000, "{:.1f} ms")
-        yield Figure(f"{label}: breakwatch, on the caller's thread", thread, "{:+.1%}", thread_target)
-        yield Figure(f"{label}: breakwatch, all CPU", process, "{:+.0%}", process_target)
-        for name in list(_CONTENDERS)[1:]:
-            yield Figure(f"{label}: {name}, on the caller's thread", apart(_measure, name, size, turns)[1], "{:+.0%}")
-    assert command("info")[0]["turns"] == sum(_WARM_UP + turns for _, turns, _, _ in _SIZES.values())
+    importing, wrapping = apart(_start_seconds)
+    yield Figure("import breakwatch", importing * 1000, "{:.0f} ms")
+    yield Figure("the first wrap", wrapping * 1000, "{:.1f} ms", 20)
+    for load in _LOADS:
+        ours, bare = apart(_measure, _breakwatch, load), apart(_measure, _nothing, load)
+        yield Figure(f"{load.label}: the bare SDK", ours.sdk_seconds * 1000, "{:.1f} ms")
+        yield Figure("  a second bare client, which shows the noise", bare.host, "{:+.0%}")
+        yield Figure("  the host's CPU", ours.host, "{:+.0%}", load.host_target)
+        yield Figure("  the host's and the sidecar's", ours.host + ours.sidecar, "{:+.0%}", load.total_target)
+        yield Figure("  the host's memory", ours.host_mb - bare.host_mb, "{:+.1f} MB", 10)
+        yield Figure("  the sidecar's memory", ours.sidecar_mb, "{:.0f} MB")
+        yield Figure("  third-party packages that the host imports", len(ours.packages), "{}", 0)
+        for name, make in _RIVALS.items() if load.host_target else ():
+            theirs = apart(_measure, make, load)
+            yield Figure(f"  {name}: the host's CPU", theirs.host, "{:+.0%}")
+            yield Figure(f"  {name}: the host's memory", theirs.host_mb - bare.host_mb, "{:+.1f} MB")

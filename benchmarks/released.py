@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from benchmarks import live, traffic
+from benchmarks import live, measuring, traffic
 from benchmarks.measuring import Figure
 
 _RELEASE = "83ed0cb"
@@ -58,7 +58,8 @@ def run(folder: Path) -> Iterator[Figure]:
     released.mkdir()
     archive = subprocess.run(["git", "archive", _RELEASE], cwd=here, check=True, capture_output=True).stdout
     subprocess.run(["tar", "x"], input=archive, cwd=released, check=True)
-    shutil.copy(live.__file__, released / "benchmarks")
+    for module in (live, measuring):
+        shutil.copy(module.__file__, released / "benchmarks")
 
     def now_and_then(*command: object, stores: dict[Path, Path] | None = None) -> list[float]:
         """Each round has new stores, or new copies of `stores`."""

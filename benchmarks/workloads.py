@@ -10,7 +10,7 @@ from statistics import median
 import httpx2
 
 import breakwatch
-from benchmarks.measuring import Figure, apart, other_threads_cpu, seconds
+from benchmarks.measuring import Figure, apart, background_cpu, seconds
 from benchmarks.store import command, record_live
 from benchmarks.traffic import MODEL, URL, Agent, Json, Provider, instructions, text
 
@@ -47,7 +47,7 @@ def _cpu_per_request(db: Path, workloads: int) -> float:
     send([_request(each, 0, 6000) for each in range(_TIMED_WORKLOADS, workloads)])
     send([_request(each, number, 50_000) for number in range(3) for each in range(_TIMED_WORKLOADS)])
     timed = [_request(number % _TIMED_WORKLOADS, 3 + number, 50_000) for number in range(_TIMED_REQUESTS)]
-    cpu = seconds(lambda: send(timed), other_threads_cpu)
+    cpu = seconds(lambda: send(timed), background_cpu)
     assert len(command("workloads", "--db", db)) == workloads
     assert sum(each["turns"] for each in command("why", "--db", db)) >= _TIMED_REQUESTS
     return cpu / _TIMED_REQUESTS
@@ -65,7 +65,7 @@ def _healthy_one_shot_over_turn(db: Path) -> float:
 
     record_live([*agents, *agents, *one_shots()], flush_every=20)
     rounds = [
-        [seconds(partial(record_live, each, flush_every=20), other_threads_cpu) for each in (one_shots(), agents * 5)]
+        [seconds(partial(record_live, each, flush_every=20), background_cpu) for each in (one_shots(), agents * 5)]
         for _ in range(3)
     ]
     assert {each["status"] for each in command("turns", "--db", db)[-600:]} == {"hit"}
@@ -76,5 +76,5 @@ def run(folder: Path) -> Iterator[Figure]:
     healthy = apart(_healthy_one_shot_over_turn, folder / "healthy.db")
     yield Figure("a healthy one-shot, over a healthy turn", healthy, at_most=2)
     few, many = (apart(_cpu_per_request, folder / f"{count}.db", count) for count in (300, 3000))
-    yield Figure("the worker's CPU for one with its fixed text last", few * 1000, "{:.1f} ms")
+    yield Figure("the sidecar's CPU for one with its fixed text last", few * 1000, "{:.1f} ms")
     yield Figure("the same among 3,000 workloads, over 300", many / few, at_most=1.2)

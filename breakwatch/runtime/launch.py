@@ -40,6 +40,11 @@ class NoSidecar(Exception):
     """The message says why, for the user."""
 
 
+def current_user() -> int:
+    """A host that drops its privileges leaves the sidecar that has them, and starts another."""
+    return 0 if sys.platform == "win32" else os.getuid()
+
+
 def own_python() -> list[str]:
     """This interpreter and its import path. Empty for a frozen application, whose executable is the host itself."""
     python = Path(sys.executable or "")
@@ -66,14 +71,9 @@ class Launcher:
     def has_started(self) -> bool:
         return self._door is not None
 
-    @property
-    def has_changed_user(self) -> bool:
-        """True if the host has dropped privileges that its sidecar still has."""
-        return self._door is not None and self._user != os.getuid()
-
     def start(self, settings: Settings) -> None:
         """Starts a sidecar process unless one is running, and does not wait for it. Raises `NoSidecar`."""
-        if self.uses_thread or (self._door and not self.has_changed_user and not _has_hung_up(self._door)):
+        if self.uses_thread or (self._door and self._user == current_user() and not _has_hung_up(self._door)):
             return
         self._close_door()
         if len(self._starts) == _MAX_STARTS and time.monotonic() - self._starts[0] < _STARTS_SECONDS:
@@ -84,7 +84,7 @@ class Launcher:
         with suppress(OSError):  # a sandbox forbids it, or the host is at its limit of processes
             if python:
                 _spawn([python[0], "-S", "-c", _BOOT, *python[1:]], environment_for(settings), theirs)
-                self._door, self._user = door, os.getuid()
+                self._door, self._user = door, current_user()
         theirs.close()
         self.uses_thread = self._door is None
 

@@ -23,7 +23,7 @@ from breakwatch.core.settings import Settings
 from breakwatch.core.verdict import Verdict
 from breakwatch.runtime import exits, protocol
 from breakwatch.runtime.labels import SectionLabels
-from breakwatch.runtime.launch import Launcher, NoSidecar
+from breakwatch.runtime.launch import Launcher, NoSidecar, current_user
 from breakwatch.runtime.listeners import Listeners
 from breakwatch.runtime.sockets import Descriptor, Message, Receiver, Sender, Socket
 from breakwatch.sources.live import QUEUE_FULL, Call
@@ -65,6 +65,7 @@ class _Connection:
         self.settings: tuple[Settings | None, str] = None, ""  # the last that were sent, and their text
         self.heard_at = -math.inf
         self.has_thread = False
+        self.user = current_user()
 
     def text_of(self, chosen: Settings) -> str:
         """A program that changes its settings may have loaded other variables too, so those are sent again."""
@@ -157,7 +158,7 @@ class Link:
             connection.sender.send("dropped", [number, connection.text_of(chosen), *drop])
 
     def _connected(self, chosen: Settings) -> _Connection | None:
-        if self._connection and self._launcher.has_changed_user:
+        if self._connection and self._connection.user != current_user():
             self._connection.sender.shut()
         if self._connection and self._connection.sender.is_open:
             return self._connection

@@ -131,7 +131,7 @@ def test_a_kill_in_the_middle_of_a_call_is_reported(store, provider, before, kil
     provider.hold_next_stream()
     running.go_on()
     running.reach_checkpoint()
-    while not list(Path.home().rglob("*-pending-*")):
+    while not list(Path.home().rglob("*-pending-*[0-9a-f]")):
         time.sleep(0.01)
     assert rows("info")[0]["interrupted"] == 0
     if killed == "both":
