@@ -1,7 +1,7 @@
 """What watching costs a service of 20 conversations that calls the anthropic SDK at a steady rate.
 
-Each watched call is paired with the same call unwatched, and the two take turns at going first. Sums are compared, so
-that no rare cost is left out. Each contender has a fresh process, and the host is this process with all its threads.
+Each watched call is paired with the same call unwatched. Each follows a pause, and they take turns at going first. Sums
+are compared, so that no rare cost is left out. Each contender has a fresh process, all of whose threads count.
 """
 
 import gc
@@ -125,8 +125,8 @@ def _measure(make: Callable[[Any], Contender], load: Load) -> Cost:
         for number in range(calls):
             agent = agents[number % _CONVERSATIONS]
             provider.reply, request = agent.reply(), agent.request()
-            time.sleep(max(0, start + number / rate - time.monotonic()))
-            for is_watched in (number % 2 == 0, number % 2 == 1):
+            for slot, is_watched in enumerate((number % 2 == 0, number % 2 == 1)):
+                time.sleep(max(0, start + (number + slot / 2) / rate - time.monotonic()))
                 with nullcontext() if is_watched else contender.unwatched():
                     cpu[is_watched] -= time.thread_time()
                     (contender.client if is_watched else bare).messages.create(**request)

@@ -85,12 +85,12 @@ def wait_for(descriptor: int, timeout: float | None, *, to_write: bool = False) 
             poll.poll(None if timeout is None else timeout * 1000)
 
 
-def has_hung_up(descriptor: int) -> bool:
-    """True if the other end of a socket has been closed, even with bytes still to be read."""
+def has_hung_up(descriptor: int, within: float = 0) -> bool:
+    """True once the other end of a socket has been closed, even with bytes still to be read."""
     if _new_poll is None or descriptor < 0:
         return False
     (poll := _new_poll()).register(descriptor, 0)
-    return bool(poll.poll(0))
+    return bool(poll.poll(within * 1000))
 
 
 def is_own() -> bool:

@@ -36,12 +36,17 @@ def _objects(values: list[Any]) -> list[dict[str, Any]]:
     return [value for value in values if isinstance(value, dict)]
 
 
+def loads(data: bytes | msgspec.Raw) -> Any:
+    """As `json.loads`, but faster."""
+    try:
+        return msgspec.json.decode(data)
+    except ValueError:  # msgspec refuses lone surrogates and NaN, which JavaScript and Python programs do send
+        return json.loads(bytes(data))
+
+
 def _decode(data: bytes) -> Any:
     try:
-        try:
-            return msgspec.json.decode(data)
-        except msgspec.DecodeError:
-            return json.loads(data)  # JavaScript servers emit lone surrogates, which msgspec refuses
+        return loads(data)
     except (ValueError, RecursionError):
         return None
 

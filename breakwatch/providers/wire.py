@@ -121,7 +121,7 @@ def join_request(envelope: Json, fields: Mapping[str, Any]) -> bytes:
 def decode(raw: Slice) -> Any:
     """Without credentials and media bytes. Raises `Unreadable`."""
     try:
-        return scrub(json.loads(bytes(raw)))
+        return scrub(framing.loads(raw))
     except Unreadable:
         raise
     except RecursionError:

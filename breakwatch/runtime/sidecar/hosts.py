@@ -28,8 +28,9 @@ class Host:
         self.socket, self.sender = socket, Sender(socket)
         self.labels = SectionLabels()
         self.in_flight: dict[int, HostCall] = {}
-        self.locations: set[str] = set()  # of the stores that it has sent calls to since it last waited for them
+        self.unsettled: set[Settings] = set()  # of the calls that it has sent since it last asked to close
         self.has_telemetry = False  # providers of its own, which get the events
+        self.calls_since_question = 0
         self.is_read = False  # to the end of its stream
         self._warned: set[Hashable] = set()
 

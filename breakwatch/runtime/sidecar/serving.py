@@ -22,6 +22,7 @@ from breakwatch.runtime.sockets import Descriptor, Message, Receiver, Socket
 _STALL_SECONDS = 2.0  # how long an ending host waits for a store or a collector that takes nothing
 _LAST_TRY_SECONDS = 60  # how long the sidecar then waits, alone
 _PREVIEW_WAIT_SECONDS = 5
+_NAP_SECONDS = 0.05  # spares both sides a wake-up for each call. A host that flushes after each call gets none
 _HEARTBEAT_SECONDS = 0.25
 _POLL_SECONDS = 0.005
 
@@ -63,9 +64,11 @@ class Sidecar:
         receiver = Receiver(host.socket, spill)
         with guarded:
             while not receiver.has_ended:
-                for message in receiver.receive():
+                for message in (messages := receiver.receive()):
                     with guarded:
                         self._handle(host, message)
+                if messages and messages[-1].kind == "end" and host.calls_since_question > 1:
+                    threads.has_hung_up(host.socket.fileno(), within=_NAP_SECONDS)
         with guarded:
             self._see_off(host)
         host.sender.shut()
@@ -79,15 +82,15 @@ class Sidecar:
             case ("begin", [number, settings, has_telemetry, opening], request):
                 host.has_telemetry = has_telemetry
                 call = host.in_flight[number] = HostCall(host, number, settings, opening, request)
-                host.locations.add(call.settings.location)
                 self._inbox.begin(call)
             case ("end", [number, ending], response):
                 protocol.restore_ending(call := host.in_flight.pop(number), ending, response)
-                host.locations.add(call.settings.location)
+                host.unsettled.add(call.settings)
+                host.calls_since_question += 1
                 self._inbox.finish(call)
             case ("dropped", [number, settings, at, folder, reason], _):
                 chosen = protocol.settings_of(settings)[0]
-                host.locations.add(chosen.location)
+                host.unsettled.add(chosen)
                 self._inbox.drop(Drop(host, chosen, "dropped", reason, at, folder))
                 host.sender.send("released", [[number], False])
             case ("labels", [labels], _):
@@ -96,6 +99,7 @@ class Sidecar:
             case ("environment", [variables], _):
                 self._use_variables(variables)
             case (question, [number, settings, *arguments], body):
+                host.calls_since_question = 0
                 chosen = protocol.settings_of(settings)[0]
                 threads.start(partial(self._answer, host, number, question, chosen, arguments, body))
 
@@ -147,7 +151,7 @@ class Sidecar:
 
     def _wind_up(self, host: Host, timeout: float) -> bool:
         """Stores and exports an ending host's calls, for as long as that makes progress. True if all were stored."""
-        began, locations, host.locations = time.monotonic(), host.locations, set()
+        began, unsettled, host.unsettled = time.monotonic(), host.unsettled, set()
         is_last = all(other is host or other.is_read for other in self.hosts())
         flush = self._flush(timeout, closes_stores=is_last)
         while not flush.done.wait(_HEARTBEAT_SECONDS):
@@ -156,19 +160,18 @@ class Sidecar:
             host.sender.send("working")
         telemetry.export(max(began, self._worker.progressed_at) + _STALL_SECONDS)
         if not flush.succeeded:
-            host.locations |= locations
+            host.unsettled |= unsettled
         return flush.succeeded
 
     def _see_off(self, host: Host) -> None:
         """Stores what a host has left behind at once. A report that starts meanwhile waits for it."""
         with ExitStack() as stack:
             try:
-                for call in host.in_flight.values():
-                    host.locations.add(call.settings.location)
-                for location in host.locations:
+                host.unsettled |= {call.settings for call in host.in_flight.values()}
+                for location in {settings.location for settings in host.unsettled}:
                     stack.enter_context(pending.closing_file(location))
                 self._inbox.abandon(list(host.in_flight.values()))
             finally:
                 host.is_read = True
-            if host.locations:
+            if host.unsettled:
                 self._wind_up(host, math.inf)
