@@ -78,7 +78,7 @@ def prepare_to_record(options: Mapping[str, Any]) -> None:
             common.ensure_store(chosen)
     except StoreError as error:
         click.echo(f"breakwatch: cannot record for now: {visible(str(error))}", err=True)
-    settings.update({**options, "otel_export": True})
+    settings.update({**options, "run_export": True})
 
 
 def listen(host: str, port: int) -> socket.socket:

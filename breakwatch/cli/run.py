@@ -86,7 +86,7 @@ def run(command: tuple[str, ...], with_proxy: bool, **options: Any) -> None:
 
 def _hook_variables(given: list[str]) -> dict[str, str]:
     chosen = settings.current()
-    variables = {settings.VARIABLES[name]: str(getattr(chosen, name)) for name in (*given, "run_id", "otel_export")}
+    variables = {settings.VARIABLES[name]: str(getattr(chosen, name)) for name in (*given, "run_id", "run_export")}
     variables[RUN_PYTHON_VARIABLE] = os.pathsep.join(own_python())
     variables[settings.VARIABLES["db"]] = chosen.location  # the child may change its folder or its home
     return {**variables, "PYTHONPATH": os.pathsep.join(filter(None, [str(BOOT_FOLDER), os.environ.get("PYTHONPATH")]))}

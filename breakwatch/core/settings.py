@@ -31,7 +31,7 @@ class Settings:
     # Private, from `breakwatch run` to its children: which run this is, and the proxy that records for itself.
     run_id: int | None = None
     run_proxy: str | None = None
-    otel_export: bool = False  # private, for `run` and `proxy`: the sidecar exports as the `OTEL_*` variables say
+    run_export: bool = False  # for `proxy` too: the sidecar exports as the `OTEL_*` variables say
 
     @property
     def location(self) -> str:
@@ -124,7 +124,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "disabled": _switch,
     "run_id": int,
     "run_proxy": str,
-    "otel_export": _switch,
+    "run_export": _switch,
 }
 VARIABLES = {name: f"BREAKWATCH_{name.upper()}" for name in _READERS if name != "on_break"}
 RUN_FOLDER_VARIABLE = "BREAKWATCH_RUN_FOLDER"  # where the programs under `breakwatch run` leave it notes

@@ -79,8 +79,8 @@ class Intake:
     def get_ready(self) -> None:
         """Starts the sidecar ahead of the first call, so that workers which are forked later share it."""
         with guarded, suppress(ValueError):  # the first call warns of a wrong setting
-            if self._redirection is None and not (chosen := settings.current()).disabled:
-                self.link.get_ready(chosen)
+            if self._redirection is None and not settings.current().disabled:
+                self.link.get_ready()
 
     def before_fork(self) -> None:
         if self.launcher.has_started:

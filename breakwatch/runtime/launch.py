@@ -15,8 +15,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from breakwatch.core import threads
-from breakwatch.core.settings import RUN_FOLDER_VARIABLE, Settings
-from breakwatch.runtime.protocol import DOOR, environment_for
+from breakwatch.core.settings import RUN_FOLDER_VARIABLE
+from breakwatch.runtime.protocol import DOOR, environment
 from breakwatch.runtime.sockets import NO_SIGPIPE, Descriptor, Socket, socket_pair
 
 if sys.platform != "win32":
@@ -71,7 +71,7 @@ class Launcher:
     def has_started(self) -> bool:
         return self._door is not None
 
-    def start(self, settings: Settings) -> None:
+    def start(self) -> None:
         """Starts a sidecar process unless one is running, and does not wait for it. Raises `NoSidecar`."""
         if self.uses_thread or (self._door and self._user == current_user() and not _has_hung_up(self._door)):
             return
@@ -83,14 +83,14 @@ class Launcher:
         door, theirs = socket_pair()
         with suppress(OSError):  # a sandbox forbids it, or the host is at its limit of processes
             if python:
-                _spawn([python[0], "-S", "-c", _BOOT, *python[1:]], environment_for(settings), theirs)
+                _spawn([python[0], "-S", "-c", _BOOT, *python[1:]], theirs)
                 self._door, self._user = door, current_user()
         theirs.close()
         self.uses_thread = self._door is None
 
-    def connect(self, settings: Settings) -> tuple[Socket, Descriptor | None]:
+    def connect(self) -> tuple[Socket, Descriptor | None]:
         """The host's end of a new connection, and its spill file. Raises `NoSidecar`."""
-        self.start(settings)
+        self.start()
         ours, theirs = socket_pair()
         if self._door is None:
             self._serve_on_thread(theirs)
@@ -143,7 +143,7 @@ def _new_spill() -> Descriptor | None:
     return None
 
 
-def _spawn(command: list[str], environment: dict[str, str], door: Socket) -> None:
+def _spawn(command: list[str], door: Socket) -> None:
     """Goes through a process that ends at once, so that the sidecar is no child for the host's `os.wait` to find."""
     # The shell takes a tenth as long as Python does, but the smallest containers have none.
     starter = [_SHELL, "-c", _IN_BACKGROUND, "sh"] if Path(_SHELL).exists() else [command[0], "-Sc", _FORK_AND_EXEC]
@@ -155,7 +155,7 @@ def _spawn(command: list[str], environment: dict[str, str], door: Socket) -> Non
             *((os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_RDWR, 0) for stream in range(3)),
         ]
         with threads.signals_blocked():
-            child = posix.posix_spawn(starter[0], starter + command, environment, file_actions=actions, setpgroup=0)
+            child = posix.posix_spawn(starter[0], starter + command, environment(), file_actions=actions, setpgroup=0)
             with suppress(ChildProcessError):  # the host ignores SIGCHLD, so the kernel has reaped it
                 posix.waitpid(child, 0)
             _take_back_signal()

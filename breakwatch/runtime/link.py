@@ -1,84 +1,40 @@
-"""The host's side of recording: it hands each call's bytes to the sidecar, and hears what became of them.
+"""The host's side of recording: it hands each call's bytes to a sidecar, and replaces a sidecar that has died.
 
 A request goes as its call begins, so little is left to send when the response ends. Nothing on a call's path waits.
 """
 
 import atexit
-import itertools
 import math
 import os
-import pickle
 import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 from breakwatch import telemetry
 from breakwatch.core import guard, settings, threads
 from breakwatch.core.exchange import Exchange
 from breakwatch.core.guard import guarded
-from breakwatch.core.settings import Settings
 from breakwatch.core.verdict import Verdict
 from breakwatch.runtime import exits, protocol
+from breakwatch.runtime.connection import Answer, Connection, Ended
 from breakwatch.runtime.labels import SectionLabels
 from breakwatch.runtime.launch import Launcher, NoSidecar, current_user
 from breakwatch.runtime.listeners import Listeners
-from breakwatch.runtime.sockets import Descriptor, Message, Receiver, Sender, Socket
 from breakwatch.sources.live import QUEUE_FULL, Call
 
 # While the sidecar reads nothing, the host holds this much for it. Then it leaves requests out, and then whole calls.
 MAX_HELD_BYTES = 64 * 2**20
 RESPONSES_BYTES = 32 * 2**20
 _MAX_NOTED_DROPS = 100_000
-_SIDECAR_ENDED = "the sidecar ended"
 
 _QUESTION_SECONDS = 60
 _EXIT_SECONDS = 19  # the listeners get one more. Kubernetes and gunicorn allow 30 by default
 _SILENCE_SECONDS = 3  # at exit, after which the sidecar is taken to be frozen
 _START_SECONDS = 10  # the same for one that has not spoken yet
-_POLL_SECONDS = 0.05
-
-
-class _Ended(NamedTuple):
-    """What the host keeps of a call until the sidecar has stored it."""
-
-    settings: Settings
-    time: float
-    folder: str | None
-    if_lost: str = _SIDECAR_ENDED  # the reason that its gap would give
-
-
-@dataclass
-class _Answer:
-    given: threads.Event = field(default_factory=threads.Event)
-    value: Any = None  # None if the sidecar ended first
-
-
-class _Connection:
-    def __init__(self, socket: Socket, spill: Descriptor | None) -> None:
-        self._socket, self._spill = socket, spill
-        self.sender, self.receiver = Sender(socket, spill), Receiver(socket)
-        self.unstored: dict[int, _Ended] = {}
-        self.questions: dict[int, _Answer] = {}
-        self.settings: tuple[Settings | None, str] = None, ""  # the last that were sent, and their text
-        self.heard_at = -math.inf
-        self.has_thread = False
-        self.user = current_user()
-
-    def text_of(self, chosen: Settings) -> str:
-        """A program that changes its settings may have loaded other variables too, so those are sent again."""
-        last = self.settings
-        if chosen is not last[0]:
-            self.sender.send("environment", [protocol.environment_for(chosen)])
-            last = self.settings = chosen, protocol.settings_text(chosen)
-        return last[1]
-
-    def close(self) -> None:
-        self._socket.close()
-        if self._spill:
-            self._spill.close()
+_NOT_IN_TIME = "breakwatch: the last requests were not stored in time. Call flush() before exiting."
 
 
 class Link:
@@ -88,25 +44,24 @@ class Link:
         self.process = os.getpid()
         self.has_forked = False
         self._launcher, self._labels, self._at_exit = launcher, labels, at_exit
-        self._lock = threads.new_reentrant_lock()
-        self._numbers = itertools.count()
-        self._connection: _Connection | None = None
-        self._in_flight: dict[Call, tuple[_Connection | None, int]] = {}
-        self._drops: deque[_Ended] = deque(maxlen=_MAX_NOTED_DROPS)  # which no sidecar has been told of
-        self._was_lost = False
         self._listeners = Listeners()
+        self._lock = threads.new_reentrant_lock()
+        self._connection: Connection | None = None
+        self._in_flight: dict[Call, tuple[Connection, int] | None] = {}  # with its number there, if it was sent
+        self._drops: deque[Ended] = deque(maxlen=_MAX_NOTED_DROPS)  # which no sidecar has been told of
+        self._has_lost = False  # since the last flush
         self._has_taken = False
         self._stopping_since: float | None = None
 
-    def get_ready(self, chosen: Settings) -> None:
+    def get_ready(self) -> None:
         with self._lock, suppress(NoSidecar):  # the first call warns of it
-            self._launcher.start(chosen)
+            self._launcher.start()
 
     def take(self, call: Call) -> bool:
         if call.settings.disabled or call.endpoint.host == call.settings.run_proxy:
             return False
         with guarded:  # the host may have set its providers up since the last call
-            self._listeners.signals = telemetry.hosts_signals(unless_exported=call.settings.otel_export)
+            self._listeners.signals = telemetry.hosts_signals(unless_exported=call.settings.run_export)
         with self._lock:
             self._in_flight[call] = self._begin(call)
         call.on_finish.append(self._finish)
@@ -118,187 +73,144 @@ class Link:
             exits.run_before_hard_exit(self._at_exit)
         return True
 
-    def _begin(self, call: Call) -> tuple[_Connection | None, int]:
-        connection, number = self._connected(call.settings), next(self._numbers)
-        if connection is None or connection.sender.held_bytes > MAX_HELD_BYTES + RESPONSES_BYTES:
-            return None, number
-        self._bring_up_to_date(connection)
-        body, refusal = (
-            (b"", QUEUE_FULL) if connection.sender.held_bytes > MAX_HELD_BYTES else (call.body, call.refusal)
-        )
-        chosen, has_telemetry = connection.text_of(call.settings), self._listeners.signals is not None
-        connection.sender.send("begin", [number, chosen, has_telemetry, protocol.opening_of(call, refusal)], body)
-        return connection, number
+    def _begin(self, call: Call) -> tuple[Connection, int] | None:
+        if (connection := self._connected()) is None or self._is_full(connection):
+            return None
+        has_room = connection.sender.held_bytes <= MAX_HELD_BYTES
+        return connection, connection.begin(call, call.refusal or (None if has_room else QUEUE_FULL))
+
+    @staticmethod
+    def _is_full(connection: Connection) -> bool:
+        return connection.sender.held_bytes > MAX_HELD_BYTES + RESPONSES_BYTES
 
     def _finish(self, call: Call) -> None:
         if self.process != os.getpid():  # the call is the parent's to record
             return
-        ended = _Ended(call.settings, call.time, call.provenance.folder)
+        ended = Ended(call.settings, call.time, call.provenance.folder)
         with self._lock:
-            connection, number = self._in_flight.pop(call)
-            if connection is None or not connection.sender.is_open:
-                connection, number = self._begin(call)
-            if connection is None:
+            sent = self._in_flight.pop(call)
+            if sent is None or not sent[0].sender.is_open:
+                sent = self._begin(call)
+            if sent is None:
                 self._drop(ended._replace(if_lost=QUEUE_FULL) if self._connection else ended)
-                return
-            connection.unstored[number] = ended
-            connection.sender.send("end", [number, protocol.ending_of(call)], b"".join(call.chunks))
+            else:
+                connection, number = sent
+                connection.end(number, call, ended)
 
-    def _drop(self, ended: _Ended) -> None:
+    def _drop(self, ended: Ended) -> None:
         self._drops.append(ended)
-        self._was_lost = True
+        self._has_lost = True
 
-    def _bring_up_to_date(self, connection: _Connection) -> None:
-        """Sends the labels and the dropped calls that the sidecar does not know of."""
-        if labels := self._labels.take_new():
+    def _connected(self) -> Connection | None:
+        """A connection whose sidecar knows of every label, and of every dropped call if there is room to tell it."""
+        connection = self._connection
+        if connection and connection.user != current_user():
+            connection.sender.shut()
+        if connection and connection.sender.is_open:
+            labels = self._labels.take_new()
+        else:
+            connection, labels = self._connect(), self._labels.take_all()
+        if connection and labels:
             connection.sender.send("labels", [labels])
-        while self._drops:
-            number = next(self._numbers)
-            chosen, *drop = connection.unstored[number] = self._drops.popleft()
-            connection.sender.send("dropped", [number, connection.text_of(chosen), *drop])
+        while connection and self._drops and not self._is_full(connection):
+            connection.report_drop(self._drops.popleft())
+        return connection
 
-    def _connected(self, chosen: Settings) -> _Connection | None:
-        if self._connection and self._connection.user != current_user():
-            self._connection.sender.shut()
-        if self._connection and self._connection.sender.is_open:
-            return self._connection
+    def _connect(self) -> Connection | None:
         self._connection = None
         self._listeners.start()
         try:
-            connection = self._connection = _Connection(*self._launcher.connect(chosen))
+            self._connection = Connection(*self._launcher.connect(), self._listeners, self._recover_from)
         except (NoSidecar, ImportError, OSError, RuntimeError) as error:
             self._listeners.warn_once(f"breakwatch is not recording: {error}.")
-            return None
-        connection.sender.send("labels", [self._labels.take_all()])
-        with suppress(RuntimeError):  # the interpreter is shutting down, and `stop` listens for itself
-            threads.start(lambda: self._listen(connection))
-            connection.has_thread = True
-        return connection
+        return self._connection
 
-    def _listen(self, connection: _Connection) -> None:
-        while not connection.receiver.has_ended:
-            self._hear(connection)
-
-    def _hear(self, connection: _Connection, timeout: float | None = None) -> None:
-        for message in connection.receiver.receive(timeout):
-            connection.heard_at = time.monotonic()
-            with guarded:
-                self._handle(connection, message)
-        if connection.receiver.has_ended:
-            with guarded:
-                self._recover_from(connection)
-
-    def _handle(self, connection: _Connection, message: Message) -> None:
-        match message:
-            case ("released", [numbers, is_lost], _):
-                self._was_lost |= is_lost
-                for number in numbers:
-                    del connection.unstored[number]
-            case ("break", [number], verdict):
-                self._listeners.call_back(connection.unstored[number].settings.on_break, pickle.loads(verdict))
-            case ("event", _, event):
-                self._listeners.emit(pickle.loads(event))
-            case ("gap", [kind], _):
-                self._listeners.emit_gap(kind)
-            case ("warning", [text], _):
-                self._listeners.warn(text)
-            case ("answer", [number], value):
-                answer = connection.questions.pop(number)
-                answer.value = pickle.loads(value)
-                answer.given.set()
-
-    def _recover_from(self, connection: _Connection) -> None:
-        """Counts the calls that the sidecar took with it, and starts another to record that gap."""
+    def _recover_from(self, connection: Connection) -> None:
+        """Counts the calls that a sidecar took with it, and starts another to record that gap."""
         with self._lock:
             connection.sender.shut()
             connection.close()
-            self._launcher.note_end(had_loaded=connection.heard_at > -math.inf)
-            for ended in connection.unstored.values():
-                self._drop(ended)
+            self._launcher.note_end(had_loaded=connection.has_heard)
+            self._has_lost |= connection.has_lost
             if connection.unstored:
                 self._listeners.warn_once("breakwatch: its sidecar ended, so some requests were not stored.")
-            connection.unstored.clear()
-            if self._drops and (heir := self._connected(self._drops[0].settings)):
-                self._bring_up_to_date(heir)
-            while connection.questions:
-                connection.questions.popitem()[1].given.set()
+                while connection.unstored:
+                    self._drop(connection.unstored.popitem()[1])
+                self._connected()
 
-    def _ask(self, chosen: Settings, question: str, *arguments: object, body: bytes = b"") -> _Answer:
-        answer, number = _Answer(), next(self._numbers)
+    def _answer_to(self, ask: Callable[[Connection], Answer], timeout: float = _QUESTION_SECONDS) -> Any:
+        """None if there is no sidecar, or no answer in time. An answer that is an error is raised."""
+        deadline = time.monotonic() + timeout
         with self._lock:
-            if connection := self._connected(chosen):
-                self._bring_up_to_date(connection)
-                connection.questions[number] = answer
-                connection.sender.send(question, [number, connection.text_of(chosen), *arguments], body)
-            else:
-                answer.given.set()
-        return answer
-
-    def _result_of(self, answer: _Answer) -> Any:
-        answer.given.wait(_QUESTION_SECONDS)
-        if isinstance(answer.value, Exception):
-            raise answer.value
-        return answer.value
+            if (connection := self._connected()) is None:
+                return None
+            answer = ask(connection)
+        if isinstance(value := connection.wait_for(answer, lambda: deadline), Exception):
+            raise value
+        return value
 
     def preview(self, exchange: Exchange) -> Verdict:
-        about = exchange.url, exchange.dialect, exchange.request_headers, exchange.time
-        whose = protocol.provenance_values(exchange.provenance)
-        verdict: Verdict | None = self._result_of(
-            self._ask(settings.current(), "preview", *about, whose, body=exchange.request)
-        )
-        if verdict is None:
+        def ask(connection: Connection) -> Answer:
+            chosen = connection.text_of(settings.current())
+            return connection.ask("preview", chosen, protocol.unsent_values(exchange), body=exchange.request)
+
+        if not isinstance(verdict := self._answer_to(ask), Verdict):
             raise OSError("breakwatch's sidecar did not answer")
         return verdict
 
     def check_rules(self, path: str) -> None:
         """Raises ValueError if the sidecar cannot read the file of rules."""
-        self._result_of(self._ask(Settings(rules=path), "rules"))
-
-    def _settings_in_use(self) -> Settings:
-        return (self._connection and self._connection.settings[0]) or Settings()
+        self._answer_to(lambda connection: connection.ask("rules", path))
 
     def flush(self, timeout: float) -> bool:
         deadline, is_stored = time.monotonic() + timeout, True
-        if self._connection or self._drops:
-            answer = self._ask(self._settings_in_use(), "flush", timeout)
-            is_stored = answer.given.wait(timeout) and answer.value is True
+        if self._has_work:
+            is_stored = self._answer_to(lambda connection: connection.ask("flush", timeout), timeout) is True
             self._listeners.wait(deadline)
-        was_lost, self._was_lost = self._was_lost, False
-        return is_stored and not was_lost
+        has_lost, self._has_lost = self._has_lost, False
+        if connection := self._connection:
+            has_lost, connection.has_lost = has_lost or connection.has_lost, False
+        return is_stored and not has_lost
+
+    @property
+    def _has_work(self) -> bool:
+        """A parent that makes no call of its own still waits for those of its workers."""
+        return bool(self._connection or self._drops or self.has_forked)
 
     def stop(self) -> None:
         """Waits, as the process ends, for as long as turns are being stored. Other greenlets do not run meanwhile.
 
-        A container's end is the sidecar's too, and verdicts are still to come back. A parent waits for its workers'.
+        Verdicts are still to come back, and the end of a container is the sidecar's end too.
         """
-        has_work = self._connection or self._drops or (self.has_forked and self._launcher.has_started)
-        if self.process != os.getpid() or not has_work:
+        if not self._has_work:
             return
         # An exit can ask twice, as `atexit` and `os._exit` do, and has one deadline.
         began = self._stopping_since = self._stopping_since or time.monotonic()
         for call in list(self._in_flight):
             if call.status:  # a stream that the host left open
                 call.finish()
-        answer = self._ask(self._settings_in_use(), "close", began + _EXIT_SECONDS - time.monotonic())
-        if connection := self._connection:
-            self._wait_while_working(connection, answer, began)
-            if connection.unstored and not answer.value:
-                self._listeners.warn_once("breakwatch: the last requests were not stored in time. Call flush() first.")
-            elif not connection.unstored:
-                self._stopping_since = None  # the process may live on, if it has blocked the signal
+        # A sidecar that has just died is found out by the first question, so its successor is asked too.
+        for _ in range(2):
+            with self._lock:
+                if (connection := self._connected()) is None:
+                    break
+                answer = connection.ask("close", began + _EXIT_SECONDS - time.monotonic())
+            is_explained = connection.wait_for(answer, partial(_exit_deadline, connection, began), blocks=True)
+            if connection.sender.is_open:
+                if not connection.unstored:
+                    self._stopping_since = None  # the process may live on, if it has blocked the signal
+                elif not is_explained:
+                    self._listeners.warn_once(_NOT_IN_TIME)
+                break
         self._listeners.wait(math.inf, blocks=True)
         guard.free_log_handlers()
-
-    def _wait_while_working(self, connection: _Connection, answer: _Answer, began: float) -> None:
-        while not answer.given.block(_POLL_SECONDS if connection.has_thread else 0):
-            connection.sender.advance()
-            if not connection.has_thread:
-                self._hear(connection, _POLL_SECONDS)
-            patience = _SILENCE_SECONDS if connection.heard_at > -math.inf else _START_SECONDS
-            if time.monotonic() > min(began + _EXIT_SECONDS, max(began, connection.heard_at) + patience):
-                return
 
     def close_in_child(self) -> None:
         """Lets the sidecar see the parent's end when it comes."""
         if self._connection:
             self._connection.close()
+
+
+def _exit_deadline(connection: Connection, began: float) -> float:
+    patience = _SILENCE_SECONDS if connection.has_heard else _START_SECONDS
+    return min(began + _EXIT_SECONDS, max(began, connection.heard_at) + patience)

@@ -6,7 +6,7 @@ The host sends:
   begin        a call's number and opening, with its request as the body
   end          its number and ending, with its response as the body
   dropped      a call that no sidecar could store
-  a question   its number and argument: flush, close, preview or rules
+  a question   its number and arguments: flush, close, preview or rules
 
 The sidecar sends:
   released     the numbers of calls that it is done with, and whether it had to give them up
@@ -23,7 +23,7 @@ from dataclasses import fields
 from functools import lru_cache
 from typing import Any
 
-from breakwatch.core.exchange import Provenance
+from breakwatch.core.exchange import Exchange, Provenance
 from breakwatch.core.settings import Settings
 from breakwatch.providers import REQUEST_HEADERS, RESPONSE_HEADERS
 from breakwatch.sources.bodies import allowed
@@ -43,9 +43,9 @@ _OPENING = ("time", "started")
 _ENDING = ("status", "is_decoded", "error", "first_byte", "first_token", "arrivals", "duration")
 
 
-def environment_for(settings: Settings) -> dict[str, str]:
+def environment(*, exports: bool = False) -> dict[str, str]:
     """The few of the host's variables that its sidecar needs."""
-    prefixes = _FOR_PYTHON + _FOR_STORES + _LIBPQ + (_FOR_EXPORTERS if settings.otel_export else ())
+    prefixes = _FOR_PYTHON + _FOR_STORES + _LIBPQ + (_FOR_EXPORTERS if exports else ())
     return {name: os.environ[name] for name in os.environ if name in _WHOLE_NAMES or name.upper().startswith(prefixes)}
 
 
@@ -72,11 +72,22 @@ def opening_of(call: Call, refusal: str | None) -> list[object]:
 def ending_of(call: Call) -> list[object]:
     headers = allowed(call.response_headers, RESPONSE_HEADERS)
     sizes = list(map(len, call.chunks))
-    return [provenance_values(call.provenance), headers, sizes, *(getattr(call, name) for name in _ENDING)]
+    return [_plain(call.provenance), headers, sizes, *(getattr(call, name) for name in _ENDING)]
 
 
-def provenance_values(provenance: Provenance) -> Provenance:
-    """As JSON can write it."""
+def unsent_values(exchange: Exchange) -> list[object]:
+    """Describes a request that is only previewed."""
+    return [exchange.url, exchange.dialect, exchange.request_headers, exchange.time, _plain(exchange.provenance)]
+
+
+def unsent_exchange(values: list[Any], request: bytes) -> Exchange:
+    url, dialect, headers, at, provenance = values
+    whose = Provenance(*provenance)
+    return Exchange(url=url, dialect=dialect, request=request, request_headers=headers, time=at, provenance=whose)
+
+
+def _plain(provenance: Provenance) -> Provenance:
+    """JSON cannot write the read-only mapping of a call without tags."""
     return provenance._replace(tags=dict(provenance.tags))
 
 

@@ -22,6 +22,7 @@ _SPILL_START = struct.Struct("<Q")  # heads the spill file: how many bytes of th
 _KERNEL_BUFFER_BYTES = 4 * 2**20
 _READ_BYTES = 2**18
 _RECHECK_SECONDS = 1
+_encode = json.JSONEncoder(default=str).encode  # a mock can stand where a name should be
 
 
 class Message(NamedTuple):
@@ -100,7 +101,7 @@ class Sender:
 
     def send(self, kind: str, values: Sequence[object] = (), body: bytes = b"") -> None:
         """`values` go as JSON. Nothing is sent, or raised, once the other side has gone."""
-        head = json.dumps([kind, *values]).encode()
+        head = _encode([kind, *values]).encode()
         self._new.extend((_SIZES.pack(len(head), len(body)) + head, body))
         self.advance()
 

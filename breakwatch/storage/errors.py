@@ -6,7 +6,7 @@ class StoreError(Exception):
 
 
 class StoreBusy(StoreError):
-    """Another writer held the lock for too long, or a fork cut the transaction short."""
+    """Another writer held the lock for too long."""
 
 
 class StoreConflict(StoreBusy):

@@ -90,7 +90,7 @@ class HostCall(Call):
 
 
 def _exported(settings: Settings) -> "telemetry.Signals | None":
-    return telemetry.exported_signals() if settings.otel_export else None
+    return telemetry.exported_signals() if settings.run_export else None
 
 
 def _db_option(db: str | None) -> str:

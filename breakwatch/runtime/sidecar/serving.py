@@ -1,18 +1,15 @@
 """Reads each host's messages on a thread of its own, and answers its questions."""
 
-import math
 import os
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
 
 from breakwatch import telemetry
 from breakwatch.core import pending, threads
-from breakwatch.core.exchange import Exchange, Provenance, SectionLabel
+from breakwatch.core.exchange import SectionLabel
 from breakwatch.core.guard import guarded
-from breakwatch.core.settings import Settings
 from breakwatch.runtime import protocol
 from breakwatch.runtime.sidecar.hosts import Host, HostCall
 from breakwatch.runtime.sidecar.inbox import Drop, Flush, Inbox
@@ -21,7 +18,7 @@ from breakwatch.runtime.sockets import Descriptor, Message, Receiver, Socket
 
 _STALL_SECONDS = 2.0  # how long an ending host waits for a store or a collector that takes nothing
 _LAST_TRY_SECONDS = 60  # how long the sidecar then waits, alone
-_PREVIEW_WAIT_SECONDS = 5
+_PARENT_SECONDS = 5  # how long a preview waits for earlier calls, one of which may be its parent
 _NAP_SECONDS = 0.05  # spares both sides a wake-up for each call. A host that flushes after each call gets none
 _HEARTBEAT_SECONDS = 0.25
 _POLL_SECONDS = 0.005
@@ -34,7 +31,7 @@ class Sidecar:
         self._inbox = Inbox()
         self._worker = Worker(self._inbox, partial(self._load, load_libraries))
         self._hosts: set[Host] = set()
-        self._passed_variables = set(protocol.environment_for(Settings(otel_export=True)))
+        self._passed_variables = set(protocol.environment(exports=True))
         threads.start(self._worker.run)
 
     def hosts(self) -> list[Host]:
@@ -98,10 +95,9 @@ class Sidecar:
                     host.labels.add(key, SectionLabel(*label))
             case ("environment", [variables], _):
                 self._use_variables(variables)
-            case (question, [number, settings, *arguments], body):
+            case (question, [number, *arguments], body):
                 host.calls_since_question = 0
-                chosen = protocol.settings_of(settings)[0]
-                threads.start(partial(self._answer, host, number, question, chosen, arguments, body))
+                threads.start(partial(self._answer, host, number, Message(question, arguments, body)))
 
     def _use_variables(self, variables: dict[str, str]) -> None:
         if self._is_apart:
@@ -110,36 +106,34 @@ class Sidecar:
             os.environ.update(variables)
             self._passed_variables = set(variables)
 
-    def _answer(self, host: Host, number: int, question: str, chosen: Settings, values: list[Any], body: bytes) -> None:
+    def _answer(self, host: Host, number: int, question: Message) -> None:
         result: object = None
         with guarded:
-            try:
-                result = self._result_of(host, question, chosen, values, body)
-            except (ValueError, OSError) as error:  # as a built-in class, which the host need not import
-                result = (OSError if isinstance(error, OSError) else ValueError)(str(error))
+            result = self._result_of(host, question)
         host.send_object("answer", [number], result)
 
-    def _result_of(self, host: Host, question: str, chosen: Settings, values: list[Any], body: bytes) -> object:
-        match question, values:
-            case "flush", [timeout]:
+    def _result_of(self, host: Host, question: Message) -> object:
+        match question:
+            case ("flush", [timeout], _):
                 flush = self._flush(timeout)
                 return flush.done.wait(timeout) and flush.succeeded
-            case "close", [timeout]:
+            case ("close", [timeout], _):
                 return self._wind_up(host, timeout) or self._worker.has_warned(host)
-            case "preview", [url, dialect, headers, at, provenance]:
-                # Its parent may still be in the queue.
-                self._flush(_PREVIEW_WAIT_SECONDS).done.wait(_PREVIEW_WAIT_SECONDS)
-                self._worker.load()
-                from breakwatch.runtime.sidecar.preview import preview_in_store
+        self._worker.load()
+        from breakwatch.providers import tables
+        from breakwatch.runtime.sidecar.preview import preview_in_store
 
-                exchange = Exchange(url=url, dialect=dialect, request=body, request_headers=headers, time=at)
-                exchange.provenance, exchange.labels = Provenance(*provenance), host.labels.by_key
-                return preview_in_store(exchange, chosen)
-            case "rules", []:
-                self._worker.load()
-                from breakwatch.providers import tables
-
-                tables.load(chosen.rules)
+        try:
+            match question:
+                case ("rules", [path], _):
+                    tables.load(path)
+                case ("preview", [settings, values], request):
+                    self._flush(_PARENT_SECONDS).done.wait(_PARENT_SECONDS)
+                    exchange = protocol.unsent_exchange(values, request)
+                    exchange.labels = host.labels.by_key
+                    return preview_in_store(exchange, protocol.settings_of(settings)[0])
+        except (ValueError, OSError) as error:  # as a built-in class, which the host need not import
+            return (OSError if isinstance(error, OSError) else ValueError)(str(error))
         return None
 
     def _flush(self, timeout: float, *, closes_stores: bool = False) -> Flush:
@@ -174,4 +168,4 @@ class Sidecar:
             finally:
                 host.is_read = True
             if host.unsettled:
-                self._wind_up(host, math.inf)
+                self._wind_up(host, _LAST_TRY_SECONDS)

@@ -13,7 +13,7 @@ from breakwatch.storage.format import schema
 
 _TURN_BYTES = 1000  # a turn's row, with its findings and its share of the totals
 _KEYS_BYTES = 1000  # its rows in the detector's indexes, which go with its content
-# A network that goes silent must end in an error, not in a worker that waits for ever.
+# A network that goes silent must end in an error, not in a sidecar that waits for ever.
 _NETWORK = {"connect_timeout": "3", "keepalives_idle": "10", "tcp_user_timeout": "15000"}
 
 _MAY_USE_SCHEMA = "SELECT has_schema_privilege(to_regnamespace('breakwatch'), 'USAGE')"  # null if there is none
