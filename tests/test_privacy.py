@@ -15,13 +15,12 @@ from tests.support.log import Log, blame, clock_log, python, rows, run, stored, 
 KEY, TEXT, MEDIA = "sk-planted-0123456789", "plantedprose", base64.b64encode(b"planted picture " * 200).decode()
 HOST = f"""
 import logging, sys, httpx2, breakwatch
-from breakwatch import telemetry
 from tests.support.chat import Chat, prose
 
 logging.basicConfig(level=logging.DEBUG)
 for name in ("httpx2", "httpcore2"):  # their own logs quote URLs
     logging.getLogger(name).setLevel(logging.ERROR)
-telemetry.use_environment()
+breakwatch.core.settings.update(dict(run_export=True))
 headers = dict.fromkeys(["authorization", "x-api-key", "api-key", "x-goog-api-key", "cookie", "x-custom"], "{KEY}")
 client = breakwatch.wrap(httpx2.Client(headers=headers))
 url = sys.argv[1].replace("//", "//user:{KEY}@") + "/gateway/{KEY}/v1/messages?key={KEY}"

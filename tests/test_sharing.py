@@ -158,9 +158,8 @@ def test_half_a_diff_says_why_it_is_half():
 
 HOST = """
 import json, logging, sys, httpx2, breakwatch
-from breakwatch import telemetry
 logging.basicConfig()
-telemetry.use_environment()
+breakwatch.core.settings.update({"run_export": True})
 client = breakwatch.wrap(httpx2.Client(transport=httpx2.MockTransport(lambda _: httpx2.Response(200, json=reply))))
 for line in map(json.loads, open(sys.argv[1])):
     reply = line["response"]

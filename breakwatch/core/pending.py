@@ -97,7 +97,7 @@ def wait_for_ended_hosts(location: str) -> None:
 
 
 def wait_for_sidecars_of_run(folder: Path) -> None:
-    """Gives them a moment to end or to make their closing files. A host may also be running on in the background."""
+    """Waits until they end, or have had the time to make their closing files. Those of background programs go on."""
     if sys.platform != "win32":
         descriptor = os.open(folder, os.O_RDONLY)
         _locked_by(time.monotonic() + _SIDECAR_START_SECONDS, descriptor)

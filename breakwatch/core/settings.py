@@ -31,7 +31,8 @@ class Settings:
     # Private, from `breakwatch run` to its children: which run this is, and the proxy that records for itself.
     run_id: int | None = None
     run_proxy: str | None = None
-    run_export: bool = False  # for `proxy` too: the sidecar exports as the `OTEL_*` variables say
+    # Private, set by `run` and `proxy`: the sidecar exports as the `OTEL_*` variables say.
+    run_export: bool = False
 
     @property
     def location(self) -> str:

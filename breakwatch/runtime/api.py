@@ -78,7 +78,7 @@ def configure(
     None takes a setting back to its `BREAKWATCH_*` variable or its default. Raises ValueError for a wrong value.
     """
     changes = {name: value for name, value in locals().items() if value is not _UNCHANGED}
-    if changes.get("rules") is not None:  # a mistake is easier to find here than in a later warning
+    if changes.get("rules") is not None and intake.is_recording:  # a mistake is easier to find here than later
         intake.link.check_rules(settings.checked("rules", rules))
     settings.update(changes)
 

@@ -37,16 +37,22 @@ class Answer:
 
 
 class Connection:
-    """Whoever sends through it holds the link's lock. Its own thread hears the sidecar, and at last calls `on_end`."""
+    """The link's lock must be held to send through it. A thread of its own reads what the sidecar sends."""
 
     def __init__(
-        self, socket: Socket, spill: Descriptor | None, listeners: Listeners, on_end: Callable[["Connection"], None]
+        self,
+        socket: Socket,
+        spill: Descriptor | None,
+        listeners: Listeners,
+        *,
+        on_loss: Callable[[], None],
+        on_end: Callable[["Connection"], None],
     ) -> None:
-        self._socket, self._spill, self._listeners, self._on_end = socket, spill, listeners, on_end
+        self._socket, self._spill, self._listeners = socket, spill, listeners
+        self._on_loss, self._on_end = on_loss, on_end
         self.sender, self._receiver = Sender(socket, spill), Receiver(socket)
         self.user = current_user()
         self.unstored: dict[int, Ended] = {}
-        self.has_lost = False  # the sidecar has given up on a call since the last flush
         self.heard_at = -math.inf
         self._numbers = itertools.count()
         self._questions: dict[int, Answer] = {}
@@ -110,6 +116,8 @@ class Connection:
             with guarded:
                 self._handle(message)
         if self._receiver.has_ended:
+            if self._socket.fileno() < 0:  # the host has closed it, and the sidecar is alive to store what it was sent
+                self.unstored.clear()
             with guarded:
                 self._on_end(self)
             while self._questions:
@@ -118,7 +126,8 @@ class Connection:
     def _handle(self, message: Message) -> None:
         match message:
             case ("released", [numbers, is_lost], _):
-                self.has_lost |= is_lost
+                if is_lost:
+                    self._on_loss()
                 for number in numbers:
                     del self.unstored[number]
             case ("break", [number], verdict):

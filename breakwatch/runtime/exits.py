@@ -1,4 +1,4 @@
-"""Runs a function before the ways out that skip `atexit`. Only a host that would lose something by them needs this.
+"""Runs a function before the process ends. A host that would lose something by them has its hard exits covered too.
 
 A graceful stop ends in one of three calls. Celery's and multiprocessing's children call `os._exit`. uvicorn drains its
 requests, puts back the default signal handler and calls `signal.raise_signal`, and most hand-written handlers do the
@@ -6,9 +6,11 @@ same with `os.kill`. A signal handler of ours would either displace the host's o
 calls are wrapped instead.
 """
 
+import atexit
 import functools
 import os
 import signal
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from types import BuiltinFunctionType, ModuleType
@@ -37,6 +39,13 @@ def ends_with_container() -> bool:
         return Path("/proc/self/ns/pid").stat().st_ino != _MACHINES_NAMESPACE
     except OSError:
         return os.getpid() == 1
+
+
+def run_before_exit(last_act: Callable[[], None]) -> None:
+    """Also covers the workers of `multiprocessing`, which run its finalisers in place of `atexit`."""
+    atexit.register(last_act)
+    if util := sys.modules.get("multiprocessing.util"):
+        util.Finalize(None, last_act, exitpriority=0)
 
 
 def run_before_hard_exit(last_act: Callable[[], None]) -> None:

@@ -5,6 +5,7 @@ The destination is this process's `Link` to its sidecar, unless `redirected` has
 
 import atexit
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -16,9 +17,9 @@ from breakwatch.core import settings
 from breakwatch.core.exchange import Exchange, Provenance
 from breakwatch.core.guard import guarded, warn_once
 from breakwatch.core.verdict import Verdict
-from breakwatch.runtime import span_names
+from breakwatch.runtime import exits, span_names
 from breakwatch.runtime.labels import SectionLabels
-from breakwatch.runtime.launch import Launcher
+from breakwatch.runtime.launch import Launcher, wait_for_workers_sidecars
 from breakwatch.runtime.link import Link
 from breakwatch.runtime.origin import callers
 from breakwatch.sources.live import Call
@@ -76,20 +77,34 @@ class Intake:
         finally:
             self._redirection = previous
 
+    @property
+    def is_recording(self) -> bool:
+        with suppress(ValueError):  # the first call warns of a wrong setting
+            return not settings.current().disabled
+        return False
+
     def get_ready(self) -> None:
         """Starts the sidecar ahead of the first call, so that workers which are forked later share it."""
-        with guarded, suppress(ValueError):  # the first call warns of a wrong setting
-            if self._redirection is None and not settings.current().disabled:
+        with guarded:
+            if self._redirection is None and self.is_recording:
                 self.link.get_ready()
 
     def before_fork(self) -> None:
         if self.launcher.has_started:
-            self.link.has_forked = True
+            self.link.note_fork()
             self.get_ready()  # in place of one that has died, or each child would start its own
 
     def stop(self) -> None:
         with guarded:
             self.link.stop()
+
+    def at_exit(self) -> None:
+        """Runs after most other exit handlers, since it is registered as breakwatch is imported."""
+        self.stop()
+        multiprocessing: Any = sys.modules.get("multiprocessing")
+        if multiprocessing and multiprocessing.parent_process() is None and exits.ends_with_container():
+            with guarded:
+                wait_for_workers_sidecars()
 
 
 def _provenance(chosen: settings.Settings, span: Any = None) -> Provenance:
@@ -109,6 +124,6 @@ def _provenance(chosen: settings.Settings, span: Any = None) -> Provenance:
 
 
 intake = Intake()
-atexit.register(intake.stop)
+atexit.register(intake.at_exit)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=intake.before_fork, after_in_child=lambda: intake.link)

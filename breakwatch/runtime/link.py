@@ -1,9 +1,8 @@
 """The host's side of recording: it hands each call's bytes to a sidecar, and replaces a sidecar that has died.
 
-A request goes as its call begins, so little is left to send when the response ends. Nothing on a call's path waits.
+A request goes as its call begins, so little is left to send when the response ends. No call waits for a sidecar.
 """
 
-import atexit
 import math
 import os
 import time
@@ -34,7 +33,7 @@ _QUESTION_SECONDS = 60
 _EXIT_SECONDS = 19  # the listeners get one more. Kubernetes and gunicorn allow 30 by default
 _SILENCE_SECONDS = 3  # at exit, after which the sidecar is taken to be frozen
 _START_SECONDS = 10  # the same for one that has not spoken yet
-_NOT_IN_TIME = "breakwatch: the last requests were not stored in time. Call flush() before exiting."
+_NOT_IN_TIME = "breakwatch: the last requests were not stored in time. The sidecar goes on trying while it can."
 
 
 class Link:
@@ -42,7 +41,7 @@ class Link:
 
     def __init__(self, launcher: Launcher, labels: SectionLabels, at_exit: Callable[[], None]) -> None:
         self.process = os.getpid()
-        self.has_forked = False
+        self._has_forked = False
         self._launcher, self._labels, self._at_exit = launcher, labels, at_exit
         self._listeners = Listeners()
         self._lock = threads.new_reentrant_lock()
@@ -51,11 +50,14 @@ class Link:
         self._drops: deque[Ended] = deque(maxlen=_MAX_NOTED_DROPS)  # which no sidecar has been told of
         self._has_lost = False  # since the last flush
         self._has_taken = False
-        self._stopping_since: float | None = None
+        self._has_stopped = False  # and has had no call since. An exit can ask twice, and must wait only once
 
     def get_ready(self) -> None:
-        with self._lock, suppress(NoSidecar):  # the first call warns of it
+        with self._lock, suppress(NoSidecar, ImportError):  # the first call warns of it
             self._launcher.start()
+
+    def note_fork(self) -> None:
+        self._has_forked, self._has_stopped = True, False
 
     def take(self, call: Call) -> bool:
         if call.settings.disabled or call.endpoint.host == call.settings.run_proxy:
@@ -63,11 +65,11 @@ class Link:
         with guarded:  # the host may have set its providers up since the last call
             self._listeners.signals = telemetry.hosts_signals(unless_exported=call.settings.run_export)
         with self._lock:
-            self._in_flight[call] = self._begin(call)
+            self._in_flight[call], self._has_stopped = self._begin(call), False
         call.on_finish.append(self._finish)
         if not self._has_taken:
             self._has_taken = True
-            atexit.register(self._at_exit)  # again, so that it runs before the host's providers shut down
+            exits.run_before_exit(self._at_exit)  # again, so that it runs before the host's providers shut down
         awaits_verdicts = call.settings.on_break or self._listeners.signals
         if awaits_verdicts or self._launcher.uses_thread or exits.ends_with_container():
             exits.run_before_hard_exit(self._at_exit)
@@ -88,7 +90,7 @@ class Link:
             return
         ended = Ended(call.settings, call.time, call.provenance.folder)
         with self._lock:
-            sent = self._in_flight.pop(call)
+            sent, self._has_stopped = self._in_flight.pop(call), False
             if sent is None or not sent[0].sender.is_open:
                 sent = self._begin(call)
             if sent is None:
@@ -99,6 +101,9 @@ class Link:
 
     def _drop(self, ended: Ended) -> None:
         self._drops.append(ended)
+        self._note_loss()
+
+    def _note_loss(self) -> None:
         self._has_lost = True
 
     def _connected(self) -> Connection | None:
@@ -120,7 +125,9 @@ class Link:
         self._connection = None
         self._listeners.start()
         try:
-            self._connection = Connection(*self._launcher.connect(), self._listeners, self._recover_from)
+            self._connection = Connection(
+                *self._launcher.connect(), self._listeners, on_loss=self._note_loss, on_end=self._recover_from
+            )
         except (NoSidecar, ImportError, OSError, RuntimeError) as error:
             self._listeners.warn_once(f"breakwatch is not recording: {error}.")
         return self._connection
@@ -131,7 +138,6 @@ class Link:
             connection.sender.shut()
             connection.close()
             self._launcher.note_end(had_loaded=connection.has_heard)
-            self._has_lost |= connection.has_lost
             if connection.unstored:
                 self._listeners.warn_once("breakwatch: its sidecar ended, so some requests were not stored.")
                 while connection.unstored:
@@ -167,39 +173,35 @@ class Link:
         if self._has_work:
             is_stored = self._answer_to(lambda connection: connection.ask("flush", timeout), timeout) is True
             self._listeners.wait(deadline)
-        has_lost, self._has_lost = self._has_lost, False
-        if connection := self._connection:
-            has_lost, connection.has_lost = has_lost or connection.has_lost, False
-        return is_stored and not has_lost
+        if self._has_lost:
+            self._has_lost = is_stored = False
+        return is_stored
 
     @property
     def _has_work(self) -> bool:
         """A parent that makes no call of its own still waits for those of its workers."""
-        return bool(self._connection or self._drops or self.has_forked)
+        return bool(self._connection or self._drops or self._has_forked)
 
     def stop(self) -> None:
         """Waits, as the process ends, for as long as turns are being stored. Other greenlets do not run meanwhile.
 
         Verdicts are still to come back, and the end of a container is the sidecar's end too.
         """
-        if not self._has_work:
+        if self._has_stopped or not self._has_work:
             return
-        # An exit can ask twice, as `atexit` and `os._exit` do, and has one deadline.
-        began = self._stopping_since = self._stopping_since or time.monotonic()
         for call in list(self._in_flight):
             if call.status:  # a stream that the host left open
                 call.finish()
+        began, self._has_stopped = time.monotonic(), True
         # A sidecar that has just died is found out by the first question, so its successor is asked too.
         for _ in range(2):
             with self._lock:
                 if (connection := self._connected()) is None:
                     break
                 answer = connection.ask("close", began + _EXIT_SECONDS - time.monotonic())
-            is_explained = connection.wait_for(answer, partial(_exit_deadline, connection, began), blocks=True)
+            needs_no_warning = connection.wait_for(answer, partial(_exit_deadline, connection, began), blocks=True)
             if connection.sender.is_open:
-                if not connection.unstored:
-                    self._stopping_since = None  # the process may live on, if it has blocked the signal
-                elif not is_explained:
+                if connection.unstored and not needs_no_warning:
                     self._listeners.warn_once(_NOT_IN_TIME)
                 break
         self._listeners.wait(math.inf, blocks=True)

@@ -29,7 +29,9 @@ from breakwatch.providers import REQUEST_HEADERS, RESPONSE_HEADERS
 from breakwatch.sources.bodies import allowed
 from breakwatch.sources.live import Call
 
-DOOR = 3  # the descriptor on which the sidecar gets its hosts' sockets. The next is the folder of `breakwatch run`
+# The descriptors that a sidecar starts with.
+DOOR = 3  # through which hosts pass their sockets
+RUN_FOLDER = 4  # only held open, with a lock for which `breakwatch run` waits
 
 # How the names of the variables begin. No provider's key has such a name.
 _FOR_PYTHON = ("PYTHONHOME", "PYTHONUTF8", "PYTHONDONTWRITEBYTECODE", "PYTHONPYCACHEPREFIX", "LD_LIB", "DYLD_", "LC_")

@@ -58,6 +58,8 @@ def _identity_of(number: int) -> tuple[int, int] | None:
 class Socket(_socket.socket):
     """Never blocks, and never touches a descriptor that has become the host's."""
 
+    _descriptor = Descriptor(-1)  # for one whose making a signal has cut short
+
     def __init__(self, descriptor: int) -> None:
         super().__init__(fileno=descriptor)
         self.setblocking(False)

@@ -87,7 +87,7 @@ print(importlib.util.find_spec("sqlalchemy"), flush=True)
 def test_a_python_that_cannot_load_breakwatch_runs_as_usual_with_one_line(tmp_path):
     (tmp_path / "breakwatch.py").write_text("print 'as this package looks to an old Python'")
     twice = f"{sys.executable} -c 'print(1)' && {sys.executable} -c 'print(2)'"
-    done = under_run("sh", "-c", f"cd / && PYTHONPATH=$PYTHONPATH:{tmp_path} && {twice}")
+    done = under_run("sh", "-c", f"cd / && PYTHONPATH={tmp_path}:$PYTHONPATH && {twice}")
     assert (done.returncode, done.stdout, done.stderr.count("runs unwatched")) == (0, "1\n2\n", 1)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import httpx2
 import pytest
 
-from tests.runtime.processes import HOST, sidecars, turns_by_conversation
+from tests.runtime.processes import HOST, turns_by_conversation
 from tests.runtime.test_servers import SERVERS
 from tests.support.log import ROOT, rows, stored
 from tests.support.postgres import free_port, wait_for_port
@@ -27,9 +27,12 @@ def _namespaces():
 
 
 def in_container(provider, code, init):
-    command = [*CONTAINER, *init, sys.executable, "-c", HOST + code, provider.url]
-    assert subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout == ""
-    assert sidecars() == []
+    """Gives the exit status."""
+    (program := Path.home() / "program.py").write_text(HOST + code)
+    command = [*CONTAINER, *init, sys.executable, program, provider.url]
+    done = subprocess.run(command, env=os.environ | {"PYTHONPATH": str(ROOT)}, capture_output=True, text=True)
+    assert done.stderr.replace("Terminated", "").strip() == ""
+    return done.returncode
 
 
 @pytest.mark.parametrize("init", [[], INIT], ids=["as PID 1", "under an init"])
@@ -37,13 +40,27 @@ def in_container(provider, code, init):
     "ending", ["sys.exit(0)", "os._exit(0)", "signal.raise_signal(signal.SIGTERM)", "os.kill(os.getpid(), 15)"]
 )
 def test_each_way_out(provider, init, ending):
-    in_container(provider, f"import signal; talk('a', 5); {ending}", init)
+    status = in_container(provider, f"import signal; talk('a', 5); {ending}", init)
+    assert status == (128 + signal.SIGTERM if init and "exit" not in ending else 0)  # PID 1 is spared the signal
     assert (turns_by_conversation(), rows("info")[0]["gaps"]) == ({"a": 5}, [])
 
 
 def test_a_worker_whose_parent_knows_nothing_of_breakwatch(provider):
     in_container(provider, "os.fork() and (os.wait(), os._exit(0)); talk('a', 5); os._exit(0)", [])
     assert turns_by_conversation() == {"a": 5}
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_a_pool_that_is_terminated_before_its_parent_exits(provider, method):
+    code = f"""
+import multiprocessing
+def job(name):
+    talk(name, 3)
+if __name__ == "__main__":
+    with multiprocessing.get_context("{method}").Pool(2) as pool:
+        pool.map(job, "abcd")
+"""
+    assert (in_container(provider, code, []), turns_by_conversation()) == (0, dict.fromkeys("abcd", 3))
 
 
 def test_a_kill_takes_the_sidecar_too_and_is_reported(provider):
@@ -77,7 +94,7 @@ def test_a_server_that_is_told_to_stop(provider, name, init):
             container.wait(60)
         finally:
             container.kill()
-    assert (sidecars(), len(stored()), rows("info")[0]["gaps"]) == ([], REQUESTS, [])
+    assert (len(stored()), rows("info")[0]["gaps"]) == (REQUESTS, [])
 
 
 def child_of(pid):

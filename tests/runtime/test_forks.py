@@ -105,6 +105,20 @@ list(stream)
     assert (host(provider, FORK + code).stderr, len(stored())) == ("", 1)
 
 
+def test_a_stream_that_a_worker_leaves_open_is_stored(provider):
+    code = """
+import multiprocessing
+def job():
+    global stream
+    client = breakwatch.wrap(anthropic.Anthropic(base_url=sys.argv[1], api_key="dummy"))
+    stream = client.messages.create(**Chat().ask().body(), stream=True)
+    next(event for event in stream if event.type == "message_stop")
+(worker := multiprocessing.get_context("fork").Process(target=job)).start()
+worker.join()
+"""
+    assert (host(provider, code).stderr, len(stored())) == ("", 1)
+
+
 def test_without_a_process_a_child_records_only_if_its_parent_has_not(provider):
     code = """
 breakwatch.wrap(httpx2.Client())

@@ -133,8 +133,10 @@ def test_it_goes_on_through_the_signals_that_stop_a_whole_service(provider):
 
 def test_a_host_that_closes_every_descriptor_keeps_the_files_that_it_opens_next(provider, tmp_path):
     code = """
-talk("before", 1)
+chat = talk("before", 1)
 assert breakwatch.flush(60)
+talk("before", 1, chat)
+import gc; gc.collect()  # or the SDK would close its own sockets later
 os.closerange(3, 1000)
 files = [open(f"{sys.argv[2]}/own{number}", "w") for number in range(30)]
 talk("after", 2)
@@ -142,9 +144,9 @@ assert breakwatch.flush(60)
 for file in files:
     print("mine", file=file, flush=True)
 """
-    host(provider, code, tmp_path)
+    assert (host(provider, code, tmp_path).stderr, rows("info")[0]["gaps"]) == ("", [])
     assert {path.read_text() for path in tmp_path.glob("own*")} == {"mine\n"}
-    assert turns_by_conversation() == {"before": 1, "after": 2}
+    assert turns_by_conversation() == {"before": 2, "after": 2}
 
 
 @pytest.mark.skipif(os.getuid() != 0, reason="needs privileges to drop")
@@ -299,6 +301,37 @@ assert breakwatch.flush(60)
     host(provider, code, broken)
     assert turns_by_conversation()["late"] == 2
     assert len(stored()) + rows("info")[0]["dropped"] == len(provider.usages)
+
+
+def test_a_disabled_host_starts_none(provider, tmp_path):
+    code = """
+breakwatch.configure(rules=sys.argv[2])
+talk("a", 1)
+assert breakwatch.flush() and not breakwatch.runtime.intake.intake.launcher.has_started
+"""
+    assert host(provider, code, tmp_path / "rules.toml", env={"BREAKWATCH_DISABLED": "1"}).stderr == ""
+
+
+def test_an_exit_asks_a_frozen_sidecar_only_once(provider):
+    code = """
+from breakwatch.runtime.connection import Connection
+talk("a", 1)
+assert breakwatch.flush(60)
+checkpoint()
+ask = Connection.ask
+Connection.ask = lambda self, question, *args: print(question, flush=True) or ask(self, question, *args)
+"""
+    with Running(provider, code) as running:
+        running.reach_checkpoint()
+        with frozen(the_sidecar()):
+            assert running.communicate() == ("close\n", "")
+
+
+def test_it_leaves_the_folder_of_a_flushed_store_alone(provider, tmp_path):
+    code = "import shutil; talk('a', 1); breakwatch.flush(60); shutil.rmtree(sys.argv[2]); os.kill(os.getpid(), 9)"
+    host(provider, code, tmp_path / "gone", env={"BREAKWATCH_DB": str(tmp_path / "gone/store.db")}, check=False)
+    until(lambda: not sidecars())
+    assert (len(provider.usages), (tmp_path / "gone").exists()) == (1, False)
 
 
 def test_watching_in_a_test_starts_none(provider):

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.runtime.processes import host
+from tests.runtime.processes import ON_A_THREAD, host
 from tests.storage.test_formats import RELEASED
 from tests.support.log import COMMAND, clock_log, run, stored
 
@@ -47,7 +47,7 @@ def test_a_store_in_a_read_only_folder_is_read(state, provider, db):
     elif state == "older format":
         db.write_bytes(gzip.decompress((RELEASED / "0001-text.db.gz").read_bytes()))
     else:
-        host(provider, "talk('a', 3); breakwatch.flush(60); os.kill(os.getpid(), 9)", check=False)
+        host(provider, ON_A_THREAD + "talk('a', 3); breakwatch.flush(60); os.kill(os.getpid(), 9)", check=False)
     if "index" in state:
         db.with_name("store.db-shm").unlink()
     turns, why = read_only(db.parent, "turns", "--json"), read_only(db.parent, "why")

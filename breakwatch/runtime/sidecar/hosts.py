@@ -28,15 +28,23 @@ class Host:
         self.socket, self.sender = socket, Sender(socket)
         self.labels = SectionLabels()
         self.in_flight: dict[int, HostCall] = {}
-        self.unsettled: set[Settings] = set()  # of the calls that it has sent since it last asked to close
+        self.settings: set[Settings] = set()  # of its calls that may not be stored yet
+        self.calls = 0  # that have ended
+        self.stored_calls = 0  # how many had ended at the last flush that succeeded
+        self.calls_at_question = 0  # and at the last question
         self.has_telemetry = False  # providers of its own, which get the events
-        self.calls_since_question = 0
         self.is_read = False  # to the end of its stream
         self._warned: set[Hashable] = set()
 
     @property
     def has_ended_unread(self) -> bool:
         return not self.is_read and threads.has_hung_up(self.socket.fileno())
+
+    def count(self, settings: Settings) -> None:
+        if self.calls == self.stored_calls:
+            self.settings.clear()
+        self.settings.add(settings)
+        self.calls += 1
 
     def send_object(self, kind: str, values: list[object], value: object) -> None:
         self.sender.send(kind, values, pickle.dumps(value, _PICKLE_PROTOCOL))

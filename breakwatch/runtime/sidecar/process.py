@@ -6,8 +6,10 @@ import os
 import signal
 import socket
 import struct
+from contextlib import suppress
+from pathlib import Path
 
-from breakwatch.runtime.protocol import DOOR
+from breakwatch.runtime.protocol import DOOR, RUN_FOLDER
 from breakwatch.runtime.sidecar.serving import Sidecar
 from breakwatch.runtime.sockets import Descriptor, Socket
 
@@ -28,6 +30,8 @@ class _ToHosts(logging.Handler):
 
 
 def main() -> None:
+    os.setsid()
+    _close_hosts_files()
     for number in _STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
@@ -40,6 +44,15 @@ def main() -> None:
             _admit(sidecar, Socket(descriptors[0]), next(map(Descriptor, descriptors[1:]), None))
     sidecar.finish()
     os._exit(0)  # the worker may be stuck on a server that has frozen
+
+
+def _close_hosts_files() -> None:
+    """Closes those that are listed. On some Pythons `os.closerange` tries every number, which takes minutes."""
+    for listing in Path("/proc/self/fd"), Path("/dev/fd"):
+        for number in [int(path.name) for path in listing.glob("*")]:
+            if number > RUN_FOLDER:
+                with suppress(OSError):  # the listing's own
+                    os.close(number)
 
 
 def _admit(sidecar: Sidecar, connection: Socket, spill: Descriptor | None) -> None:

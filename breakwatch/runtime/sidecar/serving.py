@@ -31,6 +31,7 @@ class Sidecar:
         self._inbox = Inbox()
         self._worker = Worker(self._inbox, partial(self._load, load_libraries))
         self._hosts: set[Host] = set()
+        self._has_unexported = False
         self._passed_variables = set(protocol.environment(exports=True))
         threads.start(self._worker.run)
 
@@ -49,7 +50,13 @@ class Sidecar:
             threads.sleep(_POLL_SECONDS if all(host.is_read for host in self.hosts()) else _HEARTBEAT_SECONDS)
         if self._worker.has_loaded:
             self._flush(_LAST_TRY_SECONDS, closes_stores=True).done.wait(_LAST_TRY_SECONDS)
-            telemetry.export(time.monotonic() + _STALL_SECONDS)
+            self._export(time.monotonic() + _STALL_SECONDS)
+
+    def _export(self, deadline: float) -> None:
+        """Tries once, so that a collector which never answers is not waited for again."""
+        if self._has_unexported:
+            self._has_unexported = self._inbox.queued_bytes > 0
+            telemetry.export(deadline)
 
     def _load(self, load_libraries: Callable[[], None] | None) -> None:
         if load_libraries:
@@ -64,7 +71,7 @@ class Sidecar:
                 for message in (messages := receiver.receive()):
                     with guarded:
                         self._handle(host, message)
-                if messages and messages[-1].kind == "end" and host.calls_since_question > 1:
+                if messages and messages[-1].kind == "end" and host.calls > host.calls_at_question + 1:
                     threads.has_hung_up(host.socket.fileno(), within=_NAP_SECONDS)
         with guarded:
             self._see_off(host)
@@ -82,13 +89,13 @@ class Sidecar:
                 self._inbox.begin(call)
             case ("end", [number, ending], response):
                 protocol.restore_ending(call := host.in_flight.pop(number), ending, response)
-                host.unsettled.add(call.settings)
-                host.calls_since_question += 1
                 self._inbox.finish(call)
+                host.count(call.settings)
+                self._has_unexported = True
             case ("dropped", [number, settings, at, folder, reason], _):
                 chosen = protocol.settings_of(settings)[0]
-                host.unsettled.add(chosen)
                 self._inbox.drop(Drop(host, chosen, "dropped", reason, at, folder))
+                host.count(chosen)
                 host.sender.send("released", [[number], False])
             case ("labels", [labels], _):
                 for key, label in labels.items():
@@ -96,8 +103,12 @@ class Sidecar:
             case ("environment", [variables], _):
                 self._use_variables(variables)
             case (question, [number, *arguments], body):
-                host.calls_since_question = 0
-                threads.start(partial(self._answer, host, number, Message(question, arguments, body)))
+                host.calls_at_question = host.calls
+                answer = partial(self._answer, host, number, Message(question, arguments, body))
+                try:
+                    threads.start(answer)
+                except RuntimeError:  # inside a host whose interpreter is shutting down
+                    answer()
 
     def _use_variables(self, variables: dict[str, str]) -> None:
         if self._is_apart:
@@ -115,9 +126,11 @@ class Sidecar:
     def _result_of(self, host: Host, question: Message) -> object:
         match question:
             case ("flush", [timeout], _):
-                flush = self._flush(timeout)
-                return flush.done.wait(timeout) and flush.succeeded
-            case ("close", [timeout], _):
+                calls, flush = host.calls, self._flush(timeout)
+                if flush.done.wait(timeout) and flush.succeeded:
+                    host.stored_calls = calls
+                return flush.succeeded
+            case ("close", [timeout], _):  # True if the host need not warn that it has left turns unstored
                 return self._wind_up(host, timeout) or self._worker.has_warned(host)
         self._worker.load()
         from breakwatch.providers import tables
@@ -145,27 +158,28 @@ class Sidecar:
 
     def _wind_up(self, host: Host, timeout: float) -> bool:
         """Stores and exports an ending host's calls, for as long as that makes progress. True if all were stored."""
-        began, unsettled, host.unsettled = time.monotonic(), host.unsettled, set()
+        began, calls = time.monotonic(), host.calls
         is_last = all(other is host or other.is_read for other in self.hosts())
         flush = self._flush(timeout, closes_stores=is_last)
         while not flush.done.wait(_HEARTBEAT_SECONDS):
             if time.monotonic() > min(flush.deadline, max(began, self._worker.progressed_at) + _STALL_SECONDS):
                 break
             host.sender.send("working")
-        telemetry.export(max(began, self._worker.progressed_at) + _STALL_SECONDS)
-        if not flush.succeeded:
-            host.unsettled |= unsettled
+        self._export(max(began, self._worker.progressed_at) + _STALL_SECONDS)
+        if flush.succeeded:
+            host.stored_calls = calls
         return flush.succeeded
 
     def _see_off(self, host: Host) -> None:
         """Stores what a host has left behind at once. A report that starts meanwhile waits for it."""
+        abandoned = list(host.in_flight.values())
+        for call in abandoned:
+            host.count(call.settings)
+        locations = {settings.location for settings in host.settings} if host.calls > host.stored_calls else ()
         with ExitStack() as stack:
-            try:
-                host.unsettled |= {call.settings for call in host.in_flight.values()}
-                for location in {settings.location for settings in host.unsettled}:
-                    stack.enter_context(pending.closing_file(location))
-                self._inbox.abandon(list(host.in_flight.values()))
-            finally:
-                host.is_read = True
-            if host.unsettled:
+            for location in locations:
+                stack.enter_context(pending.closing_file(location))
+            self._inbox.abandon(abandoned)
+            host.is_read = True
+            if locations:
                 self._wind_up(host, _LAST_TRY_SECONDS)

@@ -1,4 +1,4 @@
-"""A reverse proxy that relays bytes as they come, and hands a copy of each generation request to the recorder."""
+"""A reverse proxy that relays bytes as they come, and hands a copy of each generation request to the sidecar."""
 
 import logging
 import os

@@ -21,7 +21,6 @@ def _borrow() -> None:
     except Exception:
         del sys.modules["breakwatch"]
         raise
-    package.runtime.intake.intake.launcher.is_borrowed = True
 
 
 def _start() -> None:
