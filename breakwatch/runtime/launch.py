@@ -31,6 +31,7 @@ _IN_BACKGROUND = '"$@" &'
 _FORK_AND_EXEC = "import os, sys; os.fork() or os.execv(sys.argv[1], sys.argv[1:])"
 # Its arguments are the host's process id and the import path.
 _BOOT = "import sys; sys.path[:] = sys.argv[2:]; from breakwatch.runtime.sidecar.process import main; main()"
+_CLOSE_ON_EXEC = 1
 _MAX_STARTS, _STARTS_SECONDS = 5, 60  # a sidecar that keeps dying is not started over and over
 _MAX_FALSE_STARTS = 3
 _ORPHAN_SECONDS = 10
@@ -145,8 +146,12 @@ def _has_hung_up(door: Socket) -> bool:
 
 
 def _new_spill() -> Descriptor | None:
-    with suppress(AttributeError, OSError):  # only Linux has files in memory, and prompts must not touch the disk
-        return Descriptor(os.memfd_create("breakwatch"))
+    """A file in memory, since prompts must not touch the disk. Only Linux has those."""
+    with suppress(AttributeError, ImportError, OSError):
+        import ctypes  # the Pythons of conda and uv have no `os.memfd_create`
+
+        if (number := ctypes.CDLL(None).memfd_create(b"breakwatch", _CLOSE_ON_EXEC)) >= 0:
+            return Descriptor(number)
     return None
 
 

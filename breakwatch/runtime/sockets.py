@@ -201,6 +201,10 @@ class Receiver:
         self._received_bytes = 0
         self.has_ended = False
 
+    @property
+    def was_cut_short(self) -> bool:
+        return self.has_ended and bool(self._unread)
+
     def receive(self, timeout: float | None = None) -> list[Message]:
         """Waits for bytes, and gives the messages that they complete. A message that was cut short is never given."""
         threads.wait_for(self._socket.fileno(), timeout)

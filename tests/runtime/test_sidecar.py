@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -88,7 +89,11 @@ def memory_of(process):
     with (process / "mem").open("rb", buffering=0) as memory:
         regions = [line.split() for line in (process / "maps").read_text().splitlines()]
         spans = [[int(end, 16) for end in region[0].split("-")] for region in regions if region[1] == "rw-p"]
-        return b"".join(os.pread(memory.fileno(), end - start, start) for start, end in spans)
+        contents = bytearray()
+        for start, end in spans:
+            with suppress(OSError):  # a thread has just ended, and its stack has gone
+                contents += os.pread(memory.fileno(), end - start, start)
+        return contents
 
 
 @pytest.mark.parametrize("shell", ["/bin/sh", "/no/such/shell"])
@@ -195,6 +200,19 @@ def test_a_frozen_sidecar_holds_up_no_call_and_no_exit_and_loses_nothing(provide
             running.communicate()
     until(lambda: not sidecars())
     assert (len(stored()), rows("info")[0]["gaps"]) == (7, [])
+
+
+def test_without_files_in_memory_what_a_kill_cuts_off_is_reported(provider):
+    code = """
+breakwatch.runtime.launch._new_spill = lambda: None
+send_large(1); assert breakwatch.flush(60); checkpoint(); send_large(6); os.kill(os.getpid(), 9)
+"""
+    with Running(provider, LARGE_CALLS + code) as running:
+        running.reach_checkpoint()
+        with frozen(the_sidecar()):
+            running.communicate()
+    until(lambda: not sidecars())
+    assert (len(stored()) < 7, rows("info")[0]["interrupted"]) == (True, 1)
 
 
 def test_what_is_held_for_a_frozen_sidecar_is_bounded_and_the_rest_is_counted(provider):

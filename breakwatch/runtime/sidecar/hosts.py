@@ -28,7 +28,7 @@ class Host:
         self.socket, self.sender = socket, Sender(socket)
         self.labels = SectionLabels()
         self.in_flight: dict[int, HostCall] = {}
-        self.settings: set[Settings] = set()  # of its calls that may not be stored yet
+        self.settings: set[Settings] = set()  # of its latest calls, among them all that may not be stored yet
         self.calls = 0  # that have ended
         self.stored_calls = 0  # how many had ended at the last flush that succeeded
         self.calls_at_question = 0  # and at the last question

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
-from breakwatch.core import pending, threads
+from breakwatch.core import threads
 from breakwatch.core.settings import Settings
 from breakwatch.runtime.sidecar.hosts import Host, HostCall
 from breakwatch.sources.live import QUEUE_FULL
@@ -79,10 +79,8 @@ class Inbox:
                 self._hurry.put(None)
         del self._in_flight[call]
 
-    def abandon(self, calls: Sequence[HostCall]) -> None:
-        """For the calls that were under way when their host ended. They count as one interruption in each store."""
-        for first in {call.settings.db: call for call in reversed(calls)}.values():
-            self.drop(Drop.of(first, "interrupted", pending.INTERRUPTED))
+    def forget(self, calls: Sequence[HostCall]) -> None:
+        """For the calls that were under way when their host ended."""
         for call in calls:
             del self._in_flight[call]
 

@@ -74,7 +74,7 @@ class Sidecar:
                 if messages and messages[-1].kind == "end" and host.calls > host.calls_at_question + 1:
                     threads.has_hung_up(host.socket.fileno(), within=_NAP_SECONDS)
         with guarded:
-            self._see_off(host)
+            self._see_off(host, receiver.was_cut_short)
         host.sender.shut()
         host.socket.close()
         if spill:
@@ -170,16 +170,21 @@ class Sidecar:
             host.stored_calls = calls
         return flush.succeeded
 
-    def _see_off(self, host: Host) -> None:
+    def _see_off(self, host: Host, was_cut_short: bool) -> None:
         """Stores what a host has left behind at once. A report that starts meanwhile waits for it."""
         abandoned = list(host.in_flight.values())
-        for call in abandoned:
-            host.count(call.settings)
+        # One interruption for each store, at the time of its first call that will never end.
+        interrupted = {settings.db: (settings, time.time()) for settings in host.settings if was_cut_short}
+        interrupted |= {call.settings.db: (call.settings, call.time) for call in reversed(abandoned)}
+        for settings, _ in interrupted.values():
+            host.count(settings)
         locations = {settings.location for settings in host.settings} if host.calls > host.stored_calls else ()
         with ExitStack() as stack:
             for location in locations:
                 stack.enter_context(pending.closing_file(location))
-            self._inbox.abandon(abandoned)
+            for settings, at in interrupted.values():
+                self._inbox.drop(Drop(host, settings, "interrupted", pending.INTERRUPTED, at, None))
+            self._inbox.forget(abandoned)
             host.is_read = True
             if locations:
                 self._wind_up(host, _LAST_TRY_SECONDS)
