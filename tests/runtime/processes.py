@@ -83,6 +83,19 @@ def the_sidecar():
     return pid
 
 
+def kill(pid):
+    """Waits until its files are closed, which is after it has left the list of `sidecars`."""
+
+    def has_ended():
+        with suppress(OSError):
+            status = Path(f"/proc/{pid}/status").read_text()
+            return "State:\tZ" in status and "Threads:\t1\n" in status
+        return True
+
+    os.kill(pid, signal.SIGKILL)
+    until(has_ended)
+
+
 @contextmanager
 def frozen(pid):
     os.kill(pid, signal.SIGSTOP)

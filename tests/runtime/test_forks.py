@@ -1,13 +1,20 @@
 """Forked workers share their parent's sidecar, and each is told only of its own calls."""
 
 import os
-import signal
 import sqlite3
 from contextlib import closing
 
 import pytest
 
-from tests.runtime.processes import ON_A_THREAD, Running, host, sidecars, the_sidecar, turns_by_conversation, until
+from tests.runtime.processes import (
+    ON_A_THREAD,
+    Running,
+    host,
+    kill,
+    sidecars,
+    the_sidecar,
+    turns_by_conversation,
+)
 from tests.support.log import stored
 
 FORK = """
@@ -53,8 +60,7 @@ checkpoint()
     with Running(provider, FORK + code) as running:
         if before:
             running.reach_checkpoint()
-            os.kill(the_sidecar(), signal.SIGKILL)
-            until(lambda: not sidecars())
+            kill(the_sidecar())
             running.go_on()
         running.reach_checkpoint()
         assert len(sidecars()) == 1

@@ -10,7 +10,16 @@ from pathlib import Path
 
 import pytest
 
-from tests.runtime.processes import ON_A_THREAD, Running, host, sidecars, the_sidecar, turns_by_conversation, until
+from tests.runtime.processes import (
+    ON_A_THREAD,
+    Running,
+    host,
+    kill,
+    sidecars,
+    the_sidecar,
+    turns_by_conversation,
+    until,
+)
 from tests.support.log import rows, run, statuses, stored
 from tests.support.postgres import admin
 
@@ -26,7 +35,7 @@ def kill_both(running):
     os.kill(sidecar := the_sidecar(), signal.SIGSTOP)
     running.kill()
     running.wait()
-    os.kill(sidecar, signal.SIGKILL)
+    kill(sidecar)
 
 
 def test_eight_processes_open_a_new_store_at_once(store, provider):
@@ -95,7 +104,7 @@ assert [os.waitpid(pid, 0)[1] for pid in children] == [0, 0, 0] and breakwatch.f
 def test_multiprocessing_children_store_their_last_turns_as_they_exit(provider, method):
     code = f"""
 import multiprocessing
-from tests.runtime.processes import HOST
+from tests.runtime.processes import kill, HOST
 talk("parent", 1)
 work = HOST + "chat = talk(name, 1); assert breakwatch.flush(60); talk(name, 2, chat)"
 children = [multiprocessing.get_context("{method}").Process(target=exec, args=(work, {{"name": n}})) for n in "ab"]

@@ -13,6 +13,7 @@ from tests.runtime.processes import (
     Running,
     frozen,
     host,
+    kill,
     reported,
     sidecars,
     the_sidecar,
@@ -249,7 +250,7 @@ talk("a", 2, chat); assert breakwatch.flush(60)
         with frozen(first := the_sidecar()):
             running.go_on()
             running.reach_checkpoint()
-            os.kill(first, signal.SIGKILL)
+            kill(first)
         until(lambda: rows("info")[0]["dropped"] == 3)  # with no further call to prompt it
         assert running.finish() == "breakwatch: its sidecar ended, so some requests were not stored.\n"
     assert statuses(stored()) == ["cold", "hit", "hit", "hit"]
@@ -268,8 +269,7 @@ assert breakwatch.flush(60)
 """
     with Running(provider, code) as running:
         running.reach_checkpoint()
-        os.kill(the_sidecar(), signal.SIGKILL)
-        until(lambda: not sidecars())
+        kill(the_sidecar())
         assert (running.finish(), statuses(stored())) == ("", ["cold"])
 
 
@@ -280,9 +280,8 @@ def test_one_that_keeps_dying_is_not_started_for_ever(provider):
         for _ in range(7):
             running.reach_checkpoint()
             for pid in sidecars():
-                os.kill(pid, signal.SIGKILL)
+                kill(pid)
                 started += 1
-            until(lambda: not sidecars())
             running.go_on()
         assert (running.finish().count("its sidecar keeps ending"), started) == (1, 5)
 
