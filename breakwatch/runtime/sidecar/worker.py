@@ -4,6 +4,7 @@ import math
 import os
 import time
 from collections.abc import Callable
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 from breakwatch.core import threads
@@ -88,8 +89,8 @@ class Worker:
             self._queue_for(drop.settings).note(drop)
         self._held.sort(key=lambda call: call.started)
         ready = len(self._held) if self._flushes or self._inbox.is_filling else self._count_ready()
-        for call in self._held[:ready]:
-            self._queue_for(call.settings).waiting.append(call)
+        for settings, calls in groupby(self._held[:ready], lambda call: call.settings):
+            self._queue_for(settings).waiting.extend(calls)
         del self._held[:ready]
 
     def _count_ready(self) -> int:
