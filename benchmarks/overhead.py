@@ -1,7 +1,7 @@
 """What watching costs a service of 20 conversations that calls the anthropic SDK at a steady rate.
 
-Each watched call is paired with the same call unwatched. Each follows a pause, and they take turns at going first. Sums
-are compared, so that no rare cost is left out. Each contender has a fresh process, all of whose threads count.
+Watched and unwatched calls come in rounds of one for each conversation, and take turns at going first. Sums are
+compared, so that no rare cost is left out. Each contender has a fresh process, all of whose threads count.
 """
 
 import gc
@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -120,18 +121,24 @@ def _measure(make: Callable[[Any], Contender], load: Load) -> Cost:
     bare.messages.create(**agents[0].request())
     packages, contender = _packages(), make(transport)
 
-    def send(calls: int, rate: float) -> dict[bool, float]:
-        start, cpu = time.monotonic(), {False: 0.0, True: 0.0}
-        for number in range(calls):
-            agent = agents[number % _CONVERSATIONS]
+    def round_of(is_watched: bool, rate: float) -> float:
+        start, cpu = time.monotonic(), 0.0
+        for number, agent in enumerate(agents, 1):
             provider.reply, request = agent.reply(), agent.request()
-            for slot, is_watched in enumerate((number % 2 == 0, number % 2 == 1)):
-                time.sleep(max(0, start + (number + slot / 2) / rate - time.monotonic()))
-                with nullcontext() if is_watched else contender.unwatched():
-                    cpu[is_watched] -= time.thread_time()
-                    (contender.client if is_watched else bare).messages.create(**request)
-                    cpu[is_watched] += time.thread_time()
-            agent.advance(provider.reply)
+            time.sleep(max(0, start + number / rate - time.monotonic()))
+            with nullcontext() if is_watched else contender.unwatched():
+                cpu += seconds(
+                    partial((contender.client if is_watched else bare).messages.create, **request), time.thread_time
+                )
+            if is_watched:
+                agent.advance(provider.reply)
+        return cpu
+
+    def send(calls: int, rate: float) -> dict[bool, float]:
+        cpu = {False: 0.0, True: 0.0}
+        for number in range(calls // _CONVERSATIONS):
+            for is_watched in (number % 2 == 0, number % 2 == 1):
+                cpu[is_watched] += round_of(is_watched, rate)
         return cpu
 
     send(2 * _CONVERSATIONS, max(10, load.rate))

@@ -20,6 +20,7 @@ NO_SIGPIPE = getattr(_socket, "MSG_NOSIGNAL", 0)
 _SIZES = struct.Struct("<II")  # of a message's JSON, and of its body
 _SPILL_START = struct.Struct("<Q")  # heads the spill file: how many bytes of the stream come before the file's own
 _KERNEL_BUFFER_BYTES = 4 * 2**20
+_JOINED_BYTES = 2**16  # a smaller body is copied, which costs less than a second call to the kernel
 _READ_BYTES = 2**18
 _RECHECK_SECONDS = 1
 _encode = json.JSONEncoder(default=str).encode  # a mock can stand where a name should be
@@ -104,7 +105,8 @@ class Sender:
     def send(self, kind: str, values: Sequence[object] = (), body: bytes = b"") -> None:
         """`values` go as JSON. Nothing is sent, or raised, once the other side has gone."""
         head = _encode([kind, *values]).encode()
-        self._new.extend((_SIZES.pack(len(head), len(body)) + head, body))
+        parts = _SIZES.pack(len(head), len(body)) + head, body
+        self._new.extend([b"".join(parts)] if len(body) < _JOINED_BYTES else parts)
         self.advance()
 
     def advance(self) -> None:
@@ -146,7 +148,7 @@ class Sender:
     def _send_new(self) -> None:
         while self._new:
             part = memoryview(self._new.popleft())
-            if part and not self._backlog:
+            if not self._backlog:
                 part = self._rest_after_sending(part)
             if part:
                 self._hold(part)
