@@ -69,9 +69,9 @@ def test_a_finaliser_may_send_in_the_middle_of_a_message():
     ours, theirs = socket_pair()
     sender = Sender(socket := Interrupted(ours.detach()))
     socket.interruption = lambda: sender.send("inner", [], b"2")
-    sender.send("outer", [], b"1")
+    sender.send("outer", [], bytes(100_000))
     sender.shut()
-    assert all_from(Receiver(theirs)) == [("outer", [], b"1"), ("inner", [], b"2")]
+    assert all_from(Receiver(theirs)) == [("outer", [], bytes(100_000)), ("inner", [], b"2")]
 
 
 def test_a_ctrl_c_in_the_middle_of_a_message_ends_the_stream_without_it():
@@ -83,6 +83,6 @@ def test_a_ctrl_c_in_the_middle_of_a_message_ends_the_stream_without_it():
     sender.send("whole", ["\ud800"])
     socket.interruption = press
     with pytest.raises(KeyboardInterrupt):
-        sender.send("cut", [], b"body")
+        sender.send("cut", [], bytes(100_000))
     sender.send("later")
     assert (sender.is_open, all_from(Receiver(theirs))) == (False, [("whole", ["\ud800"], b"")])

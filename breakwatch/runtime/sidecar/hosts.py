@@ -31,7 +31,6 @@ class Host:
         self.settings: set[Settings] = set()  # of its latest calls, among them all that may not be stored yet
         self.calls = 0  # that have ended
         self.stored_calls = 0  # how many had ended at the last flush that succeeded
-        self.calls_at_question = 0  # and at the last question
         self.has_telemetry = False  # providers of its own, which get the events
         self.is_read = False  # to the end of its stream
         self._warned: set[Hashable] = set()

@@ -1,5 +1,6 @@
 """Reads each host's messages on a thread of its own, and answers its questions."""
 
+import math
 import os
 import time
 from collections.abc import Callable
@@ -19,7 +20,7 @@ from breakwatch.runtime.sockets import Descriptor, Message, Receiver, Socket
 _STALL_SECONDS = 2.0  # how long an ending host waits for a store or a collector that takes nothing
 _LAST_TRY_SECONDS = 60  # how long the sidecar then waits, alone
 _PARENT_SECONDS = 5  # how long a preview waits for earlier calls, one of which may be its parent
-_NAP_SECONDS = 0.05  # spares both sides a wake-up for each call. A host that flushes after each call gets none
+_NAP_SECONDS = 0.05  # after calls that come close together, which spares both sides a wake-up for each
 _HEARTBEAT_SECONDS = 0.25
 _POLL_SECONDS = 0.005
 
@@ -65,14 +66,17 @@ class Sidecar:
             host.sender.send("working")
 
     def _read(self, host: Host, spill: Descriptor | None) -> None:
-        receiver = Receiver(host.socket, spill)
+        receiver, last_call_at = Receiver(host.socket, spill), -math.inf
         with guarded:
             while not receiver.has_ended:
                 for message in (messages := receiver.receive()):
                     with guarded:
                         self._handle(host, message)
-                if messages and messages[-1].kind == "end" and host.calls > host.calls_at_question + 1:
-                    threads.has_hung_up(host.socket.fileno(), within=_NAP_SECONDS)
+                if messages and messages[-1].kind != "begin":
+                    is_call, now = messages[-1].kind == "end", time.monotonic()
+                    if is_call and now - last_call_at < 2 * _NAP_SECONDS:
+                        threads.has_hung_up(host.socket.fileno(), within=_NAP_SECONDS)
+                    last_call_at = now if is_call else -math.inf
         with guarded:
             self._see_off(host, receiver.was_cut_short)
         host.sender.shut()
@@ -103,7 +107,6 @@ class Sidecar:
             case ("environment", [variables], _):
                 self._use_variables(variables)
             case (question, [number, *arguments], body):
-                host.calls_at_question = host.calls
                 answer = partial(self._answer, host, number, Message(question, arguments, body))
                 try:
                     threads.start(answer)
