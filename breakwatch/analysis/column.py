@@ -63,6 +63,8 @@ class Column:
         end = min(end, self.message_count)
         if start >= end or self.turn is None:
             return None
+        if self.turn.is_skimmed and self.turn.layout.starts[start] == self.turn.layout.starts[end]:
+            return None  # they lie inside a fold
         state: State = "new" if end > self.new_from else "kept"
         if bisect_left(self.changed_messages, start) < bisect_left(self.changed_messages, end):
             state = "changed"

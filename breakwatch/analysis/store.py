@@ -51,7 +51,8 @@ class Store:
 
     def with_basis(self, stored: StoredTurn) -> tuple[Turn | None, Turn | None]:
         """The turn and the one that it was compared with. Either may have been pruned, or be out of scope."""
-        return self.history.turn(stored.id), self.turn_in_scope(stored.verdict.parent or stored.sibling)
+        turn, basis = self.history.turn(stored.id), self.turn_in_scope(stored.verdict.parent or stored.sibling)
+        return turn, basis.as_parent_of(turn) if turn and basis and stored.verdict.parent else basis
 
     def turn_in_scope(self, turn_id: int | None) -> Turn | None:
         return self.history.turn(turn_id) if turn_id and self.queries.holds(turn_id) else None

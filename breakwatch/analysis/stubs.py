@@ -19,7 +19,7 @@ from breakwatch.core.causes import UNEXPLAINED
 from breakwatch.core.exchange import Exchange
 from breakwatch.core.settings import MEMORY, Settings
 from breakwatch.core.verdict import Verdict, alarms
-from breakwatch.detector import Parsed, fitted_fields
+from breakwatch.detector import Parsed, Steady, fitted_fields
 from breakwatch.providers import Usage
 from breakwatch.runtime.pipeline import MAX_BATCH, Pipeline
 
@@ -57,8 +57,9 @@ class WaryPipeline(Pipeline):
         self._stubbed += 1
         return _without_usage(parsed)
 
-    def record(self, requests: Sequence[Parsed], *args: Any, **options: Any) -> list[Verdict | None]:
+    def record(self, requests: Sequence[Parsed | Steady], *args: Any, **options: Any) -> list[Verdict | None]:
         verdicts = super().record(requests, *args, **options)
+        requests = [request for request in requests if isinstance(request, Parsed)]  # only `scan` has the other kind
         if self._is_suspect:
             self._has_alarm |= self._any_alarm(verdicts)
             self._is_suspect = self._stays_suspect(requests)

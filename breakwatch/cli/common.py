@@ -19,7 +19,7 @@ from breakwatch.core import settings
 from breakwatch.core.credentials import masked
 from breakwatch.core.exchange import CONTENT_MODES
 from breakwatch.core.settings import Settings
-from breakwatch.core.words import HOW_TO_START, visible
+from breakwatch.core.words import HOW_TO_KEEP_TEXT, HOW_TO_START, counted, visible
 from breakwatch.providers import DIALECTS
 
 if TYPE_CHECKING:
@@ -250,6 +250,9 @@ def print_json(rows: Iterable[dict[str, Any]]) -> None:
 def require_text(store: "Store", verb: str) -> None:
     if store.queries.lacks_text():
         raise BadInput(f"these turns were recorded in `hashes` or `opaque` mode, so there is no text to {verb}")
+    if skimmed := store.queries.skimmed():
+        lack = f"`scan` did not keep the messages of {counted(skimmed, 'turn')}"
+        click.echo(f"breakwatch: {lack}. {HOW_TO_KEEP_TEXT}.", err=True)
 
 
 def write_log(file: str, lines: Iterable[str]) -> None:

@@ -1,5 +1,6 @@
 """`scan`."""
 
+import gc
 import os
 import sys
 import time
@@ -32,8 +33,8 @@ from breakwatch.sources.files import Found, GrowingFile, agent_folders, transcri
 _POLL_SECONDS = 0.5
 _REST_SECONDS = 1  # an agent writes all the rows of one reply within this
 _FOLLOWED_FILES = 16
-_REMEMBERED_BYTES = 4 * 2**20  # of files that have been read. One session has little use for another's messages
 _MAX_CAUSES = 5
+_OBJECTS_PER_COLLECTION = 500_000  # a file's rows hold no cycles, and are freed together once it has been read
 _SIDE_CALLS = "Transcripts leave out side calls, such as those for titles, so the real bill is a little higher."
 _SUBSCRIPTION = "Dollars are list prices. On a subscription, it is the tokens that count against your limits."
 
@@ -43,37 +44,34 @@ class _Scanner:
         self._feed, self._recordings, self._follows = feed, recordings, follows
         self._files = LRUCache[str, GrowingFile](_FOLLOWED_FILES if follows else 1)
         self._read: dict[str, str] = {}  # the version of each that the store is known to have
-        self._is_caught_up = False  # from then on, a file that has changed is likely to change again
         self.found: dict[str, Found] = {}
         self.added = Counter[str]()
 
     def look(self) -> None:
         self.found = dict(each for folder in agent_folders() for each in transcripts_in(folder))
 
-    def import_new(self, on_verdict: Callable[[Verdict], None] = lambda verdict: None) -> None:
-        database, found = self._feed.pipeline.database, self.found
+    def import_new(self, on_verdict: Callable[[Verdict], None] | None = None) -> None:
+        pipeline, database, found = self._feed.pipeline, self._feed.pipeline.database, self.found
+        add = partial(self._feed.add, skims=True, needs_verdicts=on_verdict is not None)
         changed = {name: each.version for name, each in found.items() if self._read.get(name) != each.version}
         names = storage.not_scanned(database, changed) if changed else []
         self._read |= {name: changed[name] for name in changed.keys() - names}
-        done, forgotten_at, total = 0, 0, sum(found[name].size for name in names)
+        done, total = 0, sum(found[name].size for name in names)
         with progress("reading transcripts") as advance:
             for name in sorted(names, key=self._place_in_line):
                 file = self._files[name] = self._files.get(name) or GrowingFile(name)
                 is_at_rest = not self._follows or abs(time.time() - found[name].changed_at) > _REST_SECONDS
                 calls, report = file.read(is_at_rest=is_at_rest), partial(self._recordings.report, name)
-                for each in self._feed.add(calls, report, is_in_order=file.is_appended_to):
+                before = pipeline.turns_added
+                for imported in add(calls, report, is_in_order=file.is_appended_to):
                     advance(done + file.position, total)
-                    if each.verdict:
-                        self.added[found[name].agent] += 1
-                        on_verdict(each.verdict)
+                    if imported.verdict and on_verdict:
+                        on_verdict(imported.verdict)
+                self.added[found[name].agent] += pipeline.turns_added - before
                 if is_at_rest and os.access(name, os.R_OK):
                     storage.note_scanned(database, name, changed[name])
                 self._read |= {name: changed[name]} if is_at_rest else {}
                 done += found[name].size
-                if done - forgotten_at > _REMEMBERED_BYTES and not self._is_caught_up:
-                    self._feed.pipeline.forget()
-                    forgotten_at = done
-        self._is_caught_up = True
 
     def _place_in_line(self, name: str) -> tuple[float, str]:
         """Oldest first, and a session before its sub-agents, so that few verdicts have to be corrected."""
@@ -101,6 +99,8 @@ def scan(follow: bool, since: float | None, as_json: bool, **options: Any) -> No
     context, scanner = click.get_current_context(), _Scanner(feed, recordings, follows=follow)
     context.call_on_close(feed.pipeline.database.close)
     context.meta["names_store"] = options["db"] is not None
+    context.call_on_close(partial(gc.set_threshold, *gc.get_threshold()))
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     scanner.look()
     scanner.import_new()
     files = Counter(each.agent for each in scanner.found.values())
@@ -134,6 +134,7 @@ def _report(store: Store, files: Counter[str], added: Counter[str]) -> None:
 
 
 def _follow(scanner: _Scanner, feed: Feed, *, as_json: bool) -> None:
+    sys.stdout.flush()  # a pipe would hold the report back until the first verdict
     click.echo("Following. `breakwatch tui` shows it live. Ctrl-C stops.", err=True)
     fault = None
     with common.stop_signal() as stop:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from breakwatch.cli import common
-from breakwatch.core.words import counted, visible
+from breakwatch.core.words import HOW_TO_KEEP_TEXT, counted, visible
 
 if TYPE_CHECKING:
     from breakwatch.analysis.plans import Plans
@@ -73,6 +73,9 @@ def whatif(
     recordings = Recordings(dialect)
     store = recordings.store_of(files, db, rules, scope)
     common.note_emptied(store)
+    if edits and limit and (skimmed := store.queries.skimmed(limit)):
+        lack = f"`scan` did not keep the messages of {skimmed:,} of those turns, so they cannot be replayed"
+        raise common.BadInput(f"{lack}. {HOW_TO_KEEP_TEXT}, and `breakwatch whatif FOLDER` replays them")
     if output:
         common.require_text(store, "write")
         if os.path.lexists(output):

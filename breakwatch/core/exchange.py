@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import Literal, NamedTuple, get_args
 
@@ -10,6 +10,7 @@ from breakwatch.core.credentials import masked_json
 from breakwatch.core.words import safe_name
 
 BOUNDARY = "__SYSTEM_PROMPT_DYNAMIC_BOUNDARY__"
+FOLD = "breakwatch_fold"  # the member by which an item stands for a stretch of messages that `scan` did not read
 MAX_BODY_BYTES = 64 * 2**20
 TOO_LARGE = f"the request is larger than {MAX_BODY_BYTES >> 20} MB"
 TENANT = "tenant"  # the tag between whose values nothing crosses
@@ -70,7 +71,7 @@ Event = Literal["summary request", "summarised", "edited"]
 WIRE = "wire"  # the source of a call that was seen live, and of which only the response could be kept
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)  # never changed, but a frozen one takes five times as long to make
 class SourceView:
     """For a call that is known from a transcript, a trace or a gateway's log, and not from the wire."""
 
@@ -87,6 +88,12 @@ class SourceView:
     ends_thread: bool = False  # nothing suggests that a later call of a loose session continues it
     event: Event | None = None  # it asks for a summary, or the history was summarised or edited just before it
     preceded_by: tuple[str, ...] = ()  # each `leads.Lead` that the source shows since the call before
+    is_skimmed: bool = False  # `scan` left out its messages, or folded those that its parent sent too
+    scale: float = 1  # tokens for each estimated token, which a skimmed call takes over from its parent
+
+    def without_messages(self) -> "SourceView":
+        unseen = tuple(part for part in PARTS if part == "messages" or part in self.unseen)
+        return replace(self, is_skimmed=True, unseen=unseen)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -116,6 +123,7 @@ class Exchange:
     view: SourceView | None = None
     # The prompt's lists, each item as JSON, from a source that holds them apart. `request` then has the other members.
     items: Mapping[str, Sequence[bytes]] | None = None
+    parent_history: Sequence[bytes] | None = None  # for a folded request: its parent's messages, folded alike
     response_dialect: str | None = None  # if a source has kept the response in another form than the request
     titled: str | None = None  # a name for the conversation that quotes its text, so it is used only where text is kept
 

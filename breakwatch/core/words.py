@@ -11,11 +11,13 @@ from breakwatch.core import causes
 from breakwatch.core.credentials import masked
 
 _MASK_REACH = 256  # past a cut, so that a credential which it goes through is still recognised
+_RESPONSE_ID = re.compile(r"(?:msg|resp)_[A-Za-z0-9]+")  # every call has a new one, and no mask applies to it
 _SUSPECT = re.compile(r"[^ -~]")
 _NAMED = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
 # Letters and marks by category, but drawn as nothing.
 _BLANK_LOOKING = frozenset("\u034f\u115f\u1160\u17b4\u17b5\u2800\u3164\uffa0")
 
+HOW_TO_KEEP_TEXT = "`breakwatch import FOLDER` adds the whole requests, while the agent still has its transcripts"
 HOW_TO_START = """Record some traffic first, in any of these ways:
 
   breakwatch scan                                    from your coding agents' own transcripts
@@ -42,7 +44,7 @@ def safe_name(value: Any, limit: int = 200) -> str | None:
 
 @lru_cache(1024)
 def _safe(name: str, limit: int) -> str:
-    return storable(masked(name)[:limit])
+    return name[:limit] if _RESPONSE_ID.fullmatch(name) else storable(masked(name)[:limit])
 
 
 def visible(text: str, *, keep: str = "") -> str:

@@ -27,8 +27,9 @@ from breakwatch.detector.cache.edits import EDITS, Edit, applied, edit_named, wi
 from breakwatch.detector.cache.edits.timing import is_steady
 from breakwatch.detector.cache.fit.effects import CauseShare, Effects, TraitLoss, effects_of
 from breakwatch.detector.cache.fit.search import Fit, fits_of, fitted_fields
-from breakwatch.detector.cache.judge.costs import price_of, writes_of
+from breakwatch.detector.cache.judge.costs import price_of, pricing_of, writes_of
 from breakwatch.detector.cache.judge.judgement import Judgement, first_lookups, judge
+from breakwatch.detector.cache.judge.steady import Steady, SteadyTurn, Streak, lost_nothing
 from breakwatch.detector.cache.plan.change import (
     DAY,
     MIN_REQUESTS,
@@ -65,7 +66,13 @@ from breakwatch.detector.prompts.hashes import DIGEST_BYTES, key_of
 from breakwatch.detector.prompts.history import Entry, History
 from breakwatch.detector.prompts.lineage.by_ids import session_key
 from breakwatch.detector.prompts.lineage.keys import response_identity, response_key
-from breakwatch.detector.prompts.lineage.same_call import SAME_CALL_SECONDS, is_same_call, same_call_keys, shows_more
+from breakwatch.detector.prompts.lineage.same_call import (
+    SAME_CALL_SECONDS,
+    CallKeys,
+    is_same_call,
+    same_call_keys,
+    shows_more,
+)
 from breakwatch.detector.prompts.parse.context import Context
 from breakwatch.detector.prompts.parse.layout import Layout
 from breakwatch.detector.prompts.parse.parser import Parsed, Parser, label_key
@@ -94,6 +101,7 @@ __all__ = [
     "BeforeAndAfter",
     "Bill",
     "Block",
+    "CallKeys",
     "CauseShare",
     "Change",
     "Content",
@@ -131,6 +139,9 @@ __all__ = [
     "Section",
     "Sections",
     "Source",
+    "Steady",
+    "SteadyTurn",
+    "Streak",
     "Stretch",
     "Texts",
     "Traffic",
@@ -159,12 +170,14 @@ __all__ = [
     "judge",
     "key_of",
     "label_key",
+    "lost_nothing",
     "made_up_prompt",
     "members_key",
     "memo",
     "merge_orders",
     "outline_of",
     "price_of",
+    "pricing_of",
     "request_of",
     "response_identity",
     "response_key",

@@ -14,6 +14,7 @@ from breakwatch.analysis.evidence import Evidence
 from breakwatch.analysis.losses import Loss
 from breakwatch.analysis.source.search import Line
 from breakwatch.core import words
+from breakwatch.core.agents import AGENTS
 from breakwatch.core.causes import UNEXPLAINED, blame_of
 from breakwatch.core.verdict import Finding, Verdict, alarms, charged, share_of
 from breakwatch.core.words import visible
@@ -178,7 +179,9 @@ def explanation(
     parts: list[RenderableType] = [] if nested else [Text(summary_of(verdict))]
     if said := provider_says(verdict):
         parts.append(Text(said, palette.warn if verdict.provider_agrees is False else palette.muted))
-    if verdict.unseen and not nested and not any(each.cause == "unexplained" for each in verdict.findings):
+    if verdict.unseen == ("messages",) and verdict.service in AGENTS:
+        parts += [] if nested else [Text(f"`scan` did not keep its messages. {words.HOW_TO_KEEP_TEXT}.", palette.muted)]
+    elif verdict.unseen and not nested and not any(each.cause == "unexplained" for each in verdict.findings):
         parts.append(Text(f"Its source does not show the request's {words.listed(verdict.unseen)}.", palette.muted))
     found = [each for each in found if not each.finding.side_effect]
     sharing = charged(verdict)

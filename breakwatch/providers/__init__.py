@@ -6,6 +6,7 @@ The names here need the standard library only, because the hooks use them inside
 """
 
 from breakwatch.providers.dialects import DIALECTS
+from breakwatch.providers.dialects.anthropic import written_long
 from breakwatch.providers.dialects.base import (
     MARKER_KEYS,
     MEDIA_TOKENS,
@@ -65,4 +66,5 @@ __all__ = [
     "session_of",
     "string",
     "unread_api",
+    "written_long",
 ]

@@ -30,6 +30,7 @@ class Kind:
     COMPACTION: Final = "z"
     BILLING: Final = "b"
     SETTING: Final = "e"
+    FOLD: Final = "m"  # many messages that were not read
     OTHER: Final = "o"
 
     RESULTS: Final = RESULT + RESULT_WITH_IMAGE

@@ -1,6 +1,7 @@
 """What prompt tokens cost: the user's own prices first, then the list that ships with genai-prices, offline."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -12,6 +13,7 @@ from breakwatch.providers.rules import bare_host, matches
 
 Dollars = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
 Terms = tuple[tuple[str, str], ...]  # such as the tier, by the list's own names
+_Rates = tuple[float | None, ...]
 
 _LISTED_AS = {
     "aws.bedrock": "aws",
@@ -79,8 +81,8 @@ class PriceList:
         for model in models if provider != "self-hosted" else ():
             if listed := _listed(seller, model, int(time // 3600), terms):
                 factor *= _US_ONLY if ("inference_geo", "us") in terms else 1
-                rates = [_at_size(rate, size) for rate in listed]
-                return _price(model, *(rate and rate * factor for rate in rates))
+                starts, tiers = listed
+                return _scaled(model, tiers[bisect_left(starts, size)], factor)
         return None
 
     def _find_own(self, host: str, model: str) -> Price | None:
@@ -107,6 +109,11 @@ def _price(
     return Price(*(rate / _MILLION for rate in rates))._replace(output=output and output / _MILLION)
 
 
+@lru_cache(maxsize=256)
+def _scaled(model: str, rates: _Rates, factor: float) -> Price | None:
+    return _price(model, *(rate and rate * factor for rate in rates))
+
+
 def _at_size(rate: Any, size: int) -> float | None:
     """A long prompt crosses into a tier that reprices all of it."""
     if not hasattr(rate, "tiers"):
@@ -115,8 +122,11 @@ def _at_size(rate: Any, size: int) -> float | None:
 
 
 @lru_cache(maxsize=1024)
-def _listed(seller: str, model: str, hour: int, terms: Terms = ()) -> tuple[Any, ...] | None:
-    """`seller` is the list's name for a provider, or a URL. Some prices depend on the date and the time of day."""
+def _listed(seller: str, model: str, hour: int, terms: Terms = ()) -> tuple[list[int], list[_Rates]] | None:
+    """Gives the sizes above which the rates change, and the rates below, between and above those.
+
+    `seller` is the list's name for a provider, or a URL. Some prices depend on the date and the time of day.
+    """
     import genai_prices  # takes a third of a second, which commands that price nothing are spared
 
     try:
@@ -131,7 +141,9 @@ def _listed(seller: str, model: str, hour: int, terms: Terms = ()) -> tuple[Any,
     except LookupError:
         return None
     names = "input_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok", "output_mtok"
-    return tuple(getattr(listed, name, None) for name in names)
+    rates = [getattr(listed, name, None) for name in names]
+    starts = sorted({tier.start for rate in rates for tier in getattr(rate, "tiers", ())})
+    return starts, [tuple(_at_size(rate, start + 1) for rate in rates) for start in (-1, *starts)]
 
 
 def nearest_listed(provider: str, model: str) -> str | None:

@@ -3,21 +3,24 @@
 import heapq
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from cachetools import FIFOCache
 
 from breakwatch import storage
 from breakwatch.core.agents import AGENTS
-from breakwatch.core.exchange import Unreadable
+from breakwatch.core.exchange import Exchange, Unreadable
 from breakwatch.core.verdict import Verdict
-from breakwatch.detector import Parsed, response_identity
+from breakwatch.detector import Parsed, Steady, response_identity
 from breakwatch.runtime.pipeline import MAX_BATCH, MAX_BATCH_BYTES, Pipeline
+from breakwatch.runtime.skimming import Skimmer
 from breakwatch.sources.files import Logged, Problem
 
 # Logs are written as responses finish. A line that is further out of place than this finds its children late.
 _WINDOW_LINES = 2000
 _WINDOW_BYTES = 64 * 2**20
+_MAX_SKIMMED = 500  # calls in a transaction, of which `MAX_BATCH` may be judged
 
 
 class Imported(NamedTuple):
@@ -30,63 +33,90 @@ class Imported(NamedTuple):
         return self.request is not None and self.request.exchange.is_retrieval
 
 
+class _New(NamedTuple):
+    line: int
+    request: Parsed | Steady
+    fingerprint: int
+
+
 def ingest(
     pipeline: Pipeline,
     entries: Iterable[Logged | Problem],
     on_problem: Callable[[Problem], None],
     *,
     is_in_order: bool = False,
+    skimmer: Skimmer | None = None,
 ) -> Iterator[Imported]:
-    """Each generation request, once it is stored. With `is_in_order`, few are held back to be sorted."""
+    """Each generation request, once it is stored. With `is_in_order`, few are held back to be sorted.
+
+    With a `skimmer`, those that share another's judgement are stored but not given.
+    """
     repeats, responses = Counter[int](), FIFOCache[int | None, bool](_WINDOW_LINES)
     added: set[int | None] = set()
-    for batch in _batches(_in_start_order(entries, on_problem, MAX_BATCH if is_in_order else _WINDOW_LINES)):
-        named = [storage.view_fingerprint(each.exchange.view) for each in batch if each.exchange.view]
-        stored = pipeline.already_stored(named) if named else set()
+    parse = partial(_parsed, pipeline, on_problem)
+    in_order = _in_start_order(entries, on_problem, MAX_BATCH if is_in_order else _WINDOW_LINES)
+    for batch in _batches(in_order, _MAX_SKIMMED if skimmer else MAX_BATCH):
+        named = [storage.view_fingerprint(view) if (view := entry.exchange.view) else None for entry in batch]
+        stored = pipeline.already_stored(list(filter(None, named))) if any(named) else {}
         exported = [entry.exchange.exported_row for entry in batch if entry.exchange.exported_row]
         # A turn that this import has added may resemble a later line, but is not its original.
         earlier = [row for row in exported if row[0] not in added]
         originals = storage.still_stored(pipeline.database, earlier) if earlier else set()
-        lines, requests, fingerprints = [], [], []
-        for line, exchange in batch:
-            is_known_view = exchange.view is not None and storage.view_fingerprint(exchange.view) in stored
-            if is_known_view or exchange.exported_row in originals:
-                yield Imported(line, None, None)
+        new: list[_New] = []
+        judged = 0
+        for entry, name in zip(batch, named, strict=True):
+            # What `scan` has skimmed is read again by `import`, which gives it its text.
+            if (name in stored and (skimmer or not stored[name])) or entry.exchange.exported_row in originals:
+                yield Imported(entry.line, None, None)
                 continue
-            parsed = _parsed(pipeline, Logged(line, exchange), on_problem)
-            if parsed is None or (response := response_identity(parsed.turn)) in responses:
-                continue
-            if response is not None:
-                responses[response] = True
-            fingerprint = storage.fingerprint_of(parsed.turn)
-            if exchange.view is None:
-                # Equal lines with no response id are separate requests, and the same ones in a second import.
-                repeats[fingerprint] += 1
-                if repeats[fingerprint] > 1:
-                    fingerprint = storage.repeat_fingerprint(fingerprint, repeats[fingerprint])
-            lines.append(line)
-            requests.append(parsed)
-            fingerprints.append(fingerprint)
-        if requests:
-            verdicts = pipeline.record(requests, unless_stored=fingerprints)
-            added.update(verdict.turn for verdict in verdicts if verdict and exported)
-            yield from map(Imported, lines, requests, verdicts)
+            request = skimmer.request_of(entry, parse) if skimmer else parse(entry.line, entry.exchange)
+            if isinstance(request, Steady):
+                new.append(_New(entry.line, request, name or 0))
+            elif request and (response := response_identity(request.turn)) not in responses:
+                if response is not None:
+                    responses[response] = True
+                new.append(_New(entry.line, request, _fingerprint(request, repeats)))
+                judged += 1
+            if judged == MAX_BATCH:
+                yield from _recorded(pipeline, new, added if exported else set())
+                new, judged = [], 0
+        yield from _recorded(pipeline, new, added if exported else set())
 
 
-def _batches(entries: Iterable[Logged]) -> Iterator[list[Logged]]:
+def _fingerprint(request: Parsed, repeats: Counter[int]) -> int:
+    """Equal lines with no response id are separate requests, and the same ones in a second import."""
+    fingerprint = storage.fingerprint_of(request.turn)
+    if request.exchange.view is not None:
+        return fingerprint
+    repeats[fingerprint] += 1
+    return storage.repeat_fingerprint(fingerprint, repeats[fingerprint]) if repeats[fingerprint] > 1 else fingerprint
+
+
+def _recorded(pipeline: Pipeline, new: list[_New], added: set[int | None]) -> Iterator[Imported]:
+    """Puts the ids of the turns that it adds in `added`."""
+    if not new:
+        return
+    lines, requests, fingerprints = zip(*new, strict=True)
+    verdicts = pipeline.record(requests, unless_stored=fingerprints)
+    added.update(verdict.turn for verdict in verdicts if verdict)
+    for line, request, verdict in zip(lines, requests, verdicts, strict=True):
+        if isinstance(request, Parsed):
+            yield Imported(line, request, verdict)
+
+
+def _batches(entries: Iterable[Logged], most: int) -> Iterator[list[Logged]]:
     batch, size = [], 0
     for entry in entries:
         batch.append(entry)
         size += len(entry.exchange.request)
-        if len(batch) == MAX_BATCH or size >= MAX_BATCH_BYTES:
+        if len(batch) == most or size >= MAX_BATCH_BYTES:
             yield batch
             batch, size = [], 0
     yield batch
 
 
-def _parsed(pipeline: Pipeline, entry: Logged, on_problem: Callable[[Problem], None]) -> Parsed | None:
-    (line, exchange), settings = entry, pipeline.settings
-    given = exchange.provenance
+def _parsed(pipeline: Pipeline, on_problem: Callable[[Problem], None], line: int, exchange: Exchange) -> Parsed | None:
+    settings, given = pipeline.settings, exchange.provenance
     is_transcript = exchange.view is not None and exchange.view.source in AGENTS  # it says where its agent ran
     exchange.provenance = given._replace(
         service=given.service or settings.service,
@@ -126,5 +156,5 @@ def _in_start_order(
 def _size(entry: Logged) -> int:
     """Items are shared between a conversation's requests, so only the newest two are this one's own."""
     exchange = entry.exchange
-    own = sum(len(item) for items in (exchange.items or {}).values() for item in items[-2:])
+    own = sum(len(item) for items in exchange.items.values() for item in items[-2:]) if exchange.items else 0
     return len(exchange.request) + len(exchange.response) + own

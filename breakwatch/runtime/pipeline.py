@@ -13,9 +13,22 @@ from breakwatch import storage
 from breakwatch.core.exchange import Exchange, Provenance, Unreadable
 from breakwatch.core.settings import Settings
 from breakwatch.core.verdict import Finding, Verdict
-from breakwatch.detector import OwnText, Parsed, Parser, Texts, Turn, judge, price_of, shows_more, with_fixes
-from breakwatch.providers import tables
-from breakwatch.providers.rules import Fitted
+from breakwatch.detector import (
+    OwnText,
+    Parsed,
+    Parser,
+    Steady,
+    Streak,
+    Texts,
+    Turn,
+    judge,
+    price_of,
+    pricing_of,
+    shows_more,
+    with_fixes,
+)
+from breakwatch.providers import Reply, tables
+from breakwatch.providers.rules import Fitted, Traits
 from breakwatch.storage import (
     LOCK_WAIT_SECONDS,
     Batch,
@@ -24,6 +37,7 @@ from breakwatch.storage import (
     Gap,
     HistoryBefore,
     Judged,
+    Stored,
     StoredHistory,
     StoreError,
     Writer,
@@ -34,6 +48,12 @@ MAX_BATCH_BYTES = 16 * 2**20
 _FIT_SECONDS = 60  # between two looks at the kept fit
 _MAX_WORKLOADS = 200
 _NO_EVIDENCE = OwnText([], lambda item: [])
+
+
+def _fingerprint_of(request: Parsed | Steady) -> int:
+    if isinstance(request, Steady):
+        return storage.view_fingerprint(request.view)
+    return storage.fingerprint_of(request.turn)
 
 
 class Pipeline:
@@ -49,6 +69,7 @@ class Pipeline:
         self._corrections = Corrections(self._writer, self._judge)
         self._fit_due, self._has_had_fit = -math.inf, False
         self._unsaved_cap = settings.max_store_mb
+        self.turns_added = 0
         self._own_texts = LRUCache[str, tuple[OwnText, int]](_MAX_WORKLOADS)  # each with how often it was used
 
     def open(self) -> None:
@@ -66,7 +87,7 @@ class Pipeline:
 
     def record(
         self,
-        requests: Sequence[Parsed],
+        requests: Sequence[Parsed | Steady],
         gaps: Collection[Gap] = (),
         *,
         unless_stored: Sequence[int] | None = None,
@@ -75,28 +96,25 @@ class Pipeline:
         """Judges and stores them in order, in one transaction. After `StoreError`, they may or may not be stored.
 
         `unless_stored` has a fingerprint for each. One that the store has already is skipped, and gets no verdict.
-        `also` runs inside the transaction.
+        Nor does a `Steady` call, unless it has to be judged after all. `also` runs inside the transaction.
         """
-        attempt = partial(self._record, self._as_fitted(requests), gaps, unless_stored, also)
-        verdicts = storage.despite_conflicts(attempt)
-        self._unsaved_cap = None
+        self._look_for_fit()
+        verdicts, added = storage.despite_conflicts(partial(self._record, requests, gaps, unless_stored, also))
+        self._unsaved_cap, self.turns_added = None, self.turns_added + added
         return verdicts
 
-    def _as_fitted(self, requests: Sequence[Parsed]) -> Sequence[Parsed]:
-        """With the traits that a report has since learned of their endpoints."""
+    def _look_for_fit(self) -> None:
         if time.monotonic() > self._fit_due:
             self._use(storage.kept_fit(self.database, self.tables.signature))
             self._fit_due = time.monotonic() + _FIT_SECONDS
+
+    def _as_fitted(self, parsed: Parsed) -> Parsed:
+        """With the traits that a report has since learned of its endpoint."""
         if not self._has_had_fit:
-            return requests
-        known = [
-            self._rules.traits_of(t.context.host, t.context.dialect, t.context.model, t.reply)
-            for t in (parsed.turn for parsed in requests)
-        ]
-        return [
-            parsed if traits == parsed.turn.traits else replace(parsed, turn=parsed.turn.but(traits=traits))
-            for parsed, traits in zip(requests, known, strict=True)
-        ]
+            return parsed
+        turn, context = parsed.turn, parsed.turn.context
+        traits = self._rules.traits_of(context.host, context.dialect, context.model, turn.reply)
+        return parsed if traits == turn.traits else replace(parsed, turn=turn.but(traits=traits))
 
     def _use(self, fitted: Fitted) -> None:
         if self._rules.use(fitted):
@@ -112,43 +130,65 @@ class Pipeline:
 
     def _record(
         self,
-        requests: Sequence[Parsed],
+        sent: Sequence[Parsed | Steady],
         gaps: Collection[Gap],
         unless_stored: Sequence[int] | None,
         also: Callable[[], None],
-    ) -> list[Verdict | None]:
-        fingerprints = unless_stored or [storage.fingerprint_of(parsed.turn) for parsed in requests]
-        new_turns = [parsed.turn for parsed in requests if not parsed.exchange.is_retrieval]
+    ) -> tuple[list[Verdict | None], int]:
+        """Also counts the turns that it adds."""
+        requests = [request if isinstance(request, Steady) else self._as_fitted(request) for request in sent]
+        fingerprints = unless_stored or list(map(_fingerprint_of, requests))
+        retrievals = {
+            index: request.turn
+            for index, request in enumerate(requests)
+            if isinstance(request, Parsed) and request.exchange.is_retrieval
+        }
+        new = {index: request for index, request in enumerate(requests) if index not in retrievals}
+        turns = [request if isinstance(request, Steady) else request.turn for request in new.values()]
         verdicts: list[Verdict | None] = [None] * len(requests)
         fuller: list[tuple[int, Parsed]] = []
-        with self._writer.transaction(new_turns, unless_stored) as batch:
+        with self._writer.transaction(turns, unless_stored) as batch:
             storage.add_gaps(self.database, gaps)
             also()
             if self._unsaved_cap is not None:
                 storage.set_cap(self.database, self._unsaved_cap)
-            stored = self._writer.already_stored(unless_stored) if unless_stored else set()
-            for index, (parsed, fingerprint) in enumerate(zip(requests, fingerprints, strict=True)):
-                if fingerprint in stored or parsed.exchange.is_retrieval:
-                    continue
-                turn = batch.next_in_line(parsed.turn)
-                if other := batch.other_record_of(turn):
-                    if shows_more(turn, other):
-                        fuller.append((other.id, parsed))
-                    batch.file_in_session(other, like=turn)
-                    continue
-                batch.add(parsed, judged := self._judge(turn, batch, parsed), fingerprint)
-                stored.update([fingerprint] if turn.view else [])
-                verdicts[index] = judged.judgement.verdict
+            stored = self._writer.already_stored(unless_stored) if unless_stored else {}
+            for index, request in new.items():
+                if (fingerprint := fingerprints[index]) in stored:
+                    if (skimmed := stored[fingerprint]) and isinstance(request, Parsed) and not request.turn.is_skimmed:
+                        fuller.append((skimmed, request))
+                elif isinstance(request, Steady) and batch.add_steady(request, fingerprint):
+                    stored[fingerprint] = None
+                elif parsed := request.parsed() if isinstance(request, Steady) else request:
+                    verdicts[index] = self._add(parsed, fingerprint, batch, fuller)
+                    if verdicts[index] and parsed.turn.view:
+                        stored[fingerprint] = None
             self._writer.add(batch, time.time(), unless_stored=bool(unless_stored))
             self._corrections.publish(batch)
 
-            for index, parsed in enumerate(requests):
-                if parsed.exchange.is_retrieval:
-                    verdicts[index] = self._corrections.complete(partial(self._completed_by, parsed.turn))
+            for index, retrieval in retrievals.items():
+                verdicts[index] = self._corrections.complete(partial(self._completed_by, retrieval))
             for turn_id, parsed in fuller:
                 self._corrections.complete(partial(self._in_place_of, turn_id, parsed.turn), parsed)
-            corrected = self._corrections.make()
-        return [verdict and with_fixes(corrected.get(verdict.turn or 0, verdict)) for verdict in verdicts]
+            corrected, added = self._corrections.make(), len(batch.turns) + len(batch.steady)
+        return [verdict and with_fixes(corrected.get(verdict.turn or 0, verdict)) for verdict in verdicts], added
+
+    def _add(self, parsed: Parsed, fingerprint: int, batch: Batch, fuller: list[tuple[int, Parsed]]) -> Verdict | None:
+        """None if another source has recorded the call. It then joins `fuller` if it shows more of the request."""
+        turn = batch.next_in_line(parsed.turn)
+        if other := batch.other_record_of(turn):
+            if shows_more(turn, other):
+                fuller.append((other.id, parsed))
+            batch.file_in_session(other, like=turn)
+            return None
+        batch.add(parsed, judged := self._judge(turn, batch, parsed), fingerprint)
+        if Streak.can_start_with(judged.judgement):
+            batch.start_streak(Streak(judged.judgement, pricing_of(turn, self.tables.prices)))
+        return judged.judgement.verdict
+
+    def traits_of(self, dialect: str, model: str | None) -> Traits:
+        """For a transcript's call, which names no host."""
+        return self._rules.traits_of("", dialect, model, Reply(model=model))
 
     def public_section(self, verdict: Verdict, finding: Finding) -> str | None:
         """The section as a log or a span may name it."""
@@ -161,13 +201,7 @@ class Pipeline:
         self._own_texts[workload] = own, uses + 1
         return own.section_of(finding)
 
-    def forget(self) -> None:
-        """Frees what is remembered of conversations, for a caller that knows them to have ended."""
-        self._parser.forget()
-        self._history.forget_turns()
-        self._writer.contents.forget()
-
-    def already_stored(self, fingerprints: Sequence[int]) -> set[int]:
+    def already_stored(self, fingerprints: Sequence[int]) -> Stored:
         with self.database.transaction():
             return self._writer.already_stored(fingerprints)
 
@@ -189,7 +223,8 @@ class Pipeline:
     def preview(self, exchange: Exchange) -> Verdict:
         if (parsed := self.parse(exchange)) is None:
             raise Unreadable("the request asks for no text")
-        [parsed] = self._as_fitted([parsed])
+        self._look_for_fit()
+        parsed = self._as_fitted(parsed)
         with self.database.transaction():
             batch = Batch(self._history, self._history.refresh())
             turn = batch.next_in_line(parsed.turn)

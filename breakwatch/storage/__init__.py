@@ -11,6 +11,7 @@ from breakwatch.storage.reading.spending import Spending
 from breakwatch.storage.rows import (
     CauseKey,
     CauseRow,
+    Charge,
     EventsRow,
     Gap,
     GapKind,
@@ -30,7 +31,7 @@ from breakwatch.storage.tables.scanned import not_scanned, note_scanned
 from breakwatch.storage.writing.batch import Batch, HistoryBefore, Judged
 from breakwatch.storage.writing.corrections import Corrections
 from breakwatch.storage.writing.retention import DEFAULT_CAP_MB, Pruning, cap_of, set_cap
-from breakwatch.storage.writing.writer import Writer
+from breakwatch.storage.writing.writer import Stored, Writer
 
 __all__ = [
     "DEFAULT_CAP_MB",
@@ -40,6 +41,7 @@ __all__ = [
     "Batch",
     "CauseKey",
     "CauseRow",
+    "Charge",
     "Corrections",
     "Damaged",
     "Database",
@@ -62,6 +64,7 @@ __all__ = [
     "StoreBusy",
     "StoreError",
     "StoreUnreachable",
+    "Stored",
     "StoredHistory",
     "StoredTurn",
     "ThreadRow",

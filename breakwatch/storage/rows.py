@@ -40,6 +40,21 @@ class StoredTurn(NamedTuple):
     library_frame: str | None = None
 
 
+class Charge(NamedTuple):
+    """One turn's figures, with 0 for those that it lacks."""
+
+    id: int
+    at: float
+    pause: float  # since its parent
+    model: str | None
+    input_usd: float
+    input: int
+    read: int
+    write: int
+    lost: int
+    expired: int  # the lost tokens, if they have no other cause than an expiry
+
+
 class Point(NamedTuple):
     """Of a workload's traffic: one turn, or one hour of one release."""
 

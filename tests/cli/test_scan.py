@@ -48,7 +48,8 @@ def test_a_file_that_grows_from_a_half_written_line(tmp_path):
     assert [(each["tokens"], each["unseen"]) for each in stored()] == [(each["tokens"], []) for each in log.verdicts()]
 
 
-def test_following_stores_each_call_as_it_is_written(tmp_path):
+def test_following_stores_each_call_as_it_is_written(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)  # a pipe must get each line all the same
     written = claude_rows(clock_log(3))
     path = saved(tmp_path / ".claude/projects/p/a.jsonl", written[:5])
     with subprocess.Popen([*COMMAND, "scan", "--follow", "--json"], stdout=subprocess.PIPE, text=True) as scan:

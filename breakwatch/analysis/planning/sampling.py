@@ -130,7 +130,7 @@ def load(store: Store, ids: Iterable[int], max_blocks: float = MAX_BLOCKS) -> li
             stored = store.queries.turns(wanted[start : start + _PAGE])
             answered = [id for id in sorted(stored, reverse=True) if stored[id].verdict.status != "failed"]
             for turn in store.history.load(answered):
-                if max_blocks > 0 and not turn.lacks_messages:
+                if max_blocks > 0 and not (turn.lacks_messages or turn.is_skimmed):
                     # The same first request again continues nothing.
                     loaded.append(
                         Loaded(stored[turn.id], turn if turn.layout.run.reply_count() else turn.but(parent=None))

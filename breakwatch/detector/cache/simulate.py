@@ -220,6 +220,8 @@ def window(prompt: Prompt, start: int) -> Iterator[int]:
         kind, next_kind = kinds[position - 1], kinds[position]
         if (by_message and roles[position - 1] == Role.ASSISTANT) or position in body.inside_blocks:
             continue
+        if next_kind == Kind.FOLD:
+            return
         in_run = (kind in Kind.RESULTS and next_kind in Kind.RESULTS) or kind == next_kind == Kind.CALL
         in_message = by_message and roles[position - 1] == roles[position]
         if not (in_run or in_message or kind == Kind.THINKING):

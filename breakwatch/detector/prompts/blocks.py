@@ -29,7 +29,7 @@ class Block(msgspec.Struct, frozen=True, gc=False):
     kind: str
     estimate: int
     path: str = ""  # from its item
-    name: str = ""  # of a tool
+    name: str = ""  # of a tool. For a fold, the count of its messages
     fingerprint: int = 0  # for an assistant's block, that of the reply which it replays
     static_digest: bytes = b""  # of the text before the boundary, if the block holds the boundary
     end_hashes: tuple[
@@ -126,6 +126,9 @@ class Item(msgspec.Struct, frozen=True, gc=False):
         return cls(key, blocks, markers, Run.of(blocks))
 
 
+_EMPTY = Item.of(b"", ())
+
+
 class Series(msgspec.Struct, frozen=True, gc=False):
     """Items in a row, with what layout and storage need of them as flat sequences that are extended and cut in C."""
 
@@ -144,6 +147,18 @@ class Series(msgspec.Struct, frozen=True, gc=False):
             self.lengths + [len(run.roles) for run in runs],
             self.marked + [index for index, item in enumerate(items, len(self.items)) if item.markers],
         )
+
+    def unfolded(self) -> "Series":
+        """Gives it with empty items after each fold, so that every message has the index that it was sent with."""
+        if Kind.FOLD not in self.run.kinds:
+            return self
+        items, lengths, marked = list[Item](), list[int](), list[int]()
+        for item in self.items:
+            marked += [len(items)] if item.markers else []
+            hidden = int(item.blocks[0].name) - 1 if item.run.kinds == Kind.FOLD else 0
+            items += [item] + [_EMPTY] * hidden
+            lengths += [len(item.blocks)] + [0] * hidden
+        return Series(items, self.keys, self.run, lengths, marked)
 
     def first(self, count: int) -> "Series":
         run = self.run.between(0, len(self.run) - sum(self.lengths[count:]))

@@ -7,7 +7,7 @@ import msgspec
 
 from breakwatch.detector.prompts.hashes import index_key
 from breakwatch.detector.prompts.history import LOOKED_BACK, History, ancestors
-from breakwatch.detector.prompts.lineage.by_ids import parent_by_ids
+from breakwatch.detector.prompts.lineage.by_ids import parent_by_ids, unfolded
 from breakwatch.detector.prompts.lineage.held import with_held_history
 from breakwatch.detector.prompts.lineage.keys import Keys
 from breakwatch.detector.prompts.lineage.parents import Parent, find_parent
@@ -90,8 +90,8 @@ class Placed(NamedTuple):
             keys += [key(workload) for key, is_set in flags if is_set]
             keys += [adoption_key(each.turn) for each in membership.adopted]
             relatives += [each.turn for each in membership.recent]
-        # These are filed again each hour, so that pruning does not take the fact away.
-        lately = [other for other in relatives if other.filed_at // 3600 == turn.filed_at // 3600]
+        # These are filed again each hour, or each scanned session, so that pruning does not take the fact away.
+        lately = [other for other in relatives if other.is_skimmed or other.filed_at // 3600 == turn.filed_at // 3600]
         keys += sorted(endpoint_keys(turn).difference(*map(endpoint_keys, lately)))
         return [*keys, named_cache_key(turn)] if turn.context.named_cache else keys
 
@@ -118,8 +118,11 @@ def place(sent: Turn, history: History, texts: Texts) -> Placed:
     turn, parent = with_held_history(sent, history)
     keys = Keys(turn)
     if parent is None and turn.context.continues is None:
-        by_content = None if turn.lacks_messages else find_parent(turn, keys, history, texts.sections)
+        is_whole = not (turn.lacks_messages or turn.is_skimmed)
+        by_content = find_parent(turn, keys, history, texts.sections) if is_whole else None
         parent = by_content or parent_by_ids(turn, keys, history)
+    if parent and turn.is_skimmed:
+        turn, parent = unfolded(turn, parent)
     turn = _in_thread(turn, parent)
     if _leaves_out_its_read(turn, parent, history):
         turn = turn.but(traits=msgspec.structs.replace(turn.traits, absent_is_zero=True))
@@ -127,7 +130,8 @@ def place(sent: Turn, history: History, texts: Texts) -> Placed:
         tokens = min(turn.measured_read or 0, last_use.measured_read or 0)
         turn = turn.but(stored_token_hours=tokens * turn.since(last_use) / 3600)
     turn, among = _in_workload(turn, history, texts)
-    return Placed(turn, parent, keys, among, figures_key(sent, is_wire=turn.view is None) if turn.usage.input else None)
+    by_figures = figures_key(sent.usage, is_wire=turn.view is None) if turn.usage.input else None
+    return Placed(turn, parent, keys, among, by_figures)
 
 
 def _in_thread(turn: Turn, parent: Parent | None) -> Turn:

@@ -33,6 +33,8 @@ def upgrade() -> None:
     _mask_credentials()
     _total_by_project()
     _keep_gaps_by_project()
+    op.add_column("turns", sa.Column("is_skimmed", sa.Boolean(), nullable=False, server_default=sa.false()))
+    op.create_index("turns_by_workload", "turns", ["workload", "id", "thread"])
 
 
 def _take_over_additions() -> None:

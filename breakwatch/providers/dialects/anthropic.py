@@ -131,9 +131,12 @@ def written_long(split: Any, written: int | None) -> int | None:
 
     None unless they add up: some gateways send zeros, and a sum over the server's passes is not this prompt's.
     """
-    tokens = {name: count(value) or 0 for name, value in obj(split).items()}
-    long = sum(tokens[name] for name in tokens if _IN_HOURS.search(name))
-    return long if written and sum(tokens.values()) == written else None
+    total = long = 0
+    for name, value in obj(split).items():
+        if tokens := count(value):
+            total += tokens
+            long += tokens if _IN_HOURS.search(name) else 0
+    return long if written and total == written else None
 
 
 def _usage(body: Json) -> Usage:

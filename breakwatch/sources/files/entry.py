@@ -13,10 +13,12 @@ from breakwatch.core.credentials import masked
 from breakwatch.core.exchange import Exchange
 from breakwatch.providers import REQUEST_HEADERS, RESPONSE_HEADERS, endpoint_of, retrieval_of, unread_api
 from breakwatch.sources.bodies import allowed
+from breakwatch.sources.files.calls import Call
 
 _NOT_GENERATION = re.compile(r"count.?tokens|input_tokens|/batches|/embeddings|/models/?$", re.IGNORECASE)
 _ZONE_NAME = re.compile(r"\s*(?:UTC|GMT|Z)$")
 _YEAR_FIRST = re.compile(r"^(\d{4})[/.](\d\d)[/.](\d\d)")
+_USUAL = re.compile(r"20\d\d-\d\d-\d\dT[\d:.]+Z", re.ASCII)  # needs none of the work that other forms do
 _COMPACT = re.compile(r"(20\d{6})(\d{6})")  # as milliseconds this would be the year 2600 or so
 _LATEST = 32503680000  # the year 3000
 _MILLISECONDS_FROM = 1e11  # as seconds this would be the year 5138
@@ -25,6 +27,7 @@ _MILLISECONDS_FROM = 1e11  # as seconds this would be the year 5138
 class Logged(NamedTuple):
     line: int
     exchange: Exchange
+    call: Call | None = None  # if the exchange's request is yet to be put together
 
 
 class Problem(NamedTuple):
@@ -83,6 +86,8 @@ def seconds_of(moment: str | float | None, name: str) -> float | None:
     if moment is None or moment == "":
         return None
     try:
+        if isinstance(moment, str) and _USUAL.fullmatch(moment):
+            return datetime.fromisoformat(moment).timestamp()
         if compact := _COMPACT.fullmatch(f"{moment:.0f}" if isinstance(moment, float) else str(moment).strip()):
             moment = f"{compact[1]}T{compact[2]}"
         if isinstance(moment, str) and not re.fullmatch(r"\s*\d{9,}(\.\d+)?\s*", moment):

@@ -33,7 +33,7 @@ class GrowingFile:
     def read(self, *, is_at_rest: bool) -> Iterator[Logged | Problem]:
         """While the file is being written, its last call may not be whole, so that waits for a later reading."""
         if not self.is_appended_to:
-            yield from Recording(str(self._path)) if is_at_rest else ()
+            yield from Recording(str(self._path)).skimmed() if is_at_rest else ()
             return
         try:
             with self._path.open("rb", buffering=_STEP) as file:

@@ -37,6 +37,9 @@ class RowReader:
         """May raise `BadEntry`."""
         raise NotImplementedError
 
+    def forget_old_rows(self) -> None:
+        """Is called after each `rows.REMEMBERED_BYTES`, for a reader that keeps text."""
+
     def finish(self) -> Iterable[Logged]:
         """The calls that were waiting for further rows. More rows may still follow."""
         return ()
@@ -75,7 +78,7 @@ def decoded(text: Any) -> Any:
 
 
 def time_of(value: Any, name: str = "timestamp") -> float | None:
-    if isinstance(value, list | dict | bool):
+    if isinstance(value, (list, dict, bool)):
         raise BadEntry(f"{name} is not a time")
     return seconds_of(value, name)
 

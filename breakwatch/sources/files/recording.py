@@ -82,6 +82,14 @@ class Recording:
         return self._file.tell() if self.size and self._file and not self._file.closed else self.size or 0
 
     def __iter__(self) -> Iterator[Logged | Problem]:
+        for entry in self.skimmed():
+            if isinstance(entry, Logged) and entry.call:
+                yield Logged(entry.line, entry.call.whole(entry.exchange))
+            else:
+                yield entry
+
+    def skimmed(self) -> Iterator[Logged | Problem]:
+        """Leaves it to the caller to put a transcript's requests together."""
         line = 0
         try:
             with ExitStack() as stack:

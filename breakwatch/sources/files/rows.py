@@ -34,6 +34,7 @@ READERS: tuple[type[RowReader], ...] = (
     Bedrock,
 )
 MAX_LINE = 3 * MAX_BODY_BYTES
+REMEMBERED_BYTES = MAX_BODY_BYTES
 _LOG_KEYS = frozenset({"request", "url", "method", "custom_id"})
 _MAX_UNRECOGNISED = 50  # rows
 _UNKNOWN = (
@@ -94,6 +95,7 @@ class Rows:
         self._name, self._dialect = name, dialect
         self._reader: RowReader | None = None
         self._is_log = False
+        self._size = 0  # of the rows since the reader last forgot some
         self._unrecognised: list[Row] = []
 
     def read(self, rows: Iterable[Row | Problem]) -> Iterator[Logged | Problem]:
@@ -105,8 +107,10 @@ class Rows:
         for row in rows:
             if isinstance(row, Problem):
                 yield row
-            elif self._reader or self._is_log:
-                yield from self._entries(*row)
+            elif self._reader:
+                yield from self._taken(self._reader, *row)
+            elif self._is_log:
+                yield from jsonl.entries_in(row[1], row[0], self._dialect)
             elif len(self._unrecognised) >= _MAX_UNRECOGNISED:
                 return
             else:
@@ -123,15 +127,16 @@ class Rows:
         waiting, self._unrecognised = self._unrecognised, []
         yield from self.feed(waiting)
 
-    def _entries(self, number: int, text: str) -> Iterator[Logged | Problem]:
-        if self._reader is None:
-            yield from jsonl.entries_in(text, number, self._dialect)
-            return
+    def _taken(self, reader: RowReader, number: int, text: str) -> Iterator[Logged | Problem]:
+        self._size += len(text)
+        if self._size > REMEMBERED_BYTES:
+            self._size = 0
+            reader.forget_old_rows()
         try:
             if isinstance(row := _decoded(text), dict):
-                yield from self._reader.take(row, number)
+                yield from reader.take(row, number)
         except BadEntry as error:
-            if text.endswith("\n") or not self._reader.is_transcript:
+            if text.endswith("\n") or not reader.is_transcript:
                 yield Problem(number, str(error))
         except RecursionError:
             yield Problem(number, "the JSON is nested too deeply")

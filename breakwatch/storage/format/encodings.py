@@ -173,10 +173,15 @@ class ViewRecord(msgspec.Struct, omit_defaults=True, gc=False):
     ends_thread: bool = False
     event: Event | None = None
     preceded_by: tuple[str, ...] = ()
+    is_skimmed: bool = False
+    scale: float = 1
 
 
 class TurnRecord(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
-    """The turn's refs are its `EnvelopeRecord`, the root of each field, and for an opening the root of its pieces."""
+    """The turn's refs are its `EnvelopeRecord`, the root of each field, and for an opening the root of its pieces.
+
+    A folded turn has its field of messages twice. The second holds its parent's.
+    """
 
     fields: list[FieldRecord]
     reply: ReplyRecord
@@ -243,8 +248,8 @@ def reply_of(record: ReplyRecord) -> Reply:
     return Reply(**{**_members(record, ReplyRecord), **names, "usage": Usage(**_members(record.usage, UsageRecord))})
 
 
-def view_record(view: SourceView | None) -> ViewRecord | None:
-    return ViewRecord(**_members(view, ViewRecord)) if view else None
+def view_record(view: SourceView) -> ViewRecord:
+    return _record(view, ViewRecord)
 
 
 def view_of(record: ViewRecord | None) -> SourceView | None:
@@ -296,8 +301,9 @@ def fingerprint_of(turn: Turn) -> int:
 
 
 def view_fingerprint(view: SourceView) -> int:
-    """It needs no parsing, so a transcript that has grown is cheap to read again."""
-    return key_of(utf8(repr((view.source, view.call, view.unseen))))
+    """It needs no parsing, so a transcript that has grown is cheap to read again. Skimming does not change it."""
+    unseen = tuple(part for part in view.unseen if part != "messages") if view.is_skimmed else view.unseen
+    return key_of(utf8(repr((view.source, view.call, unseen))))
 
 
 def repeat_fingerprint(fingerprint: int, repeat: int) -> int:

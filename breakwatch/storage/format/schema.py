@@ -137,9 +137,11 @@ turns = Table(
     Column("events", Text),  # what came just before it, if it continues a transcript's session
     _required("served", BigInteger),  # the tokens that are accounted for as read
     Column("folder", Text),  # of the project that it was recorded in, if this is the default store
+    Column("is_skimmed", Boolean, nullable=False, server_default=false()),  # `scan` kept few or none of its messages
     Index("turns_by_fingerprint", "fingerprint"),
     Index("turns_by_thread", "thread", "id"),
     Index("turns_by_time", "at"),
+    Index("turns_by_workload", "workload", "id", "thread"),
 )
 
 HAS_CONTENT = func.length(turns.c.refs) > literal_column("0")

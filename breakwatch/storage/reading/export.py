@@ -38,6 +38,7 @@ class Exporter:
             record = decode(row.record, TurnRecord)
             if (envelope := self._envelope_in(row.refs)).members is None:
                 return None
+            turn = turn.without_messages() if turn.is_skimmed else turn  # a fold is nothing that was sent
             try:
                 request = self.request_of(turn, json.loads(envelope.members))
             except Damaged:

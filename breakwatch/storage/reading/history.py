@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import sqlalchemy as sa
@@ -25,6 +26,7 @@ _MAX_REMEMBERED_ITEMS = 100_000
 _TURN_OVERHEAD_ITEMS = 30
 _SEARCHED_OPENINGS = 2000
 _TENANTS = 5
+_SHARED_FIELDS = 64
 _SPREAD_OPENINGS = 17  # a passage from a small pool is often in each of a few requests by chance
 
 
@@ -163,6 +165,12 @@ class StoredHistory:
         fields = {each: list(zip(records[each].fields, refs[each][1:], strict=False)) for each in rows}
         items_of = self.contents.items_under({(root, f.height) for pairs in fields.values() for f, root in pairs})
         envelopes = self.contents.envelopes({keys[0] for keys in refs.values()})
+        contexts = {key: encodings.context_of(envelope.context) for key, envelope in envelopes.items()}
+
+        @lru_cache(_SHARED_FIELDS)  # most turns share their setup with others
+        def field_of(name: str, root: bytes, height: int, is_list: bool, held: bool) -> Field:
+            return Field(name, items_of(root, height), is_list, held)
+
         for each in [each for each in ids if each in rows]:
             (
                 revision,
@@ -178,13 +186,14 @@ class StoredHistory:
                 folder,
                 *provenance,
             ) = rows[each][3:]
-            context, reply = (
-                encodings.context_of(envelopes[refs[each][0]].context),
-                encodings.reply_of(records[each].reply),
-            )
+            context, reply = contexts[refs[each][0]], encodings.reply_of(records[each].reply)
+            lists = [field_of(f.name, root, f.height, f.is_list, f.held) for f, root in fields[each]]
+            view = encodings.view_of(records[each].view)
+            is_folded = view and view.is_skimmed and lists[-1].name in [field.name for field in lists[:-1]]
             turn = Turn(
                 context=context,
-                fields=[Field(f.name, items_of(root, f.height), f.is_list, f.held) for f, root in fields[each]],
+                parent_history=lists.pop() if is_folded else None,
+                fields=lists,
                 reply=reply,
                 traits=self._rules.traits_of(context.host, context.dialect, context.model, reply),
                 time=time,
@@ -192,7 +201,7 @@ class StoredHistory:
                 provenance=Provenance(*provenance)._replace(
                     tags=json.loads(tags or "{}"), library_frame=library_frame, folder=folder
                 ),
-                view=encodings.view_of(records[each].view),
+                view=view,
                 id=each,
                 thread=thread,
                 workload=workload,

@@ -11,10 +11,11 @@ import sqlalchemy as sa
 from breakwatch.core.leads import SEPARATOR, UNPROVED
 from breakwatch.core.verdict import Finding, Tokens, Verdict, conversation_name, moment_of, trace_id_of
 from breakwatch.storage.format import schema
-from breakwatch.storage.reading.scoping import REMOVED, Condition, Scoped
+from breakwatch.storage.reading.scoping import REMOVED, Condition, Scoped, unindexed
 from breakwatch.storage.rows import (
     CauseKey,
     CauseRow,
+    Charge,
     EventsRow,
     Gap,
     Point,
@@ -28,11 +29,13 @@ from breakwatch.storage.tables import presence, totals
 from breakwatch.storage.tables.state import STATE
 
 PAGE = 500
-_SEARCHED_TURNS = 50_000  # workloads and statuses have no index, so a search for their turns goes no further back
+_SEARCHED_TURNS = 50_000  # statuses and labels have no index, so a search for their turns goes no further back
 _MAX_POINTS = 2000
+_CHARGES_PAGE = 5000
 _turn, _finding = schema.turns.c, schema.findings.c
 _TURN_COLUMNS = [column for column in schema.turns.c if column.name not in ("refs", "record")]
 _FINDING_COLUMNS = [_finding[field.name] for field in fields(Finding)]
+_parent = schema.turns.alias("earlier")
 # A conversation can change these, and is shown as it is now.
 _latest = schema.turns.alias("latest")
 _OF_LATEST = {name: sa.func.coalesce(_latest.c[name], "") for name in ("model", "service", "release", "workload")}
@@ -84,7 +87,7 @@ class Queries(Scoped):
     def _with_cause(self, key: CauseKey, *columns: Any) -> sa.Select[Any]:
         place = self._shown_in_scope(_finding.place) if key.pattern == REMOVED else _finding.place
         is_cause = _finding.cause == key.cause, place == key.place, _finding.pattern == (key.pattern or None)
-        in_workload = _turn.workload == (key.workload or None)
+        in_workload = unindexed(_turn.workload) == key.workload
         return sa.select(*columns).select_from(totals.CAUSES.source).where(*is_cause, in_workload, *self._in_scope())
 
     def turns_with(self, key: CauseKey, around: int | None = None, each_way: int = PAGE) -> list[StoredTurn]:
@@ -234,11 +237,9 @@ class Queries(Scoped):
 
     def latest_threads(self, workload: str, count: int, up_to: int) -> list[ThreadRow]:
         """Those that began last, the newest first."""
-        thread = schema.threads.c.thread  # searched through these, which are far fewer than the turns
-        opening = self._recent_in(workload, up_to, _turn.id).where(_turn.id == thread, _turn.thread == thread)
-        is_recent = thread <= up_to, thread > up_to - _SEARCHED_TURNS
-        query = _THREAD_ROWS.where(*is_recent, opening.order_by(None).correlate(schema.threads).exists())
-        return [ThreadRow(*row) for row in self._all(query.order_by(thread.desc()).limit(count))]
+        thread = schema.threads.c.thread
+        openings = self._recent_in(workload, up_to, _turn.id).where(_turn.id == _turn.thread).limit(count)
+        return [ThreadRow(*row) for row in self._all(_THREAD_ROWS.where(thread.in_(openings)).order_by(thread.desc()))]
 
     def ids_in(self, threads: Sequence[int], limit: int) -> list[int]:
         """The latest."""
@@ -254,6 +255,12 @@ class Queries(Scoped):
         return bool(
             self._all(sa.select(_turn.id).where(~_turn.has_text, schema.HAS_CONTENT, *self._in_scope()).limit(1))
         )
+
+    def skimmed(self, latest: int | None = None) -> int:
+        """Counts the turns of which `scan` has kept few or none of the messages, among the `latest` or all."""
+        query = sa.select(_turn.is_skimmed)
+        turns = (self._newest(query, latest) if latest else query.where(*self._in_scope())).subquery().c
+        return int(self._all(sa.select(sa.func.count()).where(turns.is_skimmed))[0][0])
 
     def emptied(self) -> int:
         """How many turns have lost their content to the size cap."""
@@ -314,12 +321,25 @@ class Queries(Scoped):
         while page:
             yield from page
             last = page[-1]
-            later = (
-                _turn.id > last.id
-                if as_judged
-                else (_turn.at >= last.at) & ((_turn.at > last.at) | (_turn.id > last.id))
-            )
+            later = _turn.id > last.id if as_judged else _after(last.id, last.at)
             page = self._turns(query.where(later)) if len(page) == PAGE else []
+
+    def every_charge(self) -> Iterator[Charge]:
+        """Gives the turns that have a bill, oldest first, at a small part of the cost of `every_turn`."""
+        has_other_cause = sa.exists().where(_finding.turn == _turn.id, _finding.cause != "expired")
+        expired = sa.case((_turn.lost == 0, 0), (has_other_cause, 0), else_=_turn.lost)
+        figures = (sa.func.coalesce(column, 0) for column in (_turn.read, _turn.write, _turn.lost, expired))
+        pause = sa.func.coalesce(_turn.at - _parent.c.at, 0)
+        query = sa.select(_turn.id, _turn.at, pause, _turn.model, _turn.input_usd, _turn.input, *figures)
+        query = query.outerjoin_from(
+            schema.turns, _parent, sa.and_(_parent.c.id == _turn.parent, *self._in_scope(_parent.c))
+        )
+        query = query.where(_turn.input_usd > 0, _turn.input > 0, *self._in_scope())
+        query = query.order_by(_turn.at, _turn.id).limit(_CHARGES_PAGE)
+        page = self._all(query)
+        while page:
+            yield from map(Charge._make, page)
+            page = self._all(query.where(_after(*page[-1][:2]))) if len(page) == _CHARGES_PAGE else []
 
     def _turns(self, query: sa.Select[Any]) -> list[StoredTurn]:
         with self.database.transaction():
@@ -343,6 +363,10 @@ class Queries(Scoped):
             if is_outside and finding.cause != "expired":  # an expiry's `before` is only a lifetime
                 finding = replace(finding, before=None)
             yield turn, finding
+
+
+def _after(turn_id: int, at: float) -> Condition:
+    return (_turn.at >= at) & ((_turn.at > at) | (_turn.id > turn_id))
 
 
 def _distinct_conversations(label: Any, thread: Any) -> sa.ColumnElement[int]:

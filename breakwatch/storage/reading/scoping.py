@@ -40,7 +40,8 @@ class Scoped:
         return wanted + ([] if scope.until is None else [turn.at < scope.until])
 
     def _turn_labels(self, turn: Any = _turn) -> list[Condition]:
-        return [*self._labels(turn), *self._without_totals(turn)]
+        labels = {"service": turn.service, "release": turn.release, "workload": unindexed(turn.workload)}
+        return [*self._labels({**labels, "folder": turn.folder}), *self._without_totals(turn)]
 
     def _in_scope(self, turn: Any = _turn) -> list[Condition]:
         return [*self._turn_labels(turn), *([] if self.scope.since is None else [turn.at >= self.scope.since])]
@@ -102,6 +103,11 @@ class Scoped:
         rows = self._rows_of(rollup).c
         sums = [totals.combined(name, rows[name]).label(name) for name in values]
         return sa.select(*(rows[key] for key in keys), *sums).group_by(*(rows[key] for key in keys))
+
+
+def unindexed(workload: sa.ColumnElement[str]) -> sa.ColumnElement[str]:
+    """For a query in any order but that of ids. Given the workload's index, SQLite would sort all its turns."""
+    return sa.func.coalesce(workload, "")
 
 
 def _named(turn: Any, conversation: str | None) -> list[Condition]:

@@ -4,13 +4,14 @@ A row's *moment* is when its turn started, and then the turn's id. Every lookup 
 same answer in whatever order the turns were stored.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, cast
 
 import sqlalchemy as sa
 
-from breakwatch.detector import Entry, Judgement, Turn
+from breakwatch.detector import Entry, Judgement, Streak, Turn
 from breakwatch.storage.engines.channel import Rows
 from breakwatch.storage.engines.choice import Engine
 from breakwatch.storage.engines.database import Database
@@ -93,6 +94,14 @@ def _next_uses(engine: Engine) -> Any:
     return query.add_columns(*(each.scalar_subquery().is_not(None) for each in tests))
 
 
+def _in_use(engine: Engine) -> Any:
+    keys, anchor = engine.table_of_keys(), schema.anchors.c
+    start, end = (sa.cast(sa.bindparam(name, 0.0), sa.Double) for name in ("start", "end"))
+    filed = sa.select(anchor.key).where(anchor.key == keys.c.value, anchor.at.between(start, end))
+    first = filed.limit(sa.literal_column("1")).correlate(keys)
+    return sa.select(keys.c.value).where(first.scalar_subquery().is_not(None))
+
+
 def _waiting(engine: Engine) -> Any:
     orphan, turn = schema.orphans.c, schema.turns.c
     query = sa.select(orphan.key, turn.filed_at, turn.id).join_from(
@@ -133,6 +142,11 @@ def _uses_by_key(rows: Rows) -> dict[int, Use]:
 
 def filed_under(keys: Sequence[int], moment: Moment, *, later: bool = False) -> Question[dict[int, Moment]]:
     return Question(_FILED_NEXT if later else _FILED, _around(moment, keys), _moments_by_key)
+
+
+def in_use(keys: Sequence[int], start: float = -math.inf, end: float = math.inf) -> Question[set[int]]:
+    """Those of the keys under which a turn is filed that started between two times."""
+    return Question(_in_use, {"keys": keys, "start": start, "end": end}, lambda rows: {row[0] for row in rows})
 
 
 def latest_under(key: int, count: int, moment: Moment) -> Question[list[Moment]]:
@@ -181,6 +195,16 @@ class IndexChanges:
         for key, entry in judgement.entries.items():
             self.entries[key].append((moment, entry))
         self._waiting.update((key, moment.turn) for key in judgement.missing_parent_keys)
+
+    def add_streak(self, streak: Streak) -> None:
+        """For all but its first turn, which has a judgement."""
+        for turn, keys in streak.filed():
+            moment = Moment(turn.call.time, turn.id)
+            for key in keys:
+                self.filed[key].append(moment)
+        for turn in streak.renewals():
+            for key, entry in streak.first.entries.items():
+                self.entries[key].append((Moment(turn.call.time, turn.id), entry._replace(used=turn.call.time)))
 
     def send(self, database: Database) -> None:
         filed = [{"key": key, "at": at, "turn": turn} for key, moments in self.filed.items() for at, turn in moments]

@@ -14,6 +14,8 @@ from breakwatch.detector import (
     Judgement,
     Parsed,
     Pieces,
+    Steady,
+    Streak,
     Turn,
     first_lookups,
     is_same_call,
@@ -42,6 +44,9 @@ class Batch:
     def __init__(self, stored: StoredHistory, state: State, ids: Iterable[int] | None = None) -> None:
         self.stored = stored
         self.turns: dict[int, tuple[Parsed, Judged, int]] = {}  # each with its fingerprint
+        self.streaks: list[Streak] = []
+        self.steady: dict[int, int] = {}  # the fingerprint of each turn that shares the judgement of its streak
+        self._open_streak: Streak | None = None
         self.indexes = IndexChanges()
         self.latest_time = state.latest_time
         self.late: set[int] = set()  # those that started before a turn that was stored or judged earlier
@@ -52,6 +57,7 @@ class Batch:
 
     def next_in_line(self, turn: Turn) -> Turn:
         """With the id and the place that it gets if it is added next."""
+        self.end_streak()
         return turn.but(id=self.next_id, filed_at=self.latest_time if turn.time is None else turn.time)
 
     def add(self, parsed: Parsed, judged: Judged, fingerprint: int) -> None:
@@ -65,9 +71,32 @@ class Batch:
             self.late.add(turn.id)
         self.latest_time = max(self.latest_time, turn.filed_at)
 
-    def look_for_other_records(self, turns: Sequence[Turn]) -> None:
+    def start_streak(self, streak: Streak) -> None:
+        """With the turn that was added last."""
+        self._open_streak = streak
+
+    def add_steady(self, call: Steady, fingerprint: int) -> bool:
+        """False if it must be judged: its parent is not the turn added last, or another source may have recorded it."""
+        streak, filed = self._open_streak, self.indexes.filed
+        if not (streak and streak.is_continued_by(call)):
+            return False
+        if not (self._keys_of_other_records.isdisjoint(call.keys) and filed.keys().isdisjoint(call.keys)):
+            return False
+        streak.add(call, self.next_id)
+        self.steady[self.next_id], self.next_id = fingerprint, next(self._ids, 0)
+        return True
+
+    def end_streak(self) -> None:
+        """Adds its turns to the indexes."""
+        streak, self._open_streak = self._open_streak, None
+        if streak and streak.turns:
+            self.streaks.append(streak)
+            self.indexes.add_streak(streak)
+            self.latest_time = max(self.latest_time, next(reversed(streak.turns.values())).call.time)
+
+    def look_for_other_records(self, turns: Sequence[Turn | Steady]) -> None:
         """Once for all the turns that will be given to `other_record_of`, since most have none."""
-        self._keys_of_other_records = set(self.stored.database.answer(_other_records(turns)))
+        self._keys_of_other_records = set().union(*map(self.stored.database.answer, _other_records(turns)))
 
     def other_record_of(self, turn: Turn) -> Turn | None:
         """The same call, as another source recorded it."""
@@ -94,15 +123,20 @@ class Batch:
         return {**self.stored.pieces([item for item in items if item.key not in unsent]), **unsent}
 
 
-def _other_records(turns: Sequence[Turn]) -> Question[dict[int, Moment]]:
-    return indexes.filed_under([key for turn in turns for key in same_call_keys(turn)], Moment(math.inf, 0))
+def _other_records(turns: Sequence[Turn | Steady]) -> Iterator[Question[set[int]]]:
+    steady = [call for call in turns if isinstance(call, Steady)]
+    keys = [key for turn in turns if isinstance(turn, Turn) for key in same_call_keys(turn)]
+    yield indexes.in_use(keys + [call.keys.response for call in steady if call.keys.response])
+    if times := [call.time for call in steady]:  # in a large store, many calls have the same figures by chance
+        keys = [key for call in steady for key in (call.keys.figures, call.keys.figures_on_wire)]
+        yield indexes.in_use(keys, min(times) - SAME_CALL_SECONDS, max(times) + SAME_CALL_SECONDS)
 
 
-def first_questions(turns: Sequence[Turn]) -> Iterator[Question[Any]]:
+def first_questions(turns: Sequence[Turn | Steady]) -> Iterator[Question[Any]]:
     """What a batch asks about these new turns, if each continues a conversation and loses nothing."""
-    yield _other_records(turns)
+    yield from _other_records(turns)
     for turn in turns:
-        if turn.time is not None:
+        if isinstance(turn, Turn) and turn.time is not None:
             yield from questions_about(turn, Moment(turn.time, _ABOVE_EVERY_ID))
 
 
@@ -135,6 +169,8 @@ class HistoryBefore:
     def _turn_as_judged(self, turn_id: int) -> Turn | None:
         if turn_id in self._batch.turns:
             return self._batch.turns[turn_id][1].judgement.turn
+        if turn_id in self._batch.steady:
+            return next(streak for streak in reversed(self._batch.streaks) if turn_id in streak.turns).turn(turn_id)
         if (found := self._batch.stored.turn_and_revision(turn_id)) is None:
             return None
         turn, self._revisions[turn_id] = found

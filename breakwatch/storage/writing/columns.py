@@ -1,6 +1,7 @@
 """A judgement as the columns of `turns` and the rows of `findings`."""
 
 import json
+from collections.abc import Iterator, Mapping
 from dataclasses import fields
 from typing import Any
 
@@ -8,12 +9,12 @@ import msgspec
 
 from breakwatch.core.leads import SEPARATOR
 from breakwatch.core.verdict import Finding, alarms, place_of
-from breakwatch.detector import Judgement, Parsed
+from breakwatch.detector import Judgement, Parsed, Streak
 from breakwatch.providers import Role
 from breakwatch.storage.engines.statements import insert_into
 from breakwatch.storage.format import encodings, schema
-from breakwatch.storage.format.encodings import TurnRecord
-from breakwatch.storage.tables.contents import ContentWriter
+from breakwatch.storage.format.encodings import TurnRecord, UsageRecord
+from breakwatch.storage.tables.contents import ContentWriter, decode
 
 INSERT_FINDINGS = insert_into(schema.findings)
 
@@ -31,7 +32,7 @@ def content_columns(
 ) -> dict[str, bytes]:
     """Has `contents` store what they refer to."""
     turn = judgement.turn
-    trees = [contents.put_field(field, parsed) for field in turn.fields]
+    trees = [contents.put_field(field, parsed) for field in (*turn.fields, turn.parent_history) if field]
     pieces = judgement.pieces and contents.put_pieces(
         (i for field in turn.fields for i in field.items), judgement.pieces
     )
@@ -41,7 +42,7 @@ def content_columns(
         turn.opening_replies,
         status,
         error,
-        encodings.view_record(turn.view),
+        encodings.view_record(turn.view) if turn.view else None,
     )
     refs = b"".join([envelope, *(root for root, _ in trees), pieces or b""])
     return {"refs": refs, "record": msgspec.msgpack.encode(record)}
@@ -64,6 +65,7 @@ def request_columns(contents: ContentWriter, judgement: Judgement, parsed: Parse
         "traceparent": provenance.traceparent,
         "has_text": parsed.mode == "text",
         "is_opaque": parsed.mode == "opaque",
+        "is_skimmed": turn.is_skimmed,
         "family": turn.family,
         "sub_agent": 1 if turn.context.agent else 0,
         "tools": turn.layout.roles.count(Role.TOOLS),
@@ -84,6 +86,39 @@ def verdict_columns(judgement: Judgement) -> dict[str, Any]:
         "alarm": bool(alarming := alarms(verdict)),
         "avoidable": sum(each.lost for each in alarming),
     }
+
+
+def steady_rows(first: dict[str, Any], streak: Streak, fingerprints: Mapping[int, int]) -> Iterator[dict[str, Any]]:
+    """Gives the row of the streak's first turn again for each of the others, with what is its own."""
+    record = decode(first["record"], TurnRecord)
+    reply, view = record.reply, record.view
+    assert view
+    reply.fingerprints = ()
+    hit = first | {"status": "hit", "lost": 0, "avoidable": 0, "alarm": False}
+    for turn in streak.turns.values():
+        call, usage = turn.call, turn.call.usage
+        reply.id, reply.written_long, reply.prompt_usd = call.response_id, call.written_long, call.stated_usd
+        reply.usage = UsageRecord(usage.input, usage.read, usage.write, usage.output)
+        view.call, view.follows, view.preceded_by = call.view.call, call.follows, call.view.preceded_by
+        row = hit.copy()
+        row.update(
+            zip(turn.bill._fields, turn.bill, strict=True),
+            id=turn.id,
+            parent=turn.parent,
+            fingerprint=fingerprints[turn.id],
+            response_id=call.response_id,
+            at=call.time,
+            time=call.time,
+            filed_at=call.time,
+            hour=int(call.time // 3600),
+            input=usage.input,
+            read=usage.read,
+            write=usage.write,
+            reusable=usage.read,
+            events=SEPARATOR.join(turn.events),
+            record=msgspec.msgpack.encode(record),
+        )
+        yield row
 
 
 def finding_rows(judgement: Judgement) -> list[dict[str, Any]]:

@@ -18,7 +18,7 @@ from functools import partial
 from typing import Any
 
 from breakwatch.core.verdict import Verdict
-from breakwatch.detector import RECENT_OPENINGS, Entry, Judgement, Parsed, Turn, members_key
+from breakwatch.detector import RECENT_OPENINGS, Entry, Judgement, Parsed, Turn, members_key, session_key
 from breakwatch.storage.engines.database import despite_conflicts
 from breakwatch.storage.engines.statements import Question
 from breakwatch.storage.errors import StoreError
@@ -50,8 +50,15 @@ class Corrections:
         for turn_id, (_, judged, _) in batch.turns.items():
             self._adopt(judged.judgement)
             if self._has_rivals or turn_id in batch.late:
-                unaware = partial(_without, {each for each in batch.turns if each > turn_id})
+                unaware = partial(_without, batch, turn_id)
                 checks += [each.then(unaware) for each in (*_followers(judged.judgement), *self._doubts(judged))]
+        for streak in batch.streaks:
+            if self._has_rivals or streak.first.turn.id in batch.late:
+                last = streak.turn(max(streak.turns))
+                following = indexes.filed_under([session_key(last) or 0], Moment.of(last), later=True)
+                checks.append(
+                    following.then(lambda found: list(found.values())).then(partial(_without, batch, last.id))
+                )
         self._publish(checks)
 
     def complete(self, find: Callable[[], Turn | None], parsed: Parsed | None = None) -> Verdict | None:
@@ -149,8 +156,9 @@ class Corrections:
             yield doubt.then(lambda has_changed: own if has_changed else [])
 
 
-def _without(turn_ids: set[int], moments: list[Moment]) -> list[Moment]:
-    return [each for each in moments if each.turn not in turn_ids]
+def _without(batch: Batch, turn_id: int, moments: list[Moment]) -> list[Moment]:
+    """Leaves out the batch's turns that came after this one, and so have seen it."""
+    return [at for at in moments if at.turn <= turn_id or not (at.turn in batch.turns or at.turn in batch.steady)]
 
 
 def _followers(judgement: Judgement) -> Iterator[Check]:

@@ -2,39 +2,57 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
+from operator import itemgetter
 from typing import Any
 
 import sqlalchemy as sa
 
-from breakwatch.detector import Judgement, Parsed, Turn
+from breakwatch.detector import Judgement, Parsed, Steady, Turn
 from breakwatch.storage.engines.channel import Lock
 from breakwatch.storage.engines.choice import Engine
-from breakwatch.storage.engines.statements import Question, parameters
+from breakwatch.storage.engines.statements import Question, Statement, parameters
 from breakwatch.storage.format import schema
 from breakwatch.storage.reading.history import StoredHistory
 from breakwatch.storage.tables import state, totals
 from breakwatch.storage.tables.contents import ContentWriter
 from breakwatch.storage.writing.batch import Batch, first_questions
-from breakwatch.storage.writing.columns import INSERT_FINDINGS, finding_rows, request_columns, verdict_columns
+from breakwatch.storage.writing.columns import (
+    INSERT_FINDINGS,
+    finding_rows,
+    request_columns,
+    steady_rows,
+    verdict_columns,
+)
 
 _turn = schema.turns.c
+_NOT_IN_TRANSCRIPTS = "first_byte duration run_id traceparent origin span tags library_frame".split()
+
+Stored = dict[int, int | None]  # by fingerprint: the turn's id if it is skimmed, and so a fuller record can replace it
 
 
-def _insert_turns(engine: Engine) -> Any:
-    given = parameters(column.name for column in _turn if column.name not in ("slot", "revision"))
-    return schema.turns.insert().values({**given, "slot": engine.own_slot}).inline()
+@cache
+def _insert_turns(columns: tuple[str, ...]) -> Statement:
+    return lambda engine: schema.turns.insert().values({**parameters(columns), "slot": engine.own_slot}).inline()
+
+
+def _columns_in_use(rows: list[dict[str, Any]]) -> tuple[str, ...]:
+    """SQLite's driver is slow to bind a null, and a transcript's turns have many."""
+    has_any = any(row[name] is not None for row in rows for name in _NOT_IN_TRANSCRIPTS)
+    return tuple(name for name in rows[0] if has_any or name not in _NOT_IN_TRANSCRIPTS)
 
 
 def _with_fingerprints(engine: Engine) -> Any:
-    return sa.select(_turn.fingerprint).where(engine.among(_turn.fingerprint))
+    skimmed = sa.case((_turn.is_skimmed & schema.HAS_CONTENT, _turn.id))
+    return sa.select(_turn.fingerprint, skimmed).where(engine.among(_turn.fingerprint))
 
 
 def _none_with_fingerprints(engine: Engine) -> Any:
     return sa.select(~_with_fingerprints(engine).exists())
 
 
-def _stored_of(fingerprints: Sequence[int]) -> Question[set[int]]:
-    return Question(_with_fingerprints, {"keys": fingerprints}, lambda rows: {row[0] for row in rows})
+def _stored_of(fingerprints: Sequence[int]) -> Question[Stored]:
+    return Question(_with_fingerprints, {"keys": fingerprints}, lambda rows: {row[0]: row[1] for row in rows})
 
 
 class Writer:
@@ -47,7 +65,7 @@ class Writer:
         return self.contents.bytes_written
 
     @contextmanager
-    def transaction(self, turns: Sequence[Turn], fingerprints: Sequence[int] | None) -> Iterator[Batch]:
+    def transaction(self, turns: Sequence[Turn | Steady], fingerprints: Sequence[int] | None) -> Iterator[Batch]:
         """Gives an empty batch to judge `turns` into. `fingerprints` are those that `already_stored` will be given."""
         database, ids = self._database, state.new_ids(len(turns), fingerprints or ())
 
@@ -79,29 +97,34 @@ class Writer:
         self.contents.begin(now.sweeps)
         return Batch(self.history, now, ids)
 
-    def already_stored(self, fingerprints: Sequence[int]) -> set[int]:
+    def already_stored(self, fingerprints: Sequence[int]) -> Stored:
         return self._database.answer(_stored_of(fingerprints))
 
     def add(self, batch: Batch, now: float, *, unless_stored: bool) -> None:
         """With `unless_stored`, it is a conflict if another writer has stored one of them meanwhile."""
         database = self._database
+        batch.end_streak()
         if not batch.turns:
             batch.indexes.send(database)
             return
         judgements = [judged.judgement for _, judged, _ in batch.turns.values()]
         rows = [self._new_row(parsed, judged.judgement, key, now) for parsed, judged, key in batch.turns.values()]
+        firsts = {row["id"]: row for row in rows}
+        for streak in batch.streaks:
+            rows += steady_rows(firsts[streak.first.turn.id], streak, batch.steady)
+        rows.sort(key=itemgetter("id"))
         findings = [row for judgement in judgements for row in finding_rows(judgement)]
         database.channel.claim_slot()
         if unless_stored:
             database.lock(Lock.FINGERPRINT, fingerprints := [row["fingerprint"] for row in rows])
             database.require(_none_with_fingerprints, keys=fingerprints)
-        database.lock(Lock.THREAD, [row["thread"] for row in rows])
+        database.lock(Lock.THREAD, [row["thread"] for row in firsts.values()])
         self.contents.send()
         batch.indexes.send(database)
-        database.insert(_insert_turns, rows)
+        database.insert(_insert_turns(_columns_in_use(list(firsts.values()))), rows)
         database.insert(INSERT_FINDINGS, findings)
-        totals.add(database, list(batch.turns), have_findings=bool(findings))
-        state.count_commit(database, max(batch.turns), batch.latest_time)
+        totals.add(database, [*batch.turns, *batch.steady], have_findings=bool(findings))
+        state.count_commit(database, rows[-1]["id"], batch.latest_time)
         for judgement in judgements:
             turn, parent = judgement.turn, judgement.parent and judgement.parent.turn
             # A parent is seldom needed again, and it would crowd out other conversations.

@@ -59,7 +59,10 @@ def attribute(facts: Facts, offer: Offer) -> Outcome:
     if facts.has_usage and _is_unexplained(facts, offer, expected, read, certain, suspects):
         rest = finding_for(facts, offer, shortfall_of(facts, offer, read, is_intact=is_intact), suspects)
     floor = expected if rest else read
-    found = charged(certain, lambda still: max(floor, read_with(still)), floor, rounding)
+    # The simulation may allow a little more than was read. That error is no gain from undoing a fault.
+    found = charged(
+        certain, lambda still: max(floor, more) if (more := read_with(still)) > expected else floor, floor, rounding
+    )
     found += [replace(rest, lost=expected - read)] if rest else []
     return Outcome(offer.reusable, read, found) if found else facts.nothing_lost(read, unjudged=offer.reusable - read)
 

@@ -1,15 +1,19 @@
 """A turn's tokens in dollars."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from breakwatch.core.verdict import Tokens, moment_of
 from breakwatch.detector.prompts.hashes import setting_hash
 from breakwatch.detector.prompts.parse.turn import Turn
 from breakwatch.detector.prompts.prompt import Prompt
-from breakwatch.providers import PRICED_TIERS
+from breakwatch.providers import PRICED_TIERS, Usage
 from breakwatch.providers.prices import Price, PriceList
 
 _TIER_IN_USAGE = "gemini", "bedrock"
+
+Pricing = Callable[[int, float], Price | None]  # takes a prompt's size and its time
 
 
 class Account(NamedTuple):
@@ -26,6 +30,10 @@ class Account(NamedTuple):
 
 
 def price_of(turn: Turn, prices: PriceList, now: float) -> Price | None:
+    return pricing_of(turn, prices)(turn.size, now if turn.time is None else turn.time)
+
+
+def pricing_of(turn: Turn, prices: PriceList) -> Pricing:
     """By the model that answered, failing that the one asked for: a deployment's name says nothing."""
     context = turn.context
     models = [model for model in (turn.reply.model, context.model) if model]
@@ -42,8 +50,7 @@ def price_of(turn: Turn, prices: PriceList, now: float) -> Price | None:
         "inference_geo": "us" if is_in_us else None,
     }
     stated = tuple((name, value) for name, value in terms.items() if value)
-    time = now if turn.time is None else turn.time
-    return prices.of(turn.traits.provider, context.host, models, turn.size, time, stated, turn.traits.price_factor)
+    return partial(prices.of, turn.traits.provider, context.host, models, terms=stated, factor=turn.traits.price_factor)
 
 
 def account_of(prompt: Prompt, price: Price | None, tokens: Tokens, unjudged: int) -> Account:
@@ -69,6 +76,16 @@ def account_of(prompt: Prompt, price: Price | None, tokens: Tokens, unjudged: in
     fresh_usd = rest_usd * fresh / (fresh + unknown or 1)
     dollars = input_usd, max(0.0, paid_for_lost - lost * price.read), read_usd, fresh_usd, rest_usd - fresh_usd
     return Account(served, fresh, unknown, *(round(usd, 9) for usd in dollars))
+
+
+def account_of_hit(price: Price | None, usage: Usage, written_long: int, stated_usd: float | None) -> Account:
+    """The same for a request that lost nothing, and of which nothing is unknown."""
+    size, read = usage.input or 0, usage.read or 0
+    if price is None:
+        return Account(read, size - read, input_usd=stated_usd, unknown_usd=stated_usd)
+    input_usd, read_usd = price.bill(size, read, usage.write or 0, written_long), read * price.read
+    fresh_usd = round(max(0.0, input_usd - read_usd), 9)
+    return Account(read, size - read, 0, round(input_usd, 9), 0.0, round(read_usd, 9), fresh_usd, 0.0)
 
 
 def writes_of(prompt: Prompt, read: int) -> tuple[int, int]:

@@ -152,6 +152,9 @@ def _tokens(turn: Turn, outcome: Outcome) -> Tokens:
 
 def _entries_written(facts: Facts, prompt: Prompt, probed: Mapping[int, Entry]) -> dict[int, Entry]:
     turn = facts.turn
+    if turn.is_skimmed and turn.lacks_messages:  # it has read its setup's entries, and so renewed them
+        keys = [prompt.key(position) for position, _ in prompt.breakpoints]
+        return {key: probed[key]._replace(used=turn.time) for key in keys if key in probed}
     if not turn.cached or turn.lacks_messages:
         return {}
     least = {prompt.body.estimates[prompt.cached_end]: max(turn.cached, turn.traits.minimum)}

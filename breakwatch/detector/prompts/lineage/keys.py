@@ -17,7 +17,7 @@ key involves messages, because the tools and the system text are what may have c
 hashes, so they cannot change.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 
 import msgspec
@@ -51,6 +51,11 @@ class Lead(msgspec.Struct, frozen=True, gc=False):
 
 def response_key(response_id: str) -> int:
     return index_key("response", response_id)
+
+
+def reply_keys(fingerprints: Iterable[int]) -> list[int]:
+    """The only keys by content that a skimmed turn has. A fork in another file, or a live call, finds it by them."""
+    return [index_key("replied", fingerprint) for fingerprint in fingerprints if identifies_conversation(fingerprint)]
 
 
 def response_identity(turn: Turn) -> int | None:
@@ -89,7 +94,10 @@ class Keys:
     def to_file_under(self) -> list[int]:
         """The keys under which later requests will look for this turn."""
         turn, view = self._turn, self._turn.view
-        keys = [] if turn.lacks_messages else self._of_content()
+        if turn.is_skimmed:
+            keys = reply_keys(turn.reply.fingerprints)
+        else:
+            keys = [] if turn.lacks_messages else self._of_content()
         if (session := self.of_session()) and not (view and view.event == "summary request"):
             keys.append(session)
         if turn.reply.id:
@@ -178,7 +186,7 @@ class Keys:
         """The keys that the turn's own parent will be filed under, should it be stored later."""
         if self._turn.context.continues:
             return [response_key(self._turn.context.continues)]
-        if self._turn.lacks_messages and self._turn.view and self._turn.view.follows:
+        if (self._turn.lacks_messages or self._turn.is_skimmed) and self._turn.view and self._turn.view.follows:
             return [response_key(self._turn.view.follows)]
         if not self.replies:
             return []

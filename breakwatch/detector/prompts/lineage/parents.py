@@ -32,12 +32,16 @@ class Parent(NamedTuple):
             return True
         if any(each.lacks_messages for each in pair) or (self.is_by_id and not self.is_summarised):
             return False
-        return len({(each.view and each.view.source, each.context.dialect) for each in pair}) == 1
+        return is_written_alike(*pair) and self.turn.is_skimmed == child.is_skimmed
 
     def only_opens_like(self, child: Turn) -> bool:
         """One-shot requests that are the same up to their marker look like retries, and are not."""
         is_retry = self.turn.layout.run.digests == child.layout.run.digests
         return self.repeats_opening and not is_retry and self.is_comparable_with(child)
+
+
+def is_written_alike(one: Turn, other: Turn) -> bool:
+    return len({(turn.view and turn.view.source, turn.context.dialect) for turn in (one, other)}) == 1
 
 
 def find_parent(turn: Turn, keys: Keys, history: History, sections: Sections) -> Parent | None:

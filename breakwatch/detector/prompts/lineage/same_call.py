@@ -1,27 +1,41 @@
 """Tells when two sources have recorded one call, and which of them saw more of it."""
 
+from typing import NamedTuple
+
 from breakwatch.core.exchange import WIRE
 from breakwatch.detector.prompts.hashes import index_key
 from breakwatch.detector.prompts.lineage.keys import MIN_RESPONSE_ID, response_key
 from breakwatch.detector.prompts.parse.turn import Turn
+from breakwatch.providers import Usage
 
 SAME_CALL_SECONDS = 20  # sources stamp a call as it is prepared, as it is sent, or when its reply begins
+_SKIMMED_UNSEEN = 3  # of a request's four parts. A skimmed record shows more than usage alone, and less than any text
 
 
-def figures_key(turn: Turn, *, is_wire: bool) -> int:
-    """Some sources keep no id of the provider's. The wire's key is apart, since its records never merge."""
-    return index_key("figures", is_wire, turn.usage.input, turn.usage.read or 0)
+class CallKeys(NamedTuple):
+    """Those under which the records of one call are filed."""
+
+    figures: int  # some sources keep no id of the provider's
+    figures_on_wire: int  # apart, since two records from the wire never merge
+    response: int | None
+
+    @classmethod
+    def of(cls, usage: Usage, response_id: str | None) -> "CallKeys":
+        response = response_key(response_id) if response_id else None
+        return cls(figures_key(usage, is_wire=False), figures_key(usage, is_wire=True), response)
+
+
+def figures_key(usage: Usage, *, is_wire: bool) -> int:
+    return index_key("figures", is_wire, usage.input, usage.read or 0)
 
 
 def same_call_keys(turn: Turn) -> list[int]:
     """Where another record of the call would be filed."""
-    if not turn.usage.input or turn.time is None:
+    if not (usage := turn.usage).input or turn.time is None:
         return []
-    keys = [figures_key(turn, is_wire=False)]
-    if turn.view is not None:
-        keys.append(figures_key(turn, is_wire=True))
-        keys += [response_key(turn.reply.id or "")] if _has_id(turn) else []
-    return keys
+    if turn.view is None:
+        return [figures_key(usage, is_wire=False)]
+    return list(filter(None, CallKeys.of(usage, turn.reply.id if _has_id(turn) else None)))
 
 
 def is_same_call(one: Turn, other: Turn) -> bool:
@@ -39,7 +53,7 @@ def is_same_call(one: Turn, other: Turn) -> bool:
 
 def shows_more(one: Turn, other: Turn) -> bool:
     def rank(turn: Turn) -> tuple[int, bool]:
-        return -len(turn.unseen), turn.view is None
+        return -max(len(turn.unseen), _SKIMMED_UNSEEN if turn.is_skimmed else 0), turn.view is None
 
     return rank(one) > rank(other)
 

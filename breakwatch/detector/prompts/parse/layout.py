@@ -55,6 +55,16 @@ def scopes_of(traits: Traits, settings: Mapping[str, object]) -> tuple[int, ...]
     return hashes.scope_keys(settings["host"], settings["model"], levels.values())
 
 
+def _with_folds_sized(run: Run, estimate: int) -> Run:
+    """Folds share what the other blocks leave of the whole prompt's estimate."""
+    folds, estimates = [at for at, kind in enumerate(run.kinds) if kind == Kind.FOLD], list(run.estimates)
+    stated = sum(estimates[at] for at in folds)
+    rest = max(0, estimate - sum(estimates) + stated)
+    for at in folds:
+        estimates[at] = estimates[at] * rest // stated
+    return replace(run, estimates=estimates)
+
+
 def _with_media_sized(run: Run, usage: Usage) -> Run:
     """Bytes say nothing of what an image or a file costs. So they share the tokens that the text leaves uncounted."""
     media = [match.start() for match in _MEDIA.finditer(run.kinds)]
@@ -72,7 +82,10 @@ class Layout:
     """A prompt's blocks in cache order: first the *setup*, which is the tools and the leading system text, and then
     the messages. The attributes that end in `end` are positions."""
 
-    def __init__(self, fields: list[Field], context: Context, reply: Reply, traits: Traits) -> None:
+    def __init__(
+        self, fields: list[Field], context: Context, reply: Reply, traits: Traits, scale: float | None = None
+    ) -> None:
+        """`scale` is given for a skimmed request, and tells from its usage how much of it was left out."""
         self.traits, self._context = traits, context
         setup, taken = setup_of(fields, traits)
         self.setup, self.uncached = setup.blocks, setup.uncached
@@ -81,16 +94,18 @@ class Layout:
         runs, lengths, marked = [setup.run], [], []
         for field, element in zip(fields, taken, strict=True):
             if element < len(field.items):
-                series, first = field.series, len(self.messages)
+                series, first = field.series.unfolded(), len(self.messages)
                 self._spans.append((first, field, element))
-                self.messages += field.items[element:]
+                self.messages += series.items[element:]
                 runs.append(series.run.between(sum(series.lengths[:element])) if element else series.run)
                 lengths += series.lengths[element:]
                 marked += [first + index - element for index in series.marked if index >= element]
-        self.run = _with_media_sized(Run.joined(runs), reply.usage)
+        run, least = Run.joined(runs), round((reply.usage.input or 0) / scale) if scale else 0
+        self.run = _with_folds_sized(run, least) if Kind.FOLD in run.kinds else _with_media_sized(run, reply.usage)
         self.roles, self.kinds = self.run.roles, self.run.kinds
         self.estimates = self.run.running_estimates()  # up to each position
         self.estimate = self.estimates[-1] + sum(placed.block.estimate for placed in self.uncached)
+        self.estimate = self.estimate if self.messages else max(self.estimate, least)
         self.setup_end, self.end = len(self.setup), len(self.run)
         self.tools_end = 0 if traits.system_first else self.roles.count(Role.TOOLS, 0, self.setup_end)
         # Where each message begins, and after those where the last one ends.

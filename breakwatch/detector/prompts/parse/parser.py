@@ -4,7 +4,7 @@ An item is found in a memo by the hash of its undecoded bytes, and a conversatio
 checkpoint. So the cost of its next turn is one hashing pass over the body, and the parsing of its newest messages.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -36,7 +36,7 @@ from breakwatch.detector.prompts.parse.sections import Content, Source, outline_
 from breakwatch.detector.prompts.parse.shapes import shapes_of
 from breakwatch.detector.prompts.parse.tokens import estimate_tokens
 from breakwatch.detector.prompts.parse.turn import Turn
-from breakwatch.providers import Kind, Part, Reply, Role, Said, Usage, wire
+from breakwatch.providers import DIALECTS, Kind, Part, Reply, Role, Said, Usage, wire
 from breakwatch.providers.rules import RuleBook
 
 _MAX_REMEMBERED_BLOCKS = 40_000
@@ -92,7 +92,11 @@ class Parsed:
     @lazy
     def _slices(self) -> dict[bytes, tuple[str, wire.Slice]]:
         """Without the messages that were skipped, until one of those is asked for."""
-        return self._slices_of(self._request)
+        slices = self._slices_of(self._request)
+        if history := self.turn.parent_history:
+            pairs = zip(history.items, self.exchange.parent_history or (), strict=True)
+            slices |= {item.key: (history.name, raw) for item, raw in pairs}
+        return slices
 
     def _slices_of(self, request: wire.RawRequest) -> dict[bytes, tuple[str, wire.Slice]]:
         return {
@@ -113,10 +117,6 @@ class Parser:
     def remembered(self, key: bytes) -> Item | None:
         return self._items.get(key)
 
-    def forget(self) -> None:
-        self._items.clear()
-        self._checkpoints = Checkpoints()
-
     def parse(self, exchange: Exchange) -> Parsed | None:
         """None if the request asks for no text. Raises `Unreadable`."""
         request, resumed = self._split(exchange)
@@ -136,8 +136,7 @@ class Parser:
             reply = reply.but(usage=Usage(output=reply.usage.output))
         traits = self._rules.traits_of(context.host, context.dialect, context.model, reply)
         if blocks := [part for part in said if part.is_block]:
-            fingerprints = [(part.kind, hashes.reply_fingerprint(part)) for part in blocks]
-            reply = reply.but(fingerprints=hashes.lookup_fingerprints(fingerprints))
+            reply = reply.but(fingerprints=_fingerprints_of(blocks))
             if reply.holds_answer and traits.caching == "prefix":
                 reply = reply.but(said=tuple(map(_said, blocks[:_MAX_SAID])))
         turn = Turn(
@@ -149,6 +148,7 @@ class Parser:
             first_byte=exchange.first_byte,
             provenance=_provenance(exchange, keeps_text=self._keeps_text),
             view=exchange.view,
+            parent_history=self._parent_history(exchange, request.dialect.history, new_items),
         )
         return Parsed(turn, exchange, self._mode, request, new_items)
 
@@ -195,15 +195,7 @@ class Parser:
         keys = hashes.item_keys(slices, dialect.name, name, self._mode)
         if not is_history and (field := self._setup_fields.get(identity := (name, is_list, b"".join(keys)))):
             return field
-        items = []
-        for key, raw in zip(keys, slices, strict=True):
-            try:
-                items.append(self._items[key])
-            except KeyError:
-                source = Source(dialect.name, name, wire.decode(raw))
-                items.append(item := _item(key, source.parts(), exchange.labels, self._mode))
-                self._items[key], new_items[item.key] = item, source
-        series = skipped.followed_by(items)
+        series = skipped.followed_by(self._items_of(exchange, dialect.name, name, keys, slices, new_items))
         field = Field.of(name, series, is_list=is_list)
         if not is_history:
             self._setup_fields[identity] = field
@@ -213,12 +205,48 @@ class Parser:
             self._checkpoints.leave(exchange.request, dialect.name, series, slices, keys, resumed)
         return field
 
+    def _parent_history(self, exchange: Exchange, name: str, new_items: dict[bytes, Source]) -> Field | None:
+        if (slices := exchange.parent_history) is None:
+            return None
+        keys = hashes.item_keys(slices, exchange.dialect, name, self._mode)
+        return Field(name, self._items_of(exchange, exchange.dialect, name, keys, slices, new_items))
+
+    def _items_of(
+        self,
+        exchange: Exchange,
+        dialect: str,
+        name: str,
+        keys: Sequence[bytes],
+        slices: Sequence[wire.Slice],
+        new_items: dict[bytes, Source],
+    ) -> list[Item]:
+        items = []
+        for key, raw in zip(keys, slices, strict=True):
+            try:
+                items.append(self._items[key])
+            except KeyError:
+                source = Source(dialect, name, wire.decode(raw))
+                items.append(item := _item(key, source.parts(), exchange.labels, self._mode))
+                self._items[key], new_items[item.key] = item, source
+        return items
+
 
 def _leaves_out_reads(usage: Usage, request: wire.RawRequest, fields: list[Field]) -> bool:
     """Ollama 0.30.0, and releases before 0.2, count only the tokens that were not cached, and do not say so."""
     if usage.read is not None or not 0 < (counted := usage.input or 0) < request.options.least_after_cut:
         return False
     return counted * _MAX_OVERESTIMATE < sum(sum(field.series.run.estimates) for field in fields)
+
+
+def _fingerprints_of(said: Iterable[Part]) -> tuple[int, ...]:
+    return hashes.lookup_fingerprints([(part.kind, hashes.reply_fingerprint(part)) for part in said if part.is_block])
+
+
+def reply_fingerprints(exchange: Exchange) -> tuple[int, ...]:
+    """Gives those that its turn would have, without parsing its request."""
+    with suppress(Unreadable):
+        return _fingerprints_of(wire.read_response(exchange, DIALECTS[exchange.dialect])[1])
+    return ()
 
 
 def _said(part: Part) -> Said:
@@ -261,7 +289,7 @@ def _item(key: bytes, parts: Iterable[Part], labels: Mapping[str, SectionLabel],
 
 def _block(part: Part, labels: Mapping[str, SectionLabel], mode: ContentMode) -> Block:
     digest, estimate = hashes.block_digest(part), _BLOCK_TOKENS + estimate_tokens(part.text) + part.hidden_tokens
-    name = names.veiled(part.name) if mode == "opaque" else part.name
+    name = names.veiled(part.name) if mode == "opaque" and part.kind != Kind.FOLD else part.name
     block = Block(digest, part.role, part.kind, estimate, part.path, name, hashes.reply_fingerprint(part))
     if part.role != Role.SYSTEM or part.kind != Kind.TEXT:
         return block

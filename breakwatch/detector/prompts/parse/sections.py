@@ -9,19 +9,20 @@ import msgspec
 from msgspec.structs import replace
 
 from breakwatch.core.credentials import masked_json
-from breakwatch.core.exchange import BOUNDARY, ContentMode, SectionLabel
+from breakwatch.core.exchange import BOUNDARY, FOLD, ContentMode, SectionLabel
 from breakwatch.core.words import storable
 from breakwatch.detector.prompts.blocks import Block, Item
 from breakwatch.detector.prompts.hashes import key_of, key_of_text
 from breakwatch.detector.prompts.parse import names
 from breakwatch.detector.prompts.parse.shapes import shapes_of
 from breakwatch.detector.prompts.parse.tokens import estimate_tokens
-from breakwatch.providers import DIALECTS, Kind, Part, Role
+from breakwatch.providers import DIALECTS, Kind, Part, Role, count
 
 META = -1  # the `start` of the section that holds a block's other fields, such as a call's id
 
 _MAX_NAME = 60
 _MAX_SECTIONS = 500
+_MAX_FOLDED = 100_000
 _MAX_SHAPED_RESULT = 1024  # shapes are slow to make, and a long result that changes has simply been cleared or rerun
 _TAG = r"[^\W\d][\w.:-]{0,40}"
 _LANDMARK = re.compile(
@@ -59,6 +60,10 @@ class Source(NamedTuple):
     value: Any
 
     def parts(self) -> Iterable[Part]:
+        if isinstance(fold := self.value, dict) and FOLD in fold:
+            messages, tokens = min(count(fold.get("messages")) or 1, _MAX_FOLDED), count(fold.get("tokens")) or 0
+            text = f"[{messages} unread messages {fold[FOLD]}]"
+            return [Part(Role.USER, Kind.FOLD, text, name=str(messages), hidden_tokens=tokens)]
         return DIALECTS[self.dialect].fields[self.field](self.value)
 
     def masked(self) -> "Source":
@@ -127,8 +132,8 @@ def _section(name: str, start: int, text: str, dynamic: bool) -> Section:
 def _cuts(text: str) -> Iterator[tuple[int, str, bool]]:
     """(start, name, dynamic) for each section. Blanks between sections stay with the earlier one."""
     start, name, dynamic = 0, "", False
-    for count, (position, next_name, next_dynamic) in enumerate(_landmarks(text)):
-        if count >= _MAX_SECTIONS and next_dynamic == dynamic:
+    for number, (position, next_name, next_dynamic) in enumerate(_landmarks(text)):
+        if number >= _MAX_SECTIONS and next_dynamic == dynamic:
             continue
         if not text[start:position].isspace() and position > start:
             yield start, name, dynamic

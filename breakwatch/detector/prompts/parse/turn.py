@@ -10,6 +10,7 @@ from breakwatch.detector.prompts.blocks import Field
 from breakwatch.detector.prompts.hashes import index_key, key_of_text
 from breakwatch.detector.prompts.parse.context import Context
 from breakwatch.detector.prompts.parse.layout import Layout
+from breakwatch.detector.prompts.parse.setups import setup_of
 from breakwatch.providers import REASONING_CONTEXT, Reply, Usage
 from breakwatch.providers.rules import Destination, Traits
 
@@ -32,6 +33,7 @@ class Turn:
     first_byte: float | None = None  # seconds until the response began
     provenance: Provenance = field(default_factory=Provenance)
     view: SourceView | None = None
+    parent_history: Field | None = None  # for a folded request: its parent's messages, folded alike
     id: int = 0
     thread: int = 0  # the id of the turn that opened this line of requests
     workload: str | None = None
@@ -44,13 +46,14 @@ class Turn:
 
     @lazy
     def layout(self) -> Layout:
-        return Layout(self.fields, self.context, self.reply, self.traits)
+        scale = self.view.scale if self.view and self.is_skimmed else None
+        return Layout(self.fields, self.context, self.reply, self.traits, scale)
 
     def but(self, **changes: Any) -> "Turn":
         """A changed copy. It shares the layout unless something that the layout is made from has changed."""
         copy = object.__new__(Turn)  # `dataclasses.replace` takes ten times as long, and each turn is copied often
         vars(copy).update(vars(self), **changes)
-        if changes.keys().isdisjoint(("fields", "context", "reply", "traits")):
+        if changes.keys().isdisjoint(("fields", "context", "reply", "traits", "view")):
             vars(copy)["layout"] = self.layout
         else:
             vars(copy).pop("layout", None)
@@ -63,6 +66,30 @@ class Turn:
     @property
     def lacks_messages(self) -> bool:
         return "messages" in self.unseen
+
+    @property
+    def is_skimmed(self) -> bool:
+        return self.view is not None and self.view.is_skimmed
+
+    def without_messages(self) -> "Turn":
+        """For a turn that has a view."""
+        assert self.view
+        taken = setup_of(self.fields, self.traits)[1]
+        fields = [replace(field, items=field.items[:count]) for field, count in zip(self.fields, taken, strict=True)]
+        return self.but(fields=fields, view=self.view.without_messages(), parent_history=None)
+
+    def as_parent_of(self, child: "Turn") -> "Turn":
+        """Gives it with the messages that a folded child has brought along, since its own are gone or cut otherwise."""
+        history, view = child.parent_history, self.view
+        if not (history and view and child.view) or self.context.dialect != child.context.dialect:
+            return self
+        if view.source != child.view.source:
+            return self
+        unseen = tuple(part for part in view.unseen if part != "messages")
+        return self.but(
+            fields=[history if field.name == history.name else field for field in self.fields],
+            view=replace(view, unseen=unseen, is_skimmed=True, scale=child.view.scale),
+        )
 
     @property
     def given_name(self) -> str | None:

@@ -1,19 +1,23 @@
 """Claude Code's transcripts: whole requests where they have `api-request` rows, and usage alone before that."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from cachetools import FIFOCache
+import msgspec
 
-from breakwatch.core.exchange import Event, Exchange, SourceView
+from breakwatch.core.exchange import Event, Exchange, Provenance, SourceView
 from breakwatch.core.leads import LONG_WAIT_SECONDS, Lead
 from breakwatch.core.words import safe_name
-from breakwatch.providers import Json, obj, seq, string
+from breakwatch.providers import Json, Usage, obj, seq, string, written_long
 from breakwatch.sources.files.agents.claude_events import Events
-from breakwatch.sources.files.agents.claude_requests import Requests, blocks_of
+from breakwatch.sources.files.agents.claude_requests import MarkedRequest, Requests, blocks_of
+from breakwatch.sources.files.agents.lineage import Lineage
 from breakwatch.sources.files.agents.recent import Recent
 from breakwatch.sources.files.agents.session import Transcript, stored
+from breakwatch.sources.files.calls import Call, Sent
 from breakwatch.sources.files.entry import Logged, Problem
 from breakwatch.sources.files.reading import Figures, encoded, id_of, lifetime_of, reply_body, time_of, usage_only
 
@@ -24,11 +28,12 @@ _STREAM_TYPES = ("system", "assistant", "user")
 _SUGGESTER = "aprompt_suggestion"  # how the agent's id begins
 _LATEST = "latest"  # as a parent's id that no row has, it stands for the row before
 _CALL_RECORDS = "model-calls"  # in place of an agent's id, in the file that holds summary requests
+_SERVER_TOOL = b'_tool_result"'  # how the type of its block ends
 _MAX_PLACES = 20_000
 _MAX_OPEN_REQUESTS = 16
 
 
-class _Place(NamedTuple):
+class _Place(msgspec.Struct, frozen=True, gc=False):
     """A row's place in the tree of rows."""
 
     time: Any = None
@@ -38,7 +43,7 @@ class _Place(NamedTuple):
 
 class _Request(NamedTuple):
     row: Json
-    items: dict[str, list[bytes]] | None
+    listed: MarkedRequest | None
 
 
 @dataclass(slots=True)
@@ -58,13 +63,39 @@ def _figures(usage: Json) -> Figures:
     return Figures.of_rest(*map(usage.get, names))
 
 
+def _usage_alone(row: Json, view: SourceView, lifetime: float, time: float | None, provenance: Provenance) -> Exchange:
+    message = obj(row.get("message"))
+    figures, model = _figures(obj(message.get("usage"))), message.get("model")
+    reason = obj(obj(message.get("diagnostics")).get("cache_miss_reason")).get("type")
+    body = reply_body(figures, model, view.call, miss_reason=reason, usd=row.get("costUSD"))
+    settings = {"model": model, "effort": row.get("effort")}
+    return usage_only(replace(view, lifetime=lifetime), settings, body, time, provenance)
+
+
+@lru_cache(maxsize=16)  # nearly every request of a session has the same
+def _asked(params: bytes) -> tuple[bytes, Mapping[str, str]]:
+    """Gives a request's members that hold no prompt, and its headers."""
+    settings = obj(json.loads(params))
+    betas = ",".join(map(string, seq(settings.pop("betas", None))))
+    return encoded(settings), {"anthropic-beta": betas} if betas else {}
+
+
+def _terms(message: Json, usage: Json, response: bytes) -> tuple[Any, ...] | None:
+    """Gives what a reply is priced by. None if the server says that it did more than answer once."""
+    passes = [step for step in seq(usage.get("iterations")) if _figures(obj(step))[:3] != _figures(usage)[:3]]
+    edits = obj(message.get("context_management")).get("applied_edits") or message.get("input_transformations")
+    if passes or edits or _SERVER_TOOL in response or obj(message.get("diagnostics")).get("cache_miss_reason"):
+        return None
+    return usage.get("service_tier"), usage.get("speed"), usage.get("inference_geo")
+
+
 class ClaudeCode(Transcript):
     source, title = "claude-code", "Claude Code"
 
     def __init__(self) -> None:
         super().__init__()
-        self._requests = Requests()
-        self._open = FIFOCache[str, _Request](_MAX_OPEN_REQUESTS)
+        self._requests, self._lineage = Requests(), Lineage()
+        self._open = Recent[_Request](_MAX_OPEN_REQUESTS)
         self._places = Recent[_Place](_MAX_PLACES)
         self._latest = _Place()
         self._reply: _Reply | None = None
@@ -90,7 +121,9 @@ class ClaudeCode(Transcript):
             row = {"uuid": "", **row, "sessionId": row["session_id"], "parentUuid": _LATEST, "version": version}
             if agent := id_of(row.get("parent_tool_use_id")):
                 return self._take_nested(agent, row, row, line)
-        elif row.get("type") == "progress":
+        elif (kind := row.get("type")) == "api-request-route":  # one for each call, and it says nothing of it
+            return ()
+        elif kind == "progress":
             data = obj(row.get("data"))
             if (inner := obj(data.get("message"))).get("type") in ("assistant", "user"):
                 self._note(row)
@@ -113,6 +146,10 @@ class ClaudeCode(Transcript):
         yield from reader.named(reader._calls(row, line))
         reader._requests.forget_rows()
 
+    def forget_old_rows(self) -> None:
+        self._requests.forget_old_messages()
+        self._lineage.forget_old_calls()
+
     def problems(self) -> Iterator[Problem]:
         yield from super().problems()
         for reader in self._nested.values():
@@ -125,7 +162,7 @@ class ClaudeCode(Transcript):
 
     def _calls(self, row: Json, line: int) -> Iterator[Logged]:
         kind, message = row.get("type"), obj(row.get("message"))
-        if kind == "api-request" or (kind == "assistant" and message.get("id") != self._reply_id):
+        if self._reply and (kind == "api-request" or (kind == "assistant" and message.get("id") != self._reply_id)):
             yield from self._ended_reply()
         before = self._note(row) if "uuid" in row else self._latest
         if kind == "assistant" and message.get("model") != "<synthetic>":
@@ -137,7 +174,8 @@ class ClaudeCode(Transcript):
                     self.note_prompt(string(obj(block).get("text")))
         elif kind == "api-request":
             self._has_requests = True
-            self._open[string(row.get("id"))] = _Request(row, self._requests.rebuilt(row))
+            self._open[string(row.get("id"))] = _Request(row, self._requests.request_of(row))
+            return
         elif kind == "api-request-blob":
             self._requests.add_blob(row)
         elif kind == "api-request-shape":
@@ -189,38 +227,44 @@ class ClaudeCode(Transcript):
         if reply is None:
             return
         row, message = reply.row, obj(reply.row.get("message"))
-        usage, call = obj(message.get("usage")), id_of(message.get("id"))
-        if not (self.has_input(_figures(usage), reply.line) and call):
+        usage, call = obj(message.get("usage")), safe_name(message.get("id"))
+        if not (self.has_input(figures := _figures(usage), reply.line) and call):
             return
         self._lifetime = lifetime_of(obj(usage.get("cache_creation"))) or self._lifetime
-        request = self._open.pop(string(row.get("requestRef")), _Request({}, None))
-        lifetime = self._lifetime if request.items is None else 0  # a request's markers say
+        request = self._open.pop(string(row.get("requestRef"))) or _Request({}, None)
         if string(row.get("agentId")).startswith(_SUGGESTER):
             reply.events.add(Lead.SUGGESTION)
         time = time_of(request.row.get("timestamp") or reply.before.time or row.get("timestamp"))
         if time and not request.row and (time_of(reply.began) or time) - time > LONG_WAIT_SECONDS:
             reply.events.add(Lead.LATE_REPLY)  # the request may have been sent long after the row before it
-        view = self._view(call, self.agent, lifetime, reply.before, reply.events)
-        if request.items is None:
-            settings = {"model": message.get("model"), "effort": row.get("effort")}
-            reason = obj(obj(message.get("diagnostics")).get("cache_miss_reason")).get("type")
-            body = reply_body(_figures(usage), message.get("model"), call, miss_reason=reason, usd=row.get("costUSD"))
-            yield Logged(reply.line, usage_only(view, settings, body, time, self.provenance))
+        view = self._view(call, self.agent, 0, reply.before, reply.events)  # a request's markers state its lifetime
+        by_usage = partial(_usage_alone, row, view, self._lifetime, time, provenance := self.provenance)
+        if request.listed is None:
+            yield Logged(reply.line, by_usage())
             return
-        settings = dict(obj(request.row.get("params")))
-        betas = ",".join(map(string, seq(settings.pop("betas", None))))
+        settings, headers = _asked(encoded(request.row.get("params")))
         exchange = Exchange(
             url="",
             dialect="anthropic",
-            request=encoded(settings),
-            items=request.items,
-            request_headers={"anthropic-beta": betas} if betas else {},
+            request=settings,
+            request_headers=headers,
             response=encoded({**message, "content": reply.blocks}),
             time=time,
-            provenance=self.provenance,
+            provenance=provenance,
             view=view,
         )
-        yield Logged(reply.line, exchange)
+        sent, terms = Sent(call, Usage(*figures), request.listed, self.agent), _terms(message, usage, exchange.response)
+        setup_markers, lifetime = request.listed.outline_of_markers()
+        listed = Call(
+            sent=sent,
+            parent=self._lineage.add(sent, view.follows),
+            model=safe_name(message.get("model")),
+            terms=terms and (terms, request.row.get("shapeHash"), setup_markers),
+            written_long=written_long(usage.get("cache_creation"), figures.write),
+            lifetime=lifetime,
+            usage_alone=by_usage,
+        )
+        yield Logged(reply.line, exchange, listed)
 
     def _view(
         self, call: str, agent: str | None, lifetime: float, before: _Place, events: Iterable[Lead] = ()

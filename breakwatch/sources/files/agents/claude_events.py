@@ -3,7 +3,7 @@
 from typing import Any
 
 from breakwatch.core.leads import Lead
-from breakwatch.providers import Json, obj, string
+from breakwatch.providers import Json, obj, seq, string
 from breakwatch.sources.files.agents.claude_requests import blocks_of
 
 _MANY_TOOLS = 10
@@ -84,5 +84,5 @@ class Events:
                 self._seen.update(lead for start, lead in _OF_OPENING.items() if text.startswith(start))
                 if not row.get("isMeta"):
                     self._seen.add(Lead.NEW_MESSAGE)
-            elif any(obj(each).get("type") == "image" for each in (block, *blocks_of(block.get("content")))):
+            elif "image" in [obj(part).get("type") for part in (block, *seq(block.get("content")))]:
                 self._seen.add(Lead.IMAGE)

@@ -6,26 +6,25 @@ row, or of a message that can be put together from the ordinary `user` and `assi
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
-from itertools import groupby
-from typing import Any, NamedTuple, cast
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, cast
 
 import msgspec
 from cachetools import LRUCache
 
-from breakwatch.providers import Json, count, obj, seq, string
+from breakwatch.providers import Json, count, obj, seconds, seq, string
+from breakwatch.sources.files.agents.recent import Recent
+from breakwatch.sources.files.folding import Items, Message, Request
 from breakwatch.sources.files.reading import encoded
 
-_MAX_MESSAGE_BYTES = 64 * 2**20  # the largest request that is judged
 _MAX_BASES = 64
 _MAX_SHAPES = 32
 _MAX_SPLIT_RUN = 12  # user rows, of which any part in a row may be one message
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
-class _Row(NamedTuple):
-    reply: str | None  # the id of the reply that an assistant's row is a block of
-    content: Any
+_Row = tuple[str | None, Any]  # the id of the reply that an assistant's row is a block of, and the row's content
 
 
 def _hash_of(message: Json) -> str:
@@ -42,7 +41,7 @@ def blocks_of(content: Any) -> list[Any]:
 
 
 def _joined(role: str, rows: Sequence[_Row]) -> Json:
-    return {"role": role, "content": [block for row in rows for block in blocks_of(row.content)]}
+    return {"role": role, "content": [block for _, content in rows for block in blocks_of(content)]}
 
 
 def _messages_in(rows: list[_Row]) -> Iterator[Json]:
@@ -50,16 +49,16 @@ def _messages_in(rows: list[_Row]) -> Iterator[Json]:
     replies: dict[str, list[_Row]] = {}
     runs: list[list[_Row]] = [[]]
     for row in rows:
-        if row.reply is None:
+        if (reply := row[0]) is None:
             runs[-1].append(row)
-        elif row.reply in replies:  # a tool may answer before the reply has ended
-            replies[row.reply].append(row)
+        elif reply in replies:  # a tool may answer before the reply has ended
+            replies[reply].append(row)
         else:
-            replies[row.reply] = [row]
+            replies[reply] = [row]
             runs.append([])
     yield from (_joined("assistant", each) for each in replies.values())
     yield from (_joined("user", run) for run in runs if run)
-    yield from ({"role": "user", "content": row.content} for run in runs for row in run if isinstance(row.content, str))
+    yield from ({"role": "user", "content": content} for run in runs for _, content in run if isinstance(content, str))
     for run in [run[-_MAX_SPLIT_RUN:] for run in runs]:
         yield from (_joined("user", run[start:end]) for end in range(len(run) + 1) for start in range(end))
 
@@ -79,57 +78,129 @@ def _marked(item: bytes, markers: list[tuple[list[Any], Any]]) -> bytes:
     return encoded(value)
 
 
+class _Rows:
+    """The rows that were written before a request. They are hashed only once one of their messages is asked for."""
+
+    __slots__ = ("_candidates", "_found")
+
+    def __init__(self, rows: list[_Row], earlier_rows: list[_Row]) -> None:
+        self._candidates = _candidates(rows, earlier_rows)
+        self._found: dict[str, Json] = {}
+
+    def find(self, key: str) -> Json | None:
+        while key not in self._found and (message := next(self._candidates, None)):
+            self._found[_hash_of(message)] = message
+        return self._found.get(key)
+
+
+def _candidates(rows: list[_Row], earlier_rows: list[_Row]) -> Iterator[Json]:
+    yield from _messages_in(rows)
+    yield from _messages_in(earlier_rows + rows)
+
+
+class _Listed(Message):
+    """A message that a request lists by its hash."""
+
+    __slots__ = ("places",)
+    places: tuple[_Rows, ...]
+
+    def read(self) -> bytes:
+        if self.text is None:
+            message = next(filter(None, (rows.find(self.key) for rows in self.places)), None)
+            self.text, self.places = encoded(message) if message else None, ()
+        return super().read()
+
+
+class MarkedRequest(Request):
+    __slots__ = ("markers",)
+    markers: list[Any]  # as its row has them
+
+    @property
+    def is_marked_at_end(self) -> bool:
+        return self.length - 1 in self._markers_in(self.field)
+
+    def setup(self) -> Items:
+        items = super().setup()
+        return {
+            name: [_marked(item, markers[at]) if at in markers else item for at, item in enumerate(listed)]
+            for name, listed in items.items()
+            for markers in [self._markers_in(name)]
+        }
+
+    def marked(self) -> Mapping[int, bytes]:
+        markers = self._markers_in(self.field)
+        return {at: _marked(self._messages[at].read(), markers[at]) for at in markers if at < self.length}
+
+    def outline_of_markers(self) -> tuple[list[Json], float]:
+        """Gives the markers of its setup, and the lifetime that the last of all asks for, or 0."""
+        markers = list(map(obj, self.markers))
+        ttl = obj(markers[-1].get("value")).get("ttl") if markers else None
+        return [marker for marker in markers if self.field not in seq(marker.get("path"))], seconds(ttl) or 0
+
+    def _markers_in(self, name: str) -> dict[int, list[tuple[list[Any], Any]]]:
+        """Gives each marker's path within its item and its value, by the item's index."""
+        found = defaultdict(list)
+        for marker in map(obj, self.markers):
+            path = seq(marker.get("path"))
+            if path[:1] == [name] and (index := count(*path[1:2])) is not None:
+                found[index].append((path[2:], marker.get("value")))
+        return found
+
+
 class Requests:
     def __init__(self) -> None:
-        self._messages = LRUCache[str, bytes](_MAX_MESSAGE_BYTES, lambda item: min(len(item), _MAX_MESSAGE_BYTES))
-        self._lists = LRUCache[str, list[bytes | None]](_MAX_BASES)
-        self._shapes = LRUCache[str, dict[str, list[bytes]]](_MAX_SHAPES)
-        self._marked: dict[tuple[bytes, str], bytes] = {}  # the latest request's marked items, most of which recur
+        self._messages = Recent[_Listed]()
+        self._lists = Recent[tuple[list[Message], int]](_MAX_BASES)  # each with the length that its request had
+        self._latest: list[Message] = []
+        self._shapes = LRUCache[str, Items](_MAX_SHAPES)
         self._rows: list[_Row] = []
         self._earlier_rows: list[_Row] = []  # a retry, or a request that was edited, may need them again
 
     def add_row(self, content: Any, reply: str | None = None) -> None:
-        self._rows.append(_Row(reply, content))
+        self._rows.append((reply, content))
 
     def forget_rows(self) -> None:
         self._earlier_rows, self._rows = self._rows, []
 
+    def forget_old_messages(self) -> None:
+        """Spares those of the latest request, which a resumed session lists again."""
+        self._messages.age()
+        for message in self._latest:
+            self._messages[message.key] = cast(_Listed, message)
+
     def add_blob(self, row: Json) -> None:
-        self._messages[string(row.get("hash"))] = encoded(row.get("message"))
+        self._listed(string(row.get("hash"))).text = encoded(row.get("message"))
 
     def add_shape(self, row: Json) -> None:
         shape = obj(row.get("shape"))
         lists = {name: list(map(encoded, seq(shape.get(name)))) for name in ("tools", "system")}
         self._shapes[string(row.get("shapeHash"))] = lists
 
-    def rebuilt(self, row: Json) -> dict[str, list[bytes]] | None:
-        """Its tools, system text and messages, with their markers. None if any of them is missing from the file."""
-        tail, keep = list(map(string, seq(row.get("tail")))), count(row.get("keep")) or 0
-        self._resolve({each for each in tail if each not in self._messages})
-        kept = self._lists.get(string(row.get("base")), [None])[:keep]
-        messages = self._lists[string(row.get("id"))] = [*kept, *map(self._messages.get, tail)]
-        shape, whole = self._shapes.get(string(row.get("shapeHash"))), cast(list[bytes], messages.copy())
-        if shape is None or not whole or len(whole) < keep + len(tail) or not all(whole):
-            return None
-        items = {"tools": [*shape["tools"]], "system": [*shape["system"]], "messages": whole}
-        markers = [(seq(each.get("path")), each.get("value")) for each in map(obj, seq(row.get("cacheControl")))]
-        marked = {}
-        for place, group in groupby(markers, key=lambda marker: marker[0][:2]):
-            name, index = string(place[0] if place else None), count(*place[1:])
-            if index is not None and index < len(items.get(name, ())):
-                item, inside = items[name][index], [(path[2:], value) for path, value in group]
-                key = item, repr(inside)
-                items[name][index] = marked[key] = self._marked.get(key) or _marked(item, inside)
-        self._marked = marked
-        return items
-
-    def _resolve(self, wanted: set[str]) -> None:
-        for rows in (self._rows, self._earlier_rows + self._rows):
-            for message in _messages_in(rows) if wanted else ():
-                if (found := _hash_of(message)) in wanted:
-                    self._messages[found] = encoded(message)
-                    wanted.remove(found)
-                if not wanted:
-                    break
+    def request_of(self, row: Json) -> MarkedRequest | None:
+        """None if the file lacks its setup, or the request whose messages it keeps."""
+        keep, rows = count(row.get("keep")) or 0, _Rows(self._rows or [], self._earlier_rows)
         if self._rows:
             self.forget_rows()
+        messages, length = self._lists.get(string(row.get("base"))) or ([], 0)
+        tail = [self._listed(string(key), rows) for key in seq(row.get("tail"))]
+        if keep > length:
+            return None
+        if keep < len(messages):
+            messages = messages[:keep]
+        messages += tail
+        self._latest, self._lists[string(row.get("id"))] = messages, (messages, len(messages))
+        if (shape := self._shapes.get(string(row.get("shapeHash")))) is None or not messages:
+            return None
+        request = MarkedRequest(shape, "messages", messages, len(messages))
+        request.markers = seq(row.get("cacheControl"))
+        return request
+
+    def _listed(self, key: str, *rows: _Rows) -> _Listed:
+        """A message is looked for where it was first listed, and where it was listed last."""
+        if (message := self._messages.get(key)) is None:
+            message = _Listed(key)
+            message.places = rows
+        elif message.text is None:
+            message.places = message.places[:1] + rows
+        self._messages[key] = message
+        return message

@@ -4,11 +4,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from xxhash import xxh3_128_hexdigest
+
 from breakwatch.core.exchange import Event, Exchange, RequestPart, SourceView
 from breakwatch.core.leads import Lead
-from breakwatch.providers import Json, count, obj, seq, string
+from breakwatch.providers import Json, Usage, count, obj, seq, string
+from breakwatch.sources.files.agents.lineage import Lineage
 from breakwatch.sources.files.agents.session import Transcript, stored
+from breakwatch.sources.files.calls import Call, Sent
 from breakwatch.sources.files.entry import Logged
+from breakwatch.sources.files.folding import Message, Request
 from breakwatch.sources.files.reading import Figures, encoded, id_of, reply_body, time_of, usage_only
 
 _NOT_SENT = "internal_chat_message_metadata_passthrough"
@@ -34,8 +39,9 @@ def _figures(usage: Json) -> Figures:
     return Figures._make(count(usage.get(name)) for name in names)
 
 
-def _as_sent(item: Json) -> bytes:
-    return encoded({name: value for name, value in item.items() if value is not None and name != _NOT_SENT})
+def _as_sent(item: Json) -> Message:
+    text = encoded({name: value for name, value in item.items() if value is not None and name != _NOT_SENT})
+    return Message(xxh3_128_hexdigest(text), text)
 
 
 class Codex(Transcript):
@@ -43,7 +49,9 @@ class Codex(Transcript):
 
     def __init__(self) -> None:
         super().__init__()
-        self._items: list[bytes] = []
+        self._items: list[Message] = []
+        self._setup: list[bytes] = []  # the tools and instructions that come before them
+        self._lineage = Lineage()
         self._has_tools = self._has_records = False
         self._reply_start: int | None = None  # in the items, of the reply that awaits its usage
         self._asked_at: Any = None
@@ -54,6 +62,7 @@ class Codex(Transcript):
         self._latest: tuple[Logged, Logged] | None = None  # and as it is to be given, should it be a summary request
         self._reply_time: Any = None
         self._events: set[Lead] = set()
+        self._spawning_call: Any = None  # the id of the latest that started a sub-agent
         self._has_reasoned = False  # since the user last spoke
 
     @staticmethod
@@ -69,8 +78,14 @@ class Codex(Transcript):
     def _release(self, *, as_summary: bool = False) -> Iterator[Logged]:
         """Only the row after a call shows that it asked for a summary."""
         latest, self._latest = self._latest, None
+        if latest and (call := latest[0].call) and not as_summary:
+            before = self._lineage.latest
+            call.parent = self._lineage.add(call.sent, before.id if before else None)
         if latest:
             yield latest[1] if as_summary else latest[0]
+
+    def forget_old_rows(self) -> None:
+        self._lineage.forget_old_calls()
 
     def _calls(self, row: Json, line: int) -> Iterator[Logged]:
         kind, payload = row.get("type"), obj(row.get("payload"))
@@ -87,7 +102,9 @@ class Codex(Transcript):
             self._add_call(row, line, obj(payload.get("usage")), id_of(payload.get("response_id")))
         elif kind == "compacted":
             history = list(map(obj, seq(payload.get("replacement_history"))))
-            self._items, self._reply_start = list(map(_as_sent, history)), None
+            self._setup, self._items, self._reply_start = [], [], None
+            for item in history:
+                self._append(item)
             self._has_tools = any(item.get("type") == "additional_tools" for item in history)
             self._event = "summarised" if self.calls else None
         elif kind == "session_meta" and self.session is None:
@@ -131,9 +148,19 @@ class Codex(Transcript):
             self._has_reasoned = False
         elif kind == "tool_search_output":
             self._events.add(Lead.TOOL_LIST)
+        elif kind.endswith("_output") and item.get("call_id", "") == self._spawning_call:
+            self._events.add(Lead.SUB_AGENT)
+        elif item.get("name") == "spawn_agent":
+            self._spawning_call = item.get("call_id")
         self._has_reasoned |= kind == "reasoning"
         self._has_tools |= kind == "additional_tools"
-        self._items.append(_as_sent(item))
+        self._append(item)
+
+    def _append(self, item: Json) -> None:
+        if not self._items and (item.get("type") == "additional_tools" or item.get("role") in ("developer", "system")):
+            self._setup = [*self._setup, _as_sent(item).read()]
+        else:
+            self._items.append(_as_sent(item))
 
     def _add_call(self, row: Json, line: int, usage: Json, response_id: str | None) -> None:
         figures, start, self._reply_start = _figures(usage), self._reply_start, None
@@ -154,15 +181,17 @@ class Codex(Transcript):
         time = time_of((self._asked_at if start is None else self._reply_time) or row.get("timestamp"))
         settings, reply = {"model": model, "effort": effort}, reply_body(figures, model, response_id)
         exchange = usage_only(view, settings, reply, time, self.provenance)
-        if response_id and start:
-            said = b",".join(self._items[start:])
+        listed = None
+        if response_id and start is not None and (start or self._setup):
+            request = Request({"input": self._setup}, "input", self._items, start)
+            listed = Call(Sent(response_id, Usage(*figures), request, self.agent), None, id_of(model), (self._setup,))
+            said = b",".join(message.read() for message in self._items[start:])
             details = {"cached_tokens": figures.read, "cache_write_tokens": figures.write}
             stated = {"input_tokens": figures.input, "input_tokens_details": details, "output_tokens": figures.output}
             exchange = Exchange(
                 url="",
                 dialect="openai-responses",
                 request=encoded({"model": model, "reasoning": {"effort": effort}, "prompt_cache_key": self.session}),
-                items={"input": self._items[:start]},
                 response=b'%s,"output":[%s]}' % (encoded({"id": response_id, "usage": stated})[:-1], said),
                 time=time,
                 provenance=self.provenance,
@@ -171,6 +200,6 @@ class Codex(Transcript):
         # Its instruction is not among the items, and no row is written when it starts.
         asked = replace(view, event="summary request")
         summary = usage_only(asked, settings, reply, time_of(row.get("timestamp")), self.provenance)
-        self._latest, self._event = (Logged(line, exchange), Logged(line, summary)), None
+        self._latest, self._event = (Logged(line, exchange, listed), Logged(line, summary)), None
         if response_id is None:
-            self._items.clear()
+            self._setup, self._items = [], []

@@ -1,6 +1,7 @@
 """What the readers of transcripts share: a session's name, and the report of usage that cannot be read."""
 
 from collections.abc import Collection, Iterable, Iterator
+from functools import lru_cache
 from pathlib import PureWindowsPath
 from typing import Any
 
@@ -34,7 +35,7 @@ def names_of(project: str, title: str, session: str | None) -> tuple[str, str | 
 
 
 def stored(events: Iterable[Lead]) -> tuple[str, ...]:
-    return tuple(sorted(each.value for each in events))
+    return tuple(sorted([event.value for event in events]))
 
 
 def left_out(lines: Collection[int]) -> Iterator[Problem]:
@@ -47,6 +48,11 @@ def _holds_usage(value: Json, depth: int = _USAGE_DEPTH) -> bool:
     if "input_tokens" in obj(value.get("usage")):
         return True
     return depth > 0 and any(_holds_usage(each, depth - 1) for each in value.values() if isinstance(each, dict))
+
+
+@lru_cache(maxsize=64)  # nearly every call of a session has the same
+def _provenance(source: str, version: str | None, name: str | None = None, folder: str = "") -> Provenance:
+    return Provenance(name, source, safe_name(version), folder=root_of(folder))
 
 
 class Transcript(RowReader):
@@ -66,7 +72,7 @@ class Transcript(RowReader):
 
     @property
     def provenance(self) -> Provenance:
-        return Provenance(service=self.source, release=safe_name(self.version))
+        return _provenance(self.source, self.version)
 
     def note_prompt(self, text: str) -> None:
         """Agents put their own notes in the user's role too, inside tags."""
@@ -86,21 +92,24 @@ class Transcript(RowReader):
         if _holds_usage(row):
             self._unknown.append(line)
 
-    def named(self, calls: Iterable[Logged], *, at_once: bool = False) -> Iterator[Logged]:
+    def named(self, calls: Iterable[Logged], *, at_once: bool = False) -> Iterable[Logged]:
         """Holds the first few back, so that a session keeps one name."""
         for call in calls:
             self.calls += 1
             self._unnamed.append(call)
-        is_settled = at_once or self.given_title or len(self._unnamed) >= _CALLS_BEFORE_NAMING
-        if self._names is None and self._unnamed and is_settled:
-            self._names = names_of(
-                project_of(self.folder), self.given_title or self.first_prompt, self.agent or self.session
-            )
-        while self._names and self._unnamed:
-            exchange = (call := self._unnamed.pop(0)).exchange
-            exchange.provenance = exchange.provenance._replace(conversation=self._names[0], folder=root_of(self.folder))
+        if not self._unnamed:
+            return ()
+        if self._names is None:
+            if not (at_once or self.given_title or len(self._unnamed) >= _CALLS_BEFORE_NAMING):
+                return ()
+            title = self.given_title or self.first_prompt
+            self._names = names_of(project_of(self.folder), title, self.agent or self.session)
+        named, self._unnamed = self._unnamed, []
+        for call in named:
+            exchange = call.exchange
+            exchange.provenance = _provenance(self.source, exchange.provenance.release, self._names[0], self.folder)
             exchange.titled = self._names[1]
-            yield call
+        return named
 
     def problems(self) -> Iterator[Problem]:
         uncounted, self._uncounted = self._uncounted, {}

@@ -11,8 +11,10 @@ from breakwatch.detector.cache.judge.faults import LISTED_FIRST, Fault, Faults, 
 from breakwatch.detector.cache.judge.shortfall import unexplained
 from breakwatch.detector.prompts.diff.changes import Change
 from breakwatch.detector.prompts.diff.scope import scope_changes, stated_changes
+from breakwatch.detector.prompts.diff.setup import setup_changes
+from breakwatch.detector.prompts.diff.turns import distinct
 from breakwatch.detector.prompts.history import ancestors
-from breakwatch.detector.prompts.lineage.parents import Parent
+from breakwatch.detector.prompts.lineage.parents import Parent, is_written_alike
 from breakwatch.detector.prompts.parse.turn import Turn
 
 _PATTERN_OF_EVENT = {"edited": "edited", "summarised": "compacted", "summary request": "compacted"}
@@ -35,6 +37,8 @@ def of_figures(facts: Facts, parent: Turn) -> Offer | None:
 
     def faults() -> list[Fault]:
         found = list(make.of_scopes(parent, stated_changes(parent, turn)))
+        if parent.is_skimmed and not turn.lacks_messages and is_written_alike(parent, turn):  # both show their setup
+            found += map(make.of_change, distinct(setup_changes(parent.layout, turn.layout, facts.texts.sections)))
         found += [make.of_change(_history_change(_PATTERN_OF_EVENT[event]))] if event else []
         return found + ([] if _outlived(facts, parent) else make.of_expiry(parent, entry, is_evident=True))
 

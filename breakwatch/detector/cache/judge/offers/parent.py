@@ -26,7 +26,8 @@ def of_parent(facts: Facts, parent: Parent) -> Offer:
     entry, is_measured = _usable_entry(facts, old, shared)
     cached = min(entry.tokens, turn.size)
     uncached = _repeated_and_uncached(facts, old, shared)
-    reusable, line = max(cached, min(uncached, turn.size)), partial(ancestors, earlier, facts.history)
+    reusable = max(cached, min(uncached, turn.size))
+    line = tuple if turn.is_skimmed else partial(ancestors, earlier, facts.history)  # only its parent is folded alike
     is_estimate = not is_measured and (facts.has_usage or earlier.reply.usage.summed)
     stored = partial(trial.entry_of, facts, earlier, entry.position)
 
@@ -157,6 +158,10 @@ def _usable_entry(facts: Facts, old: Prompt, shared: int) -> tuple[Hit, bool]:
 
 
 def _last_entry_up_to(facts: Facts, old: Prompt, end: int) -> Hit:
+    if old.turn.is_skimmed:  # its hits have left no entries, but each of them ended where a reply begins
+        starts = [start for start, _ in old.body.run.between(0, end + 1).latest_replies(1)]
+        at = max((at for at in (*starts, *dict(old.breakpoints)) if at <= end), default=0)
+        return Hit(at, old.share_up_to(at))
     positions = {*range(max(1, end - thresholds.FORK_SEARCH_BLOCKS), end + 1)}
     positions.update(mark.position for mark in old.breakpoints if mark.position <= end)
     keys = {position: old.key(position) for position in sorted(positions, reverse=True)}

@@ -1,0 +1,48 @@
+"""Finds each request's parent among the earlier ones of its transcript, as the judge would by their content."""
+
+from breakwatch.sources.files.agents.recent import Recent
+from breakwatch.sources.files.calls import Sent
+from breakwatch.sources.files.folding import Request
+
+
+class Lineage:
+    def __init__(self) -> None:
+        self._by_id = Recent[Sent]()
+        self.latest: Sent | None = None
+
+    def forget_old_calls(self) -> None:
+        self._by_id.age()
+
+    def add(self, sent: Sent, follows: str | None) -> Sent | None:
+        """Gives its parent. `follows` is the response that the transcript puts before it."""
+        assert sent.request
+        parent = self._parent_of(sent.request, follows)
+        parent = parent if parent and parent.agent == sent.agent and parent.id != sent.id else None
+        sent.parent_id = parent.id if parent else None
+        self.latest = self._by_id[sent.id or ""] = sent
+        start, size = (parent.request.length, parent.usage.input) if parent and parent.request else (0, 0)
+        if (growth := (sent.usage.input or 0) - (size or 0)) > 0:
+            for message in (added := sent.request.messages(start)):
+                message.tokens = growth // len(added)
+        return parent
+
+    def _parent_of(self, request: Request, follows: str | None) -> Sent | None:
+        latest = self.latest
+        if latest and latest.request and latest.request.length == request.length == _shared(latest.request, request):
+            return latest  # a retry
+        parent = self._by_id.get(follows or "")
+        if not (parent and parent.request) or request.length > parent.request.length:
+            return parent
+        if _shared(parent.request, request) < max(2, request.length - 1):
+            return parent
+        # A rewind continues the request that its last reply answered. Ids may repeat, so the walk is bounded.
+        for _ in range(parent.request.length):
+            if parent and parent.request and parent.request.length >= request.length:
+                parent = self._by_id.get(parent.parent_id or "")
+        return parent
+
+
+def _shared(one: Request, other: Request) -> int:
+    """Counts the messages that both begin with."""
+    pairs = enumerate(zip(one.messages(), other.messages(), strict=False))
+    return next((at for at, (old, new) in pairs if old.key != new.key), min(one.length, other.length))
