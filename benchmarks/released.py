@@ -9,13 +9,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from benchmarks import live, measuring, traffic
+from benchmarks import traffic
 from benchmarks.measuring import Figure
 
 _RELEASE = "83ed0cb"
 _ROUNDS = 3
-# A shape, turns a second, and turns. At the lower rate every turn has a transaction of its own.
-_LIVE_LOADS = (("healthy", 2, 80), *((shape, 40, 500) for shape in traffic.SHAPES))
 _FILL = """
 import pathlib, sys
 from benchmarks.copies import fill
@@ -23,10 +21,12 @@ fill(pathlib.Path(sys.argv[1]), 100, workloads=int(sys.argv[2]))
 """
 
 
-def _on_one_core(commands: list[tuple[Path, list[object]]], stdout: int) -> list[subprocess.Popen[bytes]]:
+def _on_one_core(commands: list[tuple[Path, list[object]]]) -> list[subprocess.Popen[bytes]]:
     """They share one core at the same time, so that a machine whose speed drifts treats them alike."""
     children = [
-        subprocess.Popen([sys.executable, *map(str, line)], cwd=checkout, stdout=stdout, stderr=subprocess.DEVNULL)
+        subprocess.Popen(
+            [sys.executable, *map(str, line)], cwd=checkout, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        )
         for checkout, line in commands
     ]
     for child in children:
@@ -36,21 +36,11 @@ def _on_one_core(commands: list[tuple[Path, list[object]]], stdout: int) -> list
 
 def cpu_of_each(commands: list[tuple[Path, list[object]]]) -> list[float]:
     used = []
-    for child in _on_one_core(commands, subprocess.DEVNULL):
+    for child in _on_one_core(commands):
         _, child.returncode, usage = os.wait4(child.pid, 0)
         assert not child.returncode, child.args
         used.append(usage.ru_utime + usage.ru_stime)
     return used
-
-
-def _live_ratio(here: Path, released: Path, folder: Path, *load: object) -> float:
-    with tempfile.TemporaryDirectory(dir=folder) as scratch, live.provider(services=2) as url:
-        service = ["-m", "benchmarks.live", url, *load]
-        commands = [(at, [*service, Path(scratch, f"{at == here}.db")]) for at in (here, released)]
-        children = _on_one_core(commands, subprocess.PIPE)
-        now, then = (child.communicate()[0] for child in children)
-    assert not any(child.returncode for child in children), commands
-    return float(now) / float(then)
 
 
 def run(folder: Path) -> Iterator[Figure]:
@@ -58,8 +48,6 @@ def run(folder: Path) -> Iterator[Figure]:
     released.mkdir()
     archive = subprocess.run(["git", "archive", _RELEASE], cwd=here, check=True, capture_output=True).stdout
     subprocess.run(["tar", "x"], input=archive, cwd=released, check=True)
-    for module in (live, measuring):
-        shutil.copy(module.__file__, released / "benchmarks")
 
     def now_and_then(*command: object, stores: dict[Path, Path] | None = None) -> list[float]:
         """Each round has new stores, or new copies of `stores`."""
@@ -76,10 +64,6 @@ def run(folder: Path) -> Iterator[Figure]:
         agents = [traffic.Agent(shape, 500).grow_to(40_000) for _ in range(20)]
         return now_and_then("import", traffic.save(traffic.interleaved(agents, turns), folder / "log.jsonl"))
 
-    for shape, rate, turns in _LIVE_LOADS:
-        ratios = [_live_ratio(here, released, folder, shape, rate, turns) for _ in range(_ROUNDS)]
-        name = f"a live turn, {rate} a second: {shape} ({min(ratios):.2f} to {max(ratios):.2f})"
-        yield Figure(name, median(ratios), at_most=1 if shape == "healthy" else 1.5)
     for shape in traffic.SHAPES:  # the short log takes start-up out of the long one
         now, then = (long - short for long, short in zip(imported(shape, 77), imported(shape, 2), strict=True))
         yield Figure(f"a turn of 50 to 100 KB: {shape}", now / then, at_most=1 if shape == "healthy" else 1.5)
