@@ -14,6 +14,7 @@ from breakwatch.core.words import HOW_TO_START
 
 # At Python's default of 700, a replay spends much of its time searching its turns for cycles, and they have none.
 _OBJECTS_PER_COLLECTION = 50_000
+_OBJECTS_PER_SCAN_COLLECTION = 1_500_000  # above what `scan` holds of a file, all of which it frees together
 # Each command's module and the first line of its help, by job, in the order in which `--help` lists them.
 _JOBS = {
     "Start here": {
@@ -63,15 +64,19 @@ _JOBS = {
 _COMMANDS = {name: entry for commands in _JOBS.values() for name, entry in commands.items()}
 
 
+def _command_called(name: str) -> click.Command | None:
+    if name not in _COMMANDS:
+        return None
+    module = importlib.import_module(f"breakwatch.cli.{_COMMANDS[name][0]}")
+    return next(value for value in vars(module).values() if isinstance(value, click.Command) and value.name == name)
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
-            return None
-        module = importlib.import_module(f"breakwatch.cli.{_COMMANDS[cmd_name][0]}")
-        return next(each for each in vars(module).values() if isinstance(each, click.Command) and each.name == cmd_name)
+        return _command_called(cmd_name)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         """Loads no command, since together they import nearly every library."""
@@ -110,6 +115,11 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a terminal that is not UTF-8 must not end the report
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    name = sys.argv[1] if sys.argv[1:] else ""
+    gc.disable()  # what a command imports lives as long as it does, so the collector need never search it
+    _command_called(name)
+    gc.freeze()
+    gc.enable()
+    gc.set_threshold(_OBJECTS_PER_SCAN_COLLECTION if name == "scan" else _OBJECTS_PER_COLLECTION)
     atexit.register(gc.freeze)  # or the interpreter would search all that is left for cycles as it ends
     cli(prog_name="breakwatch")

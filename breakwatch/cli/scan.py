@@ -1,6 +1,5 @@
 """`scan`."""
 
-import gc
 import os
 import sys
 import time
@@ -34,7 +33,6 @@ _POLL_SECONDS = 0.5
 _REST_SECONDS = 1  # an agent writes all the rows of one reply within this
 _FOLLOWED_FILES = 16
 _MAX_CAUSES = 5
-_OBJECTS_PER_COLLECTION = 500_000  # a file's rows hold no cycles, and are freed together once it has been read
 _SIDE_CALLS = "Transcripts leave out side calls, such as those for titles, so the real bill is a little higher."
 _SUBSCRIPTION = "Dollars are list prices. On a subscription, it is the tokens that count against your limits."
 
@@ -99,8 +97,6 @@ def scan(follow: bool, since: float | None, as_json: bool, **options: Any) -> No
     context, scanner = click.get_current_context(), _Scanner(feed, recordings, follows=follow)
     context.call_on_close(feed.pipeline.database.close)
     context.meta["names_store"] = options["db"] is not None
-    context.call_on_close(partial(gc.set_threshold, *gc.get_threshold()))
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     scanner.look()
     scanner.import_new()
     files = Counter(each.agent for each in scanner.found.values())

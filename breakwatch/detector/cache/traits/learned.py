@@ -189,7 +189,9 @@ class IgnoredMarkers(Trait):
     odds = 50
 
     def guesses(self, observed: Observed, fitted: Fields) -> Iterable[Fields]:
-        is_marked = any(prompt.sent_markers and not prompt.turn.unseen for prompt in observed.traffic.values())
+        # Without a setup there is only one part, and to ignore it is to read nothing.
+        prompts = (prompt for prompt in observed.traffic.values() if prompt.body.setup_end)
+        is_marked = any(prompt.sent_markers and not prompt.turn.unseen for prompt in prompts)
         return [
             {self.name: part} for part in ("messages", "system") if is_marked and observed.traits.caching != "prefix"
         ]
