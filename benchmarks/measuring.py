@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
 
-import psutil
-
 T = TypeVar("T")
 SPAWN = multiprocessing.get_context("spawn")
 
@@ -47,8 +45,10 @@ def other_threads_cpu() -> float:
 
 
 @cache
-def own_sidecar() -> psutil.Process | None:
-    """Ask once it has stored a turn. It is nobody's child, so it is known by its command, folder and age."""
+def own_sidecar() -> Any:
+    """Its `psutil.Process`, if it has stored a turn. It is nobody's child, so its command, folder and age tell it."""
+    import psutil  # the tests borrow from the benchmarks, and do not install it
+
     host = psutil.Process()
     for process in psutil.process_iter(["cmdline", "cwd", "create_time"]):
         is_sidecar = "breakwatch.runtime.sidecar" in " ".join(process.info["cmdline"] or ())

@@ -16,7 +16,7 @@ def _measure() -> list[tuple[float, float]]:
     """After each 1,000 turns, the megabytes that the host has added since the first, and the sidecar's own."""
     host, sizes = psutil.Process(), []
     for _ in range(_ROUNDS):
-        record_live([Agent() for _ in range(20)] * 50, flush_every=20)
+        record_live([Agent() for _ in range(20)] * 50, flush_every=200)
         sizes.append([process.memory_info().rss / 2**20 for process in (host, own_sidecar())])
     return [(host_mb - sizes[0][0], sidecar_mb) for host_mb, sidecar_mb in sizes]
 

@@ -75,7 +75,7 @@ def whatif(
     common.note_emptied(store)
     if edits and limit and (skimmed := store.queries.skimmed(limit)):
         lack = f"`scan` did not keep the messages of {skimmed:,} of those turns, so they cannot be replayed"
-        raise common.BadInput(f"{lack}. {HOW_TO_KEEP_TEXT}, and `breakwatch whatif FOLDER` replays them")
+        raise common.BadInput(f"{lack}. {HOW_TO_KEEP_TEXT}, and this command replays them if you add FOLDER")
     if output:
         common.require_text(store, "write")
         if os.path.lexists(output):

@@ -29,7 +29,7 @@ from breakwatch.detector.cache.fit.effects import CauseShare, Effects, TraitLoss
 from breakwatch.detector.cache.fit.search import Fit, fits_of, fitted_fields
 from breakwatch.detector.cache.judge.costs import price_of, pricing_of, writes_of
 from breakwatch.detector.cache.judge.judgement import Judgement, first_lookups, judge
-from breakwatch.detector.cache.judge.steady import Steady, SteadyTurn, Streak, lost_nothing
+from breakwatch.detector.cache.judge.steady import Steady, Streak, lost_nothing
 from breakwatch.detector.cache.plan.change import (
     DAY,
     MIN_REQUESTS,
@@ -140,7 +140,6 @@ __all__ = [
     "Sections",
     "Source",
     "Steady",
-    "SteadyTurn",
     "Streak",
     "Stretch",
     "Texts",

@@ -65,7 +65,7 @@ class Pipeline:
         self._parser = Parser(self._rules, settings.content_mode)
         self._history = StoredHistory(self.database, self._rules, self._parser.remembered)
         self._texts = Texts(self._history, mode=settings.content_mode)
-        self._writer = Writer(self._history)
+        self._writer = Writer(self._history, settings.content_mode)
         self._corrections = Corrections(self._writer, self._judge)
         self._fit_due, self._has_had_fit = -math.inf, False
         self._unsaved_cap = settings.max_store_mb

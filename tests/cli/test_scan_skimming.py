@@ -11,6 +11,8 @@ from contextlib import closing
 import pytest
 
 from benchmarks.scan import session_rows
+from breakwatch.detector import lost_nothing
+from breakwatch.providers import Reply, Usage, tables
 from breakwatch.runtime import importer
 from breakwatch.sources.files import rows as row_files
 from breakwatch.sources.files.agents import claude_requests
@@ -134,6 +136,65 @@ def test_a_compaction_is_judged_as_an_import_judges_it(path, whole):
     run("scan")
     assert conclusions() == conclusions(*whole)
     assert (stored()[20]["parent"], stored()[21]["status"]) == (20, "hit")
+
+
+def flap_a_tool(chat, number):
+    chat.tools = {name: text for name, text in chat.tools.items() if name != "mcp"} | (
+        {} if number % 2 else {"mcp": prose("mcp", 60)}
+    )
+
+
+def flap_the_system_text(chat, number):
+    chat.sections["Environment"] = prose(("environment", number % 2))
+
+
+def flap_a_message(chat, number):
+    chat.messages[10] = prose(("version", number % 2), 100)
+
+
+@pytest.mark.parametrize("flap", [flap_a_tool, flap_the_system_text, flap_a_message])
+def test_a_change_that_is_undone_while_the_old_entry_lives_keeps_its_cause(flap, path, whole):
+    log = Log()
+    chat = log.talk(15)
+    for number in range(4):
+        flap(chat, number)
+        log.talk(3, chat)
+    run("import", saved(path, claude_rows(log)), *whole)
+    run("scan")
+    assert conclusions() == conclusions(*whole)
+    assert statuses(stored()).count("break") == 4
+
+
+def test_an_edit_beside_a_pause_is_still_found(path, whole):
+    log = Log()
+    chat = log.talk(20)
+    clear_a_message(chat, 20)
+    log.send(chat.ask(), after=900)
+    run("import", saved(path, claude_rows(log)), *whole)
+    run("scan")
+    assert conclusions() == conclusions(*whole)
+    assert {cause for cause, _, _ in blame(stored()[20])} == {"expired", "history_changed"}
+
+
+def test_a_hit_that_writes_for_an_hour_is_priced_so(path, whole):
+    written = claude_rows(session(8))
+    for usage in [row["message"]["usage"] for row in written if row["type"] == "assistant"]:
+        usage["cache_creation"] = {"ephemeral_1h_input_tokens": usage["cache_creation_input_tokens"]}
+    run("import", saved(path, written), *whole)
+    run("scan")
+    read, write = (stored()[-1]["tokens"][name] for name in ("read", "write"))
+    assert conclusions() == conclusions(*whole)
+    assert stored()[-1]["input_usd"] == pytest.approx((0.3 * read + 6 * write) / 1e6, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("usage", "is_steady"),
+    [(Usage(10_500, 10_000, 497), True), (Usage(10_500, 9_000, 1_497), False), (Usage(15_000, 10_000, 0), False)],
+    ids=["all read and all cached", "some not read", "the new text not cached"],
+)
+def test_only_a_call_that_read_and_cached_all_is_steady(usage, is_steady):
+    traits = tables.load(None).rules.traits_of("", "anthropic", "claude-sonnet-4-6", Reply())
+    assert lost_nothing(traits, Usage(10_003, 9_000, 1_000), usage) is is_steady
 
 
 def other_agents(tmp_path):
@@ -297,6 +358,23 @@ def test_an_import_gives_scanned_turns_their_requests(store, path, whole):
     os.utime(path, (1, 1))
     assert rows("scan")[0]["added"] == 0
     assert run("export").stdout == exported.stdout
+
+
+@pytest.mark.parametrize(("scanned", "imported"), [("opaque", "text"), ("text", "hashes")])
+def test_an_import_leaves_what_was_scanned_in_another_content_mode(scanned, imported, store, path):
+    saved(path, claude_rows(session(6)))
+    run("scan", "--content", scanned)
+    before = table(store, "turns")
+    run("import", path, "--content", imported)
+    assert table(store, "turns") == before
+
+
+def test_an_export_keeps_the_causes_that_lie_in_the_setup(path, whole):
+    saved(path, claude_rows(session(at_10=flap_a_tool, at_20=tick)))
+    run("scan")
+    run("import", "-", *whole, stdin=run("export").stdout)
+    assert [blame(verdict) for verdict in stored(*whole)] == [blame(verdict) for verdict in stored()]
+    assert [blame(stored()[number])[0][0] for number in (10, 20)] == ["tools_changed", "system_changed"]
 
 
 def test_an_import_that_goes_on_from_a_scan_judges_its_first_new_call_by_content(store, path, whole):

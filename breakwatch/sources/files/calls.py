@@ -26,12 +26,12 @@ class Sent(msgspec.Struct, gc=False):
 
 
 class Call(msgspec.Struct, gc=False):
-    """It completes an exchange that has no `items`."""
+    """Goes with an exchange whose prompt is left out, and can put that prompt in: whole, folded or without messages."""
 
     sent: Sent
     parent: Sent | None
     model: str | None
-    terms: object  # all else that its turn rests on and its exchange does not show. None if figures say too little
+    terms: object  # compared with its parent's: its setup and what it is priced by. None if it must be judged
     written_long: int | None = None
     usd: float | None = None  # the cost that the agent recorded
     lifetime: float = 0  # that its last marker asks for, if not the default

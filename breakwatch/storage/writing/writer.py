@@ -8,6 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from breakwatch.core.exchange import ContentMode
 from breakwatch.detector import Judgement, Parsed, Steady, Turn
 from breakwatch.storage.engines.channel import Lock
 from breakwatch.storage.engines.choice import Engine
@@ -28,7 +29,8 @@ from breakwatch.storage.writing.columns import (
 _turn = schema.turns.c
 _NOT_IN_TRANSCRIPTS = "first_byte duration run_id traceparent origin span tags library_frame".split()
 
-Stored = dict[int, int | None]  # by fingerprint: the turn's id if it is skimmed, and so a fuller record can replace it
+# By fingerprint, each turn's id if a whole record may replace it: `scan` skimmed it, in the same content mode.
+Stored = dict[int, int | None]
 
 
 @cache
@@ -44,20 +46,24 @@ def _columns_in_use(rows: list[dict[str, Any]]) -> tuple[str, ...]:
 
 def _with_fingerprints(engine: Engine) -> Any:
     skimmed = sa.case((_turn.is_skimmed & schema.HAS_CONTENT, _turn.id))
-    return sa.select(_turn.fingerprint, skimmed).where(engine.among(_turn.fingerprint))
+    return sa.select(_turn.fingerprint, skimmed, _turn.has_text, _turn.is_opaque).where(engine.among(_turn.fingerprint))
 
 
 def _none_with_fingerprints(engine: Engine) -> Any:
     return sa.select(~_with_fingerprints(engine).exists())
 
 
-def _stored_of(fingerprints: Sequence[int]) -> Question[Stored]:
-    return Question(_with_fingerprints, {"keys": fingerprints}, lambda rows: {row[0]: row[1] for row in rows})
+def _stored_of(fingerprints: Sequence[int], mode: ContentMode) -> Question[Stored]:
+    def answer(rows: Iterable[Sequence[Any]]) -> Stored:
+        flags = [mode == "text", mode == "opaque"]
+        return {fingerprint: skimmed if kept == flags else None for fingerprint, skimmed, *kept in rows}
+
+    return Question(_with_fingerprints, {"keys": fingerprints}, answer)
 
 
 class Writer:
-    def __init__(self, history: StoredHistory) -> None:
-        self.history, self._database = history, history.database
+    def __init__(self, history: StoredHistory, mode: ContentMode) -> None:
+        self.history, self._database, self._mode = history, history.database, mode
         self.contents = ContentWriter(history.database, history.contents)
 
     @property
@@ -73,7 +79,7 @@ class Writer:
             yield state.STATE
             yield ids
             yield from first_questions(turns)
-            yield from [_stored_of(fingerprints)] if fingerprints else []
+            yield from [_stored_of(fingerprints, self._mode)] if fingerprints else []
 
         with self.forgetting_on_failure(), database.change(expected()):
             batch = self.empty_batch(database.answer(ids) if database.engine.has_parallel_writers else None)
@@ -98,7 +104,7 @@ class Writer:
         return Batch(self.history, now, ids)
 
     def already_stored(self, fingerprints: Sequence[int]) -> Stored:
-        return self._database.answer(_stored_of(fingerprints))
+        return self._database.answer(_stored_of(fingerprints, self._mode))
 
     def add(self, batch: Batch, now: float, *, unless_stored: bool) -> None:
         """With `unless_stored`, it is a conflict if another writer has stored one of them meanwhile."""

@@ -6,6 +6,7 @@ So after a turn without messages, the steady calls that differ from it only in t
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import pairwise, zip_longest
+from typing import NamedTuple
 
 import msgspec
 
@@ -43,7 +44,7 @@ class Steady(msgspec.Struct, gc=False):
 
     after: str  # the source's id for that parent
     exchange: Exchange
-    view: SourceView  # the exchange's, which is not skimmed
+    view: SourceView  # as its source gave it, before `scan` left the messages out
     follows: str | None
     time: float
     usage: Usage
@@ -62,6 +63,13 @@ class SteadyTurn(msgspec.Struct, gc=False):
     events: list[str]
 
 
+class _Latest(NamedTuple):
+    call: str | None  # the source's id
+    turn: int
+    size: int
+    time: float
+
+
 class Streak:
     """A turn that was judged by its figures, and the steady calls that continue it."""
 
@@ -69,7 +77,7 @@ class Streak:
         self.first, self._pricing = first, pricing
         self.turns: dict[int, SteadyTurn] = {}
         turn = first.turn
-        self._latest = turn.view and turn.view.call, turn.id, turn.size, turn.filed_at
+        self._latest = _Latest(turn.view.call if turn.view else None, turn.id, turn.size, turn.filed_at)
         self._is_long = turn.context.lifetime > turn.traits.lifetime
 
     @staticmethod
@@ -79,8 +87,8 @@ class Streak:
         return is_ordinary and turn.lacks_messages and turn.shows_cache
 
     def is_continued_by(self, call: Steady) -> bool:
-        """A parent in another dialect is one of which only the usage could be read."""
-        return call.after == self._latest[0] and call.exchange.dialect == self.first.turn.context.dialect
+        """The dialects differ if the first turn's request could not be read, so that it has only its usage."""
+        return call.after == self._latest.call and call.exchange.dialect == self.first.turn.context.dialect
 
     def add(self, call: Steady, turn_id: int) -> None:
         (_, parent, earlier_size, earlier_time), usage = self._latest, call.usage
@@ -89,7 +97,7 @@ class Streak:
         bill = account_of_hit(self._pricing(size, call.time), usage, written_long, call.stated_usd)
         events = events_of(call.view, size - earlier_size, call.time - earlier_time)
         self.turns[turn_id] = SteadyTurn(call, turn_id, parent, bill, events)
-        self._latest = call.view.call, turn_id, size, call.time
+        self._latest = _Latest(call.view.call, turn_id, size, call.time)
 
     def turn(self, turn_id: int) -> Turn:
         """Gives one of them as the store would."""

@@ -106,7 +106,7 @@ class ClaudeCode(Transcript):
         self._events = Events()
         self._nested: dict[str, ClaudeCode] = {}  # a reader for each sub-agent whose rows lie in this file
         self._nested_rows = Recent[bool](_MAX_PLACES)
-        self._stated: tuple[Any, ...] = ()  # whose the latest row is, as it says. Nearly every row says the same
+        self._stated: tuple[Any, ...] = ()  # the latest row's session, version and agent, which seldom change
 
     @staticmethod
     def recognises(row: Json) -> bool:
@@ -149,6 +149,8 @@ class ClaudeCode(Transcript):
     def forget_old_rows(self) -> None:
         self._requests.forget_old_messages()
         self._lineage.forget_old_calls()
+        for reader in self._nested.values():
+            reader.forget_old_rows()
 
     def problems(self) -> Iterator[Problem]:
         yield from super().problems()

@@ -37,7 +37,7 @@ def of_figures(facts: Facts, parent: Turn) -> Offer | None:
 
     def faults() -> list[Fault]:
         found = list(make.of_scopes(parent, stated_changes(parent, turn)))
-        if parent.is_skimmed and not turn.lacks_messages and is_written_alike(parent, turn):  # both show their setup
+        if parent.is_skimmed and "system" not in {*parent.unseen, *turn.unseen} and is_written_alike(parent, turn):
             found += map(make.of_change, distinct(setup_changes(parent.layout, turn.layout, facts.texts.sections)))
         found += [make.of_change(_history_change(_PATTERN_OF_EVENT[event]))] if event else []
         return found + ([] if _outlived(facts, parent) else make.of_expiry(parent, entry, is_evident=True))

@@ -16,7 +16,7 @@ from breakwatch.detector.prompts.diff.changes import Change
 from breakwatch.detector.prompts.diff.scope import scope_changes
 from breakwatch.detector.prompts.history import ancestors
 from breakwatch.detector.prompts.lineage.parents import Parent
-from breakwatch.detector.prompts.prompt import Prompt
+from breakwatch.detector.prompts.prompt import Prompt, Traffic
 from breakwatch.providers import Kind
 
 
@@ -27,9 +27,12 @@ def of_parent(facts: Facts, parent: Parent) -> Offer:
     cached = min(entry.tokens, turn.size)
     uncached = _repeated_and_uncached(facts, old, shared)
     reusable = max(cached, min(uncached, turn.size))
-    line = tuple if turn.is_skimmed else partial(ancestors, earlier, facts.history)  # only its parent is folded alike
     is_estimate = not is_measured and (facts.has_usage or earlier.reply.usage.summed)
     stored = partial(trial.entry_of, facts, earlier, entry.position)
+
+    def traffic(faults: list[Fault]) -> Traffic:
+        line = () if turn.is_skimmed else ancestors(earlier, facts.history)  # only its parent is folded alike
+        return trial.by_content(facts, earlier, stored(), line, faults)
 
     def faults() -> list[Fault]:
         make, end = Faults(facts), entry.position
@@ -46,7 +49,7 @@ def of_parent(facts: Facts, parent: Parent) -> Offer:
         earlier=earlier,
         reusable=reusable,
         faults=faults,
-        traffic=lambda faults: trial.by_content(facts, earlier, stored(), line(), faults),
+        traffic=traffic,
         end=entry.position,
         reply_start=parent.end,
         noise=turn.traits.rounding + (round(cached * thresholds.MARKER_ERROR) if is_estimate else 0),
@@ -87,6 +90,8 @@ def _passed_at(facts: Facts, old: Prompt, change: Change) -> float:
     setup = old.share_up_to(old.body.setup_end)
     if old.body.run.kinds[change.position :].startswith(Kind.BILLING):  # a gateway may leave it out of the prompt
         return setup * (1 - thresholds.PLACE_ERROR)
+    if facts.turn.is_skimmed:  # the change may undo an earlier one, and the turns that cached that text are not kept
+        return math.inf
     # Another conversation, or an older turn of this one, may have cached this turn's own setup, or more.
     place = max(old.turn.tokens(change.estimate_before), facts.expected.tokens, setup * facts.turn.traits.exact)
     return place * (1 + thresholds.PLACE_ERROR) + thresholds.PLACE_ERROR_TOKENS
