@@ -59,8 +59,11 @@ class _Reply:
 
 
 def _figures(usage: Json) -> Figures:
-    names = "input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens"
-    return Figures.of_rest(*map(usage.get, names))
+    return Figures.of_rest(*_inputs(usage), usage.get("output_tokens"))
+
+
+def _inputs(usage: Json) -> tuple[Any, Any, Any]:
+    return usage.get("input_tokens"), usage.get("cache_read_input_tokens"), usage.get("cache_creation_input_tokens")
 
 
 def _usage_alone(row: Json, view: SourceView, lifetime: float, time: float | None, provenance: Provenance) -> Exchange:
@@ -82,7 +85,7 @@ def _asked(params: bytes) -> tuple[bytes, Mapping[str, str]]:
 
 def _terms(message: Json, usage: Json, response: bytes) -> tuple[Any, ...] | None:
     """Gives what a reply is priced by. None if the server says that it did more than answer once."""
-    passes = [step for step in seq(usage.get("iterations")) if _figures(obj(step))[:3] != _figures(usage)[:3]]
+    passes = [step for step in seq(usage.get("iterations")) if _inputs(obj(step)) != _inputs(usage)]
     edits = obj(message.get("context_management")).get("applied_edits") or message.get("input_transformations")
     if passes or edits or _SERVER_TOOL in response or obj(message.get("diagnostics")).get("cache_miss_reason"):
         return None
