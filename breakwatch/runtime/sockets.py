@@ -202,6 +202,7 @@ class Receiver:
         self._unread = bytearray()
         self._received_bytes = 0
         self.has_ended = False
+        self.has_caught_up = True  # the last read took all that had been sent, up to the end of a message
 
     @property
     def was_cut_short(self) -> bool:
@@ -219,7 +220,9 @@ class Receiver:
         self._received_bytes += count
         self._unread += self._scratch[:count] if count else self._spilled()
         self.has_ended = not count
-        return self._whole_messages()
+        messages = self._whole_messages()
+        self.has_caught_up = count < len(self._scratch) and not self._unread
+        return messages
 
     def _spilled(self) -> bytes:
         """The end of the stream, which the sender never got through the socket."""

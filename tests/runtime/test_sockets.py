@@ -53,6 +53,16 @@ def test_the_spill_completes_a_stream_that_was_cut_anywhere(reads):
     spill.close()
 
 
+def test_a_receiver_has_not_caught_up_while_more_is_waiting():
+    ours, theirs = socket_pair()
+    sender, receiver, states = Sender(ours), Receiver(theirs), []
+    for _ in range(20):
+        sender.send("body", [], bytes(30_000))
+    while sum(count for count, _ in states) < 20:
+        states.append((len(receiver.receive()), receiver.has_caught_up))
+    assert (states[0][1], states[-1][1]) == (False, True)
+
+
 class Interrupted(Socket):
     """Runs `interruption` just after the kernel has taken some bytes."""
 

@@ -74,7 +74,7 @@ class Sidecar:
                         self._handle(host, message)
                 if messages and messages[-1].kind != "begin":
                     is_call, now = messages[-1].kind == "end", time.monotonic()
-                    if is_call and now - last_call_at < 2 * _NAP_SECONDS:
+                    if is_call and receiver.has_caught_up and now - last_call_at < 2 * _NAP_SECONDS:
                         threads.has_hung_up(host.socket.fileno(), within=_NAP_SECONDS)
                     last_call_at = now if is_call else -math.inf
         with guarded:
