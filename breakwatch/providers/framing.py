@@ -40,7 +40,7 @@ def loads(data: bytes | msgspec.Raw) -> Any:
     """As `json.loads`, but faster."""
     try:
         return msgspec.json.decode(data)
-    except ValueError:  # msgspec refuses lone surrogates and NaN, which JavaScript and Python programs do send
+    except (msgspec.DecodeError, UnicodeDecodeError):  # it refuses the lone surrogates and NaN that some programs send
         return json.loads(bytes(data))
 
 

@@ -47,7 +47,7 @@ def python(code, *args, env=None, check=True):
     command = [sys.executable, "-c", code, *map(str, args)]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}), cwd=ROOT, timeout=120)
     assert not check or done.returncode == 0, done.stderr
-    assert "internal error" not in done.stderr
+    assert "internal error" not in done.stderr, done.stderr
     return done
 
 
