@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from breakwatch.core.credentials import masked, masked_excerpt, masked_json
+from breakwatch.core.words import safe_name
 from breakwatch.runtime.pipeline import MAX_BATCH
 from tests.support.chat import Chat, prose
 from tests.support.log import Log, blame, rows, run, stored
@@ -187,3 +188,9 @@ def test_a_masked_export_of_lookalike_turns_is_added_whole_to_another_store(tmp_
     for _ in range(2):
         run("import", tmp_path / "out.jsonl", *other)
         assert sum(row["requests"] for row in rows("bill", *other)) == 2 + count
+
+
+@pytest.mark.parametrize("tail", ["AKIA" + "Z7Q2M4XW9T3LP6RB", "AIza" + "Zq8x1Lm4" * 4, "ABSK" + "Zq8x1Lm4" * 14])
+def test_no_mask_applies_to_a_response_id_so_names_need_not_search_one(tail):
+    assert masked(tail) != tail
+    assert masked(f"msg_{tail}") == safe_name(f"msg_{tail}") == f"msg_{tail}"

@@ -42,12 +42,18 @@ def free_log_handlers() -> None:
 
 
 def warn_once(key: Hashable, message: str, *args: object) -> None:
-    if key in _warned:
-        return
-    if len(_warned) >= _MAX_REMEMBERED:
-        del _warned[next(iter(_warned))]
-    _warned[key] = None
-    warn(message, *args)
+    if is_first(key, _warned):
+        warn(message, *args)
+
+
+def is_first(key: Hashable, seen: dict[Hashable, None]) -> bool:
+    """True if `seen` lacks the key. It is then added, in place of the oldest if there are too many."""
+    if key in seen:
+        return False
+    if len(seen) >= _MAX_REMEMBERED:
+        del seen[next(iter(seen))]
+    seen[key] = None
+    return True
 
 
 def swallow(error: Exception) -> None:

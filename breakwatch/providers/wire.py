@@ -18,6 +18,7 @@ from breakwatch.providers import framing
 from breakwatch.providers.dialects import DIALECTS
 from breakwatch.providers.dialects.base import Dialect, Json, Options, obj, seq, string
 from breakwatch.providers.endpoints import ROUTE_HEADERS, Endpoint, endpoint_of
+from breakwatch.providers.framing import loads as loads
 from breakwatch.providers.parts import Part, Role
 from breakwatch.providers.reply import Reply
 from breakwatch.providers.scrub import TOO_DEEP, digest_of_media, scrub
@@ -121,7 +122,7 @@ def join_request(envelope: Json, fields: Mapping[str, Any]) -> bytes:
 def decode(raw: Slice) -> Any:
     """Without credentials and media bytes. Raises `Unreadable`."""
     try:
-        return scrub(framing.loads(raw))
+        return scrub(loads(raw))
     except Unreadable:
         raise
     except RecursionError:

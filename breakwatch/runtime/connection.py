@@ -15,7 +15,7 @@ from breakwatch.core.settings import Settings
 from breakwatch.runtime import protocol
 from breakwatch.runtime.launch import current_user
 from breakwatch.runtime.listeners import Listeners
-from breakwatch.runtime.sockets import Descriptor, Message, Receiver, Sender, Socket
+from breakwatch.runtime.sockets import Descriptor, Message, MessageReceiver, MessageSender, Socket
 from breakwatch.sources.live import Call
 
 _POLL_SECONDS = 0.05
@@ -50,7 +50,7 @@ class Connection:
     ) -> None:
         self._socket, self._spill, self._listeners = socket, spill, listeners
         self._on_loss, self._on_end = on_loss, on_end
-        self.sender, self._receiver = Sender(socket, spill), Receiver(socket)
+        self.sender, self._receiver = MessageSender(socket, spill), MessageReceiver(socket)
         self.user = current_user()
         self.unstored: dict[int, Ended] = {}
         self.heard_at = -math.inf

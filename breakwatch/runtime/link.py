@@ -50,7 +50,7 @@ class Link:
         self._drops: deque[Ended] = deque(maxlen=_MAX_NOTED_DROPS)  # which no sidecar has been told of
         self._has_lost = False  # since the last flush
         self._has_taken = False
-        self._has_stopped = False  # and has had no call since. An exit can ask twice, and must wait only once
+        self._has_stopped = False  # since the last call. Several exit hooks call `stop`, and only one may wait
 
     def get_ready(self) -> None:
         with self._lock, suppress(NoSidecar, ImportError):  # the first call warns of it
@@ -69,7 +69,8 @@ class Link:
         call.on_finish.append(self._finish)
         if not self._has_taken:
             self._has_taken = True
-            exits.run_before_exit(self._at_exit)  # again, so that it runs before the host's providers shut down
+            # The last exit hook to be added runs first, so this one comes before the host's providers shut down.
+            exits.run_before_exit(self._at_exit)
         awaits_verdicts = call.settings.on_break or self._listeners.signals
         if awaits_verdicts or self._launcher.uses_thread or exits.ends_with_container():
             exits.run_before_hard_exit(self._at_exit)

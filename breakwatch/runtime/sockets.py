@@ -86,7 +86,7 @@ def socket_pair() -> tuple[Socket, Socket]:
     return Socket(first.detach()), Socket(second.detach())
 
 
-class Sender:
+class MessageSender:
     """Any thread may send, and so may a finaliser or a signal handler in the middle of another send."""
 
     def __init__(self, socket: Socket, spill: Descriptor | None = None) -> None:
@@ -193,7 +193,7 @@ class Sender:
                 self._wake.get()
 
 
-class Receiver:
+class MessageReceiver:
     """For one thread at a time."""
 
     def __init__(self, socket: Socket, spill: Descriptor | None = None) -> None:

@@ -165,7 +165,7 @@ assert breakwatch.flush(60)
 os.setuid(65534)
 ours, theirs = sockets.socket_pair()
 socket.send_fds(intake.intake.launcher._door, [b"+"], [theirs.fileno()]), theirs.close()
-assert ((receiver := sockets.Receiver(ours)).receive(), receiver.has_ended) == ([], True)
+assert ((receiver := sockets.MessageReceiver(ours)).receive(), receiver.has_ended) == ([], True)
 talk("nobody", 1, chat)
 assert not breakwatch.flush(60)  # the store is root's
 """

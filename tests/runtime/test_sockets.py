@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from breakwatch.runtime.sockets import Descriptor, Receiver, Sender, Socket, socket_pair
+from breakwatch.runtime.sockets import Descriptor, MessageReceiver, MessageSender, Socket, socket_pair
 
 
 def all_from(receiver):
@@ -23,7 +23,7 @@ def bodies(seed, count):
 
 def test_a_backlog_is_sent_on_by_itself_and_threads_do_not_mix_their_messages():
     ours, theirs = socket_pair()
-    sender, receiver, received = Sender(ours), Receiver(theirs), []
+    sender, receiver, received = MessageSender(ours), MessageReceiver(theirs), []
 
     def send(seed):
         for body in bodies(seed, 10):
@@ -43,7 +43,7 @@ def test_a_backlog_is_sent_on_by_itself_and_threads_do_not_mix_their_messages():
 @pytest.mark.parametrize("reads", [0, 1, 20, 60])
 def test_the_spill_completes_a_stream_that_was_cut_anywhere(reads):
     (ours, theirs), spill = socket_pair(), Descriptor(os.memfd_create("spill"))
-    sender, receiver, received = Sender(ours, spill), Receiver(theirs, spill), []
+    sender, receiver, received = MessageSender(ours, spill), MessageReceiver(theirs, spill), []
     for body in bodies(1, 30):
         sender.send("body", [], body)
     for _ in range(reads):
@@ -55,7 +55,7 @@ def test_the_spill_completes_a_stream_that_was_cut_anywhere(reads):
 
 def test_a_receiver_has_not_caught_up_while_more_is_waiting():
     ours, theirs = socket_pair()
-    sender, receiver, states = Sender(ours), Receiver(theirs), []
+    sender, receiver, states = MessageSender(ours), MessageReceiver(theirs), []
     for _ in range(20):
         sender.send("body", [], bytes(30_000))
     while sum(count for count, _ in states) < 20:
@@ -77,11 +77,11 @@ class Interrupted(Socket):
 
 def test_a_finaliser_may_send_in_the_middle_of_a_message():
     ours, theirs = socket_pair()
-    sender = Sender(socket := Interrupted(ours.detach()))
+    sender = MessageSender(socket := Interrupted(ours.detach()))
     socket.interruption = lambda: sender.send("inner", [], b"2")
     sender.send("outer", [], bytes(100_000))
     sender.shut()
-    assert all_from(Receiver(theirs)) == [("outer", [], bytes(100_000)), ("inner", [], b"2")]
+    assert all_from(MessageReceiver(theirs)) == [("outer", [], bytes(100_000)), ("inner", [], b"2")]
 
 
 def test_a_ctrl_c_in_the_middle_of_a_message_ends_the_stream_without_it():
@@ -89,10 +89,10 @@ def test_a_ctrl_c_in_the_middle_of_a_message_ends_the_stream_without_it():
         raise KeyboardInterrupt
 
     ours, theirs = socket_pair()
-    sender = Sender(socket := Interrupted(ours.detach()))
+    sender = MessageSender(socket := Interrupted(ours.detach()))
     sender.send("whole", ["\ud800"])
     socket.interruption = press
     with pytest.raises(KeyboardInterrupt):
         sender.send("cut", [], bytes(100_000))
     sender.send("later")
-    assert (sender.is_open, all_from(Receiver(theirs))) == (False, [("whole", ["\ud800"], b"")])
+    assert (sender.is_open, all_from(MessageReceiver(theirs))) == (False, [("whole", ["\ud800"], b"")])

@@ -7,39 +7,40 @@ from typing import TYPE_CHECKING, Any
 
 from breakwatch import telemetry
 from breakwatch.core import threads
+from breakwatch.core.guard import is_first
 from breakwatch.core.settings import Settings
 from breakwatch.core.verdict import PublicSection, Verdict, alarms, place_of, share_of
 from breakwatch.core.words import visible
 from breakwatch.providers import Endpoint
 from breakwatch.runtime import protocol
 from breakwatch.runtime.labels import SectionLabels
-from breakwatch.runtime.sockets import Sender, Socket
+from breakwatch.runtime.sockets import MessageSender, Socket
 from breakwatch.sources.live import Call
 
 if TYPE_CHECKING:
     from breakwatch.detector import Parsed
 
-_MAX_WARNED = 10_000
 _PICKLE_PROTOCOL = 5  # the host's Python may be older than this one
 
 
 class Host:
     def __init__(self, socket: Socket) -> None:
-        self.socket, self.sender = socket, Sender(socket)
+        self.socket, self.sender = socket, MessageSender(socket)
         self.labels = SectionLabels()
         self.in_flight: dict[int, HostCall] = {}
-        self.settings: set[Settings] = set()  # of its latest calls, among them all that may not be stored yet
+        self.settings: set[Settings] = set()  # they name every store for which it may still have calls waiting
         self.calls = 0  # that have ended
         self.stored_calls = 0  # how many had ended at the last flush that succeeded
         self.has_telemetry = False  # providers of its own, which get the events
         self.is_read = False  # to the end of its stream
-        self._warned: set[Hashable] = set()
+        self._warned: dict[Hashable, None] = {}
 
     @property
     def has_ended_unread(self) -> bool:
         return not self.is_read and threads.has_hung_up(self.socket.fileno())
 
     def count(self, settings: Settings) -> None:
+        """Notes a call that has ended. The settings of earlier calls are forgotten once those are stored."""
         if self.calls == self.stored_calls:
             self.settings.clear()
         self.settings.add(settings)
@@ -62,7 +63,7 @@ class Host:
         if findings and call.has_callback:
             self.send_object("break", [call.number], verdict)
         for finding in findings:
-            if self._is_new((settings.db, verdict.workload, finding.cause, place_of(finding))):
+            if is_first((settings.db, verdict.workload, finding.cause, place_of(finding)), self._warned):
                 what = ", ".join(filter(None, [finding.cause, finding.pattern, public_section(verdict, finding)]))
                 self.warn(
                     f"breakwatch: {share_of(verdict, [finding]).tokens:,} cached tokens lost ({visible(what)}) in "
@@ -75,14 +76,6 @@ class Host:
             self.sender.send("gap", [kind])
         elif signals := _exported(settings):
             signals.emit_gap(kind)
-
-    def _is_new(self, warning: Hashable) -> bool:
-        if warning in self._warned:
-            return False
-        if len(self._warned) >= _MAX_WARNED:
-            self._warned.pop()
-        self._warned.add(warning)
-        return True
 
 
 class HostCall(Call):

@@ -15,7 +15,7 @@ from breakwatch.runtime import protocol
 from breakwatch.runtime.sidecar.hosts import Host, HostCall
 from breakwatch.runtime.sidecar.inbox import Drop, Flush, Inbox
 from breakwatch.runtime.sidecar.worker import Worker
-from breakwatch.runtime.sockets import Descriptor, Message, Receiver, Socket
+from breakwatch.runtime.sockets import Descriptor, Message, MessageReceiver, Socket
 
 _STALL_SECONDS = 2.0  # how long an ending host waits for a store or a collector that takes nothing
 _LAST_TRY_SECONDS = 60  # how long the sidecar then waits, alone
@@ -66,7 +66,7 @@ class Sidecar:
             host.sender.send("working")
 
     def _read(self, host: Host, spill: Descriptor | None) -> None:
-        receiver, last_call_at = Receiver(host.socket, spill), -math.inf
+        receiver, last_call_at = MessageReceiver(host.socket, spill), -math.inf
         with guarded:
             while not receiver.has_ended:
                 for message in (messages := receiver.receive()):

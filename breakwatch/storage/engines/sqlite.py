@@ -201,9 +201,9 @@ def _read_only(path: Path) -> str:
 
 def _revision_in(path: Path, query: str = "") -> str | None:
     with closing(_connect(path, query)) as probe:
-        if not probe.cursor().execute("SELECT 1 FROM sqlite_master WHERE name = 'alembic_version'").fetchall():
+        if not probe.execute("SELECT 1 FROM sqlite_master WHERE name = 'alembic_version'").fetchall():
             return None
-        return next((row[0] for row in probe.cursor().execute("SELECT * FROM alembic_version").fetchall()), None)
+        return next((row[0] for row in probe.execute("SELECT * FROM alembic_version").fetchall()), None)
 
 
 def _is_older(path: Path) -> bool:

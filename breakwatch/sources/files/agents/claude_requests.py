@@ -14,6 +14,7 @@ import msgspec
 from cachetools import LRUCache
 
 from breakwatch.providers import Json, count, obj, seconds, seq, string
+from breakwatch.providers.wire import loads
 from breakwatch.sources.files.agents.recent import Recent
 from breakwatch.sources.files.folding import Items, Message, Request
 from breakwatch.sources.files.reading import encoded
@@ -64,10 +65,7 @@ def _messages_in(rows: list[_Row]) -> Iterator[Json]:
 
 
 def _marked(item: bytes, markers: list[tuple[list[Any], Any]]) -> bytes:
-    try:
-        value = obj(msgspec.json.decode(item))
-    except msgspec.DecodeError:  # a lone surrogate
-        value = obj(json.loads(item))
+    value = obj(loads(item))
     for path, marker in markers:
         target = value
         if path[:1] == ["content"]:
