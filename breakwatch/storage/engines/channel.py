@@ -1,7 +1,10 @@
 """Sends the write path's statements straight to the driver, which costs a tenth of going through SQLAlchemy."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from enum import IntEnum
+from functools import cache
+from operator import itemgetter
 from typing import Any
 
 import sqlalchemy as sa
@@ -10,6 +13,8 @@ Parameters = Mapping[str, Any]
 Sql = tuple[str, Parameters]
 Rows = Sequence[tuple[Any, ...]]
 
+_PARAMETER = re.compile(r":(\w+)")
+
 
 class Lock(IntEnum):
     """Taken in this order, so that two writers never wait for each other."""
@@ -17,6 +22,12 @@ class Lock(IntEnum):
     SLOT = 1
     FINGERPRINT = 2
     THREAD = 3
+
+
+@cache
+def _by_position(text: str) -> tuple[str, Callable[[Parameters], Any]]:
+    """SQLite's driver searches for each parameter's name anew in every row. The statement must have two or more."""
+    return _PARAMETER.sub("?", text), itemgetter(*_PARAMETER.findall(text))
 
 
 class Channel:
@@ -40,7 +51,8 @@ class Channel:
         self._cursor.execute(*sql)
 
     def insert(self, text: str, rows: Sequence[Parameters]) -> None:
-        self._cursor.executemany(text, rows)
+        text, values_of = _by_position(text)
+        self._cursor.executemany(text, map(values_of, rows))
 
     def resume(self) -> None:
         pass
