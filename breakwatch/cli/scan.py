@@ -4,8 +4,9 @@ import os
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 import click
@@ -27,11 +28,13 @@ from breakwatch.present.finding import charges_of
 from breakwatch.present.overview import overview_text
 from breakwatch.present.report import report_text
 from breakwatch.runtime.feed import Feed
+from breakwatch.runtime.importer import Input
 from breakwatch.sources.files import Found, GrowingFile, agent_folders, transcripts_in
 
 _POLL_SECONDS = 0.5
 _REST_SECONDS = 1  # an agent writes all the rows of one reply within this
 _FOLLOWED_FILES = 16
+_GROUP_BYTES = 32 * 2**20  # of the files that a scan reads again if it is interrupted
 _MAX_CAUSES = 5
 _SIDE_CALLS = "Transcripts leave out side calls, such as those for titles, so the real bill is a little higher."
 _SUBSCRIPTION = "Dollars are list prices. On a subscription, it is the tokens that count against your limits."
@@ -50,26 +53,43 @@ class _Scanner:
 
     def import_new(self, on_verdict: Callable[[Verdict], None] | None = None) -> None:
         pipeline, database, found = self._feed.pipeline, self._feed.pipeline.database, self.found
-        add = partial(self._feed.add, skims=True, needs_verdicts=on_verdict is not None)
         changed = {name: each.version for name, each in found.items() if self._read.get(name) != each.version}
         names = storage.not_scanned(database, changed) if changed else []
         self._read |= {name: changed[name] for name in changed.keys() - names}
         done, total = 0, sum(found[name].size for name in names)
         with progress("reading transcripts") as advance:
-            for name in sorted(names, key=self._place_in_line):
-                file = self._files[name] = self._files.get(name) or GrowingFile(name)
-                is_at_rest = not self._follows or abs(time.time() - found[name].changed_at) > _REST_SECONDS
-                calls, report = file.read(is_at_rest=is_at_rest), partial(self._recordings.report, name)
-                before = pipeline.turns_added
-                for imported in add(calls, report, is_in_order=file.is_appended_to):
-                    advance(done + file.position, total)
+            for group in self._groups(names):
+                at_rest = {name: changed[name] for name in group if self._is_at_rest(name)}
+                inputs, before = (self._input_of(name, name in at_rest) for name in group), pipeline.turns_added
+                for imported in self._feed.skim(inputs, needs_verdicts=on_verdict is not None):
+                    last = self._files.get(group[-1])
+                    advance(done + (last.position if last else 0), total)
                     if imported.verdict and on_verdict:
                         on_verdict(imported.verdict)
-                self.added[found[name].agent] += pipeline.turns_added - before
-                if is_at_rest and os.access(name, os.R_OK):
-                    storage.note_scanned(database, name, changed[name])
-                self._read |= {name: changed[name]} if is_at_rest else {}
-                done += found[name].size
+                self.added[found[group[0]].agent] += pipeline.turns_added - before
+                if readable := {name: version for name, version in at_rest.items() if os.access(name, os.R_OK)}:
+                    storage.note_scanned(database, readable)
+                self._read |= at_rest
+                done += sum(found[name].size for name in group)
+
+    def _is_at_rest(self, name: str) -> bool:
+        return not self._follows or abs(time.time() - self.found[name].changed_at) > _REST_SECONDS
+
+    def _input_of(self, name: str, is_at_rest: bool) -> Input:
+        file = self._files[name] = self._files.get(name) or GrowingFile(name)
+        return Input(file.read(is_at_rest=is_at_rest), partial(self._recordings.report, name), file.is_appended_to)
+
+    def _groups(self, names: list[str]) -> Iterator[list[str]]:
+        """Gives the files in order, with one agent's small ones together: storing each by itself would be slow."""
+        for _, of_agent in groupby(sorted(names, key=self._place_in_line), lambda name: self.found[name].agent):
+            group, size = list[str](), 0
+            for name in of_agent:
+                if group and size + self.found[name].size > _GROUP_BYTES:
+                    yield group
+                    group, size = [], 0
+                group.append(name)
+                size += self.found[name].size
+            yield group
 
     def _place_in_line(self, name: str) -> tuple[float, str]:
         """Oldest first, and a session before its sub-agents, so that few verdicts have to be corrected."""

@@ -7,7 +7,6 @@ from breakwatch.core.settings import Settings
 from breakwatch.runtime import importer
 from breakwatch.runtime.cap import CapKeeper
 from breakwatch.runtime.pipeline import Pipeline
-from breakwatch.runtime.skimming import Skimmer
 from breakwatch.sources.files import Logged, Problem
 
 
@@ -18,19 +17,20 @@ class Feed:
         self._signals = telemetry.exported_signals()
 
     def add(
-        self,
-        entries: Iterable[Logged | Problem],
-        on_problem: Callable[[Problem], None],
-        *,
-        is_in_order: bool = False,
-        skims: bool = False,
-        needs_verdicts: bool = True,
+        self, entries: Iterable[Logged | Problem], on_problem: Callable[[Problem], None]
     ) -> Iterator[importer.Imported]:
-        """Raises `StoreError`. If it `skims` transcripts, only `needs_verdicts` makes it give every steady call."""
+        """Raises `StoreError`."""
+        return self._exported(importer.ingest(self.pipeline, entries, on_problem))
+
+    def skim(self, transcripts: Iterable[importer.Input], *, needs_verdicts: bool) -> Iterator[importer.Imported]:
+        """Raises `StoreError`. Only `needs_verdicts` makes it give every steady call."""
+        shares = not (needs_verdicts or self._signals)
+        return self._exported(importer.skim(self.pipeline, transcripts, shares_judgements=shares))
+
+    def _exported(self, requests: Iterator[importer.Imported]) -> Iterator[importer.Imported]:
         pipeline, signals = self.pipeline, self._signals
-        skimmer = Skimmer(pipeline, shares_judgements=not (needs_verdicts or signals)) if skims else None
         before, turns = pipeline.bytes_written, pipeline.turns_added
-        for imported in importer.ingest(pipeline, entries, on_problem, is_in_order=is_in_order, skimmer=skimmer):
+        for imported in requests:
             verdict, request = imported.verdict, imported.request
             if signals and verdict and request and not request.turn.reply.is_pending:
                 signals.emit(telemetry.event_of(verdict, request, pipeline.settings, pipeline.public_section))

@@ -4,6 +4,7 @@ import heapq
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import chain, repeat
 from typing import NamedTuple
 
 from cachetools import FIFOCache
@@ -33,49 +34,65 @@ class Imported(NamedTuple):
         return self.request is not None and self.request.exchange.is_retrieval
 
 
-class _New(NamedTuple):
-    line: int
-    request: Parsed | Steady
-    fingerprint: int
+class Input(NamedTuple):
+    """One transcript."""
+
+    entries: Iterable[Logged | Problem]
+    on_problem: Callable[[Problem], None]
+    is_in_order: bool = False  # if so, few entries are held back to be sorted
+
+
+_Entry = tuple[Logged, Callable[[Logged], Parsed | Steady | None]]  # with what makes a request of it
+_New = tuple[int, Parsed | Steady, int]  # a request between its line and its fingerprint
 
 
 def ingest(
-    pipeline: Pipeline,
-    entries: Iterable[Logged | Problem],
-    on_problem: Callable[[Problem], None],
-    *,
-    is_in_order: bool = False,
-    skimmer: Skimmer | None = None,
+    pipeline: Pipeline, entries: Iterable[Logged | Problem], on_problem: Callable[[Problem], None]
 ) -> Iterator[Imported]:
-    """Each generation request, once it is stored. With `is_in_order`, few are held back to be sorted.
+    """Each generation request, once it is stored."""
+    parse = partial(_parsed, pipeline, on_problem)
+    in_order = _in_start_order(entries, on_problem, _WINDOW_LINES)
+    return _ingest(pipeline, zip(in_order, repeat(lambda entry: parse(entry.line, entry.exchange))), skims=False)
 
-    With a `skimmer`, those that share another's judgement are stored but not given.
-    """
+
+def skim(pipeline: Pipeline, transcripts: Iterable[Input], *, shares_judgements: bool) -> Iterator[Imported]:
+    """The same for `scan`. Small files share a transaction. A call that shares a judgement is stored but not given."""
+
+    def entries_of(transcript: Input) -> Iterator[_Entry]:
+        entries, on_problem, is_in_order = transcript
+        skimmer = Skimmer(pipeline, partial(_parsed, pipeline, on_problem), shares_judgements=shares_judgements)
+        in_order = _in_start_order(entries, on_problem, MAX_BATCH if is_in_order else _WINDOW_LINES)
+        return zip(in_order, repeat(skimmer.request_of))
+
+    return _ingest(pipeline, chain.from_iterable(map(entries_of, transcripts)), skims=True)
+
+
+def _ingest(pipeline: Pipeline, entries: Iterable[_Entry], *, skims: bool) -> Iterator[Imported]:
     repeats, responses = Counter[int](), FIFOCache[int | None, bool](_WINDOW_LINES)
     added: set[int | None] = set()
-    parse = partial(_parsed, pipeline, on_problem)
-    in_order = _in_start_order(entries, on_problem, MAX_BATCH if is_in_order else _WINDOW_LINES)
-    for batch in _batches(in_order, _MAX_SKIMMED if skimmer else MAX_BATCH):
-        named = [storage.view_fingerprint(view) if (view := entry.exchange.view) else None for entry in batch]
+    for batch in _batches(entries, _MAX_SKIMMED if skims else MAX_BATCH):
+        named = [storage.view_fingerprint(view) if (view := entry.exchange.view) else None for entry, _ in batch]
         stored = pipeline.already_stored(list(filter(None, named))) if any(named) else {}
-        exported = [entry.exchange.exported_row for entry in batch if entry.exchange.exported_row]
+        exported = [entry.exchange.exported_row for entry, _ in batch if entry.exchange.exported_row]
         # A turn that this import has added may resemble a later line, but is not its original.
         earlier = [row for row in exported if row[0] not in added]
         originals = storage.still_stored(pipeline.database, earlier) if earlier else set()
         new: list[_New] = []
         judged = 0
-        for entry, name in zip(batch, named, strict=True):
+        for (entry, request_of), name in zip(batch, named, strict=True):
             # What `scan` has skimmed is read again by `import`, which gives it its text.
-            if (name in stored and (skimmer or not stored[name])) or entry.exchange.exported_row in originals:
+            if (name in stored and (skims or not stored[name])) or entry.exchange.exported_row in originals:
                 yield Imported(entry.line, None, None)
                 continue
-            request = skimmer.request_of(entry, parse) if skimmer else parse(entry.line, entry.exchange)
+            request = request_of(entry)
+            if skims and request and name:  # a resumed session's file repeats calls, which must start no streak
+                stored[name] = None
             if isinstance(request, Steady):
-                new.append(_New(entry.line, request, name or 0))
+                new.append((entry.line, request, name or 0))
             elif request and (response := response_identity(request.turn)) not in responses:
                 if response is not None:
                     responses[response] = True
-                new.append(_New(entry.line, request, _fingerprint(request, repeats)))
+                new.append((entry.line, request, _fingerprint(request, repeats)))
                 judged += 1
             if judged == MAX_BATCH:
                 yield from _recorded(pipeline, new, added if exported else set())
@@ -104,11 +121,11 @@ def _recorded(pipeline: Pipeline, new: list[_New], added: set[int | None]) -> It
             yield Imported(line, request, verdict)
 
 
-def _batches(entries: Iterable[Logged], most: int) -> Iterator[list[Logged]]:
+def _batches(entries: Iterable[_Entry], most: int) -> Iterator[list[_Entry]]:
     batch, size = [], 0
     for entry in entries:
         batch.append(entry)
-        size += len(entry.exchange.request)
+        size += len(entry[0].exchange.request)
         if len(batch) == most or size >= MAX_BATCH_BYTES:
             yield batch
             batch, size = [], 0

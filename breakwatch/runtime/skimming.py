@@ -25,15 +25,15 @@ class _Previous(NamedTuple):
 
 
 class Skimmer:
-    def __init__(self, pipeline: Pipeline, *, shares_judgements: bool) -> None:
+    def __init__(self, pipeline: Pipeline, parse: Parse, *, shares_judgements: bool) -> None:
         """Without `shares_judgements`, each steady call gets a verdict of its own, and the same is stored."""
-        self._pipeline, self._shares_judgements = pipeline, shares_judgements
+        self._pipeline, self._parse, self._shares_judgements = pipeline, parse, shares_judgements
         self._traits: dict[tuple[str, str | None], Traits] = {}
         self._previous: _Previous | None = None
 
-    def request_of(self, entry: Logged, parse: Parse) -> Parsed | Steady | None:
+    def request_of(self, entry: Logged) -> Parsed | Steady | None:
         line, exchange, view, time = entry.line, entry.exchange, entry.exchange.view, entry.exchange.time
-        previous, self._previous = self._previous, None
+        parse, previous, self._previous = self._parse, self._previous, None
         if view is None or (call := entry.call or call_by_usage(exchange)) is None:
             return parse(line, exchange)
         if time is None or call.terms is None:

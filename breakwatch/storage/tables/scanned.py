@@ -24,6 +24,6 @@ def not_scanned(database: Database, versions: Mapping[str, str]) -> list[str]:
     return [path for path, version in versions.items() if (_hashed(path), _hashed(version)) not in known]
 
 
-def note_scanned(database: Database, path: str, version: str) -> None:
+def note_scanned(database: Database, versions: Mapping[str, str]) -> None:
     with database.change():
-        database.insert(_SET, [{"file": _hashed(path), "version": _hashed(version)}])
+        database.insert(_SET, [{"file": _hashed(path), "version": _hashed(versions[path])} for path in versions])
