@@ -81,9 +81,11 @@ def string(value: Any) -> str:
 def count(*candidates: Any) -> int | None:
     """The first candidate that is a plausible token count. Some gateways, and protobuf's JSON, write them as text."""
     for value in candidates:
+        if type(value) is int and 0 <= value <= _MAX_COUNT:
+            return value
         if isinstance(value, str) and _COUNT_AS_TEXT.fullmatch(value):
             value = float(value)
-        if type(value) in (int, float) and 0 <= value <= _MAX_COUNT:
+        if type(value) is float and 0 <= value <= _MAX_COUNT:
             return int(value)
     return None
 

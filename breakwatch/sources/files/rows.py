@@ -41,6 +41,7 @@ _UNKNOWN = (
     "this is no format that breakwatch reads. It reads exchange logs, batch files, HAR files, vcrpy cassettes, "
     f"opencode's database, and the files of: {', '.join(each.title for each in READERS)}"
 )
+_decode = msgspec.json.Decoder().decode
 
 Row = tuple[int, str]  # its line, and its text
 
@@ -49,7 +50,7 @@ def _decoded(text: str) -> Any:
     """Raises `BadEntry`."""
     try:
         try:
-            return msgspec.json.decode(text)
+            return _decode(text)
         except msgspec.DecodeError:
             return json.loads(text)  # msgspec refuses lone surrogates and NaN
     except UnicodeEncodeError as error:
@@ -107,15 +108,28 @@ class Rows:
         for row in rows:
             if isinstance(row, Problem):
                 yield row
-            elif self._reader:
-                yield from self._taken(self._reader, *row)
+                continue
+            line, text = row
+            if reader := self._reader:
+                self._size += len(text)
+                if self._size > REMEMBERED_BYTES:
+                    self._size = 0
+                    reader.forget_old_rows()
+                try:
+                    if isinstance(value := _decoded(text), dict):
+                        yield from reader.take(value, line)
+                except BadEntry as error:
+                    if text.endswith("\n") or not reader.is_transcript:
+                        yield Problem(line, str(error))
+                except RecursionError:
+                    yield Problem(line, "the JSON is nested too deeply")
             elif self._is_log:
-                yield from jsonl.entries_in(row[1], row[0], self._dialect)
+                yield from jsonl.entries_in(text, line, self._dialect)
             elif len(self._unrecognised) >= _MAX_UNRECOGNISED:
                 return
             else:
                 self._unrecognised.append(row)
-                yield from self._recognise(row[1])
+                yield from self._recognise(text)
 
     def _recognise(self, text: str) -> Iterator[Logged | Problem]:
         if kind := reader_for(text):
@@ -126,20 +140,6 @@ class Rows:
         self._is_log = kind is None
         waiting, self._unrecognised = self._unrecognised, []
         yield from self.feed(waiting)
-
-    def _taken(self, reader: RowReader, number: int, text: str) -> Iterator[Logged | Problem]:
-        self._size += len(text)
-        if self._size > REMEMBERED_BYTES:
-            self._size = 0
-            reader.forget_old_rows()
-        try:
-            if isinstance(row := _decoded(text), dict):
-                yield from reader.take(row, number)
-        except BadEntry as error:
-            if text.endswith("\n") or not reader.is_transcript:
-                yield Problem(number, str(error))
-        except RecursionError:
-            yield Problem(number, "the JSON is nested too deeply")
 
     def finish(self) -> Iterator[Logged | Problem]:
         try:

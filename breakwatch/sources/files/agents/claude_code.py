@@ -1,10 +1,10 @@
 """Claude Code's transcripts: whole requests where they have `api-request` rows, and usage alone before that."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -41,13 +41,7 @@ class _Place(msgspec.Struct, frozen=True, gc=False):
     event: Event | None = None  # since that reply
 
 
-class _Request(NamedTuple):
-    row: Json
-    listed: MarkedRequest | None
-
-
-@dataclass(slots=True)
-class _Reply:
+class _Reply(msgspec.Struct, gc=False):
     """It is written as one row for each block."""
 
     line: int
@@ -85,9 +79,11 @@ def _asked(params: bytes) -> tuple[bytes, Mapping[str, str]]:
 
 def _terms(message: Json, usage: Json, response: bytes) -> tuple[Any, ...] | None:
     """Gives what a reply is priced by. None if the server says that it did more than answer once."""
-    passes = [step for step in seq(usage.get("iterations")) if _inputs(obj(step)) != _inputs(usage)]
+    for step in seq(usage.get("iterations")):
+        if _inputs(obj(step)) != _inputs(usage):
+            return None
     edits = obj(message.get("context_management")).get("applied_edits") or message.get("input_transformations")
-    if passes or edits or _SERVER_TOOL in response or obj(message.get("diagnostics")).get("cache_miss_reason"):
+    if edits or _SERVER_TOOL in response or obj(message.get("diagnostics")).get("cache_miss_reason"):
         return None
     return usage.get("service_tier"), usage.get("speed"), usage.get("inference_geo")
 
@@ -98,7 +94,7 @@ class ClaudeCode(Transcript):
     def __init__(self) -> None:
         super().__init__()
         self._requests, self._lineage = Requests(), Lineage()
-        self._open = Recent[_Request](_MAX_OPEN_REQUESTS)
+        self._open = Recent[tuple[Json, MarkedRequest | None]](_MAX_OPEN_REQUESTS)  # each with its row
         self._places = Recent[_Place](_MAX_PLACES)
         self._latest = _Place()
         self._reply: _Reply | None = None
@@ -165,89 +161,102 @@ class ClaudeCode(Transcript):
             yield from reader.finish()
         yield from self.named(self._ended_reply(), at_once=True)
 
-    def _calls(self, row: Json, line: int) -> Iterator[Logged]:
+    def _calls(self, row: Json, line: int) -> Sequence[Logged]:
+        """Gives those that the row completes."""
         kind, message = row.get("type"), obj(row.get("message"))
-        if self._reply and (kind == "api-request" or (kind == "assistant" and message.get("id") != self._reply_id)):
-            yield from self._ended_reply()
-        before = self._note(row) if "uuid" in row else self._latest
-        if kind == "assistant" and message.get("model") != "<synthetic>":
-            self._add_to_reply(row, line, before)
-        elif kind == "user":
-            self._requests.add_row(message.get("content"))
-            if not self.first_prompt and not row.get("isMeta"):
-                for block in blocks_of(message.get("content")):
-                    self.note_prompt(string(obj(block).get("text")))
-        elif kind == "api-request":
+        if kind == "assistant":
+            return self._add_to_reply(row, message, line)
+        if kind == "api-request":
+            ended = self._ended_reply()
             self._has_requests = True
-            self._open[string(row.get("id"))] = _Request(row, self._requests.request_of(row))
-            return
-        elif kind == "api-request-blob":
+            self._open[string(row.get("id"))] = row, self._requests.request_of(row)
+            return ended
+        self._note(row)
+        if kind == "user":
+            content = message.get("content")
+            self._requests.add_row(content)
+            self._events.add_user(row, blocks_of(content))
+            if not self.first_prompt and not row.get("isMeta"):
+                for block in blocks_of(content):
+                    self.note_prompt(string(obj(block).get("text")))
+            return ()
+        self._events.add_note(row)
+        if kind == "api-request-blob":
             self._requests.add_blob(row)
         elif kind == "api-request-shape":
             self._requests.add_shape(row)
         elif kind in ("ai-title", "custom-title"):
             self.given_title = string(row.get("aiTitle") or row.get("customTitle"))
         elif (call := obj(row.get("attachment"))).get("type") == "model_call" and call.get("source") == "compact":
-            yield from self._summary(row, call, line)
+            return self._summary(row, call, line)
         elif kind not in _KNOWN_TYPES:
             self.note_unknown(row, line)
-        self._events.add(row, message)
+        return ()
 
-    def _note(self, row: Json) -> _Place:
-        """Gives the place of the row above it."""
+    def _note(self, row: Json, reply: str | None = None) -> _Place:
+        """Gives the place of the row above it. `reply` is the id of the reply that it is a block of."""
+        if "uuid" not in row:
+            return self._latest
         stated = row.get("sessionId"), row.get("version"), row.get("agentId"), row.get("isSidechain")
         if stated != self._stated:
             session, version, agent, is_sidechain = self._stated = stated
             self.session, self.version = id_of(session, self.session), id_of(version, self.version)
             self.agent = id_of(agent, "sidechain") if is_sidechain else None
-        self.folder = self.folder or string(row.get("cwd"))
+        if not self.folder:
+            self.folder = string(row.get("cwd"))
         parent = string(row.get("parentUuid") or row.get("logicalParentUuid"))
         before = (self._places.get(parent) or self._latest) if parent else _Place()
-        reply, event = before.reply, before.event
-        if row.get("subtype") == "compact_boundary":
-            reply, event = reply or self._latest.reply, "summarised"
-        elif row.get("type") == "assistant" and obj(row.get("message")).get("model") != "<synthetic>":
-            reply, event = safe_name(obj(row.get("message")).get("id")), None
-        self._latest = self._places[string(row.get("uuid"))] = _Place(row.get("timestamp"), reply, event)
+        if reply is not None:
+            place = _Place(row.get("timestamp"), reply or None)
+        elif row.get("subtype") == "compact_boundary":
+            place = _Place(row.get("timestamp"), before.reply or self._latest.reply, "summarised")
+        else:
+            place = _Place(row.get("timestamp"), before.reply, before.event)
+        self._latest = self._places[string(row["uuid"])] = place
         return before
 
-    def _add_to_reply(self, row: Json, line: int, before: _Place) -> None:
-        message = obj(row.get("message"))
-        is_copy = row.get("requestSessionId", row.get("sessionId")) != row.get("sessionId")  # by /background
-        if message.get("id") != self._reply_id and not is_copy:
-            self._reply, self._reply_id = (
-                _Reply(line, row, [], before, self._events.taken(), row.get("timestamp")),
-                message.get("id"),
-            )
-            self.replies += 1
-            if not self._has_requests and self.replies > 1:
-                self._requests.forget_rows()
-        self._requests.add_row(message.get("content"), string(message.get("id")))
-        if self._reply and not is_copy:
-            self._reply.row = row
-            self._reply.blocks += blocks_of(message.get("content"))
+    def _add_to_reply(self, row: Json, message: Json, line: int) -> Sequence[Logged]:
+        """Gives the reply before it, if this row begins another."""
+        reply_id, content = message.get("id"), message.get("content")
+        is_new, blocks = reply_id != self._reply_id, blocks_of(content)
+        ended = self._ended_reply() if is_new and self._reply else ()
+        if message.get("model") == "<synthetic>":
+            self._note(row)
+        else:
+            before = self._note(row, safe_name(reply_id) or "")
+            is_copy = "requestSessionId" in row and row["requestSessionId"] != row.get("sessionId")  # by /background
+            if is_new and not is_copy:
+                self._reply = _Reply(line, row, [], before, self._events.taken(), row.get("timestamp"))
+                self._reply_id, self.replies = reply_id, self.replies + 1
+                if not self._has_requests and self.replies > 1:
+                    self._requests.forget_rows()
+            self._requests.add_row(content, string(reply_id))
+            if self._reply and not is_copy:
+                self._reply.row = row
+                self._reply.blocks += blocks
+        self._events.add_reply(row, blocks)
+        return ended
 
-    def _ended_reply(self) -> Iterator[Logged]:
+    def _ended_reply(self) -> Sequence[Logged]:
         reply, self._reply = self._reply, None
         if reply is None:
-            return
+            return ()
         row, message = reply.row, obj(reply.row.get("message"))
         usage, call = obj(message.get("usage")), safe_name(message.get("id"))
         if not (self.has_input(figures := _figures(usage), reply.line) and call):
-            return
+            return ()
         self._lifetime = lifetime_of(obj(usage.get("cache_creation"))) or self._lifetime
-        request = self._open.pop(string(row.get("requestRef"))) or _Request({}, None)
+        asked, request = self._open.pop(string(row.get("requestRef"))) or ({}, None)
         if string(row.get("agentId")).startswith(_SUGGESTER):
             reply.events.add(Lead.SUGGESTION)
-        time = time_of(request.row.get("timestamp") or reply.before.time or row.get("timestamp"))
-        if time and not request.row and (time_of(reply.began) or time) - time > LONG_WAIT_SECONDS:
+        time = time_of(asked.get("timestamp") or reply.before.time or row.get("timestamp"))
+        if time and not asked and (time_of(reply.began) or time) - time > LONG_WAIT_SECONDS:
             reply.events.add(Lead.LATE_REPLY)  # the request may have been sent long after the row before it
         view = self._view(call, self.agent, 0, reply.before, reply.events)  # a request's markers state its lifetime
         by_usage = partial(_usage_alone, row, view, self._lifetime, time, provenance := self.provenance)
-        if request.listed is None:
-            yield Logged(reply.line, by_usage())
-            return
-        settings, headers = _asked(encoded(request.row.get("params")))
+        if request is None:
+            return [Logged(reply.line, by_usage())]
+        settings, headers = _asked(encoded(asked.get("params")))
         exchange = Exchange(
             url="",
             dialect="anthropic",
@@ -258,21 +267,21 @@ class ClaudeCode(Transcript):
             provenance=provenance,
             view=view,
         )
-        sent, terms = Sent(call, Usage(*figures), request.listed, self.agent), _terms(message, usage, exchange.response)
-        setup_markers, lifetime = request.listed.outline_of_markers()
+        sent, terms = Sent(call, Usage(*figures), request, self.agent), _terms(message, usage, exchange.response)
+        setup_markers, lifetime = request.outline_of_markers()
         listed = Call(
             sent=sent,
             parent=self._lineage.add(sent, view.follows),
             model=safe_name(message.get("model")),
-            terms=terms and (terms, request.row.get("shapeHash"), setup_markers),
+            terms=terms and (terms, asked.get("shapeHash"), setup_markers),
             written_long=written_long(usage.get("cache_creation"), figures.write),
             lifetime=lifetime,
             usage_alone=by_usage,
         )
-        yield Logged(reply.line, exchange, listed)
+        return [Logged(reply.line, exchange, listed)]
 
     def _view(
-        self, call: str, agent: str | None, lifetime: float, before: _Place, events: Iterable[Lead] = ()
+        self, call: str, agent: str | None, lifetime: float, before: _Place, events: Collection[Lead] = ()
     ) -> SourceView:
         return SourceView(
             source=self.source,
@@ -285,7 +294,7 @@ class ClaudeCode(Transcript):
             preceded_by=stored(events),
         )
 
-    def _summary(self, row: Json, call: Json, line: int) -> Iterator[Logged]:
+    def _summary(self, row: Json, call: Json, line: int) -> Sequence[Logged]:
         """One row says what was sent, and a later one what came back."""
         if self.agent == _CALL_RECORDS:
             self.agent, self._stated = None, ()
@@ -299,4 +308,5 @@ class ClaudeCode(Transcript):
             agent = None if first_run.get("agentId") == _CALL_RECORDS else id_of(first_run.get("agentId"))
             view = self._view(call_id, agent, self._lifetime, _Place(event="summary request"))
             body, time = reply_body(figures, sent.get("model")), time_of(sent.get("timestamp") or row.get("timestamp"))
-            yield Logged(line, usage_only(view, {"model": sent.get("model")}, body, time, self.provenance))
+            return [Logged(line, usage_only(view, {"model": sent.get("model")}, body, time, self.provenance))]
+        return ()

@@ -4,7 +4,6 @@ from typing import Any
 
 from breakwatch.core.leads import Lead
 from breakwatch.providers import Json, obj, seq, string
-from breakwatch.sources.files.agents.claude_requests import blocks_of
 
 _MANY_TOOLS = 10
 _OF_TOOL = {
@@ -32,6 +31,10 @@ _OF_OPENING = {
 _OF_STATE = {"permissionMode": Lead.MODE, "cwd": Lead.PLACE, "gitBranch": Lead.PLACE, "entrypoint": Lead.RESUME}
 
 
+def _type_of(block: Any) -> Any:
+    return block.get("type") if isinstance(block, dict) else None
+
+
 class Events:
     def __init__(self) -> None:
         self._seen: set[Lead] = set()
@@ -43,26 +46,21 @@ class Events:
         seen, self._seen, self._tool_calls = self._seen, set(), 0
         return seen
 
-    def add(self, row: Json, message: Json) -> None:
-        kind = row.get("type")
-        if kind == "assistant":
-            self._add_reply(row, message)
-        elif kind == "user":
-            self._add_user(row, message)
-        else:
-            note = obj(row.get("attachment") or row.get("data"))
-            if lead := _OF_NOTE.get(string(row.get("subtype") or note.get("type"))):
-                self._seen.add(lead)
-            if note.get("hookName") == "SessionStart:resume":
-                self._seen.add(Lead.RESUME)
+    def add_note(self, row: Json) -> None:
+        """For a row that is neither the user's nor the assistant's."""
+        note = obj(row.get("attachment") or row.get("data"))
+        if lead := _OF_NOTE.get(string(row.get("subtype") or note.get("type"))):
+            self._seen.add(lead)
+        if note.get("hookName") == "SessionStart:resume":
+            self._seen.add(Lead.RESUME)
 
-    def _add_reply(self, row: Json, message: Json) -> None:
-        blocks = list(map(obj, blocks_of(message.get("content"))))
+    def add_reply(self, row: Json, blocks: list[Any]) -> None:
         if row.get("isApiErrorMessage"):
-            is_limit = row.get("error") == "rate_limit" or any("limit" in string(b.get("text")).lower() for b in blocks)
+            texts = [string(obj(block).get("text")).lower() for block in blocks]
+            is_limit = row.get("error") == "rate_limit" or "limit" in " ".join(texts)
             self._seen.add(Lead.LIMIT if is_limit else Lead.ERROR)
         for block in blocks:
-            if block.get("type") != "tool_use":
+            if _type_of(block) != "tool_use":
                 continue
             self._tool_calls += 1
             name = string(block.get("name"))
@@ -73,16 +71,18 @@ class Events:
             if self._tool_calls == _MANY_TOOLS:
                 self._seen.add(Lead.MANY_TOOLS)
 
-    def _add_user(self, row: Json, message: Json) -> None:
+    def add_user(self, row: Json, blocks: list[Any]) -> None:
         for name, lead in _OF_STATE.items():
             if (value := row.get(name)) is not None and self._state.setdefault(name, value) != value:
                 self._state[name] = value
                 self._seen.add(lead)
-        for block in map(obj, blocks_of(message.get("content"))):
-            if block.get("type") == "text":
-                text = string(block.get("text"))
-                self._seen.update(lead for start, lead in _OF_OPENING.items() if text.startswith(start))
-                if not row.get("isMeta"):
-                    self._seen.add(Lead.NEW_MESSAGE)
-            elif "image" in [obj(part).get("type") for part in (block, *seq(block.get("content")))]:
+        for block in blocks:
+            if (kind := _type_of(block)) == "text":
+                self._add_text(string(block.get("text")), is_users=not row.get("isMeta"))
+            elif kind == "image" or "image" in map(_type_of, seq(obj(block).get("content"))):
                 self._seen.add(Lead.IMAGE)
+
+    def _add_text(self, text: str, *, is_users: bool) -> None:
+        self._seen.update(lead for start, lead in _OF_OPENING.items() if text.startswith(start))
+        if is_users:
+            self._seen.add(Lead.NEW_MESSAGE)

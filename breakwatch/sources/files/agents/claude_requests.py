@@ -131,9 +131,12 @@ class MarkedRequest(Request):
 
     def outline_of_markers(self) -> tuple[list[Json], float]:
         """Gives the markers of its setup, and the lifetime that the last of all asks for, or 0."""
-        markers = list(map(obj, self.markers))
-        ttl = obj(markers[-1].get("value")).get("ttl") if markers else None
-        return [marker for marker in markers if self.field not in seq(marker.get("path"))], seconds(ttl) or 0
+        of_setup, marker = [], obj(None)
+        for marker in map(obj, self.markers):
+            if self.field not in seq(marker.get("path")):
+                of_setup.append(marker)
+        ttl = obj(marker.get("value")).get("ttl")
+        return of_setup, seconds(ttl) if ttl else 0
 
     def _markers_in(self, name: str) -> dict[int, list[tuple[list[Any], Any]]]:
         """Gives each marker's path within its item and its value, by the item's index."""

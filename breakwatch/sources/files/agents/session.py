@@ -34,8 +34,8 @@ def names_of(project: str, title: str, session: str | None) -> tuple[str, str | 
     return f"session {mark}", with_text or None
 
 
-def stored(events: Iterable[Lead]) -> tuple[str, ...]:
-    return tuple(sorted([event.value for event in events]))
+def stored(events: Collection[Lead]) -> tuple[str, ...]:
+    return tuple(sorted([event.value for event in events])) if events else ()
 
 
 def left_out(lines: Collection[int]) -> Iterator[Problem]:
