@@ -31,7 +31,7 @@ _SAME_REASON = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)  # never changed, but a frozen one is slow to make
 class Usage:
     """Figures for the prompt as sent. `input` includes cached tokens. None means not reported."""
 

@@ -5,7 +5,8 @@ folded together with its parent. One that has no parent is read whole.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+
+import msgspec
 
 from breakwatch.core.exchange import Exchange, SourceView
 from breakwatch.detector import CallKeys, Parsed, Steady, lost_nothing
@@ -17,7 +18,7 @@ from breakwatch.sources.files import Call, Logged, Sent, call_by_usage
 Parse = Callable[[int, Exchange], Parsed | None]  # takes the line too
 
 
-class _Previous(NamedTuple):
+class _Previous(msgspec.Struct, gc=False):
     sent: Sent
     view: SourceView
     time: float

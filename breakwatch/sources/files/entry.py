@@ -9,6 +9,8 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+import msgspec
+
 from breakwatch.core.credentials import masked
 from breakwatch.core.exchange import Exchange
 from breakwatch.providers import REQUEST_HEADERS, RESPONSE_HEADERS, endpoint_of, retrieval_of, unread_api
@@ -24,7 +26,7 @@ _LATEST = 32503680000  # the year 3000
 _MILLISECONDS_FROM = 1e11  # as seconds this would be the year 5138
 
 
-class Logged(NamedTuple):
+class Logged(msgspec.Struct, gc=False):
     line: int
     exchange: Exchange
     call: Call | None = None  # if the exchange's request is yet to be put together

@@ -5,14 +5,14 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import urlsplit
 
 import msgspec
 
 from breakwatch.core.exchange import PARTS, Exchange, Provenance, SourceView
 from breakwatch.core.words import safe_name, utf8
-from breakwatch.providers import MARKER_KEYS, Json, count, string
+from breakwatch.providers import MARKER_KEYS, Json, Usage, count, string
 from breakwatch.sources.files.entry import BadEntry, Logged, Problem, seconds_of
 
 _HOUR = 3600
@@ -49,17 +49,10 @@ class RowReader:
         return ()
 
 
-class Figures(NamedTuple):
-    input: int | None  # the whole prompt
-    read: int | None
-    write: int | None
-    output: int | None
-
-    @classmethod
-    def of_rest(cls, uncached: Any, read: Any, write: Any, output: Any) -> "Figures":
-        """From a count that leaves the cached tokens out."""
-        rest, read, write = count(uncached), count(read), count(write)
-        return cls(None if rest is None else rest + (read or 0) + (write or 0), read, write, count(output))
+def usage_of_rest(uncached: Any, read: Any, write: Any, output: Any) -> Usage:
+    """From a count that leaves the cached tokens out."""
+    rest, read, write = count(uncached), count(read), count(write)
+    return Usage(None if rest is None else rest + (read or 0) + (write or 0), read, write, count(output))
 
 
 def encoded(value: Any) -> bytes:
@@ -91,7 +84,7 @@ def lifetime_of(written: Mapping[str, Any]) -> float:
 
 
 def reply_body(
-    figures: Figures,
+    usage: Usage,
     model: Any,
     response_id: Any = None,
     output: Sequence[Any] = (),
@@ -101,7 +94,8 @@ def reply_body(
 ) -> bytes:
     """In the `genai` dialect. `usd` is the cost that the source recorded."""
     stated = {name: value for name, value in (("miss_reason", miss_reason), ("usd", usd)) if value}
-    return encoded({"id": response_id, "model": model, "usage": figures._asdict(), "output": output, **stated})
+    figures = {"input": usage.input, "read": usage.read, "write": usage.write, "output": usage.output}
+    return encoded({"id": response_id, "model": model, "usage": figures, "output": output, **stated})
 
 
 def usage_only(view: SourceView, settings: Json, reply: bytes, time: float | None, provenance: Provenance) -> Exchange:

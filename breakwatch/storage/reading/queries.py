@@ -1,7 +1,7 @@
 """Every question that a view asks of a store. Most read the running totals, or one page of turns."""
 
 import json
-from collections import defaultdict
+from collections import defaultdict, namedtuple
 from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
 from typing import Any
@@ -34,6 +34,8 @@ _MAX_POINTS = 2000
 _CHARGES_PAGE = 5000
 _turn, _finding = schema.turns.c, schema.findings.c
 _TURN_COLUMNS = [column for column in schema.turns.c if column.name not in ("refs", "record")]
+# SQLAlchemy's own rows take ten times as long to give a column by its name.
+_with_names: Any = namedtuple("TurnRow", [column.name for column in _TURN_COLUMNS])._make  # type: ignore[attr-defined]
 _FINDING_COLUMNS = [_finding[field.name] for field in fields(Finding)]
 _parent = schema.turns.alias("earlier")
 # A conversation can change these, and is shown as it is now.
@@ -343,7 +345,7 @@ class Queries(Scoped):
 
     def _turns(self, query: sa.Select[Any]) -> list[StoredTurn]:
         with self.database.transaction():
-            rows = {row.id: row for row in self._all(query)}
+            rows = {row.id: row for row in map(_with_names, self._all(query))}
             found: dict[int, list[Finding]] = defaultdict(list)
             if wanted := [row.id for row in rows.values() if row.status not in ("hit", "cold", "failed")]:
                 for turn, finding in self._findings_of(wanted):
@@ -373,7 +375,7 @@ def _distinct_conversations(label: Any, thread: Any) -> sa.ColumnElement[int]:
     return sa.func.count(sa.distinct(label)) + sa.func.count(sa.distinct(sa.case((label.is_(None), thread))))
 
 
-def _stored(row: sa.Row[Any], findings: tuple[Finding, ...]) -> StoredTurn:
+def _stored(row: Any, findings: tuple[Finding, ...]) -> StoredTurn:
     verdict = Verdict(
         turn=row.id,
         parent=row.parent,

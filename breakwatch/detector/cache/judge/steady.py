@@ -6,7 +6,6 @@ So after a turn without messages, the steady calls that differ from it only in t
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import pairwise, zip_longest
-from typing import NamedTuple
 
 import msgspec
 
@@ -63,7 +62,7 @@ class SteadyTurn(msgspec.Struct, gc=False):
     events: list[str]
 
 
-class _Latest(NamedTuple):
+class _Latest(msgspec.Struct, gc=False):
     call: str | None  # the source's id
     turn: int
     size: int
@@ -91,12 +90,12 @@ class Streak:
         return call.after == self._latest.call and call.exchange.dialect == self.first.turn.context.dialect
 
     def add(self, call: Steady, turn_id: int) -> None:
-        (_, parent, earlier_size, earlier_time), usage = self._latest, call.usage
+        parent, usage = self._latest, call.usage
         size, written = usage.input or 0, usage.write or 0
         written_long = written * self._is_long if call.written_long is None else call.written_long
         bill = account_of_hit(self._pricing(size, call.time), usage, written_long, call.stated_usd)
-        events = events_of(call.view, size - earlier_size, call.time - earlier_time)
-        self.turns[turn_id] = SteadyTurn(call, turn_id, parent, bill, events)
+        events = events_of(call.view, size - parent.size, call.time - parent.time)
+        self.turns[turn_id] = SteadyTurn(call, turn_id, parent.turn, bill, events)
         self._latest = _Latest(call.view.call, turn_id, size, call.time)
 
     def turn(self, turn_id: int) -> Turn:

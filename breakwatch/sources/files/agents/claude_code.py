@@ -19,7 +19,7 @@ from breakwatch.sources.files.agents.recent import Recent
 from breakwatch.sources.files.agents.session import Transcript, stored
 from breakwatch.sources.files.calls import Call, Sent
 from breakwatch.sources.files.entry import Logged, Problem
-from breakwatch.sources.files.reading import Figures, encoded, id_of, lifetime_of, reply_body, time_of, usage_only
+from breakwatch.sources.files.reading import encoded, id_of, lifetime_of, reply_body, time_of, usage_of_rest, usage_only
 
 _OWN_TYPES = ("api-request-route", "file-history-snapshot", "queue-operation", "ai-title")
 # The usage in these is read, or repeats that of replies.
@@ -52,8 +52,8 @@ class _Reply(msgspec.Struct, gc=False):
     began: Any  # the time of its first row
 
 
-def _figures(usage: Json) -> Figures:
-    return Figures.of_rest(*_inputs(usage), usage.get("output_tokens"))
+def _figures(usage: Json) -> Usage:
+    return usage_of_rest(*_inputs(usage), usage.get("output_tokens"))
 
 
 def _inputs(usage: Json) -> tuple[Any, Any, Any]:
@@ -267,7 +267,7 @@ class ClaudeCode(Transcript):
             provenance=provenance,
             view=view,
         )
-        sent, terms = Sent(call, Usage(*figures), request, self.agent), _terms(message, usage, exchange.response)
+        sent, terms = Sent(call, figures, request, self.agent), _terms(message, usage, exchange.response)
         setup_markers, lifetime = request.outline_of_markers()
         listed = Call(
             sent=sent,

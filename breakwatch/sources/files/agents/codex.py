@@ -14,7 +14,7 @@ from breakwatch.sources.files.agents.session import Transcript, stored
 from breakwatch.sources.files.calls import Call, Sent
 from breakwatch.sources.files.entry import Logged
 from breakwatch.sources.files.folding import Message, Request
-from breakwatch.sources.files.reading import Figures, encoded, id_of, reply_body, time_of, usage_only
+from breakwatch.sources.files.reading import encoded, id_of, reply_body, time_of, usage_only
 
 _NOT_SENT = "internal_chat_message_metadata_passthrough"
 # For a model that takes its tools beside the input, neither they nor the instructions are among the items.
@@ -34,9 +34,9 @@ _LEAD_OF_CONTEXT = {
 }
 
 
-def _figures(usage: Json) -> Figures:
+def _figures(usage: Json) -> Usage:
     names = "input_tokens", "cached_input_tokens", "cache_write_input_tokens", "output_tokens"
-    return Figures._make(count(usage.get(name)) for name in names)
+    return Usage(*(count(usage.get(name)) for name in names))
 
 
 def _as_sent(item: Json) -> Message:
@@ -184,7 +184,7 @@ class Codex(Transcript):
         listed = None
         if response_id and start is not None and (start or self._setup):
             request = Request({"input": self._setup}, "input", self._items, start)
-            listed = Call(Sent(response_id, Usage(*figures), request, self.agent), None, id_of(model), (self._setup,))
+            listed = Call(Sent(response_id, figures, request, self.agent), None, id_of(model), (self._setup,))
             said = b",".join(message.read() for message in self._items[start:])
             details = {"cached_tokens": figures.read, "cache_write_tokens": figures.write}
             stated = {"input_tokens": figures.input, "input_tokens_details": details, "output_tokens": figures.output}

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from breakwatch.core.exchange import Event, SourceView
 from breakwatch.core.leads import Lead
-from breakwatch.providers import Json, count, obj, seq, string
+from breakwatch.providers import Json, Usage, count, obj, seq, string
 from breakwatch.sources.files.agents.session import Transcript, stored
 from breakwatch.sources.files.entry import Logged
-from breakwatch.sources.files.reading import Figures, id_of, reply_body, time_of, usage_only
+from breakwatch.sources.files.reading import id_of, reply_body, time_of, usage_only
 
 
 class GeminiCli(Transcript):
@@ -70,7 +70,7 @@ class GeminiCli(Transcript):
         if call is None or call in self._counted:
             return
         self.replies += 1
-        figures = Figures(count(tokens.get("input")), count(tokens.get("cached")), None, count(tokens.get("output")))
+        figures = Usage(count(tokens.get("input")), count(tokens.get("cached")), None, count(tokens.get("output")))
         if "tokens" in message and self.has_input(figures, line, call):
             self._counted.add(call)
             view = SourceView(

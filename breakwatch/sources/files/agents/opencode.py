@@ -14,7 +14,7 @@ from breakwatch.core.projects import root_of
 from breakwatch.providers import obj, string
 from breakwatch.sources.files.agents.session import left_out, names_of, project_of, stored
 from breakwatch.sources.files.entry import BadEntry, Logged, Problem
-from breakwatch.sources.files.reading import Figures, decoded, id_of, reply_body, time_of, usage_only
+from breakwatch.sources.files.reading import decoded, id_of, reply_body, time_of, usage_of_rest, usage_only
 
 FILE_NAME = "opencode.db"
 START = "SQLite format 3\0"
@@ -70,7 +70,7 @@ def _call(number: int, seen: _Seen, *row: Any) -> Iterator[Logged]:
     role, chosen = role or message.get("role"), obj(message.get("model"))
     tokens, model = obj(message.get("tokens")), message.get("modelID") or chosen.get("id")
     cache = obj(tokens.get("cache"))
-    figures = Figures.of_rest(tokens.get("input"), cache.get("read"), cache.get("write"), tokens.get("output"))
+    figures = usage_of_rest(tokens.get("input"), cache.get("read"), cache.get("write"), tokens.get("output"))
     if role == "user":
         seen.events[session].add(Lead.NEW_MESSAGE)
     if role == "compaction" and not figures.input:

@@ -10,9 +10,9 @@ from breakwatch.core.exchange import Provenance
 from breakwatch.core.leads import Lead
 from breakwatch.core.projects import root_of
 from breakwatch.core.words import counted, safe_name
-from breakwatch.providers import Json, obj, string
+from breakwatch.providers import Json, Usage, obj, string
 from breakwatch.sources.files.entry import Logged, Problem
-from breakwatch.sources.files.reading import Figures, RowReader
+from breakwatch.sources.files.reading import RowReader
 
 _MAX_TITLE = 48
 _ID_CHARACTERS = 6
@@ -79,7 +79,7 @@ class Transcript(RowReader):
         if not self.first_prompt and not text.lstrip().startswith(("<", "# AGENTS.md", "Caveat:")):
             self.first_prompt = safe_name(text, _MAX_TITLE * 4) or ""
 
-    def has_input(self, figures: Figures, line: int, call: str | None = None) -> bool:
+    def has_input(self, figures: Usage, line: int, call: str | None = None) -> bool:
         """Zero is what an interrupted call has. No number at all is reported, unless a later row of `call` has one."""
         if figures.input is None:
             self._uncounted.setdefault(call or line, line)

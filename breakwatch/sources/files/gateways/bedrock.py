@@ -7,7 +7,6 @@ from breakwatch.core.exchange import Exchange, Provenance, SourceView, checked_t
 from breakwatch.providers import DIALECTS, Json, count, obj, seq, string
 from breakwatch.sources.files.entry import Logged
 from breakwatch.sources.files.reading import (
-    Figures,
     RowReader,
     body_of,
     decoded,
@@ -15,6 +14,7 @@ from breakwatch.sources.files.reading import (
     id_of,
     reply_body,
     time_of,
+    usage_of_rest,
     usage_only,
 )
 
@@ -50,7 +50,7 @@ def _exchange(record: Json) -> Exchange:
     view = SourceView(source="bedrock", call=id_of(record.get("requestId")) or str(time), host=host_of(origin))
     answer = came.get("outputBodyJson")
     read, write = sent.get("cacheReadInputTokenCount"), sent.get("cacheWriteInputTokenCount")
-    figures = Figures.of_rest(sent.get("inputTokenCount"), read, write, came.get("outputTokenCount"))
+    figures = usage_of_rest(sent.get("inputTokenCount"), read, write, came.get("outputTokenCount"))
     if isinstance(sent.get("inputBodyJson"), dict):
         action = "converse" if string(record.get("operation")).startswith("Converse") else "invoke"
         url = f"{origin}/model/{quote(model, safe='')}/{action}"
@@ -60,7 +60,7 @@ def _exchange(record: Json) -> Exchange:
         exchange.response_dialect = None if answer else "genai"
     else:  # a body over 100 KB is stored apart
         stated = (DIALECTS[name].reply(obj(answer))[0].usage for name in ("bedrock", "anthropic"))
-        own = (Figures(each.input, each.read, each.write, each.output) for each in stated if count(each.input))
+        own = (usage for usage in stated if count(usage.input))
         exchange = usage_only(view, {"model": model}, reply_body(next(own, figures), None), time, provenance)
     exchange.status = 500 if record.get("errorCode") else 200
     return exchange

@@ -4,11 +4,10 @@ import re
 from collections.abc import Iterable
 
 from breakwatch.core.exchange import Exchange, Provenance, SourceView
-from breakwatch.providers import RESPONSE_HEADERS, Json, count, obj, seq, string
+from breakwatch.providers import RESPONSE_HEADERS, Json, Usage, count, obj, seq, string
 from breakwatch.sources.bodies import allowed
 from breakwatch.sources.files.entry import Logged
 from breakwatch.sources.files.reading import (
-    Figures,
     RowReader,
     encoded,
     has_markers,
@@ -25,14 +24,14 @@ _DIALECTS = {"completion": "openai-chat", "anthropic_messages": "anthropic", "re
 _MADE_UP_ID = re.compile(r"chatcmpl-[0-9a-f]{8}-[0-9a-f-]{27}")
 
 
-def _figures(row: Json, usage: Json) -> Figures:
+def _figures(row: Json, usage: Json) -> Usage:
     details = obj(usage.get("prompt_tokens_details"))
     whole = count(usage.get("prompt_tokens"), row.get("prompt_tokens"))
     read = count(details.get("cached_tokens"), usage.get("cache_read_input_tokens"))
     write = count(details.get("cache_creation_tokens"), usage.get("cache_creation_input_tokens"))
     if whole is not None and write and (read or 0) + write > whole:  # until late 2025 it left the writes out
         whole += write
-    return Figures(whole, read, write, count(usage.get("completion_tokens")))
+    return Usage(whole, read, write, count(usage.get("completion_tokens")))
 
 
 class LiteLlm(RowReader):

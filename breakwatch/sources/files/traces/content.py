@@ -5,8 +5,8 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 from breakwatch.core.exchange import PARTS, RequestPart
-from breakwatch.providers import DIALECTS, Json, count, obj, seq, string
-from breakwatch.sources.files.reading import Figures, decoded, encoded, has_markers, is_cut
+from breakwatch.providers import DIALECTS, Json, Usage, count, obj, seq, string
+from breakwatch.sources.files.reading import decoded, encoded, has_markers, is_cut, usage_of_rest
 from breakwatch.sources.files.traces.spans import Span
 
 _GENERATING = ("chat", "generate_content", "text_completion")
@@ -38,7 +38,7 @@ class Prompt(NamedTuple):
 class Answer(NamedTuple):
     id: Any
     model: Any
-    figures: Figures
+    figures: Usage
     said: list[Any]  # messages, in the `genai` dialect
     whole: bytes = b""  # the provider's own response, in the prompt's dialect
 
@@ -123,14 +123,13 @@ def _unflattened(members: Json) -> Json:
 def answer_of(span: Span, prompt: Prompt | None) -> Answer:
     output = _structured(span, "output.value", "langfuse.observation.output")
     if prompt and prompt.dialect != "genai" and (reply := DIALECTS[prompt.dialect].reply(obj(output))[0]).usage.input:
-        figures = Figures(reply.usage.input, reply.usage.read, reply.usage.write, reply.usage.output)
-        return Answer(reply.id, reply.model, figures, [], encoded(output))
+        return Answer(reply.id, reply.model, reply.usage, [], encoded(output))
     said = [output] if "role" in obj(output) else seq(_structured(span, "gen_ai.output.messages"))
     response_id = span.get("gen_ai.response.id") or obj(output).get("id")
     return Answer(response_id, span.get("gen_ai.response.model", "llm.response.model_name"), _figures(span), said)
 
 
-def _figures(span: Span) -> Figures:
+def _figures(span: Span) -> Usage:
     if details := obj(_structured(span, "langfuse.observation.usage_details")):
         return _of_langfuse(details)
     whole, read, write, output = (count(span.get(*names)) for names in (_INPUT, _READ, _WRITE, _OUTPUT))
@@ -141,15 +140,15 @@ def _figures(span: Span) -> Figures:
     # botocore's and older libraries pass on the provider's own count, which leaves the cached tokens out.
     is_botocore = ".botocore" in span.library or span.get("rpc.system") == "aws-api"  # some exports name no library
     if whole is not None and (is_botocore or (read or 0) + (write or 0) > whole):
-        return Figures.of_rest(whole, read, write, output)
-    return Figures(whole, read, write, output)
+        return usage_of_rest(whole, read, write, output)
+    return Usage(whole, read, write, output)
 
 
-def _of_langfuse(details: Json) -> Figures:
+def _of_langfuse(details: Json) -> Usage:
     """OpenAI's own usage, or Langfuse's counts, of which none includes another."""
     usage = DIALECTS["openai-chat"].reply({"usage": details})[0].usage
     if usage.input and (usage.read or 0) + (usage.write or 0) <= usage.input:
-        return Figures(usage.input, usage.read, usage.write, usage.output)
+        return usage
     read = count(*map(details.get, ("input_cached_tokens", "cache_read_input_tokens", "input_cache_read")))
     write = count(*map(details.get, ("cache_creation_input_tokens", "input_cache_creation")))
-    return Figures.of_rest(count(details.get("input"), details.get("input_tokens")), read, write, details.get("output"))
+    return usage_of_rest(count(details.get("input"), details.get("input_tokens")), read, write, details.get("output"))

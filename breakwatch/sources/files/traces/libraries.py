@@ -5,8 +5,8 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from breakwatch.providers import DIALECTS, Json, count, obj, seq, string
-from breakwatch.sources.files.reading import Figures, decoded
+from breakwatch.providers import DIALECTS, Json, Usage, count, obj, seq, string
+from breakwatch.sources.files.reading import decoded
 from breakwatch.sources.files.traces.spans import Span
 
 LITELLM_REQUEST = "raw_gen_ai_request"
@@ -27,14 +27,14 @@ def _with(span: Span, attributes: Json) -> Span:
     return span._replace(attributes=span.attributes | known)
 
 
-def _usage(figures: Figures) -> Json:
-    return {f"gen_ai.usage.{name}": value for name, value in zip(_USAGE, figures, strict=True)}
+def _usage(figures: Usage) -> Json:
+    counts = figures.input, figures.read, figures.write, figures.output
+    return {f"gen_ai.usage.{name}": value for name, value in zip(_USAGE, counts, strict=True)}
 
 
-def _providers_figures(usage: Json) -> Figures:
+def _providers_figures(usage: Json) -> Usage:
     dialect = "openai-responses" if "input_tokens_details" in usage else "anthropic"
-    read = DIALECTS["openai-chat" if "prompt_tokens" in usage else dialect].reply({"usage": usage})[0].usage
-    return Figures(read.input, read.read, read.write, read.output)
+    return DIALECTS["openai-chat" if "prompt_tokens" in usage else dialect].reply({"usage": usage})[0].usage
 
 
 def _of_logfire(span: Span) -> Span:
@@ -53,7 +53,7 @@ def _of_vercel(span: Span) -> Span:
     figures = _providers_figures(obj(obj(metadata.get("anthropic")).get("usage")))
     if not figures.input:
         read = span.get("ai.usage.inputTokenDetails.cacheReadTokens", "ai.usage.cachedInputTokens")
-        figures = Figures(
+        figures = Usage(
             count(span.get("gen_ai.usage.input_tokens", "ai.usage.inputTokens", "ai.usage.promptTokens")),
             count(read, obj(metadata.get("openai")).get("cachedPromptTokens")),
             count(span.get("ai.usage.inputTokenDetails.cacheWriteTokens")),
