@@ -25,7 +25,7 @@ _LISTED = 50
 def bill(by: str, db: str | None, rules: str | None, as_json: bool, as_csv: bool, **scope: Any) -> None:
     """The input bill by workload, conversation, project, model, release, day or tag."""
     from breakwatch.analysis.bill import bill_by
-    from breakwatch.analysis.rows import group_rows
+    from breakwatch.analysis.rows import GROUP_KEYS, group_rows
     from breakwatch.present.spending import spending_table, write_csv
 
     if as_json and as_csv:
@@ -35,7 +35,7 @@ def bill(by: str, db: str | None, rules: str | None, as_json: bool, as_csv: bool
     if as_json:
         common.print_json(group_rows(store, by))
     elif as_csv:
-        write_csv(group_rows(store, by), sys.stdout)
+        write_csv(GROUP_KEYS, group_rows(store, by), sys.stdout)
     elif groups := bill_by(store, by):
         common.show(spending_table(groups, by, _LISTED, is_complete=is_complete))
         if len(groups) > _LISTED:

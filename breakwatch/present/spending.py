@@ -1,7 +1,7 @@
 """The bill by one key, as a table and as CSV."""
 
 import csv
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TextIO
 
 from rich.table import Table
@@ -9,7 +9,6 @@ from rich.text import Text
 
 from breakwatch.analysis import money
 from breakwatch.analysis.bill import Group
-from breakwatch.analysis.rows import GROUP_KEYS, Row
 from breakwatch.core import words
 from breakwatch.storage import Spent
 
@@ -43,11 +42,11 @@ def _cells(name: str, spent: Spent) -> list[Text | str]:
     return [Text(words.visible(name)), f"{spent.turns:,}", *tokens, *dollars]
 
 
-def write_csv(rows: Iterable[Row], out: TextIO) -> None:
+def write_csv(keys: Sequence[str], rows: Iterable[Mapping[str, Any]], out: TextIO) -> None:
     # Text is always quoted, so that a spreadsheet which splits at semicolons finds no formula inside a cell.
     writer = csv.writer(out, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    csv.writer(out, lineterminator="\n").writerow(GROUP_KEYS)
-    writer.writerows([_inert(row[key]) for key in GROUP_KEYS] for row in rows)
+    csv.writer(out, lineterminator="\n").writerow(keys)
+    writer.writerows([_inert(row[key]) for key in keys] for row in rows)
 
 
 def _inert(cell: Any) -> Any:

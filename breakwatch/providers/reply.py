@@ -41,6 +41,10 @@ class Usage:
     output: int | None = None
     summed: bool = False  # the server ran several passes and reported only their sum
 
+    @property
+    def counts(self) -> tuple[int | None, ...]:
+        return self.input, self.read, self.write, self.output
+
 
 class Said(NamedTuple):
     """One block of an answer."""

@@ -20,7 +20,7 @@ from breakwatch.core.verdict import Finding, Zone
 from breakwatch.detector.lazy import lazy
 from breakwatch.detector.prompts.blocks import Item, Run
 from breakwatch.detector.prompts.hashes import DIGEST_BYTES, digest_of, key_of
-from breakwatch.detector.prompts.parse.layout import Breakpoint, Layout, breakpoints_of, scopes_of
+from breakwatch.detector.prompts.parse.layout import Breakpoint, Layout, asked_lifetime, breakpoints_of, scopes_of
 from breakwatch.detector.prompts.parse.setups import PlacedBlock
 from breakwatch.detector.prompts.parse.tokens import estimate_tokens
 from breakwatch.detector.prompts.parse.turn import Turn
@@ -397,19 +397,27 @@ def made_up_prompt(like: Turn, blocks: Sequence[tuple[str, int]], lifetime: floa
 
 def by_figures_alone(turn: Turn, parent: Prompt | None, **fields: Any) -> Prompt:
     """For a request whose prompt is not seen: its parent's blocks, if it has one, and a block for what it added."""
-    kept = (
-        parent.body.messages if parent and parent.turn.cached <= turn.cached and parent.body.end < _MAX_FIGURES else ()
-    )
-    added = Segment.made_up(str(turn.id), Role.USER, Start.ITEM, turn.cached - sum(part.estimate for part in kept))
-    size, body = turn.cached or 1, Body((), (*kept, added))
-    return Prompt.of(turn, **fields).but(
+    cached = turn.cached
+    kept = parent.body.messages if parent and parent.turn.cached <= cached and parent.body.end < _MAX_FIGURES else ()
+    added = Segment.made_up(str(turn.id), Role.USER, Start.ITEM, cached - sum(part.estimate for part in kept))
+    body = Body((), (*kept, added))
+    is_alike = parent and parent.turn.traits is turn.traits
+    prompt = Prompt(
+        turn=turn,
         body=body,
+        traits=parent.traits if parent and is_alike else replace(turn.traits, caching="markers", breaks={}),
         markers={body.end: turn.context.lifetime},
-        traits=replace(turn.traits, caching="markers", breaks={}),
-        sizing=Sizing((0, size), (0, size), turn.size),
+        lifetime=asked_lifetime(turn.context, turn.traits),
+        explicit_only=turn.context.explicit_only,
         settings={"host": "", "model": ""},
+        tags=turn.provenance.tags,
+        time=turn.time,
+        first_byte=turn.first_byte or 0,
         parent=turn.parent if kept else None,
+        **fields,
     )
+    vars(prompt)["sizing"] = Sizing((0, cached or 1), (0, cached or 1), turn.size)
+    return prompt
 
 
 def _carried(position: int, old: Body, new: Body) -> int:

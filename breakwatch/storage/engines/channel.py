@@ -52,7 +52,7 @@ class Channel:
 
     def insert(self, text: str, rows: Sequence[Parameters]) -> None:
         text, values_of = _by_position(text)
-        self._cursor.executemany(text, map(values_of, rows))
+        self._cursor.executemany(text, list(map(values_of, rows)))
 
     def resume(self) -> None:
         pass

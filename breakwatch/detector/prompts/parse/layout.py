@@ -44,6 +44,11 @@ def breakpoints_of(
     return [Breakpoint(position, markers[position] or default) for position in sorted(markers) if position]
 
 
+def asked_lifetime(context: Context, traits: Traits) -> float:
+    """0 stands for the provider's default."""
+    return context.lifetime or traits.extended_lifetime * context.has(RETENTION, "24h")
+
+
 def scopes_of(traits: Traits, settings: Mapping[str, object]) -> tuple[int, ...]:
     """What separates one cache from another, for the tools, the system text and the messages."""
     levels: dict[str, list[tuple[str, object]]] = {level: [] for level in LEVELS}
@@ -111,7 +116,7 @@ class Layout:
         # Where each message begins, and after those where the last one ends.
         self.starts = list(accumulate(lengths, initial=self.setup_end))
         self.markers = self._markers(dict(setup.markers), marked, context)
-        self.lifetime = context.lifetime or traits.extended_lifetime * context.has(RETENTION, "24h")
+        self.lifetime = asked_lifetime(context, traits)
         self.inferred = False  # the usage shows caching that the request did not ask for
         self.breakpoints = self._breakpoints(context, reply)  # the markers, and those that the provider adds
         self.cached_end = self.breakpoints[-1].position if self.breakpoints else 0

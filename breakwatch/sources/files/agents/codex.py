@@ -36,7 +36,8 @@ _LEAD_OF_CONTEXT = {
 
 def _figures(usage: Json) -> Usage:
     names = "input_tokens", "cached_input_tokens", "cache_write_input_tokens", "output_tokens"
-    return Usage(*(count(usage.get(name)) for name in names))
+    whole, read, write, output = (count(usage.get(name)) for name in names)
+    return Usage(whole, read, write, output)
 
 
 def _as_sent(item: Json) -> Message:

@@ -159,7 +159,7 @@ def _unseen_count(witness: _Witness) -> int:
 
 
 def _figure_count(answer: Answer) -> int:
-    return sum(each is not None for each in answer.figures)
+    return sum(figure is not None for figure in answer.figures.counts)
 
 
 def _view(facts: Span, call: str, fullest: _Witness) -> SourceView:

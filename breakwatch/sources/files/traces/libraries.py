@@ -28,8 +28,7 @@ def _with(span: Span, attributes: Json) -> Span:
 
 
 def _usage(figures: Usage) -> Json:
-    counts = figures.input, figures.read, figures.write, figures.output
-    return {f"gen_ai.usage.{name}": value for name, value in zip(_USAGE, counts, strict=True)}
+    return {f"gen_ai.usage.{name}": value for name, value in zip(_USAGE, figures.counts, strict=True)}
 
 
 def _providers_figures(usage: Json) -> Usage:
