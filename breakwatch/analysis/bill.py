@@ -59,6 +59,19 @@ def _grouping(by: str) -> _Grouping:
 
 def bill_by(store: Store, by: str) -> list[Group]:
     """Days are in order. Other groups come dearest first."""
+    return bills_by(store, by)[0]
+
+
+def bills_by(store: Store, *keys: str) -> list[list[Group]]:
+    """Gives the bill by each of the keys, from one pass over the turns."""
+    columns = list(dict.fromkeys(column for by in keys for column in _grouping(by).columns))
+    with store.snapshot():
+        rows = Spending(store.database, store.queries.scope).by(*columns)
+        named = [(dict(zip(columns, values, strict=True)), spent) for values, spent in rows]
+        return [_groups_of(store, by, named) for by in keys]
+
+
+def _groups_of(store: Store, by: str, rows: list[tuple[dict[str, object], Spent]]) -> list[Group]:
     grouping = _grouping(by)
     parts: dict[str | None, list[Spent]] = defaultdict(list)
 
@@ -67,10 +80,9 @@ def bill_by(store: Store, by: str) -> list[Group]:
             return f"(no {by.removeprefix('tag:')})"
         return name_of(store, key) if by == "workload" else key
 
-    with store.snapshot():
-        for values, spent in Spending(store.database, store.queries.scope).by(*grouping.columns):
-            parts[grouping.key_of(*values) or None].append(spent)
-        groups = [Group(key, name(key), Spent.of(each)) for key, each in parts.items()]
+    for values, spent in rows:
+        parts[grouping.key_of(*map(values.get, grouping.columns)) or None].append(spent)
+    groups = [Group(key, name(key), Spent.of(each)) for key, each in parts.items()]
     if by == "day":
         return sorted(groups, key=lambda group: group.name)
     return sorted(groups, key=lambda group: (-group.spent.input_usd, -group.spent.input, group.key or ""))

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from breakwatch.analysis.bill import Group, bill_by
+from breakwatch.analysis.bill import Group, bills_by
 from breakwatch.analysis.store import Store
 from breakwatch.storage import Spending, StoredTurn, Totals
 
@@ -20,8 +20,9 @@ def overview_of(store: Store) -> Overview:
     spending = Spending(store.database, store.queries.scope)
     with store.snapshot():
         starts, ids = spending.starts(), spending.costliest_losses(LISTED)
-        sessions = [(each, starts[each.name]) for each in bill_by(store, "conversation") if each.name in starts]
+        projects, conversations = bills_by(store, "project", "conversation")
+        sessions = [(group, starts[group.name]) for group in conversations if group.name in starts]
         turns = store.queries.turns(ids)
         whole = Totals.of(store.queries.totals_by("status").values())
         read_share = whole.read_usd / whole.input_usd if whole.input_usd else 0
-        return Overview(bill_by(store, "project"), sessions[:LISTED], [turns[each] for each in ids], read_share)
+        return Overview(projects, sessions[:LISTED], [turns[each] for each in ids], read_share)

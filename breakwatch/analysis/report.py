@@ -105,7 +105,8 @@ def report_of(
         ranked = losses.causes
         found = (_cause_of(store, standing, plans, steps, project, counts_all) for standing in ranked[:limit])
         causes, whole = list(filter(None, found)), losses.totals
-        timings = [queries.first_bytes(status) for status in ("hit", "break")]
+        of_hits = queries.first_bytes("hit")
+        of_breaks = queries.first_bytes("break") if len(of_hits) >= _MIN_TIMED_TURNS else []
         return Report(
             losses=losses,
             statuses=statuses,
@@ -135,7 +136,7 @@ def report_of(
             to_measure=_to_measure(store, losses, plans, steps),
             emptied=queries.emptied(),
             leads=leads_of(queries.by_events()) if whole.lost else (),
-            first_byte=(median(timings[0]), median(timings[1])) if min(map(len, timings)) >= _MIN_TIMED_TURNS else None,
+            first_byte=(median(of_hits), median(of_breaks)) if len(of_breaks) >= _MIN_TIMED_TURNS else None,
         )
 
 

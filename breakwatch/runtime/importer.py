@@ -21,7 +21,7 @@ from breakwatch.sources.files import Logged, Problem
 # Logs are written as responses finish. A line that is further out of place than this finds its children late.
 _WINDOW_LINES = 2000
 _WINDOW_BYTES = 64 * 2**20
-_MAX_SKIMMED = 500  # calls in a transaction, of which `MAX_BATCH` may be judged
+_MAX_SKIMMED = 1000  # calls in a transaction, of which `MAX_BATCH` may be judged
 
 
 class Imported(NamedTuple):

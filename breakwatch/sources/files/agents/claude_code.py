@@ -60,13 +60,20 @@ def _inputs(usage: Json) -> tuple[Any, Any, Any]:
     return usage.get("input_tokens"), usage.get("cache_read_input_tokens"), usage.get("cache_creation_input_tokens")
 
 
-def _usage_alone(row: Json, view: SourceView, lifetime: float, time: float | None, provenance: Provenance) -> Exchange:
-    message = obj(row.get("message"))
-    figures, model = _figures(obj(message.get("usage"))), message.get("model")
-    reason = obj(obj(message.get("diagnostics")).get("cache_miss_reason")).get("type")
-    body = reply_body(figures, model, view.call, miss_reason=reason, usd=row.get("costUSD"))
-    settings = {"model": model, "effort": row.get("effort")}
-    return usage_only(replace(view, lifetime=lifetime), settings, body, time, provenance)
+class _Outline(msgspec.Struct, gc=False):
+    """What is kept of a reply's rows, for a call whose request the file turns out not to have."""
+
+    usage: Usage
+    model: Any
+    effort: Any
+    miss_reason: Any
+    usd: Any
+    lifetime: float
+
+    def exchange(self, view: SourceView, time: float | None, provenance: Provenance) -> Exchange:
+        body = reply_body(self.usage, self.model, view.call, miss_reason=self.miss_reason, usd=self.usd)
+        settings = {"model": self.model, "effort": self.effort}
+        return usage_only(replace(view, lifetime=self.lifetime), settings, body, time, provenance)
 
 
 @lru_cache(maxsize=16)  # nearly every request of a session has the same
@@ -83,7 +90,7 @@ def _terms(message: Json, usage: Json, response: bytes) -> tuple[Any, ...] | Non
         if _inputs(obj(step)) != _inputs(usage):
             return None
     edits = obj(message.get("context_management")).get("applied_edits") or message.get("input_transformations")
-    if edits or _SERVER_TOOL in response or obj(message.get("diagnostics")).get("cache_miss_reason"):
+    if edits or _SERVER_TOOL in response:
         return None
     return usage.get("service_tier"), usage.get("speed"), usage.get("inference_geo")
 
@@ -253,7 +260,10 @@ class ClaudeCode(Transcript):
         if time and not asked and (time_of(reply.began) or time) - time > LONG_WAIT_SECONDS:
             reply.events.add(Lead.LATE_REPLY)  # the request may have been sent long after the row before it
         view = self._view(call, self.agent, 0, reply.before, reply.events)  # a request's markers state its lifetime
-        by_usage = partial(_usage_alone, row, view, self._lifetime, time, provenance := self.provenance)
+        diagnosis = obj(message.get("diagnostics")).get("cache_miss_reason")
+        model, reason = message.get("model"), obj(diagnosis).get("type")
+        outline = _Outline(figures, model, row.get("effort"), reason, row.get("costUSD"), self._lifetime)
+        by_usage = partial(outline.exchange, view, time, provenance := self.provenance)
         if request is None:
             return [Logged(reply.line, by_usage())]
         settings, headers = _asked(encoded(asked.get("params")))
@@ -267,15 +277,15 @@ class ClaudeCode(Transcript):
             provenance=provenance,
             view=view,
         )
-        sent, terms = Sent(call, figures, request, self.agent), _terms(message, usage, exchange.response)
-        setup_markers, lifetime = request.outline_of_markers()
+        sent = Sent(call, figures, request, self.agent)
+        terms = None if diagnosis else _terms(message, usage, exchange.response)
         listed = Call(
             sent=sent,
             parent=self._lineage.add(sent, view.follows),
-            model=safe_name(message.get("model")),
-            terms=terms and (terms, asked.get("shapeHash"), setup_markers),
+            model=safe_name(model),
+            terms=terms and (terms, asked.get("shapeHash"), request.setup_markers),
             written_long=written_long(usage.get("cache_creation"), figures.write),
-            lifetime=lifetime,
+            lifetime=request.lifetime,
             usage_alone=by_usage,
         )
         return [Logged(reply.line, exchange, listed)]

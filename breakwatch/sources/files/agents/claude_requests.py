@@ -45,7 +45,7 @@ def _joined(role: str, rows: Sequence[_Row]) -> Json:
     return {"role": role, "content": [block for _, content in rows for block in blocks_of(content)]}
 
 
-def _messages_in(rows: list[_Row]) -> Iterator[Json]:
+def _messages_in(rows: Sequence[_Row]) -> Iterator[Json]:
     """Every message that they may stand for, the likeliest first."""
     replies: dict[str, list[_Row]] = {}
     runs: list[list[_Row]] = [[]]
@@ -76,24 +76,23 @@ def _marked(item: bytes, markers: list[tuple[list[Any], Any]]) -> bytes:
     return encoded(value)
 
 
-class _Rows:
+class _Rows(msgspec.Struct, gc=False):
     """The rows that were written before a request. They are hashed only once one of their messages is asked for."""
 
-    __slots__ = ("_candidates", "_found")
-
-    def __init__(self, rows: list[_Row], earlier_rows: list[_Row]) -> None:
-        self._candidates = _candidates(rows, earlier_rows)
-        self._found: dict[str, Json] = {}
+    rows: Sequence[_Row]
+    earlier_rows: Sequence[_Row]
+    search: tuple[Iterator[Json], dict[str, Json]] | None = None  # the messages yet to be hashed, and the others
 
     def find(self, key: str) -> Json | None:
-        while key not in self._found and (message := next(self._candidates, None)):
-            self._found[_hash_of(message)] = message
-        return self._found.get(key)
+        candidates, found = self.search = self.search or (_candidates(self.rows, self.earlier_rows), {})
+        while key not in found and (message := next(candidates, None)):
+            found[_hash_of(message)] = message
+        return found.get(key)
 
 
-def _candidates(rows: list[_Row], earlier_rows: list[_Row]) -> Iterator[Json]:
+def _candidates(rows: Sequence[_Row], earlier_rows: Sequence[_Row]) -> Iterator[Json]:
     yield from _messages_in(rows)
-    yield from _messages_in(earlier_rows + rows)
+    yield from _messages_in([*earlier_rows, *rows])
 
 
 class _Listed(Message):
@@ -110,8 +109,21 @@ class _Listed(Message):
 
 
 class MarkedRequest(Request):
-    __slots__ = ("markers",)
-    markers: list[Any]  # as its row has them
+    __slots__ = ("lifetime", "message_markers", "setup_markers")
+    setup_markers: list[Json]  # as its row has them
+    message_markers: list[Json]
+    lifetime: float  # that its last marker asks for, or 0
+
+    def mark(self, markers: list[Any], earlier: list[Json]) -> None:
+        """Shares the markers of its setup with an earlier request, if they are equal."""
+        of_setup: list[Json] = []
+        self.message_markers, marker = [], obj(None)
+        for marker in map(obj, markers):
+            is_in_messages = (path := seq(marker.get("path"))) and path[0] == self.field
+            (self.message_markers if is_in_messages else of_setup).append(marker)
+        self.setup_markers = earlier if of_setup == earlier else of_setup
+        ttl = obj(marker.get("value")).get("ttl")
+        self.lifetime = seconds(ttl) if ttl else 0
 
     @property
     def is_marked_at_end(self) -> bool:
@@ -129,19 +141,10 @@ class MarkedRequest(Request):
         markers = self._markers_in(self.field)
         return {at: _marked(self._messages[at].read(), markers[at]) for at in markers if at < self.length}
 
-    def outline_of_markers(self) -> tuple[list[Json], float]:
-        """Gives the markers of its setup, and the lifetime that the last of all asks for, or 0."""
-        of_setup, marker = [], obj(None)
-        for marker in map(obj, self.markers):
-            if self.field not in seq(marker.get("path")):
-                of_setup.append(marker)
-        ttl = obj(marker.get("value")).get("ttl")
-        return of_setup, seconds(ttl) if ttl else 0
-
     def _markers_in(self, name: str) -> dict[int, list[tuple[list[Any], Any]]]:
         """Gives each marker's path within its item and its value, by the item's index."""
         found = defaultdict(list)
-        for marker in map(obj, self.markers):
+        for marker in self.message_markers if name == self.field else self.setup_markers:
             path = seq(marker.get("path"))
             if path[:1] == [name] and (index := count(*path[1:2])) is not None:
                 found[index].append((path[2:], marker.get("value")))
@@ -154,6 +157,7 @@ class Requests:
         self._lists = Recent[tuple[list[Message], int]](_MAX_BASES)  # each with the length that its request had
         self._latest: list[Message] = []
         self._shapes = LRUCache[str, Items](_MAX_SHAPES)
+        self._setup_markers: list[Json] = []
         self._rows: list[_Row] = []
         self._earlier_rows: list[_Row] = []  # a retry, or a request that was edited, may need them again
 
@@ -179,7 +183,7 @@ class Requests:
 
     def request_of(self, row: Json) -> MarkedRequest | None:
         """None if the file lacks its setup, or the request whose messages it keeps."""
-        keep, rows = count(row.get("keep")) or 0, _Rows(self._rows or [], self._earlier_rows)
+        keep, rows = count(row.get("keep")) or 0, _Rows(self._rows or (), self._earlier_rows)
         if self._rows:
             self.forget_rows()
         messages, length = self._lists.get(string(row.get("base"))) or ([], 0)
@@ -193,7 +197,8 @@ class Requests:
         if (shape := self._shapes.get(string(row.get("shapeHash")))) is None or not messages:
             return None
         request = MarkedRequest(shape, "messages", messages, len(messages))
-        request.markers = seq(row.get("cacheControl"))
+        request.mark(seq(row.get("cacheControl")), self._setup_markers)
+        self._setup_markers = request.setup_markers
         return request
 
     def _listed(self, key: str, *rows: _Rows) -> _Listed:
