@@ -29,7 +29,7 @@ from breakwatch.present.overview import overview_text
 from breakwatch.present.report import report_text
 from breakwatch.runtime.feed import Feed
 from breakwatch.runtime.importer import Input
-from breakwatch.sources.files import Found, GrowingFile, agent_folders, transcripts_in
+from breakwatch.sources.files import Found, GrowingFile, agent_folders, began_at, transcripts_in
 
 _POLL_SECONDS = 0.5
 _REST_SECONDS = 1  # an agent writes all the rows of one reply within this
@@ -91,10 +91,13 @@ class _Scanner:
                 size += self.found[name].size
             yield group
 
-    def _place_in_line(self, name: str) -> tuple[float, str]:
-        """Oldest first, and a session before its sub-agents, so that few verdicts have to be corrected."""
-        session = self.found.get(name.partition(f"{os.sep}subagents{os.sep}")[0] + ".jsonl")
-        return (session or self.found[name]).changed_at, name
+    def _place_in_line(self, name: str) -> tuple[float, float, str]:
+        """Sorts by the minute in which each began, so that few verdicts have to be corrected.
+
+        A session comes before its sub-agents, and before a later copy of it, which may begin with the same rows.
+        """
+        session = self.found.get(name.partition(f"{os.sep}subagents{os.sep}")[0] + ".jsonl") or self.found[name]
+        return (began_at(name) or session.changed_at) // 60, session.changed_at, name
 
     def start_again(self) -> None:
         """After a fault, what was read may not have been stored."""
