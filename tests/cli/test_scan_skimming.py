@@ -1,5 +1,6 @@
 """`scan` keeps a hit as figures and folds a miss. It must conclude what `import` does from the whole requests."""
 
+import gc
 import json
 import os
 import re
@@ -7,6 +8,7 @@ import sqlite3
 import subprocess
 from collections import Counter
 from contextlib import closing
+from itertools import pairwise
 
 import pytest
 
@@ -14,12 +16,13 @@ from benchmarks.scan import session_rows
 from breakwatch.detector import lost_nothing
 from breakwatch.providers import Reply, Usage, tables
 from breakwatch.runtime import importer
+from breakwatch.sources.files import GrowingFile, folding
 from breakwatch.sources.files import rows as row_files
 from breakwatch.sources.files.agents import claude_requests
 from breakwatch.storage import Database
 from breakwatch.storage.format import schema
 from breakwatch.storage.format.encodings import inflate
-from tests.support.chat import prose
+from tests.support.chat import Chat, prose
 from tests.support.log import COMMAND, Log, blame, rows, run, statuses, stored, tick
 from tests.support.sessions import eventful, with_markers_moved
 from tests.support.transcripts import claude_rows, codex_rows, gemini_rows, opencode_database, saved
@@ -174,6 +177,19 @@ def test_an_edit_beside_a_pause_is_still_found(path, whole):
     run("scan")
     assert conclusions() == conclusions(*whole)
     assert {cause for cause, _, _ in blame(stored()[20])} == {"expired", "history_changed"}
+
+
+def test_a_long_run_of_hits_renews_the_setups_entry_before_it_would_expire(db, path):
+    log, chat = Log(), Chat()
+    for _ in range(40):
+        log.send(chat.ask("Go on."), after=60)
+    saved(path, claude_rows(log))
+    run("scan")
+    entries = table(str(db), "entries")
+    ((setup, _),) = Counter(entry["key"] for entry in entries).most_common(1)
+    uses = sorted(entry["used"] for entry in entries if entry["key"] == setup)
+    assert len(uses) < 20 and uses[-1] - uses[0] == 39 * 60
+    assert max(later - earlier for earlier, later in pairwise(uses)) <= 300
 
 
 def test_a_hit_that_writes_for_an_hour_is_priced_so(path, whole):
@@ -434,7 +450,8 @@ def test_a_record_with_no_long_id_is_matched_to_a_hit_by_its_figures(store, path
     assert len(stored()) == 12
 
 
-def test_a_fork_in_another_file_finds_its_scanned_parent_and_its_changed_setup(store, path):
+@pytest.mark.parametrize("is_scanned_apart", [True, False])
+def test_a_fork_in_another_file_finds_its_scanned_parent_and_its_changed_setup(is_scanned_apart, store, path):
     log = Log()
     chat = log.talk(12)
     fork = chat.copy()
@@ -453,7 +470,8 @@ def test_a_fork_in_another_file_finds_its_scanned_parent_and_its_changed_setup(s
         {"type": "api-request-blob", "hash": key, "message": message}
         for key, message in zip(hashes, messages, strict=True)
     ]
-    run("scan")
+    if is_scanned_apart:
+        run("scan")
     saved(path.with_name("b.jsonl"), written)
     run("scan")
     last = conclusions()[-1]
@@ -516,6 +534,22 @@ async def test_the_dashboard_shows_a_folded_miss_among_hits(path):
     async with dashboard((140, 50)) as user:
         await user.sees("message 21", "system > Role", pane="timeline")
         await user.sees("history_changed · messages[20].content", "- Policy record price")
+
+
+def test_the_reader_lets_go_of_old_calls_and_of_messages_that_no_request_lists_any_more(path, monkeypatch):
+    def held(kind):
+        return sum(isinstance(value, kind) for value in gc.get_objects())
+
+    log = Log()
+    for number in range(20):
+        log.talk(3, Chat(messages=[f"Task {number}", "Done."]))
+    monkeypatch.setattr(row_files, "REMEMBERED_BYTES", 30_000)
+    monkeypatch.setattr(claude_requests, "_MAX_BASES", 2)
+    requests, messages = held(folding.Request), held(folding.Message)
+    file = GrowingFile(str(saved(path, claude_rows(log))))
+    assert sum(1 for _ in file.read(is_at_rest=True)) == 60
+    assert 0 < held(folding.Request) - requests < 10
+    assert 0 < held(folding.Message) - messages < 30  # of 140
 
 
 def test_a_long_file_is_judged_alike_though_its_old_rows_are_forgotten(path, whole, monkeypatch):
