@@ -27,7 +27,7 @@ from breakwatch.detector.cache.edits import EDITS, Edit, applied, edit_named, wi
 from breakwatch.detector.cache.edits.timing import is_steady
 from breakwatch.detector.cache.fit.effects import CauseShare, Effects, TraitLoss, effects_of
 from breakwatch.detector.cache.fit.search import Fit, fits_of, fitted_fields
-from breakwatch.detector.cache.judge.costs import price_of, pricing_of, writes_of
+from breakwatch.detector.cache.judge.costs import Account, price_of, pricing_of, writes_of
 from breakwatch.detector.cache.judge.judgement import Judgement, first_lookups, judge
 from breakwatch.detector.cache.judge.steady import Steady, Streak, lost_nothing
 from breakwatch.detector.cache.plan.change import (
@@ -98,6 +98,7 @@ __all__ = [
     "RECENT_OPENINGS",
     "SAME_CALL_SECONDS",
     "TRAITS",
+    "Account",
     "BeforeAndAfter",
     "Bill",
     "Block",

@@ -25,9 +25,9 @@ class Lock(IntEnum):
 
 
 @cache
-def _by_position(text: str) -> tuple[str, Callable[[Parameters], Any]]:
-    """SQLite's driver searches for each parameter's name anew in every row. The statement must have two or more."""
-    return _PARAMETER.sub("?", text), itemgetter(*_PARAMETER.findall(text))
+def _by_position(text: str, names: tuple[str, ...]) -> tuple[str, Callable[[tuple[Any, ...]], Any]]:
+    """SQLite's driver would search for each parameter's name anew in every row. The statement must have two or more."""
+    return _PARAMETER.sub("?", text), itemgetter(*map(names.index, _PARAMETER.findall(text)))
 
 
 class Channel:
@@ -50,8 +50,8 @@ class Channel:
     def write(self, sql: Sql) -> None:
         self._cursor.execute(*sql)
 
-    def insert(self, text: str, rows: Sequence[Parameters]) -> None:
-        text, values_of = _by_position(text)
+    def insert(self, text: str, names: tuple[str, ...], rows: Rows) -> None:
+        text, values_of = _by_position(text, names)
         self._cursor.executemany(text, list(map(values_of, rows)))
 
     def resume(self) -> None:

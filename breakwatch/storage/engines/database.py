@@ -4,12 +4,13 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import sqlalchemy as sa
 
 from breakwatch.core import threads
-from breakwatch.storage.engines.channel import Channel, Lock, Parameters, Sql
+from breakwatch.storage.engines.channel import Channel, Lock, Parameters, Rows, Sql
 from breakwatch.storage.engines.choice import engine_for
 from breakwatch.storage.engines.statements import Answer, Question, Statement
 from breakwatch.storage.errors import NoStore, StoreBusy, StoreConflict, StoreError, StoreUnreachable
@@ -168,8 +169,14 @@ class Database:
         self.channel.write(self._sql(statement, parameters))
 
     def insert(self, statement: Statement, rows: Sequence[Parameters]) -> None:
+        """All rows have the same keys."""
         if rows:
-            self.channel.insert(self._sql(statement, {})[0], rows)
+            self.insert_values(statement, names := tuple(rows[0]), list(map(itemgetter(*names), rows)))
+
+    def insert_values(self, statement: Statement, names: tuple[str, ...], rows: Rows) -> None:
+        """The same for rows that have their values in the order of `names`, which are quicker to make."""
+        if rows:
+            self.channel.insert(self._sql(statement, {})[0], names, rows)
 
     def execute(self, statement: sa.ClauseElement) -> None:
         """A write that is too rare to be worth compiling once."""

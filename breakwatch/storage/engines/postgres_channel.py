@@ -101,9 +101,9 @@ class PostgresChannel(Channel):
     def write(self, sql: Sql) -> None:
         self._unsent.writes.append(self._unsent.bind(*sql))
 
-    def insert(self, text: str, rows: Sequence[Parameters]) -> None:
+    def insert(self, text: str, names: tuple[str, ...], rows: Rows) -> None:
         """As one statement with one value, however many rows there are."""
-        before, names, after = _as_insert_from_json(text)
+        before, after = _as_insert_from_json(text)
         self._unsent.writes.append(before + self._unsent.bind_rows(names, rows) + after)
 
     def claim_slot(self) -> None:
@@ -173,8 +173,8 @@ class _Block:
     def bind(self, text: str, parameters: Parameters) -> str:
         return text % {name: self._variable_for(value) for name, value in parameters.items()}
 
-    def bind_rows(self, names: Sequence[str], rows: Sequence[Parameters]) -> str:
-        return self._declare("json", [{name: self._in_json(row[name]) for name in names} for row in rows])
+    def bind_rows(self, names: Sequence[str], rows: Rows) -> str:
+        return self._declare("json", [dict(zip(names, map(self._in_json, row), strict=True)) for row in rows])
 
     def text(self, *, alone: bool) -> str:
         return _BLOCK.format(
@@ -220,14 +220,14 @@ def _key_of(question: Sql) -> str:
 
 
 @lru_cache(maxsize=64)
-def _as_insert_from_json(text: str) -> tuple[str, list[str], str]:
-    """The statement before and after its rows, and between them the parameters, each named after its column."""
+def _as_insert_from_json(text: str) -> tuple[str, str]:
+    """The statement before and after its rows. Each parameter must be named after its column."""
     found = _INSERT.fullmatch(text)
     assert found, "not an insert of one row"
     head, table, values, on_conflict = found.groups("")
     columns = _PARAMETER.sub(r'given."\1"', values)
     before = f"{head} SELECT {columns} FROM json_populate_recordset(NULL::{table}, "
-    return before, _PARAMETER.findall(values), f") AS given{on_conflict}"
+    return before, f") AS given{on_conflict}"
 
 
 def agree_on_encoding(driver: psycopg.Connection[Any]) -> None:

@@ -207,12 +207,8 @@ class IndexChanges:
                 self.entries[key].append((Moment(turn.call.time, turn.id), entry._replace(used=turn.call.time)))
 
     def send(self, database: Database) -> None:
-        filed = [{"key": key, "at": at, "turn": turn} for key, moments in self.filed.items() for at, turn in moments]
-        database.insert(_FILE, filed)
-        database.insert(_AWAIT, [{"key": key, "turn": turn} for key, turn in self._waiting])
-        used = [
-            {"key": key, **moment._asdict(), **entry._asdict()}
-            for key, versions in self.entries.items()
-            for moment, entry in versions
-        ]
-        database.insert(_SET_ENTRIES, used)
+        filed = [(key, at, turn) for key, moments in self.filed.items() for at, turn in moments]
+        database.insert_values(_FILE, ("key", "at", "turn"), filed)
+        database.insert_values(_AWAIT, ("key", "turn"), list(self._waiting))
+        used = [(key, *moment, *entry) for key, versions in self.entries.items() for moment, entry in versions]
+        database.insert_values(_SET_ENTRIES, ("key", *Moment._fields, *Entry._fields), used)

@@ -1,15 +1,16 @@
 """A judgement as the columns of `turns` and the rows of `findings`."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields
+from operator import itemgetter
 from typing import Any
 
 import msgspec
 
 from breakwatch.core.leads import SEPARATOR
 from breakwatch.core.verdict import Finding, alarms, place_of
-from breakwatch.detector import Judgement, Parsed, Streak
+from breakwatch.detector import Account, Judgement, Parsed, Streak
 from breakwatch.providers import Role
 from breakwatch.storage.engines.statements import insert_into
 from breakwatch.storage.format import encodings, schema
@@ -17,6 +18,15 @@ from breakwatch.storage.format.encodings import TurnRecord, UsageRecord
 from breakwatch.storage.tables.contents import ContentWriter, decode
 
 INSERT_FINDINGS = insert_into(schema.findings)
+
+# Those in which the turns of a streak differ, in the order in which `steady_rows` gives them.
+OWN_COLUMNS = (
+    *("id", "parent", "fingerprint", "response_id"),
+    *("at", "time", "filed_at", "hour"),
+    *("input", "read", "write", "reusable"),
+    *("events", "record"),
+    *Account._fields,
+)
 
 _OF_VERDICT = "parent provider model response_id service release static_hash status evidence workload".split()
 _OF_FINDING = [field.name for field in fields(Finding)]
@@ -88,37 +98,28 @@ def verdict_columns(judgement: Judgement) -> dict[str, Any]:
     }
 
 
-def steady_rows(first: dict[str, Any], streak: Streak, fingerprints: Mapping[int, int]) -> Iterator[dict[str, Any]]:
-    """Gives the row of the streak's first turn again for each of the others, with what is its own."""
+def steady_rows(
+    first: dict[str, Any], shared: Sequence[str], streak: Streak, fingerprints: Mapping[int, int]
+) -> Iterator[tuple[Any, ...]]:
+    """Gives each of the streak's later turns its `OWN_COLUMNS`, and then the `shared` ones of the first turn's row."""
     record = decode(first["record"], TurnRecord)
     reply, view = record.reply, record.view
     assert view
     reply.fingerprints = ()
-    hit = first | {"status": "hit", "lost": 0, "avoidable": 0, "alarm": False}
+    common = itemgetter(*shared)(first | {"status": "hit", "lost": 0, "avoidable": 0, "alarm": False})
     for turn in streak.turns.values():
-        call, usage = turn.call, turn.call.usage
+        call, usage, time = turn.call, turn.call.usage, turn.call.time
         reply.id, reply.written_long, reply.prompt_usd = call.response_id, call.written_long, call.stated_usd
         reply.usage = UsageRecord(usage.input, usage.read, usage.write, usage.output)
         view.call, view.follows, view.preceded_by = call.view.call, call.follows, call.view.preceded_by
-        row = hit.copy()
-        row.update(
-            zip(turn.bill._fields, turn.bill, strict=True),
-            id=turn.id,
-            parent=turn.parent,
-            fingerprint=fingerprints[turn.id],
-            response_id=call.response_id,
-            at=call.time,
-            time=call.time,
-            filed_at=call.time,
-            hour=int(call.time // 3600),
-            input=usage.input,
-            read=usage.read,
-            write=usage.write,
-            reusable=usage.read,
-            events=SEPARATOR.join(turn.events),
-            record=msgspec.msgpack.encode(record),
+        yield (
+            *(turn.id, turn.parent, fingerprints[turn.id], call.response_id),
+            *(time, time, time, int(time // 3600)),
+            *(usage.input, usage.read, usage.write, usage.read),
+            *(SEPARATOR.join(turn.events), msgspec.msgpack.encode(record)),
+            *turn.bill,
+            *common,
         )
-        yield row
 
 
 def finding_rows(judgement: Judgement) -> list[dict[str, Any]]:

@@ -20,6 +20,7 @@ from breakwatch.storage.tables.contents import ContentWriter
 from breakwatch.storage.writing.batch import Batch, first_questions
 from breakwatch.storage.writing.columns import (
     INSERT_FINDINGS,
+    OWN_COLUMNS,
     finding_rows,
     request_columns,
     steady_rows,
@@ -38,10 +39,10 @@ def _insert_turns(columns: tuple[str, ...]) -> Statement:
     return lambda engine: schema.turns.insert().values({**parameters(columns), "slot": engine.own_slot}).inline()
 
 
-def _columns_in_use(rows: list[dict[str, Any]]) -> tuple[str, ...]:
+def _other_columns_in_use(rows: list[dict[str, Any]]) -> list[str]:
     """SQLite's driver is slow to bind a null, and a transcript's turns have many."""
     has_any = any(row[name] is not None for row in rows for name in _NOT_IN_TRANSCRIPTS)
-    return tuple(name for name in rows[0] if has_any or name not in _NOT_IN_TRANSCRIPTS)
+    return [name for name in rows[0] if name not in OWN_COLUMNS and (has_any or name not in _NOT_IN_TRANSCRIPTS)]
 
 
 def _with_fingerprints(engine: Engine) -> Any:
@@ -114,23 +115,28 @@ class Writer:
             batch.indexes.send(database)
             return
         judgements = [judged.judgement for _, judged, _ in batch.turns.values()]
-        rows = [self._new_row(parsed, judged.judgement, key, now) for parsed, judged, key in batch.turns.values()]
-        firsts = {row["id"]: row for row in rows}
+        named = {
+            turn_id: self._new_row(parsed, judged.judgement, fingerprint, now)
+            for turn_id, (parsed, judged, fingerprint) in batch.turns.items()
+        }
+        columns = *OWN_COLUMNS, *(shared := _other_columns_in_use(list(named.values())))
+        rows = list(map(itemgetter(*columns), named.values()))
         for streak in batch.streaks:
-            rows += steady_rows(firsts[streak.first.turn.id], streak, batch.steady)
-        rows.sort(key=itemgetter("id"))
+            rows += steady_rows(named[streak.first.turn.id], shared, streak, batch.steady)
+        rows.sort()  # by id
         findings = [row for judgement in judgements for row in finding_rows(judgement)]
         database.channel.claim_slot()
         if unless_stored:
-            database.lock(Lock.FINGERPRINT, fingerprints := [row["fingerprint"] for row in rows])
+            fingerprints = [*(row["fingerprint"] for row in named.values()), *batch.steady.values()]
+            database.lock(Lock.FINGERPRINT, fingerprints)
             database.require(_none_with_fingerprints, keys=fingerprints)
-        database.lock(Lock.THREAD, [row["thread"] for row in firsts.values()])
+        database.lock(Lock.THREAD, [row["thread"] for row in named.values()])
         self.contents.send()
         batch.indexes.send(database)
-        database.insert(_insert_turns(_columns_in_use(list(firsts.values()))), rows)
+        database.insert_values(_insert_turns(columns), columns, rows)
         database.insert(INSERT_FINDINGS, findings)
         totals.add(database, [*batch.turns, *batch.steady], have_findings=bool(findings))
-        state.count_commit(database, rows[-1]["id"], batch.latest_time)
+        state.count_commit(database, rows[-1][0], batch.latest_time)
         for judgement in judgements:
             turn, parent = judgement.turn, judgement.parent and judgement.parent.turn
             # A parent is seldom needed again, and it would crowd out other conversations.
