@@ -41,7 +41,8 @@ class Finding:
 
 
 def with_terms(finding: Finding, **terms: object) -> Finding:
-    return replace(finding, terms={**finding.terms, **{name: value for name, value in terms.items() if value}})
+    stated = {name: value for name, value in terms.items() if value}
+    return replace(finding, terms={**finding.terms, **stated}) if stated else finding
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

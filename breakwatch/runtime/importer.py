@@ -153,21 +153,22 @@ def _parsed(pipeline: Pipeline, on_problem: Callable[[Problem], None], line: int
 def _in_start_order(
     entries: Iterable[Logged | Problem], on_problem: Callable[[Problem], None], lines: int
 ) -> Iterator[Logged]:
-    window: list[tuple[float, int, Logged]] = []
+    window: list[tuple[float, int, int, Logged]] = []  # each with its time, its place in the file and its size
     size, latest = 0, 0.0
     for index, entry in enumerate(entries):
         if isinstance(entry, Problem):
             on_problem(entry)
             continue
-        latest = max(latest, entry.exchange.time or 0)
-        heapq.heappush(window, (latest if entry.exchange.time is None else entry.exchange.time, index, entry))
-        size += _size(entry)
+        if (time := entry.exchange.time) is not None and time > latest:
+            latest = time
+        size += (own := _size(entry))
+        heapq.heappush(window, (latest if time is None else time, index, own, entry))
         while len(window) > lines or size > _WINDOW_BYTES:
-            first = heapq.heappop(window)[2]
-            size -= _size(first)
+            _, _, own, first = heapq.heappop(window)
+            size -= own
             yield first
     while window:
-        yield heapq.heappop(window)[2]
+        yield heapq.heappop(window)[-1]
 
 
 def _size(entry: Logged) -> int:

@@ -5,6 +5,7 @@ folded together with its parent. One that has no parent is read whole.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import msgspec
 
@@ -51,10 +52,7 @@ class Skimmer:
         if not (call.has_grown and lost_nothing(traits, parent.usage, sent.usage)):
             has_only_waited = alike and _has_only_waited(call, time - alike.time, traits)
             return parse(line, call.without_messages(exchange) if has_only_waited else call.folded(exchange))
-
-        def parsed() -> Parsed | None:
-            return parse(line, call.without_messages(exchange))
-
+        parsed = partial(_without_messages, parse, line, call, exchange)
         if not (self._shares_judgements and alike and time >= alike.time):
             return parsed()
         return Steady(
@@ -75,6 +73,10 @@ class Skimmer:
         if (traits := self._traits.get(model := (exchange.dialect, call.model))) is None:
             traits = self._traits[model] = self._pipeline.traits_of(*model)
         return traits.as_shown_by(call.sent.usage)
+
+
+def _without_messages(parse: Parse, line: int, call: Call, exchange: Exchange) -> Parsed | None:
+    return parse(line, call.without_messages(exchange))
 
 
 def _has_only_waited(call: Call, pause: float, traits: Traits) -> bool:

@@ -44,6 +44,7 @@ class _Place(msgspec.Struct, frozen=True, gc=False):
 class _Reply(msgspec.Struct, gc=False):
     """It is written as one row for each block."""
 
+    call: str | None  # its id
     line: int
     row: Json  # the latest
     blocks: list[Any]
@@ -230,10 +231,11 @@ class ClaudeCode(Transcript):
         if message.get("model") == "<synthetic>":
             self._note(row)
         else:
-            before = self._note(row, safe_name(reply_id) or "")
+            name = self._reply.call if self._reply else safe_name(reply_id)
+            before = self._note(row, name or "")
             is_copy = "requestSessionId" in row and row["requestSessionId"] != row.get("sessionId")  # by /background
             if is_new and not is_copy:
-                self._reply = _Reply(line, row, [], before, self._events.taken(), row.get("timestamp"))
+                self._reply = _Reply(name, line, row, [], before, self._events.taken(), row.get("timestamp"))
                 self._reply_id, self.replies = reply_id, self.replies + 1
                 if not self._has_requests and self.replies > 1:
                     self._requests.forget_rows()
@@ -249,7 +251,7 @@ class ClaudeCode(Transcript):
         if reply is None:
             return ()
         row, message = reply.row, obj(reply.row.get("message"))
-        usage, call = obj(message.get("usage")), safe_name(message.get("id"))
+        usage, call = obj(message.get("usage")), reply.call
         if not (self.has_input(figures := _figures(usage), reply.line) and call):
             return ()
         self._lifetime = lifetime_of(obj(usage.get("cache_creation"))) or self._lifetime
