@@ -560,3 +560,12 @@ def test_a_long_file_is_judged_alike_though_its_old_rows_are_forgotten(path, who
     run("scan")
     assert conclusions() == conclusions(*whole)
     assert stored()[35]["findings"][0]["path"] == "messages[20].content"
+
+
+@pytest.mark.parametrize("command", ["scan", "import"])
+def test_the_fit_takes_neither_an_explained_miss_nor_a_long_sessions_length_for_evidence(command, path):
+    saved(path, session_rows(0))
+    run(command, *([path] if command == "import" else []))
+    report = run("caches").stdout
+    assert "the fitted model is 0% off" in report
+    assert re.search(r"(\d+) of \1 requests read all that they could", report)

@@ -222,6 +222,7 @@ class Prompt:
     members: Mapping[str, Any] = field(default_factory=dict)  # of the request's JSON, which an edit has set
     borrowed: Mapping[str, Turn] = field(default_factory=dict)  # the request from which an edit took each setting
     is_added: bool = False  # an edit sends it beside the recorded request
+    is_by_figures: bool = False  # its blocks are made up from its usage, so they show no change to the prompt
 
     @classmethod
     def of(cls, turn: Turn, body: Body | None = None, **fields: Any) -> "Prompt":
@@ -416,6 +417,7 @@ def by_figures_alone(turn: Turn, parent: Prompt | None, **fields: Any) -> Prompt
         time=turn.time,
         first_byte=turn.first_byte or 0,
         parent=turn.parent if kept else None,
+        is_by_figures=True,
         **fields,
     )
     vars(prompt)["sizing"] = Sizing((0, cached or 1), (0, cached or 1), turn.size)

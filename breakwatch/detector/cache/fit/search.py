@@ -237,12 +237,15 @@ def _fit_from(place: int, whole: Fit) -> Fit | None:
 
 
 def _is_modelled(prompt: Prompt) -> bool:
+    if prompt.is_by_figures and prompt.turn.parent and not prompt.parent:
+        return False  # its blocks start afresh, so the model knows nothing of what it could read
     known = {
         found.cause
         for found in prompt.findings
         if "trait" not in found.terms and found.section not in Destination._fields
     } - {*UNEXPLAINED, "expired"}
-    return not (prompt.turn.context.named_cache or (known if prompt.turn.unseen else known & _UNMODELLED))
+    is_blind = prompt.turn.unseen or prompt.is_by_figures
+    return not (prompt.turn.context.named_cache or (known if is_blind else known & _UNMODELLED))
 
 
 def _search(
