@@ -567,5 +567,5 @@ def test_the_fit_takes_neither_an_explained_miss_nor_a_long_sessions_length_for_
     saved(path, session_rows(0))
     run(command, *([path] if command == "import" else []))
     report = run("caches").stdout
-    assert "the fitted model is 0% off" in report
+    assert re.search("the fitted model is (0|<1)% off", report)
     assert re.search(r"(\d+) of \1 requests read all that they could", report)

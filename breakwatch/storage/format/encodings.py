@@ -192,7 +192,7 @@ class TurnRecord(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
 
 
 def _members(value: Any, record: type[msgspec.Struct]) -> dict[str, Any]:
-    return {name: getattr(value, name) for name in record.__struct_fields__}
+    return dict(zip(record.__struct_fields__, _getter(record)(value), strict=True))
 
 
 @cache

@@ -8,6 +8,7 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, cast
 
 import msgspec
@@ -64,9 +65,10 @@ def _messages_in(rows: Sequence[_Row]) -> Iterator[Json]:
         yield from (_joined("user", run[start:end]) for end in range(len(run) + 1) for start in range(end))
 
 
-def _marked(item: bytes, markers: list[tuple[list[Any], Any]]) -> bytes:
+@lru_cache(maxsize=8)  # request after request marks the same system text
+def _marked(item: bytes, markers: bytes) -> bytes:
     value = obj(loads(item))
-    for path, marker in markers:
+    for path, marker in loads(markers):
         target = value
         if path[:1] == ["content"]:
             blocks = value["content"] = blocks_of(value.get("content"))
@@ -141,14 +143,14 @@ class MarkedRequest(Request):
         markers = self._markers_in(self.field)
         return {at: _marked(self._messages[at].read(), markers[at]) for at in markers if at < self.length}
 
-    def _markers_in(self, name: str) -> dict[int, list[tuple[list[Any], Any]]]:
-        """Gives each marker's path within its item and its value, by the item's index."""
+    def _markers_in(self, name: str) -> dict[int, bytes]:
+        """Gives each marker's path within its item and its value, as JSON, by the item's index."""
         found = defaultdict(list)
         for marker in self.message_markers if name == self.field else self.setup_markers:
             path = seq(marker.get("path"))
             if path[:1] == [name] and (index := count(*path[1:2])) is not None:
                 found[index].append((path[2:], marker.get("value")))
-        return found
+        return {index: encoded(markers) for index, markers in found.items()}
 
 
 class Requests:
