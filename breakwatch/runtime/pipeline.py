@@ -181,7 +181,10 @@ class Pipeline:
                 fuller.append((other.id, parsed))
             batch.file_in_session(other, like=turn)
             return None
-        batch.add(parsed, judged := self._judge(turn, batch, parsed), fingerprint)
+        judged = self._judge(turn, batch, parsed)
+        if parsed.with_messages and not judged.judgement.is_explained_by_setup and (folded := parsed.with_messages()):
+            return self._add(folded, fingerprint, batch, fuller)
+        batch.add(parsed, judged, fingerprint)
         if Streak.can_start_with(judged.judgement):
             batch.start_streak(Streak(judged.judgement, pricing_of(turn, self.tables.prices)))
         return judged.judgement.verdict

@@ -1,10 +1,11 @@
 """Decides how much of a transcript's call `scan` shows to the judge.
 
-A call whose figures tell all is kept without its messages: it lost nothing, or it only came too late. Any other is
-folded together with its parent. One that has no parent is read whole.
+A call is kept without its messages if it lost nothing, if it only came too late, or if the judge finds that a change
+to its setup explains its loss. Any other is folded together with its parent. One that has no parent is read whole.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import msgspec
@@ -23,7 +24,8 @@ class _Previous(msgspec.Struct, gc=False):
     sent: Sent
     view: SourceView
     time: float
-    kind: tuple[object, ...]  # equal for two calls whose turns differ only in their figures
+    whose: tuple[object, ...]
+    asked: tuple[object, ...]  # with `whose`, equal for two calls whose turns differ only in their figures
 
 
 class Skimmer:
@@ -41,18 +43,24 @@ class Skimmer:
         if time is None or call.terms is None:
             return parse(line, call.folded(exchange))
         whose = exchange.provenance, exchange.titled, view.session, view.agent
-        asked = exchange.request, exchange.request_headers, view.unseen, view.lifetime, call.lifetime
-        kind = whose, asked, call.model, call.terms
-        self._previous = _Previous(call.sent, view, time, kind)
+        settings = exchange.request, exchange.request_headers, call.model
+        asked = settings, view.unseen, view.lifetime, call.lifetime, call.terms
+        self._previous = _Previous(call.sent, view, time, whose, asked)
         parent = call.parent if call.sent.request else _parent_by_ids(view, previous)
         if parent is None or view.event:
             return parse(line, call.folded(exchange))
-        alike = previous if previous and parent is previous.sent and previous.kind == kind else None
+        previous = previous if previous and parent is previous.sent and previous.whose == whose else None
+        alike = previous if previous and previous.asked == asked else None
         sent, traits = call.sent, self._traits_of(exchange, call)
         if not (call.has_grown and lost_nothing(traits, parent.usage, sent.usage)):
-            has_only_waited = alike and _has_only_waited(call, time - alike.time, traits)
-            return parse(line, call.without_messages(exchange) if has_only_waited else call.folded(exchange))
-        parsed = partial(_without_messages, parse, line, call, exchange)
+            if alike and _has_only_waited(call, time - alike.time, traits):
+                return parse(line, call.without_messages(exchange))
+            folded = partial(_parsed_as, call.folded, parse, line, exchange)
+            if alike or not (previous and call.only_adds_a_turn):
+                return folded()
+            bare = parse(line, call.without_messages(exchange))
+            return bare and replace(bare, with_messages=folded)
+        parsed = partial(_parsed_as, call.without_messages, parse, line, exchange)
         if not (self._shares_judgements and alike and time >= alike.time):
             return parsed()
         return Steady(
@@ -75,8 +83,8 @@ class Skimmer:
         return traits.as_shown_by(call.sent.usage)
 
 
-def _without_messages(parse: Parse, line: int, call: Call, exchange: Exchange) -> Parsed | None:
-    return parse(line, call.without_messages(exchange))
+def _parsed_as(form: Callable[[Exchange], Exchange], parse: Parse, line: int, exchange: Exchange) -> Parsed | None:
+    return parse(line, form(exchange))
 
 
 def _has_only_waited(call: Call, pause: float, traits: Traits) -> bool:

@@ -168,6 +168,64 @@ def test_a_change_that_is_undone_while_the_old_entry_lives_keeps_its_cause(flap,
     assert statuses(stored()).count("break") == 4
 
 
+def add_a_tool(chat, turn):
+    chat.tools["extra"] = prose("extra", 60)
+
+
+def setting(**members):
+    return lambda chat, turn: chat.extra.update(members)
+
+
+def take_a_long_role(chat, turn):
+    chat.sections["Role"] = prose(turn, 4000)
+
+
+@pytest.mark.parametrize(
+    ("changes", "reads_nothing", "needs_messages"),
+    [
+        ([tick], False, False),
+        ([add_a_tool], False, False),
+        ([take_a_long_role], False, False),  # which makes it another agent's request
+        ([tick, add_a_tool], False, True),
+        ([tick, setting(tool_choice={"type": "any"})], False, True),
+        ([setting(max_tokens=77)], True, True),
+        ([setting(output_config={"effort": "low"})], True, True),  # which should have left the setup readable
+    ],
+)
+def test_a_changed_setup_is_judged_without_messages_only_if_they_could_add_nothing(
+    changes, reads_nothing, needs_messages, store, path, whole
+):
+    log = session(13, at_0=take_a_long_role, at_12=lambda chat, turn: [change(chat, turn) for change in changes])
+    if reads_nothing:
+        usage = log.lines[12]["response"]["usage"]
+        usage["cache_creation_input_tokens"] += usage["cache_read_input_tokens"]
+        usage["cache_read_input_tokens"] = 0
+    saved(path, claude_rows(log))
+    run("import", path, *whole)
+    run("scan")
+    assert conclusions() == conclusions(*whole)
+    miss = stored()[12]
+    assert miss["tokens"]["lost"] and miss["unseen"] == ([] if needs_messages else ["messages"])
+    scanned, imported = ([row | {"turn": 0} for row in table(str(each), "findings")] for each in (store, whole[1]))
+    assert needs_messages or scanned == imported
+
+
+def test_a_first_image_beside_a_changed_setup_is_still_found(path, whole):
+    log = session(13, at_12=tick)
+    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}}
+    (newest := log.lines[12]["request"]["messages"][-1])["content"].append(image)
+    written = claude_rows(log)
+    [row for row in written if row["type"] == "user"][12]["message"]["content"] = [
+        {"type": "text", "text": newest["content"][0]["text"]},
+        image,
+    ]
+    saved(path, written)
+    run("import", path, *whole)
+    run("scan")
+    assert conclusions() == conclusions(*whole)
+    assert {cause for cause, _, _ in blame(stored()[12])} == {"system_changed", "setting_changed"}
+
+
 def test_an_edit_beside_a_pause_is_still_found(path, whole):
     log = Log()
     chat = log.talk(20)

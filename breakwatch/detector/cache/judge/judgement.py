@@ -4,13 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
+from breakwatch.core.leads import Lead
 from breakwatch.core.verdict import Tokens, Verdict, conversation_name, moment_of, trace_id_of
+from breakwatch.detector.cache.judge import thresholds
 from breakwatch.detector.cache.judge.agents import for_agents_user
 from breakwatch.detector.cache.judge.comparing import explain
 from breakwatch.detector.cache.judge.costs import Account, account_of
 from breakwatch.detector.cache.judge.facts import Facts, Outcome
 from breakwatch.detector.cache.judge.leads import events_before, with_lead
 from breakwatch.detector.cache.simulate import probes, read, write
+from breakwatch.detector.prompts.diff.scope import scope_changes
 from breakwatch.detector.prompts.history import Entry, History
 from breakwatch.detector.prompts.lineage.held import held_key
 from breakwatch.detector.prompts.lineage.keys import Keys
@@ -21,6 +24,9 @@ from breakwatch.detector.prompts.parse.turn import Turn
 from breakwatch.detector.prompts.placement import Placed, place
 from breakwatch.detector.prompts.prompt import Prompt
 from breakwatch.providers.prices import Price
+
+_CAUSES_IN_SETUP = "tools_changed", "system_changed", "setting_changed"
+_HARMFUL_ADDITIONS = frozenset({Lead.IMAGE, Lead.MANY_TOOLS})  # a new message with these can lose the cache by itself
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -38,6 +44,22 @@ class Judgement:
     adopted: Sequence[Turn] = ()  # earlier openings that turn out to belong to its workload, and need a new judgement
     events: Sequence[str] | None = None  # what came just before it, hit or miss, if it continues a transcript
     is_settled: bool = False  # an opening of a workload so busy that a neighbour which is stored late adds nothing
+    expected_read: int = 0  # by the model of the cache
+
+    @property
+    def is_explained_by_setup(self) -> bool:
+        """For a turn that only added two messages, and was judged without any. True if reading them would add nothing.
+
+        It has one fault, in its setup or a setting, and it read all else. Several would need the messages' sizes.
+        """
+        turn, causes = self.turn, [finding.cause for finding in self.verdict.findings]
+        if self.parent is None or len(causes) != 1 or causes[0] not in _CAUSES_IN_SETUP:
+            return False
+        if turn.strips_thinking or not _HARMFUL_ADDITIONS.isdisjoint(self.events or ()):
+            return False
+        settings = list(scope_changes(self.parent.turn, turn, self.parent.turn.layout.end + 1))
+        has_read_the_rest = (turn.measured_read or 0) >= self.expected_read * (1 - thresholds.MARKER_ERROR)
+        return has_read_the_rest and len(settings) == causes.count("setting_changed")
 
 
 def judge(sent: Turn, history: History, texts: Texts, price: Price | None) -> Judgement:
@@ -50,7 +72,7 @@ def judge(sent: Turn, history: History, texts: Texts, price: Price | None) -> Ju
     facts, probed = _look_up(prompt, history, texts)
     outcome, sibling = explain(facts, placed)
     outcome = for_agents_user(outcome, facts, placed.parent)
-    return _remember(placed, prompt, outcome, sibling, _entries_written(facts, prompt, probed), price)
+    return _remember(placed, facts, outcome, sibling, _entries_written(facts, prompt, probed), price)
 
 
 def _look_up(prompt: Prompt, history: History, texts: Texts) -> tuple[Facts, Mapping[int, Entry]]:
@@ -83,7 +105,7 @@ def first_lookups(turn: Turn) -> tuple[list[int], list[int], list[int]]:
 
 def _remember(
     placed: Placed,
-    prompt: Prompt,
+    facts: Facts,
     outcome: Outcome,
     sibling: int | None,
     entries: Mapping[int, Entry],
@@ -93,7 +115,7 @@ def _remember(
     events = events_before(turn, placed.parent)
     outcome = with_lead(outcome, events)
     tokens = _tokens(turn, outcome)
-    bill = account_of(prompt, price, tokens, outcome.unjudged)
+    bill = account_of(facts.prompt, price, tokens, outcome.unjudged)
     if placed.lacks_held_history:
         tokens, bill = replace(tokens, reusable=None, lost=None), bill._replace(lost_usd=None)
     # With reported usage, only a race can be judged otherwise once a neighbour is stored late.
@@ -110,6 +132,7 @@ def _remember(
         adopted=placed.adopted,
         events=events,
         is_settled=is_final and placed.is_in_busy_workload,
+        expected_read=facts.expected.tokens,
     )
 
 

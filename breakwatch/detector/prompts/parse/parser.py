@@ -4,7 +4,7 @@ An item is found in a memo by the hash of its undecoded bytes, and a conversatio
 checkpoint. So the cost of its next turn is one hashing pass over the body, and the parsing of its newest messages.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -57,6 +57,7 @@ class Parsed:
     mode: ContentMode
     _request: wire.RawRequest
     _new_items: dict[bytes, Source]  # those that had to be decoded anyway
+    with_messages: Callable[[], "Parsed | None"] | None = None  # for a miss whose setup `scan` tries alone first
 
     @property
     def envelope(self) -> dict[str, Any] | None:

@@ -12,7 +12,7 @@ from breakwatch.detector.cache.judge.shortfall import unexplained
 from breakwatch.detector.prompts.diff.changes import Change
 from breakwatch.detector.prompts.diff.scope import scope_changes, stated_changes
 from breakwatch.detector.prompts.diff.setup import setup_changes
-from breakwatch.detector.prompts.diff.turns import distinct
+from breakwatch.detector.prompts.diff.turns import distinct, kind_of_swap
 from breakwatch.detector.prompts.history import ancestors
 from breakwatch.detector.prompts.lineage.parents import Parent, is_written_alike
 from breakwatch.detector.prompts.parse.turn import Turn
@@ -38,7 +38,9 @@ def of_figures(facts: Facts, parent: Turn) -> Offer | None:
     def faults() -> list[Fault]:
         found = list(make.of_scopes(parent, stated_changes(parent, turn)))
         if parent.is_skimmed and "system" not in {*parent.unseen, *turn.unseen} and is_written_alike(parent, turn):
-            found += map(make.of_change, distinct(setup_changes(parent.layout, turn.layout, facts.texts.sections)))
+            changes = setup_changes(parent.layout, turn.layout, facts.texts.sections)
+            swap = kind_of_swap(parent, turn, changes)
+            found += [make.of_change(change, swap) for change in distinct(changes)]
         found += [make.of_change(_history_change(_PATTERN_OF_EVENT[event]))] if event else []
         return found + ([] if _outlived(facts, parent) else make.of_expiry(parent, entry, is_evident=True))
 
