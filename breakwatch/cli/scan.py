@@ -29,7 +29,7 @@ from breakwatch.present.overview import overview_text
 from breakwatch.present.report import report_text
 from breakwatch.runtime.feed import Feed
 from breakwatch.runtime.importer import Input
-from breakwatch.sources.files import Found, GrowingFile, agent_folders, began_at, transcripts_in
+from breakwatch.sources.files import Found, GrowingFile, agent_folders, transcripts_in
 
 _POLL_SECONDS = 0.5
 _REST_SECONDS = 1  # an agent writes all the rows of one reply within this
@@ -97,7 +97,7 @@ class _Scanner:
         A session comes before its sub-agents, and before a later copy of it, which may begin with the same rows.
         """
         session = self.found.get(name.partition(f"{os.sep}subagents{os.sep}")[0] + ".jsonl") or self.found[name]
-        return (began_at(name) or session.changed_at) // 60, session.changed_at, name
+        return (GrowingFile(name).began_at() or session.changed_at) // 60, session.changed_at, name
 
     def start_again(self) -> None:
         """After a fault, what was read may not have been stored."""

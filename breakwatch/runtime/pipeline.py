@@ -178,7 +178,7 @@ class Pipeline:
         turn = batch.next_in_line(parsed.turn)
         if other := batch.other_record_of(turn):
             if shows_more(turn, other):
-                fuller.append((other.id, parsed))
+                fuller.append((other.id, (parsed.with_messages and parsed.with_messages()) or parsed))
             batch.file_in_session(other, like=turn)
             return None
         judged = self._judge(turn, batch, parsed)

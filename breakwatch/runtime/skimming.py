@@ -56,7 +56,7 @@ class Skimmer:
             if alike and _has_only_waited(call, time - alike.time, traits):
                 return parse(line, call.without_messages(exchange))
             folded = partial(_parsed_as, call.folded, parse, line, exchange)
-            if alike or not (previous and call.only_adds_a_turn):
+            if alike or not (previous and call.only_adds_a_harmless_turn(traits.lookback)):
                 return folded()
             bare = parse(line, call.without_messages(exchange))
             return bare and replace(bare, with_messages=folded)

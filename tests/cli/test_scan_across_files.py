@@ -6,9 +6,9 @@ import pytest
 
 from breakwatch.cli import scan
 from breakwatch.runtime.pipeline import Pipeline
-from breakwatch.sources.files import began_at
+from breakwatch.sources.files import GrowingFile
 from tests.support.chat import Chat
-from tests.support.log import Log, run, stored
+from tests.support.log import Log, blame, run, stored, tick
 from tests.support.transcripts import claude_rows, gemini_rows, saved
 
 
@@ -76,13 +76,14 @@ def test_a_bad_line_is_named_with_its_own_file(folder):
     ("text", "seconds"),
     [
         ('{"type":"summary"}\n{"timestamp": "1970-01-01T00:01:00Z"}\n{"timestamp":"1970-01-01T00:00:01Z"}', 60),
+        pytest.param('{"message":"%s","timestamp":"1970-01-01T00:02:00Z"}' % ("long " * 10_000), 120, id="long row"),
         ('{"timestamp":"soon"}', None),
         ("", None),
     ],
 )
 def test_a_file_began_at_the_first_time_that_it_states(text, seconds, tmp_path):
     (path := tmp_path / "a.jsonl").write_text(text)
-    assert began_at(str(path)) == seconds
+    assert GrowingFile(str(path)).began_at() == seconds
 
 
 def test_hits_that_are_scanned_late_become_the_parent_of_a_stored_call(store, tmp_path):
@@ -95,3 +96,20 @@ def test_hits_that_are_scanned_late_become_the_parent_of_a_stored_call(store, tm
         run("scan")
     verdicts = stored()
     assert [verdict["parent"] for verdict in verdicts] == [None, *(verdict["turn"] for verdict in verdicts[:-1])]
+
+
+def test_a_miss_that_its_setup_does_not_explain_brings_its_messages_to_an_earlier_record(store, folder):
+    def change(chat, turn):
+        if turn == 5:
+            tick(chat, turn)
+            chat.extra["tool_choice"] = {"type": "any"}
+
+    log = Log()
+    log.talk(6, change=change)
+    for line in log.lines:
+        line["response"]["id"] += "_0123456789abcdef"
+    for name, with_requests in (("usage", False), ("requests", True)):
+        saved(folder / f"{name}.jsonl", claude_rows(log, with_requests=with_requests))
+        run("scan")
+    assert len(stored()) == 6
+    assert [cause for cause, _, _ in blame(stored()[5])] == ["system_changed", "setting_changed"]

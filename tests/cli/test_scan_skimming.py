@@ -210,20 +210,26 @@ def test_a_changed_setup_is_judged_without_messages_only_if_they_could_add_nothi
     assert needs_messages or scanned == imported
 
 
-def test_a_first_image_beside_a_changed_setup_is_still_found(path, whole):
+@pytest.mark.parametrize(
+    ("blocks", "causes"),
+    [
+        ([{"type": "image", "source": {"type": "base64", "data": "AA"}}], ["system_changed", "setting_changed"]),
+        ([{"type": "text", "text": "More."}] * 30, ["system_changed"]),
+    ],
+)
+def test_a_new_message_that_could_do_harm_beside_a_changed_setup_is_read(blocks, causes, path, whole):
     log = session(13, at_12=tick)
-    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}}
-    (newest := log.lines[12]["request"]["messages"][-1])["content"].append(image)
+    (newest := log.lines[12]["request"]["messages"][-1])["content"] += blocks
     written = claude_rows(log)
-    [row for row in written if row["type"] == "user"][12]["message"]["content"] = [
-        {"type": "text", "text": newest["content"][0]["text"]},
-        image,
-    ]
+    content = [{"type": "text", "text": newest["content"][0]["text"]}, *blocks]
+    request = [row for row in written if row["type"] == "api-request"][12]
+    blob = {"type": "api-request-blob", "hash": request["tail"][-1], "message": {"role": "user", "content": content}}
+    written.insert(written.index(request), blob)
     saved(path, written)
     run("import", path, *whole)
     run("scan")
     assert conclusions() == conclusions(*whole)
-    assert {cause for cause, _, _ in blame(stored()[12])} == {"system_changed", "setting_changed"}
+    assert ([cause for cause, _, _ in blame(stored()[12])], stored()[12]["unseen"]) == (causes, [])
 
 
 def test_an_edit_beside_a_pause_is_still_found(path, whole):

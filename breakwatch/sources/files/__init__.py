@@ -6,7 +6,7 @@ from breakwatch.sources.files.calls import Call, Sent, call_by_usage
 from breakwatch.sources.files.entry import BadEntry, Logged, Problem
 from breakwatch.sources.files.growing import GrowingFile
 from breakwatch.sources.files.jsonl import line_of
-from breakwatch.sources.files.recording import Recording, began_at, files_in, head_of, is_transcript
+from breakwatch.sources.files.recording import Recording, files_in, head_of, is_transcript
 from breakwatch.sources.files.traces.calls import Traces
 
 __all__ = [
@@ -22,7 +22,6 @@ __all__ = [
     "Sent",
     "Traces",
     "agent_folders",
-    "began_at",
     "call_by_usage",
     "files_in",
     "head_of",

@@ -9,7 +9,7 @@ import msgspec
 from breakwatch.core.exchange import PARTS, Exchange
 from breakwatch.core.words import safe_name
 from breakwatch.providers import Usage
-from breakwatch.sources.files.folding import Missing, Request, folded
+from breakwatch.sources.files.folding import Missing, Request, are_harmless, folded
 
 _MAX_USD = 1000  # a cost above this is left to the dialect, which may not believe it
 _UNREADABLE = Missing, RecursionError  # an item may be nested just too deeply to be written out again
@@ -50,6 +50,13 @@ class Call(msgspec.Struct, gc=False):
         if not (old and new and new.shares_list_with(old) and new.length == old.length + 2):
             return False
         return old.is_marked_at_end and new.is_marked_at_end
+
+    def only_adds_a_harmless_turn(self, lookback: int) -> bool:
+        request = self.sent.request if self.only_adds_a_turn else None
+        try:
+            return request is not None and are_harmless(request.messages(request.length - 2), lookback)
+        except _UNREADABLE:
+            return False
 
     def whole(self, exchange: Exchange) -> Exchange:
         try:

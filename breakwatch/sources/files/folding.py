@@ -80,6 +80,12 @@ class Request:
         return items
 
 
+def are_harmless(messages: Iterable[Message], lookback: int) -> bool:
+    """False if adding them might lose the cache, by an image or by more blocks than it looks back. Raises `Missing`."""
+    text = b"".join(message.read() for message in messages)
+    return _IMAGE not in text and text.count(b'"type":') < lookback
+
+
 def folded(parent: Request, request: Request) -> tuple[Items, Items]:
     """Gives the lists of both, with the same folds for what they share. Raises `Missing`."""
     pair = _folded(parent, request, ())

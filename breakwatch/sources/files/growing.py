@@ -1,16 +1,20 @@
 """A transcript that its agent may still be appending to."""
 
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
 import xxhash
 
-from breakwatch.sources.files.entry import Logged, Problem
+from breakwatch.sources.files.entry import BadEntry, Logged, Problem, seconds_of
 from breakwatch.sources.files.recording import Recording
 from breakwatch.sources.files.rows import MAX_LINE, Row, Rows
 
 _STEP = 2**18
+_OPENING_ROWS = 100
+_TIMESTAMP = re.compile(rb'"timestamp": ?"([\w:.+-]+)"')
 
 
 class GrowingFile:
@@ -29,6 +33,15 @@ class GrowingFile:
         self._rows = Rows(str(self._path), None)
         self._digest = xxhash.xxh3_128()  # of the bytes before `position`
         self.position = self._lines = 0
+
+    def began_at(self) -> float | None:
+        """Gives the first time that its opening rows state."""
+        if self.is_appended_to:
+            with suppress(OSError, BadEntry), self._path.open("rb") as file:
+                for _ in range(_OPENING_ROWS):
+                    if found := _TIMESTAMP.search(file.readline(MAX_LINE)):
+                        return seconds_of(found[1].decode(), "timestamp")
+        return None
 
     def read(self, *, is_at_rest: bool) -> Iterator[Logged | Problem]:
         """While the file is being written, its last call may not be whole, so that waits for a later reading."""

@@ -6,12 +6,12 @@ import re
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
 
 from breakwatch.sources.files.agents import opencode
-from breakwatch.sources.files.entry import BadEntry, Logged, Problem, seconds_of
+from breakwatch.sources.files.entry import Logged, Problem
 from breakwatch.sources.files.formats import FORMATS, is_recording
 from breakwatch.sources.files.rows import reader_for
 
@@ -25,7 +25,6 @@ STDIN = "-"
 _SUFFIXES = tuple(sorted(suffix for each in FORMATS for suffix in each.suffixes))
 _HEAD_BYTES = 4096
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".zst": zstd.open}
-_TIMESTAMP = re.compile(r'"timestamp": ?"([^"]+)"')
 _TRANSCRIPT = re.compile(r'^{.{0,100}"(?:parentUuid|session_meta)"')  # whose first row can be longer than the head
 
 
@@ -60,13 +59,6 @@ def head_of(name: str) -> str:
             return str(file.read(_HEAD_BYTES), "utf-8-sig", "replace")
     except (OSError, EOFError, zlib.error, zstd.ZstdError):
         return ""
-
-
-def began_at(name: str) -> float | None:
-    """The first time that a transcript states near its start."""
-    with suppress(BadEntry):
-        return seconds_of(found[1], "timestamp") if (found := _TIMESTAMP.search(head_of(name))) else None
-    return None
 
 
 def is_transcript(name: str) -> bool:

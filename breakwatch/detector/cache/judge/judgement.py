@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
-from breakwatch.core.leads import Lead
 from breakwatch.core.verdict import Tokens, Verdict, conversation_name, moment_of, trace_id_of
 from breakwatch.detector.cache.judge import thresholds
 from breakwatch.detector.cache.judge.agents import for_agents_user
@@ -26,7 +25,6 @@ from breakwatch.detector.prompts.prompt import Prompt
 from breakwatch.providers.prices import Price
 
 _CAUSES_IN_SETUP = "tools_changed", "system_changed", "setting_changed"
-_HARMFUL_ADDITIONS = frozenset({Lead.IMAGE, Lead.MANY_TOOLS})  # a new message with these can lose the cache by itself
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -48,14 +46,12 @@ class Judgement:
 
     @property
     def is_explained_by_setup(self) -> bool:
-        """For a turn that only added two messages, and was judged without any. True if reading them would add nothing.
+        """For a turn that only added two harmless messages, and was judged without any. True if it needs none.
 
         It has one fault, in its setup or a setting, and it read all else. Several would need the messages' sizes.
         """
         turn, causes = self.turn, [finding.cause for finding in self.verdict.findings]
-        if self.parent is None or len(causes) != 1 or causes[0] not in _CAUSES_IN_SETUP:
-            return False
-        if turn.strips_thinking or not _HARMFUL_ADDITIONS.isdisjoint(self.events or ()):
+        if self.parent is None or len(causes) != 1 or causes[0] not in _CAUSES_IN_SETUP or turn.strips_thinking:
             return False
         settings = list(scope_changes(self.parent.turn, turn, self.parent.turn.layout.end + 1))
         has_read_the_rest = (turn.measured_read or 0) >= self.expected_read * (1 - thresholds.MARKER_ERROR)
