@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from breakwatch.sources.files import GrowingFile
-from tests.support.log import COMMAND, Log, clock_log, rows, run, statuses, stored
+from tests.support.log import COMMAND, Log, blame, clock_log, rows, run, statuses, stored
 from tests.support.transcripts import claude_rows, codex_rows, gemini_rows, opencode_database, saved
 
 
@@ -45,7 +45,8 @@ def test_a_file_that_grows_from_a_half_written_line(tmp_path):
     for end in (len(whole) // 3, len(whole) // 2, len(whole)):
         path.write_bytes(whole[:end])
         run("scan")
-    assert [(each["tokens"], each["unseen"]) for each in stored()] == [(each["tokens"], []) for each in log.verdicts()]
+    scanned, checked = ([(turn["tokens"], blame(turn)) for turn in turns] for turns in (stored(), log.verdicts()))
+    assert scanned == checked
 
 
 def test_following_stores_each_call_as_it_is_written(tmp_path, monkeypatch):
