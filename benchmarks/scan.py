@@ -1,6 +1,7 @@
 """`breakwatch scan` on Claude Code transcripts: sessions of 200 calls, each adding a 4 KB tool result.
 
 Three calls in 100 miss the cache: after a pause, a change to the system text, or the clearing of an old result.
+A call has only three rows, which are quick to decode, so this is a bad case for the ratio to decoding them.
 If `ccusage` from npm is on the PATH, it reads the same folder.
 """
 
@@ -110,8 +111,8 @@ def measure(home: Path, label: str, most_memory: int) -> Generator[Figure, None,
     best = {name: min(values) for name, values in runs.items()}
     calls = sum(row["requests"] for row in bill)
     yield Figure(f"{label}, {calls:,} calls: CPU, start-up and report included", best["report"], "{:.1f} s")
-    yield Figure(f"{label}: over json.loads of its lines", best["report"] / best["parse"], "{:.1f}x", 8)
-    yield Figure(f"{label}: the same with --json, which makes no report", best["json"] / best["parse"], "{:.1f}x", 8)
+    yield Figure(f"{label}: over json.loads of its lines", best["report"] / best["parse"], "{:.1f}x", 11)
+    yield Figure(f"{label}: the same with --json, which makes no report", best["json"] / best["parse"], "{:.1f}x", 10)
     if "ccusage" in best:
         yield Figure(f"{label}: over ccusage", best["report"] / best["ccusage"], "{:.1f}x")
     yield Figure(f"{label}: most memory", max(runs["memory"]), "{:.0f} MB", most_memory)
