@@ -53,6 +53,7 @@ class Charge(NamedTuple):
     write: int
     lost: int
     expired: int  # the lost tokens, if they have no other cause than an expiry
+    sub_agent: int  # 1 if a sub-agent sent it
 
 
 class Point(NamedTuple):

@@ -1,11 +1,13 @@
 """What a coding agent's user reads, from usage alone."""
 
+import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.support.log import rows, run
-from tests.support.transcripts import saved
+from tests.support.chat import Chat
+from tests.support.log import Log, rows, run
+from tests.support.transcripts import claude_rows, saved
 
 TOKEN = 5e-6  # Claude Opus 4.6
 
@@ -39,6 +41,21 @@ def test_the_other_lifetime_is_priced_net(store, tmp_path, ttl, other, pauses, t
     assert "gone" not in run("scan").stdout
     assert [each["saved_usd"] for each in rows("whatif")] == [pytest.approx(tokens * TOKEN)]
     assert f"CLAUDE_CODE_PROMPT_CACHE_TTL={other}" in run("whatif").stdout
+
+
+@pytest.mark.parametrize("senders", [["PROMPT"], ["SUBAGENT_PROMPT"], ["PROMPT", "SUBAGENT_PROMPT"]])
+def test_the_step_sets_the_lifetime_of_every_call_that_it_replayed(senders, store, tmp_path):
+    log = Log()
+    for sender in senders:
+        start, chat = len(log.lines), Chat()
+        for _ in range(10):
+            log.send(chat.ask(f"Go on, {sender}."), after=600)
+        (own := Log()).lines = log.lines[start:]
+        about = {} if sender == "PROMPT" else {"isSidechain": True, "agentId": "a1"}
+        saved(tmp_path / f".claude/projects/p/{sender}.jsonl", claude_rows(own, **about))
+    report = run("scan").stdout
+    assert f"In a replay of {10 * len(senders)} calls" in report
+    assert re.findall(r"CLAUDE_CODE_(\w+)_CACHE_TTL=1h", report.partition("You paid again")[0]) == senders
 
 
 def test_scan_names_projects_and_sessions_and_a_name_narrows_a_report(store, tmp_path):

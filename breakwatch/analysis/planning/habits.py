@@ -26,6 +26,7 @@ from breakwatch.storage import PAGE, Charge, Totals
 
 _SHORT, _LONG = 300, 3600
 _ROUNDING_USD = 1e-9
+_VARIABLES = "CLAUDE_CODE_PROMPT_CACHE_TTL", "CLAUDE_CODE_SUBAGENT_PROMPT_CACHE_TTL"  # by `Charge.sub_agent`
 
 
 @dataclass
@@ -33,6 +34,7 @@ class _Calls:
     """The sums of the calls that wrote with one lifetime. A bill is linear in its tokens, so those are enough."""
 
     count: int = 0
+    variables: set[str] = field(default_factory=set)  # that set their lifetime. Sub-agents may share a workload
     paused: int = 0  # calls that the other lifetime would treat otherwise
     lost: deque[int] = field(default_factory=lambda: deque(maxlen=PAGE))  # the latest of those that lost tokens
     # By price and minutes of pause: the tokens that were sent again, and those that were new.
@@ -46,6 +48,7 @@ class _Calls:
         sums[0] += again
         sums[1] += charge.write - (0 if is_long else again)
         self.count += 1
+        self.variables.add(_VARIABLES[charge.sub_agent])
         if again and _SHORT < charge.pause <= _LONG:
             self.paused += 1
             self.lost += [charge.id] if charge.lost else []
@@ -66,12 +69,12 @@ def habits_plan(store: Store, workload: str, totals: Totals) -> Plan:
         return Plan()
     struck = store.queries.turns(list(calls.lost)).values()
     found = [finding for stored in struck for finding in stored.verdict.findings if finding.cause == "expired"]
-    variable = "SUBAGENT_PROMPT" if latest.context.agent else "PROMPT"
+    settings = " and ".join(f"{variable}={edit.argument}" for variable in sorted(calls.variables))
     step = PlanStep(
         remedy=edit.name,
         argument=edit.argument,
         changes=edit.changes,
-        fix=f"Set CLAUDE_CODE_{variable}_CACHE_TTL={edit.argument} before you start Claude Code.",
+        fix=f"Set {settings} before you start Claude Code.",
         evidence=(
             f"In a replay of {counted(calls.count, 'call')}, with {counted(calls.paused, 'pause')} of 5 to 60 minutes, "
             f"the other lifetime costs {dollars(saved)} less."

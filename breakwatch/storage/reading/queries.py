@@ -332,7 +332,9 @@ class Queries(Scoped):
         expired = sa.case((_turn.lost == 0, 0), (has_other_cause, 0), else_=_turn.lost)
         figures = (sa.func.coalesce(column, 0) for column in (_turn.read, _turn.write, _turn.lost, expired))
         pause = sa.func.coalesce(_turn.at - _parent.c.at, 0)
-        query = sa.select(_turn.id, _turn.at, pause, _turn.model, _turn.input_usd, _turn.input, *figures)
+        query = sa.select(
+            _turn.id, _turn.at, pause, _turn.model, _turn.input_usd, _turn.input, *figures, _turn.sub_agent
+        )
         query = query.outerjoin_from(
             schema.turns, _parent, sa.and_(_parent.c.id == _turn.parent, *self._in_scope(_parent.c))
         )
