@@ -34,7 +34,7 @@ from breakwatch.sources.files import Found, GrowingFile, agent_folders, transcri
 _POLL_SECONDS = 0.5
 _REST_SECONDS = 1  # an agent writes all the rows of one reply within this
 _FOLLOWED_FILES = 16
-_GROUP_BYTES = 32 * 2**20  # of the files that a scan reads again if it is interrupted
+_GROUP_BYTES = 32 * 2**20  # files are noted as scanned in groups of this size, which bounds what is read again
 _MAX_CAUSES = 5
 _SIDE_CALLS = "Transcripts leave out side calls, such as those for titles, so the real bill is a little higher."
 _SUBSCRIPTION = "Dollars are list prices. On a subscription, it is the tokens that count against your limits."

@@ -39,11 +39,11 @@ class Input(NamedTuple):
 
     entries: Iterable[Logged | Problem]
     on_problem: Callable[[Problem], None]
-    is_in_order: bool = False  # if so, few entries are held back to be sorted
+    is_in_order: bool  # if so, few entries are held back to be sorted
 
 
-_Entry = tuple[Logged, Callable[[Logged], Parsed | Steady | None]]  # with what makes a request of it
-_New = tuple[int, Parsed | Steady, int]  # a request between its line and its fingerprint
+_Entry = tuple[Logged, Callable[[Logged], Parsed | Steady | None]]  # an entry, and the function that parses it
+_New = tuple[int, Parsed | Steady, int]  # a line number, its request, and that request's fingerprint
 
 
 def ingest(
@@ -85,7 +85,8 @@ def _ingest(pipeline: Pipeline, entries: Iterable[_Entry], *, skims: bool) -> It
                 yield Imported(entry.line, None, None)
                 continue
             request = request_of(entry)
-            if skims and request and name:  # a resumed session's file repeats calls, which must start no streak
+            # A resumed session's file repeats these calls. Its new calls must not share a judgement with the originals.
+            if skims and request and name:
                 stored[name] = None
             if isinstance(request, Steady):
                 new.append((entry.line, request, name or 0))

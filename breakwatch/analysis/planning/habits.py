@@ -34,7 +34,8 @@ class _Calls:
     """The sums of the calls that wrote with one lifetime. A bill is linear in its tokens, so those are enough."""
 
     count: int = 0
-    variables: set[str] = field(default_factory=set)  # that set their lifetime. Sub-agents may share a workload
+    # The environment variables that set these calls' lifetime. A workload can hold both main and sub-agent calls.
+    variables: set[str] = field(default_factory=set)
     paused: int = 0  # calls that the other lifetime would treat otherwise
     lost: deque[int] = field(default_factory=lambda: deque(maxlen=PAGE))  # the latest of those that lost tokens
     # By price and minutes of pause: the tokens that were sent again, and those that were new.
@@ -107,22 +108,18 @@ def _calls(store: Store) -> tuple[_Calls, bool]:
     prices: dict[str | None, Price | None] = {}
     for charge in store.queries.every_charge():
         # Loading a turn is slow, so the model's last price stands for as long as it gives the stored bill.
-        if (price := prices.get(charge.model)) and (paid := _paid_for_long(price, charge)) is not None:
-            wrote_long = paid
-        else:
+        if not ((price := prices.get(charge.model)) and _explains(price, charge)):
             turn = store.history.turn(charge.id)
             price = prices[charge.model] = price_of(turn, store.tables.prices, charge.at) if turn else None
-            if price is None:
-                continue
-            wrote_long = charge.input_usd > price.bill(charge.input, charge.read, charge.write, charge.write // 2)
-        is_long = wrote_long if charge.write else is_long
-        by_lifetime[is_long].add(charge, price, is_long=is_long)
+        if price:
+            if charge.write:
+                is_long = charge.input_usd > price.bill(charge.input, charge.read, charge.write, charge.write // 2)
+            by_lifetime[is_long].add(charge, price, is_long=is_long)
     return by_lifetime[is_long], is_long
 
 
-def _paid_for_long(price: Price, charge: Charge) -> bool | None:
-    """None if the price gives the stored bill with neither lifetime."""
+def _explains(price: Price, charge: Charge) -> bool:
     excess = charge.input_usd - price.bill(charge.input, charge.read, charge.write, 0)
-    if abs(excess) <= _ROUNDING_USD:
-        return False
-    return True if abs(excess - charge.write * (price.write_long - price.write)) <= _ROUNDING_USD else None
+    return (
+        abs(excess) <= _ROUNDING_USD or abs(excess - charge.write * (price.write_long - price.write)) <= _ROUNDING_USD
+    )

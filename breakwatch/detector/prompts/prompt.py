@@ -266,8 +266,6 @@ class Prompt:
         """As an endpoint with these traits sees it."""
         key = {name: self.turn.context.others.get(name) for name in filter(None, [traits.key])}
         prompt, body = self.but(traits=traits, settings={**key, **self.settings}), self.body
-        if (traits.key, traits.breaks) == (self.traits.key, self.traits.breaks) and key.keys() <= self.settings.keys():
-            vars(prompt)["scopes"] = self.scopes  # a fit tries many traits, and most leave these as they are
         if traits.system_first == self.traits.system_first or not body.tools:
             return prompt
         # Swapping the two parts rotates the setup by the length of the first, and each marker moves with its segment.

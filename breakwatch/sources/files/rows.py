@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
@@ -41,7 +42,6 @@ _UNKNOWN = (
     "this is no format that breakwatch reads. It reads exchange logs, batch files, HAR files, vcrpy cassettes, "
     f"opencode's database, and the files of: {', '.join(each.title for each in READERS)}"
 )
-_decode = msgspec.json.Decoder().decode
 
 Row = tuple[int, str]  # its line, and its text
 
@@ -50,7 +50,7 @@ def _decoded(text: str) -> Any:
     """Raises `BadEntry`."""
     try:
         try:
-            return _decode(text)
+            return msgspec.json.decode(text)
         except msgspec.DecodeError:
             return json.loads(text)  # msgspec refuses lone surrogates and NaN
     except UnicodeEncodeError as error:
@@ -105,31 +105,18 @@ class Rows:
         yield from self.problems()
 
     def feed(self, rows: Iterable[Row | Problem]) -> Iterator[Logged | Problem]:
-        for row in rows:
-            if isinstance(row, Problem):
+        for row in (rest := iter(rows)):
+            if self._reader:
+                yield from self._taken(self._reader, chain([row], rest))
+            elif isinstance(row, Problem):
                 yield row
-                continue
-            line, text = row
-            if reader := self._reader:
-                self._size += len(text)
-                if self._size > REMEMBERED_BYTES:
-                    self._size = 0
-                    reader.forget_old_rows()
-                try:
-                    if isinstance(value := _decoded(text), dict):
-                        yield from reader.take(value, line)
-                except BadEntry as error:
-                    if text.endswith("\n") or not reader.is_transcript:
-                        yield Problem(line, str(error))
-                except RecursionError:
-                    yield Problem(line, "the JSON is nested too deeply")
             elif self._is_log:
-                yield from jsonl.entries_in(text, line, self._dialect)
+                yield from jsonl.entries_in(row[1], row[0], self._dialect)
             elif len(self._unrecognised) >= _MAX_UNRECOGNISED:
                 return
             else:
                 self._unrecognised.append(row)
-                yield from self._recognise(text)
+                yield from self._recognise(row[1])
 
     def _recognise(self, text: str) -> Iterator[Logged | Problem]:
         if kind := reader_for(text):
@@ -140,6 +127,25 @@ class Rows:
         self._is_log = kind is None
         waiting, self._unrecognised = self._unrecognised, []
         yield from self.feed(waiting)
+
+    def _taken(self, reader: RowReader, rows: Iterable[Row | Problem]) -> Iterator[Logged | Problem]:
+        for row in rows:
+            if isinstance(row, Problem):
+                yield row
+                continue
+            line, text = row
+            self._size += len(text)
+            if self._size > REMEMBERED_BYTES:
+                self._size = 0
+                reader.forget_old_rows()
+            try:
+                if isinstance(value := _decoded(text), dict):
+                    yield from reader.take(value, line)
+            except BadEntry as error:
+                if text.endswith("\n") or not reader.is_transcript:
+                    yield Problem(line, str(error))
+            except RecursionError:
+                yield Problem(line, "the JSON is nested too deeply")
 
     def finish(self) -> Iterator[Logged | Problem]:
         try:

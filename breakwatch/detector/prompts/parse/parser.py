@@ -57,7 +57,8 @@ class Parsed:
     mode: ContentMode
     _request: wire.RawRequest
     _new_items: dict[bytes, Source]  # those that had to be decoded anyway
-    with_messages: Callable[[], "Parsed | None"] | None = None  # for a miss whose setup `scan` tries alone first
+    # `scan` first judges some misses without their messages. If that explains too little, this parses them folded.
+    with_messages: Callable[[], "Parsed | None"] | None = None
 
     @property
     def envelope(self) -> dict[str, Any] | None:

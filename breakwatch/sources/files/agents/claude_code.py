@@ -61,7 +61,7 @@ def _inputs(usage: Json) -> tuple[Any, Any, Any]:
     return usage.get("input_tokens"), usage.get("cache_read_input_tokens"), usage.get("cache_creation_input_tokens")
 
 
-class _Outline(msgspec.Struct, gc=False):
+class _UsageOnlyCall(msgspec.Struct, gc=False):
     """What is kept of a reply's rows, for a call whose request the file turns out not to have."""
 
     usage: Usage
@@ -227,7 +227,7 @@ class ClaudeCode(Transcript):
         """Gives the reply before it, if this row begins another."""
         reply_id, content = message.get("id"), message.get("content")
         is_new, blocks = reply_id != self._reply_id, blocks_of(content)
-        ended = self._ended_reply() if is_new and self._reply else ()
+        ended = self._ended_reply() if is_new else ()
         if message.get("model") == "<synthetic>":
             self._note(row)
         else:
@@ -264,8 +264,8 @@ class ClaudeCode(Transcript):
         view = self._view(call, self.agent, 0, reply.before, reply.events)  # a request's markers state its lifetime
         diagnosis = obj(message.get("diagnostics")).get("cache_miss_reason")
         model, reason = message.get("model"), obj(diagnosis).get("type")
-        outline = _Outline(figures, model, row.get("effort"), reason, row.get("costUSD"), self._lifetime)
-        by_usage = partial(outline.exchange, view, time, provenance := self.provenance)
+        fallback = _UsageOnlyCall(figures, model, row.get("effort"), reason, row.get("costUSD"), self._lifetime)
+        by_usage = partial(fallback.exchange, view, time, provenance := self.provenance)
         if request is None:
             return [Logged(reply.line, by_usage())]
         settings, headers = _asked(encoded(asked.get("params")))
