@@ -616,6 +616,22 @@ def test_the_reader_lets_go_of_old_calls_and_of_messages_that_no_request_lists_a
     assert 0 < held(folding.Message) - messages < 30  # of 140
 
 
+@pytest.mark.parametrize("fate", ["kept", "appended to", "edited", "cut", "deleted"])
+def test_a_message_is_read_from_the_file_again_and_only_if_it_is_unchanged(fate, path):
+    saved(path, claude_rows(session(3, at_0=lambda chat, turn: chat.messages.__setitem__(0, "First words"))))
+    path.write_bytes(data := b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n\r\n"))
+    *_, last = GrowingFile(str(path)).read(is_at_rest=True)
+    edited = data.replace(b"First words", b"Other words")
+    path.write_bytes({"appended to": data + b"{}\n", "edited": edited, "cut": data[:50]}.get(fate, data))
+    if fate == "deleted":
+        path.unlink()
+    messages = last.call.whole(last.exchange).items["messages"]
+    if fate in ("kept", "appended to"):
+        assert len(messages) == 5 and b"First words" in messages[0]
+    else:
+        assert messages == []
+
+
 def test_a_long_file_is_judged_alike_though_its_old_rows_are_forgotten(path, whole, monkeypatch):
     saved(path, claude_rows(session(40, at_35=clear_a_message)))
     run("import", path, *whole)

@@ -1,16 +1,20 @@
 """A transcript that its agent may still be appending to."""
 
 import re
-from collections.abc import Iterator
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import IO
 
 import xxhash
 
+from breakwatch.providers import Json, obj
 from breakwatch.sources.files.entry import BadEntry, Logged, Problem, seconds_of
+from breakwatch.sources.files.folding import Missing
 from breakwatch.sources.files.recording import Recording
-from breakwatch.sources.files.rows import MAX_LINE, Row, Rows
+from breakwatch.sources.files.rows import MAX_LINE, Row, Rows, row_in
 
 _STEP = 2**18
 _OPENING_ROWS = 100
@@ -18,10 +22,7 @@ _TIMESTAMP = re.compile(rb'"timestamp": ?"([\w:.+-]+)"')
 
 
 class GrowingFile:
-    """Each reading goes on where the last one stopped, or starts again if what was read has changed.
-
-    `position` is the end of the last whole line.
-    """
+    """Each reading goes on where the last one stopped, or starts again if what was read has changed."""
 
     def __init__(self, name: str) -> None:
         self._path = Path(name)
@@ -30,9 +31,14 @@ class GrowingFile:
         self._start()
 
     def _start(self) -> None:
-        self._rows = Rows(str(self._path), None)
+        self._starts = array("q", [0])  # the offset of each line, and then `position`
+        self._rows = Rows(str(self._path), None, partial(_rows_at, self._path, self._starts))
         self._digest = xxhash.xxh3_128()  # of the bytes before `position`
-        self.position = self._lines = 0
+
+    @property
+    def position(self) -> int:
+        """The end of the last whole line."""
+        return self._starts[-1]
 
     def began_at(self) -> float | None:
         """Gives the first time that its opening rows state."""
@@ -70,10 +76,28 @@ class GrowingFile:
         return digest.digest() == self._digest.digest()
 
     def _new_lines(self, file: IO[bytes]) -> Iterator[Row | Problem]:
+        starts = self._starts
         while (line := file.readline(MAX_LINE)).endswith(b"\n"):
             self._digest.update(line)
-            self.position, self._lines = self.position + len(line), self._lines + 1
-            if (text := line.decode("utf-8", "surrogateescape").removeprefix("\ufeff")) and not text.isspace():
-                yield self._lines, text
+            starts.append(starts[-1] + len(line))
+            if (text := _text_of(line)) and not text.isspace():
+                yield len(starts) - 1, text
         if len(line) == MAX_LINE:
-            yield Problem(self._lines + 1, f"the line is longer than {MAX_LINE >> 20} MB, so the rest is not read")
+            yield Problem(len(starts), f"the line is longer than {MAX_LINE >> 20} MB, so the rest is not read")
+
+
+def _text_of(line: bytes) -> str:
+    return line.decode("utf-8", "surrogateescape").removeprefix("\ufeff")
+
+
+def _rows_at(path: Path, starts: Sequence[int], lines: Iterable[int]) -> list[Json]:
+    """The file may have changed since it was read, so the caller must check the rows."""
+    rows = []
+    try:
+        with path.open("rb", buffering=0) as file:
+            for line in lines:
+                file.seek(starts[line - 1])
+                rows.append(obj(row_in(_text_of(file.read(starts[line] - starts[line - 1])))))
+    except (OSError, BadEntry):
+        raise Missing from None
+    return rows

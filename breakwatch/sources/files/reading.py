@@ -2,7 +2,7 @@
 absent, and a row of an unknown type is skipped."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,12 +19,15 @@ _HOUR = 3600
 _FIVE_MINUTES = 300
 _CUT_MARKS = b"litellm_truncated", b"redacted-by-litellm", b"__REDACTED__"
 
+RowsAt = Callable[[Iterable[int]], list[Json]]  # reads the rows at these lines again. Raises `folding.Missing`
+
 
 class RowReader:
     """Is given a file's JSON objects in turn, and gives the calls that each completes."""
 
     title = ""  # in "breakwatch reads ..."
     is_transcript = False  # a program is appending to it, so its last line may be half written
+    rows_at: RowsAt | None = None  # is set if the file can be read again, so that a row's text need not be held
 
     @staticmethod
     def recognises(row: Json) -> bool:

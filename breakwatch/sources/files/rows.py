@@ -19,7 +19,7 @@ from breakwatch.sources.files.gateways.claude_tap import ClaudeTap
 from breakwatch.sources.files.gateways.claude_trace import ClaudeTrace
 from breakwatch.sources.files.gateways.litellm import LiteLlm
 from breakwatch.sources.files.gateways.mini_swe_agent import MiniSweAgent
-from breakwatch.sources.files.reading import RowReader
+from breakwatch.sources.files.reading import RowReader, RowsAt
 from breakwatch.sources.files.traces.calls import Traces
 
 # A new format of rows is a reader in a module of its own, and a name here.
@@ -46,7 +46,7 @@ _UNKNOWN = (
 Row = tuple[int, str]  # its line, and its text
 
 
-def _decoded(text: str) -> Any:
+def row_in(text: str) -> Any:
     """Raises `BadEntry`."""
     try:
         try:
@@ -63,7 +63,7 @@ def _decoded(text: str) -> Any:
 
 def reader_for(text: str) -> type[RowReader] | None:
     try:
-        row = _decoded(text)
+        row = row_in(text)
     except BadEntry:
         return None
     return next((each for each in READERS if each.recognises(row)), None) if isinstance(row, dict) else None
@@ -72,7 +72,7 @@ def reader_for(text: str) -> type[RowReader] | None:
 def _is_of_a_log(text: str) -> bool:
     """A line that is damaged counts too, so that it gets its own error."""
     try:
-        return isinstance(row := _decoded(text), dict) and not _LOG_KEYS.isdisjoint(row)
+        return isinstance(row := row_in(text), dict) and not _LOG_KEYS.isdisjoint(row)
     except BadEntry:
         return '"request"' in text and text.lstrip().startswith("{") and '"logged_at"' not in text
 
@@ -92,8 +92,8 @@ def lines_of(file: IO[str]) -> Iterator[Row | Problem]:
 class Rows:
     """Can be fed again as a file grows."""
 
-    def __init__(self, name: str, dialect: str | None) -> None:
-        self._name, self._dialect = name, dialect
+    def __init__(self, name: str, dialect: str | None, rows_at: RowsAt | None = None) -> None:
+        self._name, self._dialect, self._rows_at = name, dialect, rows_at
         self._reader: RowReader | None = None
         self._is_log = False
         self._size = 0  # of the rows since the reader last forgot some
@@ -121,6 +121,7 @@ class Rows:
     def _recognise(self, text: str) -> Iterator[Logged | Problem]:
         if kind := reader_for(text):
             self._reader = kind()
+            self._reader.rows_at = self._rows_at
             self._reader.opened(Path(self._name).absolute())
         elif not _is_of_a_log(text):
             return
@@ -139,7 +140,7 @@ class Rows:
                 self._size = 0
                 reader.forget_old_rows()
             try:
-                if isinstance(value := _decoded(text), dict):
+                if isinstance(value := row_in(text), dict):
                     yield from reader.take(value, line)
             except BadEntry as error:
                 if text.endswith("\n") or not reader.is_transcript:
@@ -159,7 +160,7 @@ class Rows:
             yield from self._reader.problems()
         if len(self._unrecognised) == 1:
             try:
-                _decoded(self._unrecognised[0][1])
+                row_in(self._unrecognised[0][1])
             except BadEntry as error:
                 yield Problem(self._unrecognised[0][0], str(error))
                 return

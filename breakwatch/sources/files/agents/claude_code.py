@@ -177,12 +177,12 @@ class ClaudeCode(Transcript):
         if kind == "api-request":
             ended = self._ended_reply()
             self._has_requests = True
-            self._open[string(row.get("id"))] = row, self._requests.request_of(row)
+            self._open[string(row.get("id"))] = row, self._requests.request_of(row, self.rows_at)
             return ended
         self._note(row)
         if kind == "user":
             content = message.get("content")
-            self._requests.add_row(content)
+            self._requests.add_row(line if self.rows_at else content)
             self._events.add_user(row, blocks_of(content))
             if not self.first_prompt and not row.get("isMeta"):
                 for block in blocks_of(content):
@@ -239,7 +239,7 @@ class ClaudeCode(Transcript):
                 self._reply_id, self.replies = reply_id, self.replies + 1
                 if not self._has_requests and self.replies > 1:
                     self._requests.forget_rows()
-            self._requests.add_row(content, string(reply_id))
+            self._requests.add_row(line if self.rows_at else content, string(reply_id))
             if self._reply and not is_copy:
                 self._reply.row = row
                 self._reply.blocks += blocks

@@ -18,7 +18,7 @@ from breakwatch.providers import Json, count, obj, seconds, seq, string
 from breakwatch.providers.wire import loads
 from breakwatch.sources.files.agents.recent import Recent
 from breakwatch.sources.files.folding import Items, Message, Request
-from breakwatch.sources.files.reading import encoded
+from breakwatch.sources.files.reading import RowsAt, encoded
 
 _MAX_BASES = 64
 _MAX_SHAPES = 32
@@ -26,7 +26,9 @@ _MAX_SPLIT_RUN = 12  # user rows, of which any part in a row may be one message
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
-_Row = tuple[str | None, Any]  # the id of the reply that an assistant's row is a block of, and the row's content
+# The id of the reply that an assistant's row is a block of, and the row's content. Where the file can be read again,
+# a row's line stands in for its content until a message is asked for.
+_Row = tuple[str | None, Any]
 
 
 def _hash_of(message: Json) -> str:
@@ -83,18 +85,27 @@ class _Rows(msgspec.Struct, gc=False):
 
     rows: Sequence[_Row]
     earlier_rows: Sequence[_Row]
+    rows_at: RowsAt | None
     search: tuple[Iterator[Json], dict[str, Json]] | None = None  # the messages yet to be hashed, and the others
 
     def find(self, key: str) -> Json | None:
-        candidates, found = self.search = self.search or (_candidates(self.rows, self.earlier_rows), {})
+        candidates, found = self.search = self.search or (_candidates(self.rows, self.earlier_rows, self.rows_at), {})
         while key not in found and (message := next(candidates, None)):
             found[_hash_of(message)] = message
         return found.get(key)
 
 
-def _candidates(rows: Sequence[_Row], earlier_rows: Sequence[_Row]) -> Iterator[Json]:
-    yield from _messages_in(rows)
-    yield from _messages_in([*earlier_rows, *rows])
+def _candidates(rows: Sequence[_Row], earlier_rows: Sequence[_Row], rows_at: RowsAt | None) -> Iterator[Json]:
+    yield from _messages_in(rows := _with_content(rows, rows_at))
+    yield from _messages_in([*_with_content(earlier_rows, rows_at), *rows])
+
+
+def _with_content(rows: Sequence[_Row], rows_at: RowsAt | None) -> Sequence[_Row]:
+    """A line that has changed since does no harm, because a message is found only by its hash."""
+    if rows_at is None:
+        return rows
+    read = rows_at(line for _, line in rows)
+    return [(reply, obj(row.get("message")).get("content")) for (reply, _), row in zip(rows, read, strict=True)]
 
 
 class _Listed(Message):
@@ -163,8 +174,8 @@ class Requests:
         self._rows: list[_Row] = []
         self._earlier_rows: list[_Row] = []  # a retry, or a request that was edited, may need them again
 
-    def add_row(self, content: Any, reply: str | None = None) -> None:
-        self._rows.append((reply, content))
+    def add_row(self, content_or_line: Any, reply: str | None = None) -> None:
+        self._rows.append((reply, content_or_line))
 
     def forget_rows(self) -> None:
         self._earlier_rows, self._rows = self._rows, []
@@ -183,9 +194,9 @@ class Requests:
         lists = {name: list(map(encoded, seq(shape.get(name)))) for name in ("tools", "system")}
         self._shapes[string(row.get("shapeHash"))] = lists
 
-    def request_of(self, row: Json) -> MarkedRequest | None:
+    def request_of(self, row: Json, rows_at: RowsAt | None) -> MarkedRequest | None:
         """None if the file lacks its setup, or the request whose messages it keeps."""
-        keep, rows = count(row.get("keep")) or 0, _Rows(self._rows or (), self._earlier_rows)
+        keep, rows = count(row.get("keep")) or 0, _Rows(self._rows or (), self._earlier_rows, rows_at)
         if self._rows:
             self.forget_rows()
         messages, length = self._lists.get(string(row.get("base"))) or ([], 0)
