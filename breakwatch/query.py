@@ -8,139 +8,73 @@ cannot be used raises `StoreError`.
 """
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
-from breakwatch.analysis import comparison, cost_gate, rows, scopes
+from breakwatch.analysis import comparison, cost_gate, scopes
+from breakwatch.analysis.causes import MAX_CAUSES
 from breakwatch.analysis.planning.learning import fits_in
-from breakwatch.analysis.planning.planner import plans_of
-from breakwatch.analysis.sides import opened_sides
+from breakwatch.analysis.recordings import opened_sides
+from breakwatch.analysis.report import Depth, report_of
 from breakwatch.analysis.source.search import Project
 from breakwatch.analysis.store import Store
 from breakwatch.core import settings
+from breakwatch.present import rows
+from breakwatch.present.rows import Row
 from breakwatch.storage import StoreError
 
-__all__ = ["StoreError", "bill", "caches", "compare", "turns", "why", "workloads"]
+__all__ = ["StoreError", "bill", "caches", "compare", "report", "turns", "why", "workloads"]
 
 _Path = str | os.PathLike[str]
-_When = str | float | datetime
 
 
-def why(
-    *,
-    db: _Path | None = None,
-    limit: int | None = None,
-    source: _Path | None = None,
-    rules: _Path | None = None,
-    since: _When | None = None,
-    service: str | None = None,
-    release: str | None = None,
-    workload: str | None = None,
-    conversation: str | None = None,
-    tags: Mapping[str, str] | None = None,
-    all_projects: bool = False,
-) -> list[dict[str, Any]]:
+class _Options(TypedDict, total=False):
+    """The keywords that every function takes."""
+
+    db: _Path | None
+    rules: _Path | None
+    since: str | float | datetime | None
+    service: str | None
+    release: str | None
+    workload: str | None
+    conversation: str | None
+    tags: Mapping[str, str] | None
+    all_projects: bool
+
+
+def report(*, limit: int | None = None, source: _Path | None = None, **options: Unpack[_Options]) -> Row:
+    """The whole report as one dict: the bill, its rise, what fixes have delivered, and the problems."""
+    with _opened(**options) as store:
+        return rows.report_row(report_of(store, Depth(_checked(limit) or MAX_CAUSES), _project(source)))
+
+
+def why(*, limit: int | None = None, source: _Path | None = None, **options: Unpack[_Options]) -> list[Row]:
     """One row for each cause of loss."""
-    with _opened(
-        db,
-        rules,
-        since=since,
-        service=service,
-        release=release,
-        workload=workload,
-        conversation=conversation,
-        tags=tags,
-        all_projects=all_projects,
-    ) as store:
+    with _opened(**options) as store:
         return rows.why_rows(store, _checked(limit), _project(source))
 
 
-def workloads(
-    name: str | None = None,
-    *,
-    db: _Path | None = None,
-    limit: int | None = None,
-    rules: _Path | None = None,
-    since: _When | None = None,
-    service: str | None = None,
-    release: str | None = None,
-    workload: str | None = None,
-    conversation: str | None = None,
-    tags: Mapping[str, str] | None = None,
-    all_projects: bool = False,
-) -> list[dict[str, Any]]:
+def workloads(name: str | None = None, *, limit: int | None = None, **options: Unpack[_Options]) -> list[Row]:
     """One row for each workload, with its bill and plan. `name` is a workload's id, or part of its name."""
-    with _opened(
-        db,
-        rules,
-        since=since,
-        service=service,
-        release=release,
-        workload=name or workload,
-        conversation=conversation,
-        tags=tags,
-        all_projects=all_projects,
-    ) as store:
-        return rows.workload_rows(store, plans_of(store), _checked(limit))
+    options["workload"] = name or options.get("workload")
+    with _opened(**options) as store:
+        return rows.workload_rows(report_of(store, Depth(workloads=_checked(limit))))
 
 
-def caches(
-    *,
-    db: _Path | None = None,
-    rules: _Path | None = None,
-    since: _When | None = None,
-    service: str | None = None,
-    release: str | None = None,
-    workload: str | None = None,
-    conversation: str | None = None,
-    tags: Mapping[str, str] | None = None,
-    all_projects: bool = False,
-) -> list[dict[str, Any]]:
+def caches(**options: Unpack[_Options]) -> list[Row]:
     """One row for each endpoint, with its fitted traits."""
-    with _opened(
-        db,
-        rules,
-        since=since,
-        service=service,
-        release=release,
-        workload=workload,
-        conversation=conversation,
-        tags=tags,
-        all_projects=all_projects,
-    ) as store:
+    with _opened(**options) as store:
         return rows.cache_rows(fits_in(store))
 
 
-def bill(
-    by: str = "workload",
-    *,
-    db: _Path | None = None,
-    rules: _Path | None = None,
-    since: _When | None = None,
-    service: str | None = None,
-    release: str | None = None,
-    workload: str | None = None,
-    conversation: str | None = None,
-    tags: Mapping[str, str] | None = None,
-    all_projects: bool = False,
-) -> list[dict[str, Any]]:
-    """The input bill by "workload", "conversation", "project", "model", "release", "day" or "tag:NAME"."""
-    with _opened(
-        db,
-        rules,
-        since=since,
-        service=service,
-        release=release,
-        workload=workload,
-        conversation=conversation,
-        tags=tags,
-        all_projects=all_projects,
-    ) as store:
-        return rows.group_rows(store, by)
+def bill(by: str | Sequence[str] = "workload", **options: Unpack[_Options]) -> list[Row]:
+    """The bill by "workload", "conversation", "project", "model", "release", "day" or "tag:NAME", or by several."""
+    with _opened(**options) as store:
+        return rows.bill_rows(store, [by] if isinstance(by, str) else by or ["workload"])
 
 
 def compare(
@@ -150,35 +84,16 @@ def compare(
     max_increase_percent: float | None = None,
     ignore: Iterable[str] = (),
     dialect: str | None = None,
-    db: _Path | None = None,
     source: _Path | None = None,
-    rules: _Path | None = None,
-    since: _When | None = None,
-    service: str | None = None,
-    release: str | None = None,
-    workload: str | None = None,
-    conversation: str | None = None,
-    tags: Mapping[str, str] | None = None,
-    all_projects: bool = False,
-) -> list[dict[str, Any]]:
+    **options: Unpack[_Options],
+) -> list[Row]:
     """One row for each workload. Each side is a release, a day, a span such as "2d..1d", or a recording's path.
 
     With a limit, the gate has failed if a row's `gate` is "failed". If it cannot tell, this raises `ValueError`.
     """
-    with opened_sides(
-        _settings(db, rules),
-        before,
-        after,
-        dialect,
-        since=since,
-        service=service,
-        release=release,
-        workload=workload,
-        conversation=conversation,
-        tags=tags,
-        all_projects=all_projects,
-    ) as sides:
-        found = comparison.compare(*sides, _project(source))
+    chosen = _settings(options.pop("db", None), options.pop("rules", None))
+    with opened_sides(chosen, before, after, dialect, **options) as sides:
+        found = comparison.compare(*sides, _project(source)).workloads
         if max_increase_percent is None:
             return rows.compared_rows(found)
         ruling = cost_gate.decide(*sides, found, max_increase_percent, settings.checked("ignore", ignore))
@@ -187,35 +102,14 @@ def compare(
         return rows.compared_rows(found, ruling.decisions)
 
 
-def turns(
-    *,
-    db: _Path | None = None,
-    limit: int | None = None,
-    since: _When | None = None,
-    service: str | None = None,
-    release: str | None = None,
-    workload: str | None = None,
-    conversation: str | None = None,
-    tags: Mapping[str, str] | None = None,
-    all_projects: bool = False,
-) -> list[dict[str, Any]]:
+def turns(*, limit: int | None = None, **options: Unpack[_Options]) -> list[Row]:
     """The stored verdicts, oldest first. `limit` keeps the latest so many."""
-    with _opened(
-        db,
-        None,
-        since=since,
-        service=service,
-        release=release,
-        workload=workload,
-        conversation=conversation,
-        tags=tags,
-        all_projects=all_projects,
-    ) as store:
+    with _opened(**options) as store:
         return list(rows.turn_rows(store, _checked(limit)))
 
 
 @contextmanager
-def _opened(db: _Path | None, rules: _Path | None, **scope: Any) -> Iterator[Store]:
+def _opened(db: _Path | None = None, rules: _Path | None = None, **scope: Any) -> Iterator[Store]:
     store = scopes.open_store(_settings(db, rules), **scope)
     with closing(store.database):
         yield store

@@ -11,13 +11,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
 
-from breakwatch.analysis.advising import with_plans_fix, with_plans_fixes
-from breakwatch.analysis.evidence import evidence_of
+from breakwatch.analysis.causes import evidence_of
 from breakwatch.analysis.gate import Gate
 from breakwatch.analysis.planning.planner import plans_of
+from breakwatch.analysis.recordings import WaryPipeline
 from breakwatch.analysis.source.search import Project
+from breakwatch.analysis.steps import with_plans_fix, with_plans_fixes
 from breakwatch.analysis.store import Store
-from breakwatch.analysis.stubs import WaryPipeline
 from breakwatch.core import settings
 from breakwatch.core.exchange import Exchange, Unreadable
 from breakwatch.core.verdict import Verdict

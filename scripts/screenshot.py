@@ -9,19 +9,19 @@ import sys
 import tempfile
 from pathlib import Path
 
+import breakwatch
+from breakwatch.analysis.source.search import Project
 from breakwatch.analysis.store import Store
 from breakwatch.providers import tables
 from breakwatch.storage.engines.database import Database
 from breakwatch.tui.app import Dashboard
-from breakwatch.tui.scene import Place
 
 
 async def picture_of(db: str, size: tuple[int, int], keys: list[str]) -> str:
-    dashboard = Dashboard(
-        Store(Database(db, create=False), tables.load(None)), "demo", start=Place("conversations", following=False)
-    )
+    source = Project(Path(breakwatch.__file__).parent / "demo")
+    dashboard = Dashboard(Store(Database(db, create=False), tables.load(None)), "demo", project=source)
     async with dashboard.run_test(size=size) as pilot:
-        while dashboard.scene is None or dashboard.scene.advice.is_pending:
+        while not (dashboard.scene and dashboard.scene.report and dashboard.scene.report.has_plans):
             await pilot.pause(0.1)
         for key in keys:
             await pilot.press(key)
@@ -40,7 +40,7 @@ def save_report_picture(db: str, out: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", type=int, nargs=2, default=(116, 36), metavar=("COLUMNS", "LINES"))
+    parser.add_argument("--size", type=int, nargs=2, default=(132, 38), metavar=("COLUMNS", "LINES"))
     parser.add_argument("--keys", nargs="*", default=[], help="to press first")
     parser.add_argument("--out", type=Path, default=Path(__file__).parent.parent / "docs" / "dashboard.svg")
     parser.add_argument("--report", type=Path, metavar="PNG", help="save the report there, and not the dashboard")

@@ -4,44 +4,53 @@ A bill also moves with the number of requests, so a workload is judged by its in
 that, `outcome` says whether it avoidably lost more for each token that it could have reused.
 """
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import groupby, pairwise, product
 from typing import Literal, NamedTuple
 
 from msgspec import structs
 
-from breakwatch.analysis import money
-from breakwatch.analysis.advising import with_plans_fix
-from breakwatch.analysis.evidence import Evidence
-from breakwatch.analysis.pairing import earlier_ids
-from breakwatch.analysis.planning.planner import plans_of
-from breakwatch.analysis.planning.sampling import Progress
-from breakwatch.analysis.plans import NO_PLAN, Plans
-from breakwatch.analysis.report import example_of
-from breakwatch.analysis.request_cost import Moved, RequestCost, billed_by_model, moved, request_cost
+from breakwatch.analysis.causes import Cause, Example, example_of
+from breakwatch.analysis.change import (
+    KINDS,
+    BillChange,
+    Driver,
+    Moved,
+    Pair,
+    RequestCost,
+    change_of,
+    moved_input,
+    split,
+)
+from breakwatch.analysis.report import Depth, Report, report_of
 from breakwatch.analysis.source.search import Project
-from breakwatch.analysis.store import Store
-from breakwatch.analysis.workloads import Template, Workload, workload_of
-from breakwatch.core.causes import is_avoidable
-from breakwatch.detector import OwnText, Plan
-from breakwatch.storage import CauseKey, CauseRow, StoredTurn, Totals
+from breakwatch.analysis.steps import with_plans_fix
+from breakwatch.analysis.store import Progress, Store, no_progress
+from breakwatch.analysis.workloads import Template, Workload
+from breakwatch.core.causes import Blame, is_avoidable
+from breakwatch.detector import OwnText
+from breakwatch.storage import CauseKey, CauseRow, Totals
 
-_MAX_CAUSES = 10_000
 _MAX_SHOWN_CAUSES = 8  # of one workload
+_LARGE_SHARE = 0.01  # of the bill
+_ROUNDING_USD = 1e-9
 _MAX_QUOTED = 400  # characters of a passage
 _TELLING_SHARE = 0.05  # of the reusable tokens, or of a request's cost
 
 Outcome = Literal["worse", "better", "same", "new", "gone", "unknown"]
 CostOutcome = Literal["dearer", "cheaper", "same", "new", "gone", "unknown"]
+_MIN_SHARE = 0.5  # of a template, as within one store
+_MIN_GROWN_TOKENS = 128  # a shorter template inside a much longer one may be boilerplate
 
 
 class CauseChange(NamedTuple):
     before: int  # turns that it struck
     after: int
-    example: StoredTurn
-    evidence: Evidence
+    example: Example
+    blame: Blame
 
     @property
     def change(self) -> str:
@@ -63,37 +72,42 @@ class TemplateChange(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class Side:
     workload: Workload
-    causes: dict[CauseKey, CauseRow]
+    causes: dict[CauseKey, Cause]
     cost: RequestCost | None
-    plan: Plan
+    duplicates: int
     own_text: OwnText | None  # if the comparison is to leave the machine
 
     @property
     def totals(self) -> Totals:
         return self.workload.totals
 
-    @property
-    def best_usd(self) -> float | None:
-        return money.best_usd(self.totals, self.plan.saved_usd)
-
     def own_losses(self) -> list[CauseRow]:
         """Those that a program's own change can bring. Idle time and a provider's misses come with the traffic."""
         return [
-            row
-            for key, row in self.causes.items()
+            cause.row
+            for key, cause in self.causes.items()
             if is_avoidable(key.cause, key.pattern or None) or (key.cause, key.place) == ("below_minimum", "model")
         ]
 
 
 @dataclass(frozen=True, slots=True)
-class Comparison:
+class Compared:
+    """One workload."""
+
     before: Side | None
     after: Side | None
     causes: list[CauseChange]
+    spend: Moved  # its part of the change in the whole bill
+    drivers: list[Driver]  # that it accounts for
 
     @property
     def workload(self) -> Workload:
         return next(side.workload for side in (self.after, self.before) if side)
+
+    @property
+    def is_flooded(self) -> bool:
+        """True if duplicates moved its bill most. Its average request and its template are then theirs."""
+        return abs(self.spend.duplicates) > max(abs(sum(self.spend)) / 2, _ROUNDING_USD)
 
     @property
     def costs(self) -> tuple[RequestCost, RequestCost] | None:
@@ -112,15 +126,17 @@ class Comparison:
         return costs[1].usd / costs[0].usd - 1 if (costs := self.costs) else None
 
     @property
-    def moved(self) -> Moved | None:
-        return moved(*costs) if (costs := self.costs) else None
+    def moved(self) -> dict[str, float] | None:
+        """The change for a request, in the three parts that add up to it."""
+        parts = moved_input(*costs) if (costs := self.costs) else None
+        return parts and {"caching": parts.caching, "size": parts.size, "model": parts.model}
 
     @property
     def movers(self) -> list[tuple[str, float]]:
         """The parts of `moved` that are large enough to name, the largest first. They may cancel out."""
         if (costs := self.costs) is None:
             return []
-        parts = moved(*costs).largest_first()
+        parts = sorted((self.moved or {}).items(), key=lambda part: -abs(part[1]))
         telling = [part for part in parts if abs(part[1]) >= costs[0].usd * _TELLING_SHARE]
         return telling or ([] if self.cost_outcome == "same" else parts[:1])
 
@@ -130,7 +146,7 @@ class Comparison:
         if (parts := self.moved) is None or self.cost_outcome == "same":
             return None
         pick = max if self.cost_outcome == "dearer" else min
-        return pick(parts.largest_first(), key=lambda part: part[1])[0]
+        return pick(parts, key=parts.__getitem__)
 
     @property
     def cost_outcome(self) -> CostOutcome:
@@ -153,7 +169,7 @@ class Comparison:
 
     @property
     def extra_usd(self) -> float | None:
-        is_unpriced = any(money.whole_lost_usd(side.totals) is None for side in (self.before, self.after) if side)
+        is_unpriced = any(side.totals.unpriced for side in (self.before, self.after) if side)
         return None if is_unpriced else self._extra("lost_usd")
 
     @property
@@ -177,90 +193,92 @@ class Comparison:
         return TemplateChange(added, removed, [_behind(old), _behind(new)], markers)
 
 
-class Bill(NamedTuple):
-    """One side of a comparison, over all its workloads."""
+class Comparison(NamedTuple):
+    reports: tuple[Report, Report]
+    change: BillChange
+    is_daily: bool  # its figures are for one day, since a side is longer than that
+    workloads: list[Compared]  # the largest rise in cost for a request first
 
-    input_usd: float
-    request_usd: float
-    best_usd: float
-    steps: int
-
-
-def bill_of(sides: Iterable[Side | None]) -> Bill | None:
-    """None if no request has a price."""
-    present = [side for side in sides if side]
-    billed = Totals.of(side.cost.billed for side in present if side.cost)
-    if not billed.turns:
-        return None
-    best_usd, steps = sum(side.best_usd or 0 for side in present), sum(len(side.plan.steps) for side in present)
-    return Bill(billed.input_usd, billed.input_usd / billed.turns, best_usd, steps)
+    def largest_first(self) -> tuple[list[Compared], list[Compared]]:
+        """The workloads that have changed, up or down, and the others."""
+        least = _LARGE_SHARE * max(self.change.before.usd, self.change.after.usd)
+        changed, quiet = list[Compared](), list[Compared]()
+        for compared in sorted(self.workloads, key=lambda compared: -round(max(map(abs, compared.spend)), 9)):
+            has_changed = compared.cost_outcome in ("dearer", "cheaper") or compared.outcome in ("worse", "better")
+            (changed if has_changed or max(map(abs, compared.spend)) > least else quiet).append(compared)
+        return changed, quiet
 
 
-def compare(
-    before: Store, after: Store, project: Project | None, progress: Progress = lambda done, total: None
-) -> list[Comparison]:
-    """The largest rise in cost for a request comes first. The two are one store in two scopes, or two stores."""
-    is_one_store = before.database is after.database
-    old_plans, new_plans = plans_of(before, progress), plans_of(after, progress)  # they may write, so no snapshot yet
+def compare(before: Store, after: Store, project: Project | None, progress: Progress = no_progress) -> Comparison:
+    """The two are one store in two scopes, or two stores."""
+    stores, is_one_store = (before, after), before.database is after.database
+    reports = [report_of(store, Depth(workloads=None), None, progress) for store in stores]
     with before.snapshot(), nullcontext() if is_one_store else after.snapshot():
-        old, new = _sides(before, old_plans), _sides(after, new_plans)
+        old, new = map(_sides, stores, reports)
         if is_one_store:
             earlier = {workload: workload for workload in new if workload in old}
         else:
-            earlier = earlier_ids((side.workload for side in old.values()), (side.workload for side in new.values()))
-        pairs: list[tuple[Side | None, Side | None]] = [
-            (old.pop(earlier[workload]) if workload in earlier else None, side) for workload, side in new.items()
-        ]
-        pairs += [(side, None) for side in old.values()]
-        found = [Comparison(*sides, list(_cause_changes((before, after), sides, project))) for sides in pairs]
-    return sorted(found, key=_rank)
+            earlier = _earlier_ids((side.workload for side in old.values()), (side.workload for side in new.values()))
+        pairs: list[Pair] = [(earlier.get(workload), workload) for workload in new]
+        pairs += [(workload, None) for workload in old if workload not in earlier.values()]
+        days = _days_of(stores)
+        change = change_of([(before, 1 / days[0])], [(after, 1 / days[1])], pairs)
+        found = []
+        for was, now in pairs:
+            sides = None if was is None else old[was], None if now is None else new[now]
+            drivers = [driver for driver in change.drivers if driver.workload == (was if now is None else now)]
+            found.append(compared := Compared(*sides, [], change.moved[was, now], drivers))
+            causes = _cause_changes(stores, sides, project)
+            compared.causes.extend(c for c in causes if not (compared.is_flooded and c.example.turn.is_duplicate))
+    return Comparison((reports[0], reports[1]), change, days != [1, 1], sorted(found, key=_rank))
 
 
-def _rank(comparison: Comparison) -> tuple[float, float, str]:
+def _days_of(stores: Sequence[Store]) -> list[float]:
+    """Each side's length, if either is over a day. It ends with one more idle night, as its traffic usually does."""
+    hours = [sorted(hour for (hour,) in store.queries.totals_by("hour", only=["turns"])) for store in stores]
+    spans = [own[-1] + 1 - own[0] for own in hours]
+    idle = (after - before - 1 for own in hours for before, after in pairwise(own))
+    night = max((pause for pause in idle if pause < 24), default=0)
+    return [min(math.ceil(span / 24), (span + night) / 24) if max(spans) > 25 else 1 for span in spans]
+
+
+def _sides(store: Store, report: Report) -> dict[str, Side]:
+    sides, parts = {}, split(store.totals_by("workload", *KINDS))
+    for workload in (job.workload for job in report.jobs):
+        causes = {cause.row.key: cause for cause in report.causes if cause.row.key.workload == workload.id}
+        if own := store.own_text(workload.id) if store.quotes != "all" else None:
+            steps = [
+                structs.replace(step, argument=own.section(step.section)) if step.section else step
+                for step in workload.plan.steps
+            ]
+            workload = replace(workload, plan=structs.replace(workload.plan, steps=steps))
+        duplicates = sum(sums.turns for (_, _, is_duplicate), sums in parts[workload.id].items() if is_duplicate)
+        sides[workload.id] = Side(workload, causes, RequestCost.of(parts[workload.id]), duplicates, own)
+    return sides
+
+
+def _rank(comparison: Compared) -> tuple[float, float, str]:
     """A new workload rose from nothing, and one that has gone fell to nothing."""
     was, now = (side.cost.usd if side and side.cost else 0 for side in (comparison.before, comparison.after))
     rise = 0 if comparison.cost_outcome == "unknown" else now - was
     return -round(rise, 9), -comparison.extra_tokens, comparison.workload.id
 
 
-def _sides(store: Store, plans: Plans) -> dict[str, Side]:
-    sides, billed = {}, billed_by_model(store)
-    for (name,), totals in store.queries.totals_by("workload").items():
-        workload = workload_of(store, name, totals)
-        cost, plan = request_cost(store, workload, billed.get(name, {})), plans.get(name, NO_PLAN)
-        own = store.own_text(name) if store.is_for_sending else None
-        sides[name] = Side(workload, {}, cost, _with_own_titles(plan, own) if own else plan, own)
-    for row in store.queries.causes(_MAX_CAUSES):
-        sides[row.key.workload].causes[row.key] = row
-    return sides
-
-
 def _cause_changes(
     stores: tuple[Store, Store], sides: tuple[Side | None, Side | None], project: Project | None
 ) -> Iterator[CauseChange]:
-    old, new = ({key._replace(workload=""): row for key, row in side.causes.items()} if side else {} for side in sides)
+    old, new = ({key[:3]: cause for key, cause in side.causes.items()} if side else {} for side in sides)
     if sides[1] and not sides[1].totals.reusable:  # it had no chance to show a cause, so none has gone
         return
-    for key in list({**new, **old})[:_MAX_SHOWN_CAUSES]:
-        if example := example_of(stores[key in new], (new.get(key) or old[key]).key, project if key in new else None):
-            if side := sides[key in new]:
-                verdict = example[0].verdict
-                example = example[0], with_plans_fix(example[1], verdict, {verdict.workload or "": side.plan})
-            if side and side.own_text:
-                example = _with_own_findings(*example, side.own_text)
-            yield CauseChange(old[key].turns if key in old else 0, new[key].turns if key in new else 0, *example)
-
-
-def _with_own_titles(plan: Plan, own: OwnText) -> Plan:
-    steps = [structs.replace(step, argument=own.section(step.section)) if step.section else step for step in plan.steps]
-    return structs.replace(plan, steps=steps)
-
-
-def _with_own_findings(turn: StoredTurn, evidence: Evidence, own: OwnText) -> tuple[StoredTurn, Evidence]:
-    sent = turn.verdict.time
-    verdict = replace(turn.verdict, findings=tuple(own.finding(finding, sent) for finding in turn.verdict.findings))
-    shown = own.finding(evidence.finding, sent)
-    return turn._replace(verdict=verdict), Evidence(shown, shown.before, shown.after, evidence.written_at)
+    for name in list(new | old)[:_MAX_SHOWN_CAUSES]:
+        cause, side = new.get(name) or old[name], sides[name in new]
+        if side and (example := example_of(stores[name in new], cause.row.key, project if name in new else None)):
+            plans = {side.workload.id: side.workload.plan}
+            example = example._replace(evidence=with_plans_fix(example.evidence, example.turn.verdict, plans))
+            before, after = (causes[name].row.turns if name in causes else 0 for causes in (old, new))
+            yield CauseChange(
+                before, after, example.as_quoted(side.own_text) if side.own_text else example, cause.blame
+            )
 
 
 def _behind(template: Template) -> int:
@@ -276,3 +294,41 @@ def _only_in(template: Template, other: Template, own: OwnText | None) -> Iterat
             if not is_shared and (tokens := opening.turn.tokens(round(sum(opening.sizes[at] for at in pieces)))):
                 text = template.text_of(pieces[0], pieces[-1] + 1)
                 yield Passage(tokens, own.passage(text[:_MAX_QUOTED], part.place) if own and text else text)
+
+
+def _earlier_ids(before: Iterable[Workload], after: Iterable[Workload]) -> dict[str, str]:
+    """From a later workload's id to its earlier one, in another store. The most alike are paired first.
+
+    An id that no tag gave depends on the order of the requests, so workloads are paired by their fixed text.
+    """
+    pairs = [(_likeness(old, new), old.id == new.id, old.id, new.id) for old, new in product(before, after)]
+    found: dict[str, str] = {}
+    for likeness, _, old, new in sorted(pairs, reverse=True):
+        if likeness and new not in found and old not in found.values():
+            found[new] = old
+    return found
+
+
+def _likeness(old: Workload, new: Workload) -> float:
+    """From 0, for two jobs, to 1."""
+    is_tagged = old.provenance.workload_tag and new.provenance.workload_tag
+    if is_tagged or old.template is None or new.template is None:
+        return float(old.id == new.id)
+    (old_kept, old_size), (new_kept, new_size) = _kept(old.template, new.template), _kept(new.template, old.template)
+    if not (old_size and new_size):
+        return float(old.id == new.id)
+    low, high = sorted((old_kept / old_size, new_kept / new_size))
+    has_grown = high >= _MIN_SHARE and min(old_kept, new_kept) >= _MIN_GROWN_TOKENS
+    has_same_setup = bool(old.template.opening.setup) and old.template.opening.setup == new.template.opening.setup
+    # With one opening, the payload cannot be told from the template.
+    is_lone_twin = has_same_setup and old.id == new.id and min(old.template.requests, new.template.requests) == 1
+    return (low + high) / 2 if low >= _MIN_SHARE or has_grown or is_lone_twin else 0
+
+
+def _kept(template: Template, other: Template) -> tuple[float, float]:
+    """The tokens of its fixed text that the other has, and all the tokens of its fixed text."""
+    opening = template.opening
+    fixed = frozenset(
+        piece for part in template.parts if part.is_fixed for piece in opening.hashes[part.start : part.end]
+    )
+    return opening.size_of(fixed & other.opening.all), opening.size_of(fixed)

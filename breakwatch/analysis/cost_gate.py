@@ -12,7 +12,7 @@ from math import isfinite, sqrt
 from statistics import fmean
 from typing import Literal, NamedTuple
 
-from breakwatch.analysis.comparison import Comparison, Side
+from breakwatch.analysis.comparison import Compared, Side
 from breakwatch.analysis.scopes import ScopeError
 from breakwatch.analysis.store import Store
 from breakwatch.core.verdict import alarms, share_of
@@ -75,7 +75,7 @@ _Costs = dict[_Kind, list[_Cost]]
 
 
 def decide(
-    before: Store, after: Store, found: Sequence[Comparison], limit: float, ignored: frozenset[str] = frozenset()
+    before: Store, after: Store, found: Sequence[Compared], limit: float, ignored: frozenset[str] = frozenset()
 ) -> Ruling:
     """`limit` is a percentage. `ignored` has the ids and tags of workloads that it does not apply to."""
     if not isfinite(limit) or limit < 0:
@@ -111,12 +111,12 @@ def decide(
     return Ruling(limit, decisions, doubt if doubts else None)
 
 
-def _is_ignored(comparison: Comparison, ignored: frozenset[str]) -> bool:
+def _is_ignored(comparison: Compared, ignored: frozenset[str]) -> bool:
     workloads = [side.workload for side in (comparison.before, comparison.after) if side]
     return any(workload.id in ignored or workload.provenance.workload_tag in ignored for workload in workloads)
 
 
-def _doubts(before: Store, after: Store, found: Sequence[Comparison], decisions: Sequence[Decision]) -> Iterator[str]:
+def _doubts(before: Store, after: Store, found: Sequence[Compared], decisions: Sequence[Decision]) -> Iterator[str]:
     for comparison, decision in zip(found, decisions, strict=True):
         if decision.outcome == "unknown":
             yield f"{comparison.workload.name}: {decision.reason}"
@@ -135,21 +135,21 @@ def _doubts(before: Store, after: Store, found: Sequence[Comparison], decisions:
 
 def _missing(store: Store) -> int:
     """The requests that the store did not get in this side's time, or 0 if they are too few to matter."""
-    scope, totals = store.queries.scope, list(store.queries.totals_by("status").values())
-    start = max(scope.since or 0, min(part.first_at for part in totals) - _GAP_MARGIN_SECONDS)
-    end = min(scope.until or float("inf"), max(part.last_at for part in totals) + _GAP_MARGIN_SECONDS)
+    scope, totals = store.queries.scope, store.totals
+    start = max(scope.since or 0, totals.first_at - _GAP_MARGIN_SECONDS)
+    end = min(scope.until or float("inf"), totals.last_at + _GAP_MARGIN_SECONDS)
     if scope.release is None:  # a span covers all its time, and a release only that of its own turns
         start, end = scope.since or start, scope.until or end
     gaps = store.within(scope._replace(since=start, until=end)).queries.gaps()
     missing = sum(gap.requests for gap in gaps if gap.lacks_figures)
-    return missing if missing > _MAX_STRAY_SHARE * sum(part.turns for part in totals) else 0
+    return missing if missing > _MAX_STRAY_SHARE * totals.turns else 0
 
 
 def _job(store: Store, side: Side | None) -> _Job:
     if side is None:
         return _Job([])
     requests, turns, first, latest_at = [], Counter[int](), None, 0.0
-    for stored in store.within(store.queries.scope._replace(workload=side.workload.id)).queries.every_turn():
+    for stored in store.of_workload(side.workload.id).queries.every_turn():
         verdict, tokens = stored.verdict, stored.verdict.tokens
         if verdict.status == "failed":
             continue

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from breakwatch.analysis.causes import Loss
+from breakwatch.analysis.recordings import JudgedRecording
 from breakwatch.analysis.store import Store
-from breakwatch.analysis.stubs import JudgedRecording
 from breakwatch.core.advice import NOTHING_SHOWN
 from breakwatch.core.causes import CAUSES
 from breakwatch.core.verdict import (
@@ -31,19 +32,13 @@ _UNSEEN_HISTORY = "continued a response that is not in the recording. Record eac
 
 
 @dataclass
-class Loss:
+class Tally:
     turns: int = 0
-    lost: int = 0
-    unpriced: int = 0  # lost tokens of models with no known price
-    lost_usd: float = 0
+    loss: Loss = Loss()
 
     def add(self, share: Share) -> None:
         self.turns += 1
-        self.lost += share.tokens
-        if share.usd is None:
-            self.unpriced += share.tokens
-        else:
-            self.lost_usd += share.usd
+        self.loss = Loss.of([self.loss, Loss(share.tokens, share.tokens * (share.usd is None), share.usd or 0)])
 
 
 class Counted(NamedTuple):
@@ -70,11 +65,11 @@ class Gate:
     def __init__(self, ignored: frozenset[str] = frozenset(), limits: Limits = _NO_LOSS) -> None:
         self._ignored, self._limits = ignored, limits
         self.turns = self.stubbed = self.predicted = self._failed = self._reusable = 0
-        self.avoidable, self.other = Loss(), Loss()
+        self.avoidable, self.other = Tally(), Tally()
         self.unjudged: dict[str, int] = {}  # requests, by the reason
         self.hidden: list[tuple[Store, StoredTurn]] = []  # breaks that only a second opinion shows
         self.used = set(CAUSES)  # names for `ignore` that stand for something
-        self._at_stake = Loss()  # the most that unjudged and hidden turns can have lost
+        self._at_stake = Tally()  # the most that unjudged and hidden turns can have lost
         self._has_proof = self._saw_short_prompt = False
 
     def read(self, recording: JudgedRecording) -> Iterator[tuple[StoredTurn, Counted]]:
@@ -116,13 +111,13 @@ class Gate:
 
     def excesses(self) -> list[str]:
         """The limits that the avoidable loss is shown to be over."""
-        return list(self._limits_under(self.avoidable.lost, self.avoidable.lost_usd))
+        return list(self._limits_under(self.avoidable.loss.lost, self.avoidable.loss.lost_usd))
 
     def doubt(self) -> str | None:
         """Why a loss that is over no limit is still not shown to be within them, and what to do about it."""
         if self.turns == self._failed:
             return "every request had failed." if self.turns else "no request was checked."
-        known, at_stake = self.avoidable, self._at_stake
+        known, at_stake = self.avoidable.loss, self._at_stake.loss
         if self._limits.usd is not None and known.unpriced:
             return (
                 f"{counted(known.unpriced, 'lost token')} had no known price. "
@@ -150,7 +145,7 @@ class Gate:
             yield f"more than {counted(tokens, 'token')}"
         if usd is not None and lost_usd > usd:
             yield f"more than {dollars(usd)}"
-        if percent is not None and lost * 100 > percent * (self._reusable + lost - self.avoidable.lost):
+        if percent is not None and lost * 100 > percent * (self._reusable + lost - self.avoidable.loss.lost):
             yield f"more than {percent:g}% of the reusable tokens"
 
     def _look_for_proof(self, store: Store, stored: StoredTurn) -> None:

@@ -1,35 +1,19 @@
-"""The stored losses in the light of the fit: what each endpoint's traits account for, and what could be avoided."""
+"""The stored losses in the light of the fit: what each endpoint's traits account for, and the leads on the rest."""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from breakwatch.analysis.advising import Advised
-from breakwatch.analysis.plans import NO_PLAN, Plans
-from breakwatch.analysis.standing import Standing
-from breakwatch.core.causes import Blame, blame_of
-from breakwatch.detector import CauseShare, Effects, TraitLoss
-from breakwatch.storage import CauseRow, Totals
+from breakwatch.analysis.causes import Cause, Loss
+from breakwatch.core.leads import Lead
+from breakwatch.detector import NO_PLAN, CauseShare, Effects, Plans, TraitLoss
+from breakwatch.storage import CauseRow, EventsRow, Totals
 
 _ALL = 0.995
 _SAMPLING_ERROR = 1.5
-
-
-class Loss(NamedTuple):
-    lost: int = 0
-    unpriced: int = 0  # of those tokens
-    lost_usd: float = 0
-    seconds: float = 0  # that the unpriced tokens took, where the server's rate is known
-
-    @classmethod
-    def of(cls, parts: Iterable["Loss"]) -> "Loss":
-        return cls(*map(sum, zip(*parts, strict=True)))
-
-    @classmethod
-    def in_row(cls, row: CauseRow | Totals, effects: Effects, share: float = 1) -> "Loss":
-        seconds = row.unpriced * share * (effects.seconds_per_token or 0)
-        return cls(round(row.lost * share), round(row.unpriced * share), row.lost_usd * share, seconds)
+_LEAST_RATIO = 1.5  # how much likelier a miss must be after an event
+_RANK = {lead.value: rank for rank, lead in enumerate(Lead)}
 
 
 class CostlyTrait(NamedTuple):
@@ -44,36 +28,19 @@ class CostlyTrait(NamedTuple):
 
 class DividedLoss(NamedTuple):
     by_workload: dict[str, Totals]  # with what the waits show in place of what was predicted or misreported
-    traits: list[CostlyTrait]  # the costliest first, and those that are gone last
-    causes: list[Standing]  # less what is put under a trait
-    by_blame: dict[Blame, Loss]
+    traits: list[CostlyTrait]
+    causes: list[Cause]  # less what is put under a trait
     timed_turns: int  # that the waits judge
     false_hits: int  # turns that are stored as hits, and lost tokens to a trait
 
-    @property
-    def totals(self) -> Totals:
-        return Totals.of(self.by_workload.values())
 
-    @property
-    def live_traits(self) -> list[CostlyTrait]:
-        return [costly for costly in self.traits if not costly.trait.gone_since]
-
-
-def blame_for(row: CauseRow, plans: Plans, steps: Sequence[Advised]) -> Blame:
-    has_setting = row.key.cause == "expired" and plans.get(row.key.workload, NO_PLAN).effects.can_keep_longer
-    is_mendable = row.avoidable * 2 >= row.lost > 0 or any(step.mends(row.key) for step in steps)
-    return blame_of(row.key.cause, is_avoidable=is_mendable or has_setting)
-
-
-def losses_of(
-    totals: Mapping[str, Totals], causes: Sequence[Standing], plans: Plans, steps: Sequence[Advised]
-) -> DividedLoss:
+def losses_of(totals: Mapping[str, Totals], causes: Sequence[Cause], plans: Plans) -> DividedLoss:
     """`totals` are by workload."""
     rows = {tuple(cause.row.key): cause.row for cause in causes}
     taken = defaultdict[tuple[str, ...], list[CauseShare]](list)
     struck, corrected, false_hits = defaultdict[object, list[CostlyTrait]](list), {}, 0.0
     for workload, stored in totals.items():
-        effects, sums, unseen, size = plans.get(workload, NO_PLAN).effects, stored, Loss(), _size(stored)
+        effects, sums, unseen, size = plans.get(workload, NO_PLAN).effects, stored, Loss(), stored.size
 
         def take(shares: Sequence[CauseShare], workload: str = workload, size: int = size) -> Loss:
             keys = ((*share.name, workload) for share in shares)
@@ -82,7 +49,7 @@ def losses_of(
             ]
             for key, share in parts:
                 taken[key].append(share)
-            return Loss.of(Loss.in_row(rows[key], plans[workload].effects, share.tokens) for key, share in parts)
+            return Loss.of(Loss.in_row(rows[key], plans[workload], share.tokens) for key, share in parts)
 
         for trait in effects.losses:
             tokens = min(round(trait.unseen * size), sums.unknown if trait.false_hits else size)
@@ -99,33 +66,14 @@ def losses_of(
         corrected[workload] = (
             _as_timed(sums, effects, unseen, take(effects.dismissed)) if effects.timed or unseen.lost else sums
         )
-    traits = sorted(
-        map(_joined, struck.values()),
-        key=lambda costly: (
-            bool(costly.trait.gone_since),
-            -costly.loss.lost_usd,
-            -costly.loss.seconds,
-            -costly.loss.lost,
-        ),
-    )
     remaining = list(filter(None, (_less(cause, taken[cause.row.key]) for cause in causes)))
-    by_blame = defaultdict[Blame, list[Loss]](list)
-    for costly in traits:
-        by_blame[costly.trait.blame].append(costly.loss)
-    for row in (cause.row for cause in remaining if cause.row.lost):
-        by_blame[blame_for(row, plans, steps)].append(Loss.in_row(row, plans.get(row.key.workload, NO_PLAN).effects))
     return DividedLoss(
         corrected,
-        traits,
-        sorted(remaining, key=lambda cause: (-cause.row.lost_usd, -cause.row.lost)) if traits else remaining,
-        {blame: Loss.of(parts) for blame, parts in sorted(by_blame.items())},
+        list(map(_joined, struck.values())),
+        sorted(remaining, key=lambda cause: (-cause.row.lost_usd, -cause.row.lost)) if struck else remaining,
         round(sum(sums.turns * plans.get(workload, NO_PLAN).effects.timed for workload, sums in totals.items())),
         round(false_hits),
     )
-
-
-def _size(sums: Totals) -> int:
-    return sums.served + sums.fresh + sums.lost + sums.unknown
 
 
 def _bounded(share: CauseShare, row: CauseRow, size: int) -> CauseShare:
@@ -146,7 +94,7 @@ def _with_unknown_as_lost(sums: Totals, loss: Loss) -> Totals:
 
 
 def _as_timed(sums: Totals, effects: Effects, unseen: Loss, dismissed: Loss) -> Totals:
-    size = _size(sums)
+    size = sums.size
     lost, served = (
         max(0, sums.lost + unseen.lost - dismissed.lost),
         round(sums.served * (1 - effects.timed) + effects.served * size),
@@ -175,7 +123,7 @@ def _joined(parts: Sequence[CostlyTrait]) -> CostlyTrait:
     )
 
 
-def _less(cause: Standing, taken: Sequence[CauseShare]) -> Standing | None:
+def _less(cause: Cause, taken: Sequence[CauseShare]) -> Cause | None:
     """None if nothing is left of it."""
     row, tokens, turns = cause.row, 1 - sum(share.tokens for share in taken), 1 - sum(share.turns for share in taken)
     if tokens < 1 - _ALL:
@@ -184,3 +132,31 @@ def _less(cause: Standing, taken: Sequence[CauseShare]) -> Standing | None:
     counts |= {name: math.ceil(getattr(row, name) * turns - 1e-9) for name in ("turns", "leading", "predicted")}
     daily_usd = cause.daily_usd and cause.daily_usd * tokens
     return cause._replace(row=row._replace(**counts, lost_usd=row.lost_usd * tokens), daily_usd=daily_usd)
+
+
+class LeadGroup(NamedTuple):
+    """The losses with no proved cause that came just after one kind of event."""
+
+    event: str
+    calls: int  # that came after it, and that no earlier group accounts for
+    misses: int
+    rate_of_rest: float | None  # None if there is no other call
+    lost: int
+    lost_usd: float | None
+    survived: float  # the share of the reusable prefix that its misses read
+
+
+def leads_of(rows: Sequence[EventsRow]) -> list[LeadGroup]:
+    """The costliest first. A call counts once, so a common event gets no credit for a telling one's misses."""
+    groups = []
+    for event in sorted({each for row in rows for each in row.events}, key=lambda each: (_RANK.get(each, 0), each)):
+        after, rest = [row for row in rows if event in row.events], [row for row in rows if event not in row.events]
+        calls, misses = sum(row.calls for row in after), sum(row.misses for row in after)
+        rate = sum(row.misses for row in rest) / sum(row.calls for row in rest) if rest else None
+        if not misses or misses / calls < (rate or 0) * _LEAST_RATIO:
+            continue
+        lost, read = sum(row.lost for row in after), sum(row.read for row in after)
+        usd = None if any(row.unpriced for row in after) else sum(row.lost_usd for row in after)
+        groups.append(LeadGroup(event, calls, misses, rate, lost, usd, read / (read + lost)))
+        rows = rest
+    return sorted(groups, key=lambda group: (-(group.lost_usd or 0), -group.lost))

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from breakwatch.analysis.column import named_sections
 from breakwatch.analysis.store import Store
+from breakwatch.analysis.timeline import named_sections
 from breakwatch.analysis.workloads import name_of
 from breakwatch.detector import Change, PlacedSection, Turn, setup_changes, volatile_in
 from breakwatch.storage import PrefixRow

@@ -1,218 +1,345 @@
-"""Why the bill is what it is: the totals, and the causes ranked by money."""
+"""The one `Report`: typed rows and notes, which the terminal, JSON, HTML and the dashboard only lay out."""
 
+import shlex
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from statistics import median
 from typing import NamedTuple
 
-from breakwatch.analysis.advising import Advised, advised, in_view_of, with_plans_fix
-from breakwatch.analysis.evidence import Evidence, evidence_of
-from breakwatch.analysis.health import Health, health_of
-from breakwatch.analysis.leads import LeadGroup, leads_of
-from breakwatch.analysis.losses import DividedLoss, Loss, blame_for, losses_of
+from breakwatch.analysis.bill import Period, TagBills, periods_of, tag_bills
+from breakwatch.analysis.causes import Cause, Example, Loss, example_of, ranked_causes
+from breakwatch.analysis.delivered import Delivery, deliveries_of, earlier_plans
+from breakwatch.analysis.losses import DividedLoss, LeadGroup, leads_of, losses_of
 from breakwatch.analysis.planning.planner import plans_of
-from breakwatch.analysis.planning.sampling import Progress, totals_by_workload
-from breakwatch.analysis.plans import NO_PLAN, Plans
+from breakwatch.analysis.problems import Problem, in_view_of, problems_of
+from breakwatch.analysis.rise import Rise, rise_of
 from breakwatch.analysis.source.search import Project
-from breakwatch.analysis.standing import Standing, ranked_causes
-from breakwatch.analysis.store import Store
-from breakwatch.analysis.workloads import name_of
+from breakwatch.analysis.steps import Step, bundles_of, saved_by, with_plans_fix
+from breakwatch.analysis.store import Progress, Store, gap_words, no_progress, summed, without_text
+from breakwatch.analysis.workloads import Workload, workload_of
+from breakwatch.core.advice import NOTHING_SHOWN
+from breakwatch.core.agents import AGENTS
 from breakwatch.core.causes import Blame
-from breakwatch.core.verdict import Finding
-from breakwatch.detector import Context, Declined
+from breakwatch.core.words import counted, dollars, percent
+from breakwatch.detector import NO_PLAN, Plans
 from breakwatch.providers.calling import unsupported_api
 from breakwatch.providers.prices import nearest_listed
-from breakwatch.storage import CauseKey, CauseRow, Gap, StoredTurn, Totals
+from breakwatch.storage import Gap, Scope, Totals
 
+_DOUBTFUL_SHARE = 0.1  # of the input. With more than this not known, nothing is called healthy
 _MIN_TIMED_TURNS = 2
-_UNKNOWN: Blame = "not explained"
-_EXAMPLES = 20
 _MAX_COUNTED_TURNS = 20_000  # counting a cause's conversations reads every turn that it struck
+_EXAMPLES = 2  # of one problem
+_LARGE_SHARE = 0.2  # of a problem's loss
+_MAX_NAMED = 5
+_MAX_TAGS = 100
+_TELLING_SHARE = 0.005  # of a workload's bill
+_ROUTINE = {"cold": "cold start", "hit": "hit", "failed": "failed request"}
+_NOT_KNOWN = (
+    "Tokens are not known if no cache figures came back, if the server holds the history, if they recur too seldom "
+    "to tell a template from chance, or if the prompt was not seen."
+)
+_SAVES_MORE = (
+    "The changes save more than was lost, because a loss counts only text that a request could have read as it was "
+    "sent. The changes also cut the surcharge for writing to the cache, or let more text be reused."
+)
 
 
-@dataclass(frozen=True, slots=True)
-class Cause:
-    standing: Standing
-    example: StoredTurn  # one of the latest turns that it struck
-    evidence: Evidence
-    conversations: int | None  # None if they were not counted
-    workload_name: str
-    blame: Blame
+class Health(Enum):
+    PENDING = auto()  # no request is at fault now, and the plans are not ready
+    DOUBTFUL = auto()  # no loss was found, but too much could not be judged
+    NOTHING_TO_REUSE = auto()
+    HEALTHY = auto()
+    UNAVOIDABLE = auto()  # there was loss, and all of it has a known cause that cannot be avoided
+    UNEXPLAINED = auto()  # none is known to be avoidable, and some of it has no known cause
+    MENDED = auto()  # there was avoidable loss, and its causes are gone
+    BROKEN = auto()
+    TOO_DEAR = auto()  # no request is at fault now, and a change would lower the bill
+
+
+class Depth(NamedTuple):
+    """How much of a report is worked out in full. Its totals always cover everything."""
+
+    problems: int = 0
+    workloads: int | None = 0  # None for all
+    causes: int = 0  # each with an example of its own, and its conversations counted
+    has_charts: bool = False
+    has_plans: bool = True  # they take longest, so the dashboard first asks for a report without them
+
+
+class Job(NamedTuple):
+    workload: Workload
+    state: Health
     loss: Loss
-    is_timed: bool  # the waits bear out what was predicted
-
-    @property
-    def row(self) -> CauseRow:
-        return self.standing.row
-
-    @property
-    def finding(self) -> Finding:
-        return self.evidence.finding
 
 
-class Unpriced(NamedTuple):
-    model: str
-    is_billed: bool  # a gateway has stated what its prompts cost
-    relative: str | None = None  # the nearest that has a price
-    lost_usd: float = 0  # at that price
+class Note(NamedTuple):
+    text: str
+    is_detail: bool = False  # a brief report leaves it out
 
 
 @dataclass(frozen=True, slots=True)
 class Report:
-    losses: DividedLoss
-    statuses: dict[str, int]  # without the hits that were only predicted, or that a trait shows to be false
+    scope: Scope
+    totals: Totals  # with what the waits show in place of what was predicted
+    state: Health
     conversations: int
     workloads: int
-    steps: list[Advised]  # of the plans, the largest first
-    causes: list[Cause]
-    more_causes: int
-    more_lost: Totals  # what those cost
-    health: Health
-    unpriced_models: list[Unpriced]
+    rise: Rise | None
+    deliveries: list[Delivery]
+    problems: list[Problem]
+    more_problems: list[Problem]  # past the depth, so they have no example and no workload
+    steps: list[Step]  # of all the plans, the largest first
+    causes: list[Cause]  # the costliest first
+    jobs: list[Job]  # those whose plans save most come first, then those that lost most, and then the dearest
+    by_blame: dict[Blame, Loss]
+    leads: list[LeadGroup]
     gaps: list[Gap]
-    first_byte: tuple[float, float] | None  # medians for hits and for breaks
-    leads: Sequence[LeadGroup] = ()
-    deliberate: Sequence[Declined] = ()  # what the differences that no plan may touch cost
-    emptied: int = 0  # turns whose text the size cap has taken
-    notes: Sequence[str] = ()  # what the waits show of a cache whose figures do not
-    figures_advice: Sequence[str] = ()  # for the endpoints that gave none
-    poor_fits: Sequence[str] = ()  # the workloads for which no plan can promise anything
-    to_measure: Context | None = None  # a request on the endpoint whose loss is not explained, if `verify` can call it
+    plans: Plans
+    has_plans: bool
+    is_timed: bool  # the waits for the first token judge some requests
+    caveat: str | None = None  # for above the first total, if that is not the whole bill or the whole saving
+    remarks: list[str] = field(default_factory=list)  # on the loss
+    notes: list[Note] = field(default_factory=list)
+    periods: list[Period] = field(default_factory=list)
+    releases: list[tuple[str, float]] = field(default_factory=list)  # each with the time of its first request
+    tags: TagBills = TagBills([], False)
 
     @property
-    def totals(self) -> Totals:
-        return self.losses.totals
+    def saved_usd(self) -> float:
+        return saved_by(self.steps)
+
+    @property
+    def doubt(self) -> str | None:
+        """Why a lack of findings does not show that the cache is healthy."""
+        return _doubt_of(self.totals)
+
+    @property
+    def news(self) -> list[Rise | Delivery]:
+        """What it opens with. A fix comes before a rise, unless the rise goes on or came later."""
+        if self.rise is None:
+            return [*self.deliveries]
+        is_older = self.rise.ended and any(delivery.since > self.rise.began for delivery in self.deliveries)
+        return [*self.deliveries, self.rise] if is_older else [self.rise, *self.deliveries]
 
 
-def report_of(
-    store: Store,
-    limit: int,
-    project: Project | None = None,
-    *,
-    counts_all: bool = False,
-    progress: Progress = lambda done, total: None,
-) -> Report:
-    queries, plans = store.queries, plans_of(store, progress)
-    steps = advised(store, plans, project)
+def report_of(store: Store, depth: Depth, project: Project | None = None, progress: Progress = no_progress) -> Report:
+    plans = plans_of(store, progress) if depth.has_plans else {}
+    earlier = earlier_plans(store, plans, progress) if plans else {}
     with store.snapshot():
-        parts = queries.totals_by("status", "model")
-        statuses: dict[str, int] = {}
-        for (status, _), totals in parts.items():
-            statuses[status] = statuses.get(status, 0) + totals.turns - totals.predicted * (status == "hit")
-        losses = losses_in(store, plans, steps, max(limit, 1000))
-        if losses.false_hits:
-            statuses["hit"] = max(0, statuses.get("hit", 0) - losses.false_hits)
-        ranked = losses.causes
-        found = (_cause_of(store, standing, plans, steps, project, counts_all) for standing in ranked[:limit])
-        causes, whole = list(filter(None, found)), losses.totals
-        of_hits = queries.first_bytes("hit")
-        of_breaks = queries.first_bytes("break") if len(of_hits) >= _MIN_TIMED_TURNS else []
-        return Report(
-            losses=losses,
-            statuses=statuses,
+        queries, bundles, ranked = store.queries, bundles_of(store, plans, project), ranked_causes(store)
+        steps, rise = [step for bundle in bundles for step in bundle], rise_of(store)
+        deliveries, losses = deliveries_of(store, earlier, plans, ranked), losses_of(store.workloads, ranked, plans)
+        causes, totals = in_view_of(losses.causes, plans, steps, deliveries), Totals.of(losses.by_workload.values())
+        problems = problems_of(store, causes, bundles, losses.traits, plans, rise)
+        by_blame = defaultdict[Blame, list[Loss]](list)
+        for blame, loss in [
+            *((cause.blame, cause.loss) for cause in causes),
+            *((c.trait.blame, c.loss) for c in losses.traits),
+        ]:
+            by_blame[blame] += [loss] * bool(loss.lost)
+        details = _Details(store, plans, project, losses)
+        report = Report(
+            scope=queries.scope,
+            totals=totals,
+            state=_state_of(totals, problems, has_plans=depth.has_plans),
             conversations=queries.conversation_count(),
-            workloads=queries.workload_count(),
+            workloads=len(losses.by_workload),
+            rise=rise,
+            deliveries=deliveries,
+            problems=list(map(details.problem, problems[: depth.problems])),
+            more_problems=problems[depth.problems :],
             steps=steps,
-            causes=causes,
-            more_causes=len(ranked[limit:]),
-            more_lost=_lost_to([each.row for each in ranked[limit:]]),
-            health=health_of(whole, has_plan=bool(steps), is_mended=is_mended(ranked), losses=losses),
-            unpriced_models=list(_unpriced(store, parts)),
+            causes=[details.cause(cause, counts_all=True) for cause in causes[: depth.causes]] + causes[depth.causes :],
+            jobs=details.jobs(problems, depth),
+            by_blame={blame: Loss.of(parts) for blame, parts in sorted(by_blame.items()) if parts},
+            leads=leads_of(queries.by_events()) if totals.lost and depth.problems else [],
             gaps=queries.gaps(),
-            deliberate=[edit for plan in plans.values() for edit in plan.declined if edit.reason == "deliberate"],
-            notes=list(dict.fromkeys(note for plan in plans.values() for note in plan.effects.notes)),
-            figures_advice=list(
-                dict.fromkeys(
-                    plans.get(name, NO_PLAN).effects.figures_advice
-                    for name, sums in losses.by_workload.items()
-                    if sums.predicted or plans.get(name, NO_PLAN).effects.timed
-                )
-            ),
-            poor_fits=[
-                name
-                for name, sums in losses.by_workload.items()
-                if sums.lost and plans.get(name, NO_PLAN).fidelity.is_poor
-            ],
-            to_measure=_to_measure(store, losses, plans, steps),
-            emptied=queries.emptied(),
-            leads=leads_of(queries.by_events()) if whole.lost else (),
-            first_byte=(median(of_hits), median(of_breaks)) if len(of_breaks) >= _MIN_TIMED_TURNS else None,
+            plans=plans,
+            has_plans=depth.has_plans,
+            is_timed=bool(losses.timed_turns),
+        )
+        report = _with_notes(store, report, losses) if depth.problems else report
+        return _with_charts(store, report) if depth.has_charts and totals.turns else report
+
+
+class _Details(NamedTuple):
+    """What takes a turn's content to find."""
+
+    store: Store
+    plans: Plans
+    project: Project | None
+    losses: DividedLoss
+
+    def workload(self, name: str) -> Workload:
+        return replace(
+            workload_of(self.store, name, self.plans.get(name, NO_PLAN)), totals=self.losses.by_workload[name]
+        )
+
+    def cause(self, cause: Cause, *, counts_all: bool = False) -> Cause:
+        store, row = self.store, cause.row
+        found = store.remembered(("example", row.key), lambda: example_of(store, row.key, self.project), row.last_turn)
+        if found is None:
+            return cause
+        evidence = with_plans_fix(found.evidence, found.turn.verdict, self.plans, stands_for_cause=True)
+        is_counted = counts_all or row.turns <= _MAX_COUNTED_TURNS
+        conversations = min(store.queries.conversations_with(row.key), row.turns) if is_counted else None
+        return cause._replace(example=Example(found.turn, evidence), conversations=conversations)
+
+    def problem(self, problem: Problem) -> Problem:
+        """A second cause gets an example only if it is large, and not the same fault in another workload."""
+        firsts = list({cause.row.key[:2]: cause for cause in reversed(problem.causes)}.values())
+        large = [cause for cause in problem.causes[1:] if cause.loss.lost > problem.loss.lost * _LARGE_SHARE]
+        shown = [*problem.causes[:1], *(cause for cause in large if cause in firsts and problem.steps)][:_EXAMPLES]
+        causes = [self.cause(cause) if cause in shown else cause for cause in problem.causes]
+        return replace(problem, causes=causes, workload=self.workload(problem.workloads[0]))
+
+    def jobs(self, problems: Sequence[Problem], depth: Depth) -> list[Job]:
+        def rank(name: str) -> tuple[object, ...]:
+            totals, saved = self.losses.by_workload[name], self.plans.get(name, NO_PLAN).saved_usd
+            return -saved, -totals.avoidable_usd, -totals.alarms, -totals.usd, -totals.input, name
+
+        def job(workload: Workload) -> Job:
+            own = [problem for problem in problems if workload.id in problem.workloads]
+            state = _state_of(workload.totals, own, has_plans=depth.has_plans)
+            return Job(workload, state, Loss.in_row(workload.totals, workload.plan))
+
+        return [job(self.workload(name)) for name in sorted(self.losses.by_workload, key=rank)[: depth.workloads]]
+
+
+def _state_of(totals: Totals, problems: Sequence[Problem], *, has_plans: bool) -> Health:
+    live, blames = [problem for problem in problems if problem.is_live], {p.blame for p in problems if p.loss.lost}
+    rules = {
+        Health.BROKEN: any(problem.is_break and not problem.flood for problem in live),
+        Health.PENDING: not has_plans,
+        Health.TOO_DEAR: any(problem.steps or problem.flood for problem in live),
+        Health.MENDED: "avoidable" in blames and not any(p.blame == "avoidable" and p.loss.lost for p in live),
+        Health.UNAVOIDABLE: totals.lost and blames == {"not avoidable"},
+        Health.UNEXPLAINED: totals.lost,
+        Health.DOUBTFUL: _doubt_of(totals),
+        Health.HEALTHY: totals.reusable,
+    }
+    return next((state for state, holds in rules.items() if holds), Health.NOTHING_TO_REUSE)
+
+
+def _doubt_of(totals: Totals) -> str | None:
+    is_doubtful = totals.unknown > totals.size * _DOUBTFUL_SHARE
+    return f"{percent(totals.unknown / totals.size)} of the input could not be judged" if is_doubtful else None
+
+
+def _with_charts(store: Store, report: Report) -> Report:
+    # A coding agent's versions come almost daily, and its user does not choose them.
+    releases = summed(
+        (key[1], sums) for key, sums in store.totals_by("service", "release").items() if key[0] not in AGENTS
+    )
+    starts = sorted(((name, sums.first_at) for name, sums in releases.items() if name), key=lambda start: start[1])
+    periods = periods_of(store)
+    if report.totals.lost != store.totals.lost:  # the waits correct a whole workload's loss, and give it no date
+        periods = [period._replace(lost=0) for period in periods]
+    return replace(report, periods=periods, releases=starts, tags=tag_bills(store, _MAX_TAGS))
+
+
+def _with_notes(store: Store, report: Report, losses: DividedLoss) -> Report:
+    unpriced, totals, reasons = dict(_unpriced_models(store)), report.totals, []
+    if any(gap.lacks_figures for gap in report.gaps):
+        reasons.append("some requests are missing from the store")
+    if totals.input_usd and not all(sums.input_usd for sums in unpriced.values()):
+        reasons.append("some models have no price")
+    elif totals.input_usd and totals.unpriced_output:
+        reasons.append("some answers have no price")
+    caveats = [f"The real bill is higher than this one, because {' and '.join(reasons)}."] if reasons else []
+    caveats += [without_text(emptied)] if (emptied := store.queries.emptied()) else []
+    remarks = list(dict.fromkeys(note for plan in report.plans.values() for note in plan.effects.notes))
+    remarks += [_SAVES_MORE] if report.saved_usd > 1.02 * totals.lost_usd > 0 else []
+    remarks += _offer_to_measure(store, report, unpriced)
+    notes = [*_notes_on_traffic(store, report, losses), *_notes_on_prices(store, unpriced)]
+    notes += [Note(f"{gap_words(gap)}.") for gap in report.gaps]
+    return replace(report, caveat=" ".join(caveats) or None, remarks=remarks, notes=notes)
+
+
+def _offer_to_measure(store: Store, report: Report, unpriced: dict[str, Totals]) -> list[str]:
+    """For the endpoint whose loss is not explained. A coding agent's is passed over: its user may have no key."""
+    unexplained = [p for p in (*report.problems, *report.more_problems) if p.is_live and p.blame == "not explained"]
+    examples = [p.trait.trait.example if p.trait else p.causes[0].row.last_turn for p in unexplained if p.loss.lost]
+    for context in (turn.context for turn in map(store.history.turn, examples[:_MAX_NAMED]) if turn):
+        if context.model and not (context.client or unsupported_api(context.dialect, context.url)):
+            limit = "--max-tokens 100000" if context.model in unpriced else "--max-usd 2"
+            options = f"--model {shlex.quote(context.model)} --dialect {context.dialect} --upstream BASE_URL {limit}"
+            return [
+                f"To test how {context.host or 'the endpoint'} caches, with filler text: breakwatch verify {options}"
+            ]
+    return []
+
+
+def _notes_on_traffic(store: Store, report: Report, losses: DividedLoss) -> Iterator[Note]:
+    plans, totals, timed = (
+        {name: report.plans.get(name, NO_PLAN) for name in losses.by_workload},
+        report.totals,
+        losses.timed_turns,
+    )
+    declined = [edit for plan in plans.values() for edit in plan.declined if edit.reason == "deliberate"]
+    if costly := [edit for edit in declined if edit.saved_share >= _TELLING_SHARE]:
+        usd = sum(edit.saved_usd or 0 for edit in costly)
+        cost = dollars(usd) if usd else counted(sum(edit.saved_tokens for edit in costly), "token")
+        yield Note(
+            f"Differences that follow a tenant or a tag, or that you ignore, cost about {cost}. No step touches them."
+        )
+    statuses = Counter({status: sums.turns for (status,), sums in store.totals_by("status").items()})
+    statuses["hit"] -= store.totals_by("status").get(("hit",), Totals()).predicted + losses.false_hits
+    if routine := [counted(statuses[status], noun) for status, noun in _ROUTINE.items() if statuses[status] > 0]:
+        yield Note(f"Also: {', '.join(routine)}.", is_detail=True)
+    of_hits = store.queries.first_bytes("hit")
+    of_breaks = store.queries.first_bytes("break") if len(of_hits) >= _MIN_TIMED_TURNS else []
+    if len(of_breaks) >= _MIN_TIMED_TURNS:
+        yield Note(
+            f"Median time to first byte: {median(of_hits):.2f} s on hits, {median(of_breaks):.2f} s on breaks.", True
+        )
+    if timed:
+        yield Note(
+            f"{counted(timed, 'request')} had no cache figure to go by, so the wait for the first token was used."
+        )
+    if (predicted := totals.predicted - statuses["failed"] - timed) > 0:
+        yield Note(f"{counted(predicted, 'request')} came back with no cache figures, and got a predicted verdict.")
+    if timed or predicted > 0:
+        fixes = " ".join(costly.trait.fix for costly in losses.traits)
+        unread = (
+            plan.effects for name, plan in plans.items() if losses.by_workload[name].predicted or plan.effects.timed
+        )
+        advice = dict.fromkeys(effects.figures_advice for effects in unread)
+        yield from (Note(text, is_detail=True) for text in advice if text not in fixes)
+    if report.doubt:
+        yield Note(_NOT_KNOWN, is_detail=True)
+        if not (totals.reusable or totals.fresh):
+            yield Note(f"Did these come from traces? {NOTHING_SHOWN}", is_detail=True)
+    if poor := [name for name, plan in plans.items() if losses.by_workload[name].lost and plan.fidelity.is_poor]:
+        names = ", ".join(poor[:_MAX_NAMED])
+        yield Note(
+            f"No saving is promised for the workload {names}: the model of the cache fits its figures too poorly."
         )
 
 
-def losses_in(store: Store, plans: Plans, steps: Sequence[Advised], limit: int = 1000) -> DividedLoss:
-    return losses_of(totals_by_workload(store), in_view_of(steps, ranked_causes(store, limit)), plans, steps)
-
-
-def fitted_totals(store: Store, plans: Plans) -> dict[str, Totals]:
-    """By workload, as `why` has them. Only the waits, or a loss that no verdict has, change the stored ones."""
-    effects = [plan.effects for plan in plans.values()]
-    with store.snapshot():
-        if any(found.timed or any(loss.unseen for loss in found.losses) for found in effects):
-            return losses_in(store, plans, ()).by_workload
-        return totals_by_workload(store)
-
-
-def _to_measure(store: Store, losses: DividedLoss, plans: Plans, steps: Sequence[Advised]) -> Context | None:
-    """The request whose endpoint `why` offers to test. A coding agent's is passed over: its user may have no key."""
-    rows = [cause.row for cause in losses.causes if cause.row.lost and blame_for(cause.row, plans, steps) == _UNKNOWN]
-    examples = [costly.trait.example for costly in losses.live_traits if costly.trait.blame == _UNKNOWN]
-    examples += [turn.id for row in rows[:1] for turn in store.queries.turns_with(row.key, each_way=1)[-1:]]
-    contexts = (turn.context for turn in map(store.history.turn, examples) if turn and turn.context.model)
-    return next((one for one in contexts if not (one.client or unsupported_api(one.dialect, one.url))), None)
-
-
-def _lost_to(rows: Sequence[CauseRow]) -> Totals:
-    return Totals.of([])._replace(
-        lost=sum(row.lost for row in rows),
-        lost_usd=sum(row.lost_usd for row in rows),
-        unpriced=sum(row.unpriced for row in rows),
-    )
-
-
-def _unpriced(store: Store, by_status_and_model: dict[tuple[str, ...], Totals]) -> Iterator[Unpriced]:
-    for model in sorted({model for _, model in by_status_and_model}):
-        totals = Totals.of(each for key, each in by_status_and_model.items() if key[1] == model)
+def _unpriced_models(store: Store) -> Iterator[tuple[str, Totals]]:
+    """A gateway may have stated the bill of such a model, though not what its losses cost."""
+    for (model,), totals in sorted(store.totals_by("model").items()):
         provider = store.tables.rules.resolve("", model).provider
-        has_price = store.tables.prices.of(provider, "", [model], 0, totals.last_at) is not None
-        if not totals.unpriced and (totals.input_usd or has_price or not totals.input):
-            continue
+        is_unbilled = totals.input and not totals.input_usd
+        if totals.unpriced or (
+            is_unbilled and store.tables.prices.of(provider, "", [model], 0, totals.last_at) is None
+        ):
+            yield model, totals
+
+
+def _notes_on_prices(store: Store, unpriced: dict[str, Totals]) -> Iterator[Note]:
+    if unpriced:
+        names = ", ".join(model or "(no model named)" for model in unpriced)
+        yield Note(
+            f"No price is known for {names}, so its tokens have no dollars. A [[price]] row in --rules sets one."
+        )
+    for model, totals in unpriced.items():
+        provider = store.tables.rules.resolve("", model).provider
         relative = nearest_listed(provider, model) if totals.unpriced else None
-        price = relative and store.tables.prices.of(provider, "", [relative], 0, totals.last_at)
-        guess = (relative, totals.unpriced * (price.write - price.read)) if price else ()
-        yield Unpriced(model, bool(totals.input_usd), *guess)
-
-
-def is_mended(ranked: Sequence[Standing]) -> bool:
-    """There were avoidable causes, and none is still at work."""
-    avoidable = [each for each in ranked if each.is_avoidable]
-    return bool(avoidable) and not any(each.is_live for each in avoidable)
-
-
-def example_of(store: Store, key: CauseKey, project: Project | None) -> tuple[StoredTurn, Evidence] | None:
-    """The latest turn that the cause struck. In a narrowed report, one that has both halves of its diff is better."""
-    latest = store.queries.turns_with(key, each_way=_EXAMPLES if any(store.queries.scope) else 1)[::-1]
-    if not latest:
-        return None
-    whole = (turn for turn in latest if store.queries.holds(turn.verdict.parent or turn.sibling or turn.id))
-    found = evidence_of(store, example := next(whole, latest[0]), project)
-    return example, next(each for each in found if CauseKey.of(each.finding, example.verdict) == key)
-
-
-def _cause_of(
-    store: Store, standing: Standing, plans: Plans, steps: Sequence[Advised], project: Project | None, counts_all: bool
-) -> Cause | None:
-    key = standing.row.key
-    if (found := example_of(store, key, project)) is None:
-        return None
-    is_counted = counts_all or standing.row.turns <= _MAX_COUNTED_TURNS
-    conversations = store.queries.conversations_with(key) if is_counted else None
-    example, evidence = found
-    evidence = with_plans_fix(evidence, example.verdict, plans, stands_for_cause=True)
-    effects, row = plans.get(key.workload, NO_PLAN).effects, standing.row
-    blame = "avoidable" if evidence.finding.avoidable and not row.lost else blame_for(row, plans, steps)
-    conversations = conversations and min(conversations, row.turns)
-    name = name_of(store, key.workload)
-    return Cause(
-        standing, example, evidence, conversations, name, blame, Loss.in_row(row, effects), effects.timed > 0.5
-    )
+        if price := relative and store.tables.prices.of(provider, "", [relative], 0, totals.last_at):
+            usd = dollars(totals.unpriced * (price.write - price.read))
+            yield Note(f"A guess: priced like {relative}, the loss on {model} would be about {usd}.")

@@ -119,14 +119,14 @@ def _workload_called(store: Store, wanted: str) -> str:
     if not found:
         raise ScopeError(f"no workload is called {wanted!r}. `breakwatch workloads` lists them")
     if len(found) > 1:
-        listed = "".join(f"\n  {each.id}  {each.name}" for each in found[:10])
+        listed = "".join(f"\n  {workload}  {name}" for workload, name in list(found.items())[:10])
         raise ScopeError(f"{wanted!r} fits {len(found)} workloads. Give the id of one:{listed}")
-    return found[0].id
+    return next(iter(found))
 
 
 def side_of(store: Store, given: str) -> Store:
     """One side of a comparison: a release, a day, or a span such as 2d..1d."""
-    scope, by_release = store.queries.scope, store.queries.totals_by("release")
+    scope, by_release = store.queries.scope, store.totals_by("release")
     if given and (given,) in by_release:
         return store.within(scope._replace(release=given))
     if (span := _span_of(given)) is None:
@@ -135,9 +135,7 @@ def side_of(store: Store, given: str) -> Store:
         if scope.folder:
             known += ". That is in this project: --all-projects looks in the whole store"
         raise ScopeError(f"{given!r} is neither a span, such as 2d..1d, nor a release in the store. {known}")
-    since = max((each for each in (span[0], scope.since) if each is not None), default=None)
-    side = store.within(scope._replace(since=since, until=span[1]))
-    if not side.queries.totals_by("status"):
+    if not (side := store.during(*span)).totals.turns:
         raise ScopeError(f"no request lies in {given}")
     return side
 

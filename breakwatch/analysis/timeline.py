@@ -1,19 +1,212 @@
-"""Lays columns side by side: sections down the side in cache order, with long lists folded into groups."""
+"""The hash timeline: what became of each section of each turn, and the conversations that the turns make up.
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+A *column* is one turn. Columns stand side by side with the sections down the side in cache order, and long lists of
+sections are folded into groups.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from breakwatch.analysis.column import Cell, Column, merged
+from breakwatch.analysis.store import Store
+from breakwatch.analysis.workloads import Workload, name_of
 from breakwatch.core.verdict import place_of
-from breakwatch.detector import merge_orders
+from breakwatch.detector import (
+    Change,
+    Layout,
+    Opening,
+    PlacedSection,
+    Sections,
+    Turn,
+    key_of,
+    merge_orders,
+    sections_at,
+)
+from breakwatch.providers import Role
+from breakwatch.storage import StoredTurn, ThreadRow
 
+# Most telling first. "new" is text that the cache had no way to hold yet, or whose change cost nothing.
+State = Literal["changed", "lost", "new", "kept"]
+STATES: tuple[State, ...] = ("changed", "lost", "new", "kept")
+_SNAP_SHARE = 0.2  # how far an estimated place may be from a marker or a change and still be taken for it
+_HIDDEN_TOKENS = 700  # that a provider may add to describe the tools
 _FOLD_FROM = 3  # quiet rows in a run
 _MAX_LISTED_SECTIONS = 8
 _FAN_OUT = 10
 _MAX_STANDING_OUT = 4
+_MAX_TITLE = 80
+
+Kind = Literal["main", "sub-agent", "side"]
+
+
+class Cell(NamedTuple):
+    state: State
+    hash: int | None = None  # None if the section was removed
+    was: int | None = None
+    tokens: int = 0
+    marked: bool = False
+    zone: str = "history"
+
+    @property
+    def has_moved(self) -> bool:
+        """Its place has changed, and not its text."""
+        return self.state == "changed" and self.hash == self.was
+
+
+def merged(cells: Iterable[Cell]) -> Cell | None:
+    """Several sections as one."""
+    cells = list(cells)
+    if len(cells) < 2:
+        return cells[0] if cells else None
+    hashes = [key_of(repr([each for cell in cells if (each := cell[index])]).encode()) for index in (1, 2)]
+    return Cell(
+        min((cell.state for cell in cells), key=STATES.index),
+        hashes[0],
+        hashes[1] if any(cell.was for cell in cells) else None,
+        sum(cell.tokens for cell in cells),
+        any(cell.marked for cell in cells),
+        cells[0].zone,
+    )
+
+
+@dataclass(slots=True)
+class Column:
+    stored: StoredTurn
+    setup: dict[str, Cell] = field(default_factory=dict)  # tools and system sections by name, in cache order
+    message_count: int = 0
+    changed_messages: list[int] = field(default_factory=list)
+    lost_messages: range = range(0)
+    new_from: int = 0
+    marked_messages: list[int] = field(default_factory=list)
+    turn: Turn | None = None
+    basis: Turn | None = None
+
+    def messages(self, start: int, end: int) -> Cell | None:
+        """Takes the same time for one message as for thousands."""
+        end = min(end, self.message_count)
+        if start >= end or self.turn is None:
+            return None
+        if self.turn.is_skimmed and self.turn.layout.starts[start] == self.turn.layout.starts[end]:
+            return None  # they lie inside a fold
+        state: State = "new" if end > self.new_from else "kept"
+        if bisect_left(self.changed_messages, start) < bisect_left(self.changed_messages, end):
+            state = "changed"
+        elif max(start, self.lost_messages.start) < min(end, self.lost_messages.stop):
+            state = "lost"
+        layout = self.turn.layout
+        tokens = self.turn.tokens(layout.estimates[layout.starts[end]] - layout.estimates[layout.starts[start]])
+        was = _hash_of(self.basis.layout, start, end) if self.basis and self.stored.verdict.parent else None
+        return Cell(
+            state, _hash_of(layout, start, end), was, tokens, any(start <= at < end for at in self.marked_messages)
+        )
+
+
+def _hash_of(layout: Layout, start: int, end: int) -> int | None:
+    return key_of(layout.digests_of(layout.starts[start], layout.starts[end])) if end <= len(layout.messages) else None
+
+
+def named_sections(layout: Layout, sections: Sections) -> dict[str, PlacedSection]:
+    """The tools and system sections."""
+    return numbered([each for position in range(layout.setup_end) for each in sections_at(layout, position, sections)])
+
+
+def numbered(sections: list[PlacedSection]) -> dict[str, PlacedSection]:
+    """By name. A name that repeats gets a number."""
+    named, seen = {}, dict[str, int]()
+    for each in sections:
+        if not each.section.is_meta:
+            count = seen[each.name] = seen.get(each.name, 0) + 1
+            named[each.name if count == 1 else f"{each.name} ({count})"] = each
+    return named
+
+
+def column_of(store: Store, stored: StoredTurn) -> Column:
+    """Call inside a snapshot."""
+    turn, basis = store.with_basis(stored)
+    column = Column(stored, turn=turn, basis=basis)
+    if turn is not None and stored.verdict.status != "failed":
+        _Filler(column, turn, store.sections, store.changes_of(stored)).fill()
+    return column
+
+
+class _Filler:
+    def __init__(self, column: Column, turn: Turn, sections: Sections, changes: list[Change]) -> None:
+        self._column, self._turn, self._layout, self._verdict = column, turn, turn.layout, column.stored.verdict
+        self._new = named_sections(turn.layout, sections)
+        self._old = named_sections(column.basis.layout, sections) if column.basis else {}
+        self._changes = changes
+
+    def fill(self) -> None:
+        changed = self._changed_sections()
+        self._fill_messages()
+        column, layout, tokens = self._column, self._layout, self._verdict.tokens
+        places = [self._new[name].estimate_before for name in changed if name in self._new]
+        places += [layout.estimates[layout.starts[index]] for index in column.changed_messages[:1]]
+        read_to = self._place_of((tokens.reusable or 0) - (tokens.lost or 0), places)
+        reusable_to = self._place_of(tokens.reusable or 0, []) if tokens.lost else read_to
+        last_of_block = {now.position + 1: name for name, now in self._new.items()}
+        marked = {last_of_block[position] for position in layout.markers if position in last_of_block}
+        for name in merge_orders(list(self._new), [name for name in self._old if name in self._new or name in changed]):
+            now, was = self._new.get(name), self._old[name].section.exact if name in self._old else None
+            if now is None:
+                column.setup[name] = Cell("changed", None, was, zone=self._old[name].zone)
+                continue
+            middle = now.estimate_before + now.section.estimate / 2
+            state: State = "kept" if middle < read_to else "new"
+            if name in changed:
+                state = "changed"
+            elif (
+                state == "new"
+                and tokens.lost
+                and (self._verdict.parent or middle < reusable_to)
+                and was == now.section.exact
+            ):
+                state = "lost"
+            size = self._turn.tokens(now.section.estimate)
+            column.setup[name] = Cell(state, now.section.exact, was, size, name in marked, now.zone)
+        if tokens.lost:
+            first = bisect_right(layout.starts, bisect_right(layout.estimates, read_to) - 1) - 1
+            column.lost_messages = range(max(0, first), column.new_from)
+
+    def _place_of(self, tokens: int, changes: list[int]) -> float:
+        """Where a count of tokens ends, as an estimate. A cache stops at a marker or at a change, not between."""
+        layout, basis = self._layout, self._column.basis
+        estimate = tokens * layout.estimate / (self._turn.size or 1)
+        marks = [mark.position for each in (self._turn, basis) if each for mark in each.layout.breakpoints]
+        markers = [layout.estimates[min(position, layout.end)] for position in marks]
+        stops, error = [0, *changes, *markers], _SNAP_SHARE * estimate
+        # This kind of cache reads only up to a marker that comes before every change, however far off our count is.
+        readable = [each for each in markers if each <= min(changes, default=each)]
+        if tokens and readable and layout.traits.caching != "prefix":
+            stops, error = readable, 2 * error + _HIDDEN_TOKENS
+        nearest = min(stops, key=lambda stop: abs(stop - estimate))
+        return nearest if abs(nearest - estimate) <= error else estimate
+
+    def _changed_sections(self) -> set[str]:
+        old_places = {place for change in self._changes for place in change.old_places}
+        new_places = {place for change in self._changes for place in change.new_places}
+        removed = {name for name, each in self._old.items() if each.place in old_places and name not in self._new}
+        return removed | {name for name, each in self._new.items() if each.place in new_places}
+
+    def _fill_messages(self) -> None:
+        column, layout = self._column, self._layout
+        column.message_count = len(layout.messages)
+        column.marked_messages = [bisect_left(layout.starts, at) - 1 for at in layout.markers if at > layout.setup_end]
+        if column.basis is None or column.stored.parent_end is None:
+            return
+        column.new_from = min(bisect_left(layout.starts, column.stored.parent_end), column.message_count)
+        positions = {position for change in self._changes for position, _ in change.new_places}
+        column.changed_messages = sorted(
+            {bisect_right(layout.starts, at) - 1 for at in positions if at >= layout.setup_end}
+        )
+
+
+def short_hash(value: int | None) -> str | None:
+    return None if value is None else f"{value & 0xFFFFFFFF:08x}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,6 +299,8 @@ class _Builder:
 
 
 def _events_of(column: Column) -> list[str]:
+    if column.stored.is_duplicate:
+        return ["duplicate"]
     return [
         place_of(finding) if finding.cause.endswith("_changed") else finding.cause.replace("_", " ")
         for finding in column.stored.verdict.findings
@@ -119,6 +314,17 @@ def _event_cell(label: str, column: Column) -> Cell | None:
 
 def _group_cell(names: tuple[str, ...], column: Column) -> Cell | None:
     return merged(column.setup[name] for name in names if name in column.setup)
+
+
+def turns_to_draw(store: Store, workload: Workload, example: StoredTurn | None, count: int) -> list[StoredTurn]:
+    """The example's conversation up to just after it or, if that has one turn, the workload's latest requests."""
+    queries, last = store.queries, example.id if example else workload.totals.last_turn
+    thread = example.thread if example else next((turn.thread for turn in queries.turns([last]).values()), 0)
+    turns = queries.turns_of(thread, last, count)
+    if len(turns) < 2:
+        turns = list(queries.turns(queries.latest_of(workload.id, count, last)).values())
+    end = max(count, sum(turn.id <= last for turn in turns) + count // 4)
+    return turns[:end][-count:]
 
 
 def cells_of(column: Column, *, open_all: bool) -> Iterator[tuple[Row, Cell | None]]:
@@ -138,3 +344,58 @@ def _split_at_new(row: Row, column: Column) -> Iterator[tuple[Row, Cell | None]]
     for start, end in pairwise(cuts):
         label = f"message {end}" if end - start == 1 else f"messages {start + 1}-{end}"
         yield Row(label, label, row.cell), column.messages(start, end)
+
+
+class Conversation(NamedTuple):
+    row: ThreadRow
+    kind: Kind
+    has_owner: bool  # it is listed under its main thread
+    title: str | None = None
+
+
+def conversations_of(threads: Sequence[ThreadRow]) -> list[Conversation]:
+    """Tells a conversation's own thread from its sub-agents and its side requests, such as titles and summaries.
+
+    In the order given, except that the threads of one session or label stay together, the main ones first.
+    """
+    families: dict[int, list[ThreadRow]] = defaultdict(list)
+    for row in threads:
+        families[row.family or -row.thread].append(row)
+    listed = []
+    for members in families.values():
+        lead = min(members, key=lambda row: (row.sub_agent, not row.tools, row.turns == 1, row.first_at))
+        kinds = [(row, _kind(row, lead)) for row in members]
+        has_main = any(kind == "main" for _, kind in kinds)
+        listed += [
+            Conversation(row, kind, has_main and kind != "main")
+            for row, kind in sorted(kinds, key=lambda pair: pair[1] != "main")
+        ]
+    return listed
+
+
+def _kind(row: ThreadRow, lead: ThreadRow) -> Kind:
+    if row.sub_agent:
+        return "sub-agent"
+    if not row.tools and row.turns == 1 and not row.reusable and row is not lead:
+        return "side"
+    # A thread that starts once the lead has ended, or on its prefix, is the same agent after a summary or a reset.
+    is_within = row is not lead and row.static_hash != lead.static_hash and row.first_at <= lead.last_at
+    return ("sub-agent" if row.tools else "side") if is_within else "main"
+
+
+def title_of(store: Store, thread: int) -> str | None:
+    """The first words that the user sent and its workload's template did not; with no text, the workload's name."""
+    if (turn := store.turn_in_scope(thread)) is None:
+        return None
+    sibling = store.history.turn(turn.sibling) if turn.sibling else None  # for its hashes, so in any scope
+    if turn.view and turn.context.client:  # its name has its title
+        return None
+    opening, fixed = Opening(turn, store.texts), Opening(sibling, store.texts).all if sibling else frozenset()
+    for position in range(turn.layout.setup_end, turn.layout.end):
+        placed = opening.blocks[position]
+        text = "".join(each.text or "" for each in store.sections(placed.item)[placed.rank] if not each.is_meta)
+        pieces = range(opening.starts[position], opening.starts[position + 1])
+        own = next((index for index in pieces if opening.hashes[index] not in fixed), None)
+        if placed.block.role == Role.USER and own is not None and text and not text.startswith("<system-reminder"):
+            return " ".join(text[opening.offset_of(own) :][:_MAX_TITLE].split())
+    return name_of(store, turn.workload or "")

@@ -10,20 +10,19 @@ from typing import NamedTuple
 from breakwatch.analysis.planning.planner import growth_of, plans_of
 from breakwatch.analysis.planning.sampling import (
     Loaded,
-    Progress,
     Sample,
     load,
     samples_of,
-    totals_by_workload,
     traffic_of,
 )
-from breakwatch.analysis.plans import NO_PLAN, Plans
-from breakwatch.analysis.store import Store
+from breakwatch.analysis.store import Progress, Store
 from breakwatch.core.verdict import moment_of, place_of, rfc3339
 from breakwatch.detector import (
+    NO_PLAN,
     Edit,
     Fidelity,
     Plan,
+    Plans,
     Prompt,
     Replay,
     Saving,
@@ -58,7 +57,7 @@ class Outlook(NamedTuple):
 
 def outlook_of(store: Store, edits: Sequence[Edit], limit: int | None, progress: Progress) -> Outlook:
     """With no `edits`, it has the plans and what they declined. Named edits are tried on the plans' own traffic."""
-    plans, totals = plans_of(store, progress), Totals.of(store.queries.totals_by("status").values())
+    plans, totals = plans_of(store, progress), store.totals
     if edits:
         return _tried(store, edits, limit, plans, totals, progress)
     own = [plan for workload, plan in plans.items() if plan.batch[:1] in ([], [workload])]
@@ -77,7 +76,7 @@ def outlook_of(store: Store, edits: Sequence[Edit], limit: int | None, progress:
 def _tried(
     store: Store, edits: Sequence[Edit], limit: int | None, plans: Plans, totals: Totals, progress: Progress
 ) -> Outlook:
-    samples = _latest(store, limit) if limit else samples_of(store, totals_by_workload(store), progress)
+    samples = _latest(store, limit) if limit else samples_of(store, store.workloads, progress)
     savings: dict[Edit | None, list[Saving]] = defaultdict(list)
     replays, names = list[tuple[int, Fidelity]](), {"tools", "system"}
     for done, sample in enumerate(samples):

@@ -6,24 +6,26 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from math import isnan
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
+from rich.text import Text
 
+from breakwatch.analysis.causes import Evidence, evidence_of
+from breakwatch.analysis.gate import Gate, Limits
+from breakwatch.analysis.planning.planner import plans_of
+from breakwatch.analysis.recordings import JudgedRecording
+from breakwatch.analysis.source.search import Line, Project
+from breakwatch.analysis.steps import steps_of, with_plans_fix, with_plans_fixes
+from breakwatch.analysis.store import Store
 from breakwatch.cli import common
 from breakwatch.cli.common import dialect_option, json_option, rules_option
+from breakwatch.cli.recordings import Places, Recordings
 from breakwatch.core import words
 from breakwatch.core.verdict import Finding, place_of, share_of
 from breakwatch.core.words import counted, visible
-
-if TYPE_CHECKING:
-    from breakwatch.analysis.evidence import Evidence
-    from breakwatch.analysis.gate import Gate
-    from breakwatch.analysis.plans import Plans
-    from breakwatch.analysis.source.search import Line, Project
-    from breakwatch.analysis.store import Store
-    from breakwatch.analysis.stubs import JudgedRecording
-    from breakwatch.cli.recordings import Places
+from breakwatch.detector import Plans
+from breakwatch.present.finding import charges_of, explanation, loss_of
+from breakwatch.present.plan import plan_text
 
 _NO_FIGURES = "{:,} had usage with no cache figures, and got a prediction. A gateway may drop markers or figures."
 _STUBBED = "{:,} had usage that does not fit the prompt, so it was taken for a mock's. Each got a prediction."
@@ -37,7 +39,7 @@ class _Annotation:
     line: int
     finding: Finding
     section: str | None  # as everyone who can read the run may see it
-    written_at: "Line | None"
+    written_at: Line | None
     requests: int = 0
     tokens: int = 0
 
@@ -79,11 +81,6 @@ def check(
     Each FILE is judged on its own, and coding agents' transcripts together.
     The exit status is 1 for avoidable loss, and 2 for bad input or if it cannot tell.
     """
-    from breakwatch.analysis.gate import Gate, Limits
-    from breakwatch.analysis.planning.planner import plans_of
-    from breakwatch.analysis.source.search import Project
-    from breakwatch.cli.recordings import Recordings
-
     settings, style = common.settings_with(rules=rules), "json" if as_json else style
     ignored = settings.ignore.union(*(common.settings_with(ignore=name).ignore for name in ignore))
     limits = Limits(max_lost_tokens, max_lost_usd, max_lost_percent)
@@ -113,19 +110,15 @@ def check(
 
 
 def _print_turns(
-    gate: "Gate",
-    recording: "JudgedRecording",
-    places: "Places",
+    gate: Gate,
+    recording: JudgedRecording,
+    places: Places,
     style: str,
-    project: "Project",
-    plans: Callable[[], "Plans"],
+    project: Project,
+    plans: Callable[[], Plans],
     annotations: _Annotations,
 ) -> None:
     """Each kind of loss is explained the first time only. For GitHub, it is added to `annotations` instead."""
-    from breakwatch.analysis.advising import with_plans_fix, with_plans_fixes
-    from breakwatch.analysis.evidence import evidence_of
-    from breakwatch.present.finding import charges_of, explanation
-
     told: dict[tuple[object, ...], list[Evidence]] = {}
     for stored, findings in gate.read(recording):
         verdict, (name, line) = stored.verdict, places[stored.id]
@@ -153,21 +146,13 @@ def _print_turns(
                 common.show(explanation(verdict, told[kinds], nested=True))
 
 
-def _print_plan(store: "Store", plans: "Plans", project: "Project") -> None:
+def _print_plan(store: Store, plans: Plans, project: Project) -> None:
     """It does not change the exit status, because a test's timing says nothing about lifetimes."""
-    from rich.text import Text
-
-    from breakwatch.analysis.advising import advised
-    from breakwatch.present.plan import plan_text
-    from breakwatch.storage import Totals
-
-    if steps := advised(store, plans, project):
-        common.show(Text(), plan_text(Totals.of(store.queries.totals_by("status").values()), steps), Text())
+    if steps := steps_of(store, plans, project):
+        common.show(Text(), plan_text(store.totals, steps), Text())
 
 
-def _summary(gate: "Gate") -> Iterator[str]:
-    from breakwatch.present.report import loss_of
-
+def _summary(gate: Gate) -> Iterator[str]:
     avoidable, other, excesses = gate.avoidable, gate.other, gate.excesses()
     is_undecided = not excesses and gate.doubt()
     if gate.stubbed:
@@ -177,13 +162,13 @@ def _summary(gate: "Gate") -> Iterator[str]:
     if not is_undecided:  # otherwise the error says it
         yield from (f"Not judged: {counted(count, 'request')} {reason}" for reason, count in gate.unjudged.items())
     if avoidable.turns:
-        outcome = f"avoidable loss in {avoidable.turns:,} ({loss_of(avoidable)})"
+        outcome = f"avoidable loss in {avoidable.turns:,} ({loss_of(avoidable.loss)})"
     elif is_undecided:
         outcome = "avoidable loss was neither found nor ruled out"
     else:  # `why` may call the other loss avoidable, by a change to the gateway or the server
         outcome = "no avoidable loss" + " in the requests themselves" * bool(other.turns)
     if other.turns:
-        outcome += f", and other loss in {other.turns:,} ({loss_of(other)}), which does not fail this check"
+        outcome += f", and other loss in {other.turns:,} ({loss_of(other.loss)}), which does not fail this check"
     if excesses:
         outcome += f". FAILED: {' and '.join(excesses)}"
     elif avoidable.turns and not is_undecided:

@@ -14,7 +14,7 @@ from breakwatch.core.words import counted, visible
 
 if TYPE_CHECKING:
     from breakwatch.runtime.feed import Feed
-    from breakwatch.sources.files import Logged, Problem
+    from breakwatch.sources.files import Logged, ReadProblem
 
 _OTLP_PORT = 4318
 
@@ -62,7 +62,7 @@ class _Collector:
         from breakwatch.sources.receiver import CannotStore
         from breakwatch.storage import StoreError
 
-        problems: list[Problem] = []
+        problems: list[ReadProblem] = []
         try:
             self.added += sum(1 for each in self.feed.add(calls, problems.append) if each.verdict)
             self.feed.pipeline.database.make_durable()

@@ -127,7 +127,7 @@ def open_store(db: str | None, rules: str | None = None, **scope: Any) -> "Store
 
 
 def note_coverage(*stores: "Store") -> None:
-    from breakwatch.present.coverage import coverage_notes
+    from breakwatch.analysis.store import coverage_notes
     from breakwatch.storage import StoreError
 
     with suppress(StoreError):  # whatever reads the store next meets it too, and knows what to do
@@ -152,7 +152,7 @@ def next_steps(store: "Store", steps: Iterable[str]) -> "RenderableType":
 
 def note_emptied(store: "Store") -> None:
     """For a command that works from prompts, and not from figures."""
-    from breakwatch.present.coverage import without_text
+    from breakwatch.analysis.store import without_text
 
     if emptied := store.queries.emptied():
         click.echo(f"breakwatch: {without_text(emptied)}", err=True)

@@ -6,8 +6,14 @@ from typing import Any
 
 import click
 
+from breakwatch.analysis import comparison
+from breakwatch.analysis.cost_gate import decide
+from breakwatch.analysis.recordings import opened_sides
+from breakwatch.analysis.source.search import Project
 from breakwatch.cli import common
 from breakwatch.core import settings
+from breakwatch.present.comparison import comparison_text, gate_text
+from breakwatch.present.rows import compared_rows
 
 
 @click.command()
@@ -39,31 +45,25 @@ def compare(
     as_json: bool,
     **scope: Any,
 ) -> None:
-    """Two releases, spans of time or recordings by workload, ranked by the rise in input cost for a request.
+    """What moved the bill between two releases, spans of time or recordings.
 
     BEFORE and AFTER are each a release, a day such as 2026-11-03, a span such as 2d..1d, 1d.. or
     2026-11-03T09:00..2026-11-03T12:00, or a file or folder of recordings. A name that the store has means the
     store's turns, and ./NAME always means a file. The exit status is 2 if there is nothing to compare.
     """
-    from breakwatch.analysis import comparison
-    from breakwatch.analysis.cost_gate import decide
-    from breakwatch.analysis.rows import compared_rows
-    from breakwatch.analysis.sides import opened_sides
-    from breakwatch.analysis.source.search import Project
-    from breakwatch.present.comparison import comparison_text, gate_text
-
     ignored = settings.checked("ignore", ignore)
     with opened_sides(common.settings_with(db=db, rules=rules), before, after, dialect, **scope) as (old, new):
         common.note_coverage(old, new)
         if limit is not None and not as_json:  # a gate's words end up in a CI log or a mail
             old, new = old.for_sending(), new.for_sending()
         with common.progress("replaying") as advance:
-            found = comparison.compare(old, new, Project(source), advance)
+            compared = comparison.compare(old, new, Project(source), advance)
+        found = compared.workloads
         ruling = None if limit is None else decide(old, new, found, limit, ignored)
     if as_json:
         common.print_json(compared_rows(found, ruling.decisions if ruling else None))
     else:
-        common.show(comparison_text(found, (before, after)), *([gate_text(found, ruling)] if ruling else []))
+        common.show(comparison_text(compared, (before, after)), *([gate_text(found, ruling)] if ruling else []))
     if ruling and ruling.doubt:
         raise common.BadInput(ruling.doubt)
     sys.exit(1 if ruling and ruling.failures else 0)

@@ -53,7 +53,7 @@ def run_dashboard(
 ) -> None:
     from breakwatch.analysis.source.search import Project
     from breakwatch.tui.app import CRASHED, Dashboard
-    from breakwatch.tui.scene import Place
+    from breakwatch.tui.feed import Place
 
     dashboard = Dashboard(store, source, bad_lines, start=Place(following=following), project=Project(folder))
     dashboard.run()

@@ -1,72 +1,70 @@
 """`demo`."""
 
-import logging
 import shlex
 import tempfile
 import threading
 import time
+from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
+from rich.text import Text
 
-import breakwatch
+from breakwatch.analysis.comparison import compare
+from breakwatch.analysis.report import Depth, report_of
+from breakwatch.analysis.source.search import Project
+from breakwatch.analysis.store import Store
 from breakwatch.cli import common
+from breakwatch.cli.dashboard import require_terminal, run_dashboard
 from breakwatch.core import settings
 from breakwatch.core.words import visible
+from breakwatch.demo import script
+from breakwatch.demo.agents import Agent, FirstAgent, RebuiltAgent
+from breakwatch.present.comparison import comparison_text
+from breakwatch.present.report import report_text
+from breakwatch.present.rows import compared_rows, why_rows
+from breakwatch.runtime.importer import ingest
+from breakwatch.runtime.pipeline import Pipeline
+from breakwatch.sources.files import Logged
 
-if TYPE_CHECKING:
-    from breakwatch.analysis.store import Store
-    from breakwatch.demo.agents import Agent
-
-_LIVE_PAUSE_SECONDS = 0.4
-_FLUSH_SECONDS = 60
-_MAX_CAUSES = 8
+_LIVE_PAUSE_SECONDS = 0.3  # between two jobs
+_MAX_PROBLEMS = 3
+_SOURCE = Path(script.__file__).parent
 
 
 @click.command()
 @click.option("--db", metavar="PATH|URL", help="Add the turns to this store. Default: one of the demo's own.")
-@click.option("--fixed", is_flag=True, help="Run the agent rebuilt on breakwatch.prompt, and compare the bills.")
+@click.option("--fixed", is_flag=True, help="Run the week with every fault mended, and compare the bills.")
 @click.option("--tui", is_flag=True, help="Play it into the dashboard, live.")
 @common.json_option
 def demo(db: str | None, fixed: bool, tui: bool, as_json: bool) -> None:
-    """See it work: a scripted agent loses its cache. Needs no key and no network."""
-    from rich.text import Text
-
-    from breakwatch.analysis.report import report_of
-    from breakwatch.analysis.rows import bill_rows, cause_row
-    from breakwatch.cli.dashboard import require_terminal, run_dashboard
-    from breakwatch.demo.agents import FirstAgent, RebuiltAgent
-    from breakwatch.demo.script import play
-    from breakwatch.present.bills import bills_table
-    from breakwatch.present.report import report_text
-
-    logging.getLogger("breakwatch").setLevel(logging.ERROR)  # the report says the same, better
-    kind = RebuiltAgent if fixed else FirstAgent
+    """See it work, on a simulated week in which the bill jumps. Needs no key and no network."""
+    kind, db = RebuiltAgent if fixed else FirstAgent, db or _own_store()
     if tui:
         require_terminal()
-    store = _record_into(db or _own_store(), since=time.time() if db else None)
-    if tui:
-        threading.Thread(target=play, args=(kind, _LIVE_PAUSE_SECONDS), daemon=True).start()
-        run_dashboard(store, "demo, simulated provider")
+        common.ensure_store(common.settings_with(db=db))
+        threading.Thread(target=play, args=(kind, db, _LIVE_PAUSE_SECONDS), daemon=True).start()
+        run_dashboard(
+            common.open_store(db, service=script.service_of(kind)), "demo, simulated provider", folder=_SOURCE
+        )
         return
     if not as_json:
-        common.show(Text("A scripted coding agent works through seven tickets. The provider is simulated.\n", "bold"))
-    _play(kind)
-    report = report_of(store, _MAX_CAUSES)
+        common.show(Text("A simulated week of a web shop's three jobs. No provider is called.\n", "bold"))
+    store = _played(kind, db)
     if fixed:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            first = _record_into(str(Path(folder, "first.db")))
-            _play(FirstAgent)
-            bills = {"first version": report_of(first, 0).totals, "with breakwatch.prompt": report.totals}
+            compared = compare(_played(FirstAgent, str(Path(folder, "first.db"))), store, None)
     if as_json:
-        common.print_json(bill_rows(bills) if fixed else map(cause_row, report.causes))
+        common.print_json(compared_rows(compared.workloads) if fixed else why_rows(store, None, Project(_SOURCE)))
         return
-    common.show(report_text(report), *((Text(), bills_table(bills)) if fixed else ()))
+    if fixed:
+        common.show(comparison_text(compared, ("as it was", "mended")))
+    else:
+        common.show(report_text(report_of(store, Depth(_MAX_PROBLEMS), Project(_SOURCE))))
     where = f"--db {shlex.quote(store.database.name)}"
-    steps = {"See it in the dashboard": f"tui {where}"}
-    if not fixed:
-        steps |= {"Replay it with each fix": f"whatif {where}", "Follow the advice": "demo --fixed"}
+    steps = {"See it in the dashboard": f"tui {where}", "Write it up": f"report --output demo.html {where}"}
+    steps |= {} if fixed else {"Follow the advice": "demo --fixed"}
     click.echo("\n" + "\n".join(f"{what + ':':25}breakwatch {visible(how)}" for what, how in steps.items()))
 
 
@@ -80,15 +78,13 @@ def _own_store() -> str:
     return str(path)
 
 
-def _record_into(db: str, since: float | None = None) -> "Store":
-    common.ensure_store(common.settings_with(db=db))
-    settings.update({"db": db, "disabled": False})
-    return common.open_store(db, since=since)
+def play(kind: Callable[..., Agent], db: str, pause: float = 0, days: range = range(script.DAYS)) -> None:
+    with closing((pipeline := Pipeline(common.settings_with(db=db), patience=10)).database):
+        for calls in script.week(kind, days):
+            list(ingest(pipeline, [Logged(0, call) for call in calls], print))
+            time.sleep(pause)
 
 
-def _play(kind: "type[Agent]") -> None:
-    from breakwatch.demo.script import play
-
-    play(kind)
-    if not breakwatch.flush(_FLUSH_SECONDS):
-        raise common.BadInput("the demo's turns could not be stored")
+def _played(kind: Callable[..., Agent], db: str) -> Store:
+    play(kind, db)
+    return common.open_store(db, service=script.service_of(kind))

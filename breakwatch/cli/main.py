@@ -18,7 +18,7 @@ _OBJECTS_PER_SCAN_COLLECTION = 1_500_000  # above what `scan` holds of a file, a
 # Each command's module and the first line of its help, by job, in the order in which `--help` lists them.
 _JOBS = {
     "Start here": {
-        "demo": ("demo", "See it work: a scripted agent loses its cache. Needs no key and no network."),
+        "demo": ("demo", "See it work, on a simulated week in which the bill jumps. Needs no key and no network."),
         "scan": ("scan", "Import what is new in your coding agents' transcripts, and report."),
     },
     "Record": {
@@ -28,8 +28,8 @@ _JOBS = {
         "import": ("files", "Add logs, traces, transcripts, HAR files or cassettes to the store."),
     },
     "Find what to change": {
-        "why": ("reports", "The bill, the cheapest bill and the steps to it, then what broke the cache."),
-        "workloads": ("workloads", "The jobs that send requests, and each one's template."),
+        "why": ("reports", "Why the bill rose, what a fix has saved, and each problem with its cost and its fix."),
+        "workloads": ("reports", "The jobs that send requests, and each one's template."),
         "caches": ("reports", "How each endpoint really caches, as learned from its own figures or its waits."),
         "whatif": ("whatif", "Replay the store, or recordings, to see what a fix would save."),
         "tui": ("dashboard", "The live dashboard, on the store or on recordings."),
@@ -41,15 +41,12 @@ _JOBS = {
     },
     "Check a change": {
         "verify": ("verify", "Try the plan on your own endpoint, or measure how it caches. This spends money."),
-        "compare": (
-            "compare",
-            "Two releases, spans of time or recordings by workload, ranked by the rise in input cost for a request.",
-        ),
+        "compare": ("compare", "What moved the bill between two releases, spans of time or recordings."),
         "check": ("check", "Judge recordings with no store, and fail on avoidable loss."),
     },
     "Share the results": {
-        "report": ("document", "Write the findings as one file to send: HTML or Markdown."),
-        "bill": ("bill", "The input bill by workload, conversation, project, model, release, day or tag."),
+        "report": ("reports", "Write the findings as one file to send: HTML, Markdown or JSON."),
+        "bill": ("reports", "The bill by workload, conversation, project, model, release, day or tag."),
         "export": ("files", "Write the store as an exchange log, to FILE or standard output."),
     },
     "Look after the store": {

@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
+from breakwatch.analysis.recordings import JudgedRecording, WaryPipeline
 from breakwatch.analysis.scopes import narrowed
 from breakwatch.analysis.store import Store
-from breakwatch.analysis.stubs import JudgedRecording, WaryPipeline
 from breakwatch.cli.common import open_store, progress, settings_with
 from breakwatch.core.settings import Settings
 from breakwatch.core.words import visible
@@ -18,7 +18,7 @@ from breakwatch.runtime.feed import Feed
 from breakwatch.sources.files import (
     RESULTS_START,
     Logged,
-    Problem,
+    ReadProblem,
     Recording,
     Results,
     files_in,
@@ -67,7 +67,7 @@ class Recordings:
         transcripts = dict.fromkeys(filter(is_transcript, found))
         return [*([name] for name in found if name not in transcripts), *([list(transcripts)] if transcripts else [])]
 
-    def _with_results(self, recording: Recording) -> Iterator[Logged | Problem]:
+    def _with_results(self, recording: Recording) -> Iterator[Logged | ReadProblem]:
         for entry in recording:
             if isinstance(entry, Logged):
                 self._results.join(entry.exchange)
@@ -93,7 +93,7 @@ class Recordings:
             return narrowed(self.in_memory(settings_with(rules=rules), names)[0].store, **scope)
         return open_store(db, rules, **scope)
 
-    def report(self, name: str, problem: Problem) -> None:
+    def report(self, name: str, problem: ReadProblem) -> None:
         self.problems += 1
         if self.problems <= _MAX_SHOWN_PROBLEMS:
             place = "" if problem.line is None else f":{problem.line}"

@@ -30,7 +30,7 @@ _ALIASES = {
     "GOOGLE_GEMINI_BASE_URL": ("GEMINI_API_BASE", "GEMINI_BASE_URL"),
 }
 _DRAIN_SECONDS = 1  # the child has gone, so nobody waits for what is still in flight
-_MAX_CAUSES = 3
+_MAX_PROBLEMS = 3
 _PROXY_LIMITS = (
     "breakwatch: relaying through a proxy. Bodies pass unchanged, but some clients send different requests to a "
     "custom base URL. Signed Bedrock requests cannot be redirected."
@@ -138,23 +138,23 @@ class _Note:
 def _report(run_id: int, started: float, with_proxy: bool, db: str | None, *, is_partial: bool) -> None:
     from rich.text import Text
 
-    from breakwatch.analysis.report import report_of
-    from breakwatch.present.coverage import gaps_of
+    from breakwatch.analysis.report import Depth, report_of
+    from breakwatch.analysis.store import gap_words
     from breakwatch.present.report import report_text
     from breakwatch.storage import StoreError
 
     try:
         store = common.open_store(None, since=started, run_id=run_id)
-        report = report_of(store, _MAX_CAUSES)
+        report = report_of(store, Depth(_MAX_PROBLEMS))
     except StoreError as error:
         click.echo(f"breakwatch: no report: {visible(str(error))}", err=True)
         return
     if not report.totals.turns:
-        gaps = [f"breakwatch: {line}." for line in gaps_of(report.gaps)]
+        gaps = [f"breakwatch: {gap_words(gap)}." for gap in report.gaps]
         if gaps or not is_partial:
             click.echo("\n".join(gaps) or _NOTHING + (_WITH_PROXY if with_proxy else _WITHOUT_PROXY), err=True)
         return
     where = f" (with --db {visible(store.database.name)})" if db is not None else ""
-    more = [Text(f"More: breakwatch why  |  breakwatch tui{where}", "dim")] if report.causes else []
+    more = [Text(f"More: breakwatch why  |  breakwatch tui{where}", "dim")] if report.problems else []
     title = "breakwatch, on the recorded calls only" if is_partial else "breakwatch"
     common.show(Text(f"\n{title}", "bold"), report_text(report, brief=True), *more, stderr=True)

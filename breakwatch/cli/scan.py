@@ -14,8 +14,8 @@ from cachetools import LRUCache
 from rich.text import Text
 
 from breakwatch import storage
-from breakwatch.analysis.overview import overview_of
-from breakwatch.analysis.report import report_of
+from breakwatch.analysis.bill import overview_of
+from breakwatch.analysis.report import Depth, report_of
 from breakwatch.analysis.store import Store
 from breakwatch.cli import common
 from breakwatch.cli.common import progress
@@ -24,8 +24,8 @@ from breakwatch.cli.recordings import Recordings
 from breakwatch.core.agents import AGENTS
 from breakwatch.core.verdict import Verdict, charged
 from breakwatch.core.words import counted, visible
+from breakwatch.present.bill import overview_text
 from breakwatch.present.finding import charges_of
-from breakwatch.present.overview import overview_text
 from breakwatch.present.report import report_text
 from breakwatch.runtime.feed import Feed
 from breakwatch.runtime.importer import Input
@@ -35,7 +35,7 @@ _POLL_SECONDS = 0.5
 _REST_SECONDS = 1  # an agent writes all the rows of one reply within this
 _FOLLOWED_FILES = 16
 _GROUP_BYTES = 32 * 2**20  # files are noted as scanned in groups of this size, which bounds what is read again
-_MAX_CAUSES = 5
+_MAX_PROBLEMS = 5
 _SIDE_CALLS = "Transcripts leave out side calls, such as those for titles, so the real bill is a little higher."
 _SUBSCRIPTION = "Dollars are list prices. On a subscription, it is the tokens that count against your limits."
 
@@ -141,15 +141,17 @@ def scan(follow: bool, since: float | None, as_json: bool, **options: Any) -> No
 def _report(store: Store, files: Counter[str], added: Counter[str]) -> None:
     for name, count in files.items():
         click.echo(f"{AGENTS[name].title}: {counted(count, 'file')}, {counted(added[name], 'new request')}")
-    report = report_of(store, _MAX_CAUSES)
+    report = report_of(store, Depth(_MAX_PROBLEMS))
     if not report.totals.turns:
         click.echo("There is no request to report on.", err=True)
         return
-    steps = [f"show {report.causes[0].example.id}", "why", "tui"] if report.causes else ["tui"]
+    shown = [f"show {example.turn.id}" for problem in report.problems for example in problem.examples][:1]
+    steps = [*shown, *["why"] * len(shown), "tui"]
     note = [Text(_SIDE_CALLS, "dim")]
     if report.totals.lost:
         note.append(Text(_SUBSCRIPTION, "dim"))
-    common.show(Text(), *overview_text(overview_of(store)), report_text(report), *note, common.next_steps(store, steps))
+    overview = overview_text(overview_of(store), report.totals)
+    common.show(Text(), *overview, report_text(report), *note, common.next_steps(store, steps))
 
 
 def _follow(scanner: _Scanner, feed: Feed, *, as_json: bool) -> None:

@@ -24,10 +24,9 @@ _KEPT = {
 @json_option
 def info(db: str | None, as_json: bool) -> None:
     """Where the store is, what it holds, and what was not recorded."""
-    from breakwatch.analysis.inventory import inventory_of
-    from breakwatch.analysis.rows import inventory_row
-    from breakwatch.present.coverage import gaps_of
+    from breakwatch.analysis.store import gap_words, inventory_of
     from breakwatch.present.report import period_of
+    from breakwatch.present.rows import inventory_row
 
     settings = common.settings_with(db=db)
     found = inventory_of(common.open_store(db), settings)
@@ -46,7 +45,7 @@ def info(db: str | None, as_json: bool) -> None:
         "Content": f"{content}: {_KEPT[content]}",
         "Rules": visible(settings.rules or "built in"),
         "Turns": held + (f". The size cap has taken the text of {emptied:,}" if emptied else ""),
-        "Missing": f"\n{'':9}".join(gaps_of(gaps)) or "none dropped, none unreadable",
+        "Missing": f"\n{'':9}".join(map(gap_words, gaps)) or "none dropped, none unreadable",
     }
     for title, value in rows.items():
         click.echo(f"{title:9}{value}")

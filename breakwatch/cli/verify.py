@@ -4,19 +4,25 @@ import math
 import sys
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import click
 
+from breakwatch.analysis.store import Store
 from breakwatch.cli import common
+from breakwatch.cli.recordings import Recordings
 from breakwatch.core.addresses import base_url
 from breakwatch.core.words import visible, wait
-
-if TYPE_CHECKING:
-    from breakwatch.analysis.store import Store
-    from breakwatch.experiments.plans import Experiment
-    from breakwatch.experiments.spending import Allowance, Outgoing
-    from breakwatch.experiments.target import Target
+from breakwatch.experiments.plans import Experiment, experiments_for, send_all
+from breakwatch.experiments.probes import probes_for
+from breakwatch.experiments.results import result_of
+from breakwatch.experiments.sending import Sender, Stopped
+from breakwatch.experiments.spending import Allowance, Outgoing
+from breakwatch.experiments.target import Target, Unsendable
+from breakwatch.present.caches import caches_text
+from breakwatch.present.experiments import preview_lines, result_row, result_text, spent_on
+from breakwatch.present.rows import cache_rows
+from breakwatch.providers.calling import usual_dialect
 
 _REFUTED, _FAILED, _INTERRUPTED = 1, 2, 130
 _PROGRESS_SECONDS = 3
@@ -76,10 +82,6 @@ def verify(
     It sends a few recorded requests as they were and then as mended, and compares the saving with the promise. The key
     comes from the provider's usual variable, such as ANTHROPIC_API_KEY. It shows what it will send before it does.
     """
-    from breakwatch.cli.recordings import Recordings
-    from breakwatch.experiments.spending import Allowance
-    from breakwatch.experiments.target import Target, Unsendable
-
     if max_usd is None and max_tokens is None:
         raise click.UsageError("Give a limit with --max-usd, or with --max-tokens for a model that has no price.")
     if model and files:
@@ -107,19 +109,13 @@ def verify(
 class _Session(NamedTuple):
     """The options that both kinds of experiment take. Each method gives the exit status."""
 
-    target: "Target"
-    allowance: "Allowance"
+    target: Target
+    allowance: Allowance
     timeout: float
     is_agreed: bool
     as_json: bool
 
     def measure(self, model: str, dialect: str | None) -> int:
-        from breakwatch.analysis.rows import cache_rows
-        from breakwatch.experiments.probes import probes_for
-        from breakwatch.experiments.target import Unsendable
-        from breakwatch.present.caches import caches_text
-        from breakwatch.providers.calling import usual_dialect
-
         requests = probes_for(self.target, model, dialect or usual_dialect(model))
         if objection := self.allowance.objection_to(requests):
             raise Unsendable(objection)
@@ -132,11 +128,7 @@ class _Session(NamedTuple):
         _say_what_was_spent(requests)
         return status
 
-    def try_plans(self, store: "Store", length: int) -> int:
-        from breakwatch.experiments.plans import experiments_for
-        from breakwatch.experiments.results import result_of
-        from breakwatch.present.experiments import result_row, result_text
-
+    def try_plans(self, store: Store, length: int) -> int:
         common.note_emptied(store)
         common.require_text(store, "send")
         with common.progress("replaying") as advance:
@@ -160,13 +152,8 @@ class _Session(NamedTuple):
             return _REFUTED
         return status or (_FAILED if any(experiment.rejection for experiment in experiments) else 0)
 
-    def _send(self, requests: "Sequence[Outgoing]", experiments: "Sequence[Experiment]") -> int:
+    def _send(self, requests: Sequence[Outgoing], experiments: Sequence[Experiment]) -> int:
         """It shows what will be sent, and asks. A stop raises nothing, since what was measured is still to be shown."""
-        from breakwatch.experiments.plans import send_all
-        from breakwatch.experiments.sending import Sender, Stopped
-        from breakwatch.experiments.target import Unsendable
-        from breakwatch.present.experiments import preview_lines
-
         sender = Sender(self.target, self.allowance.limit_for(requests), self.timeout, _progress_of(requests))
         click.echo("\n".join(map(visible, preview_lines(sender, requests, experiments))), err=True)
         if not (self.is_agreed or sys.stdin.isatty()):
@@ -188,10 +175,8 @@ class _Session(NamedTuple):
         return 0
 
 
-def _progress_of(requests: "Sequence[Outgoing]") -> Callable[[float], None]:
+def _progress_of(requests: Sequence[Outgoing]) -> Callable[[float], None]:
     """Lines and not a bar, since a run with pauses may take an hour in a CI job's log."""
-    from breakwatch.present.experiments import spent_on
-
     said_at: float | None = None
 
     def show(pause: float) -> None:
@@ -205,8 +190,6 @@ def _progress_of(requests: "Sequence[Outgoing]") -> Callable[[float], None]:
     return show
 
 
-def _say_what_was_spent(requests: "Sequence[Outgoing]") -> None:
-    from breakwatch.present.experiments import spent_on
-
+def _say_what_was_spent(requests: Sequence[Outgoing]) -> None:
     if any(request.spent.tokens for request in requests):
         click.echo(f"Spent {spent_on(requests)}.", err=True)

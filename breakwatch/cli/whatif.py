@@ -3,22 +3,23 @@
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from breakwatch.analysis.source.search import Project
+from breakwatch.analysis.steps import steps_of
+from breakwatch.analysis.store import Store
+from breakwatch.analysis.whatif import Mended, UnknownSection, outlook_of
 from breakwatch.cli import common
+from breakwatch.cli.recordings import Recordings
 from breakwatch.core.words import HOW_TO_KEEP_TEXT, counted, visible
-
-if TYPE_CHECKING:
-    from breakwatch.analysis.plans import Plans
-    from breakwatch.analysis.store import Store
-    from breakwatch.detector import Edit
+from breakwatch.detector import EDITS, Edit, Plans, edit_named
+from breakwatch.present.plan import outlook_text
+from breakwatch.present.rows import outlook_rows
 
 
-def _edit(value: str) -> "Edit":
-    from breakwatch.detector import edit_named
-
+def _edit(value: str) -> Edit:
     name, _, argument = (part.strip() for part in value.partition("="))
     try:
         return edit_named(name.replace("-", "_"), argument)
@@ -28,8 +29,6 @@ def _edit(value: str) -> "Edit":
 
 class _ListsEdits(click.Command):
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        from breakwatch.detector import EDITS
-
         with formatter.section("Remedies"):
             formatter.write_text("  ".join(kind.usage() for kind in EDITS.values()))
 
@@ -50,7 +49,7 @@ class _ListsEdits(click.Command):
 @common.json_option
 def whatif(
     files: tuple[str, ...],
-    edits: "tuple[Edit, ...]",
+    edits: tuple[Edit, ...],
     limit: int | None,
     output: str | None,
     db: str | None,
@@ -63,13 +62,6 @@ def whatif(
 
     With no --remedy it gives the plan, and tries what else the findings suggest.
     """
-    from breakwatch.analysis.advising import advised
-    from breakwatch.analysis.plan_rows import outlook_rows
-    from breakwatch.analysis.source.search import Project
-    from breakwatch.analysis.whatif import UnknownSection, outlook_of
-    from breakwatch.cli.recordings import Recordings
-    from breakwatch.present.whatif import outlook_text
-
     recordings = Recordings(dialect)
     store = recordings.store_of(files, db, rules, scope)
     common.note_emptied(store)
@@ -85,7 +77,7 @@ def whatif(
             outlook = outlook_of(store, edits, limit, advance)
     except UnknownSection as error:
         raise common.BadInput(str(error)) from None
-    steps = advised(store, outlook.plans, Project())
+    steps = steps_of(store, outlook.plans, Project())
     if output:
         _write_mended(store, outlook.plans, edits, output)
     if not (outlook.turns or steps or as_json):
@@ -98,9 +90,7 @@ def whatif(
     recordings.exit_if_bad()
 
 
-def _write_mended(store: "Store", plans: "Plans", edits: "tuple[Edit, ...]", output: str) -> None:
-    from breakwatch.analysis.whatif import Mended
-
+def _write_mended(store: Store, plans: Plans, edits: tuple[Edit, ...], output: str) -> None:
     mended = Mended(store)
     with common.progress("writing") as advance:
         common.write_log(output, _in_time_order(mended.lines(plans, edits, advance)))

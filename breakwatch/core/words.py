@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import date, datetime
 from functools import lru_cache
 from typing import Any
 
@@ -71,12 +71,20 @@ def headline(cause: str, pattern: str | None, section: str | None) -> str:
     return causes.title_of(cause, pattern, visible(section or ""))
 
 
+def decimals_of(usd: float) -> int:
+    return 2 if abs(usd) >= 0.0995 or not usd else 3 if abs(usd) >= 0.00995 else 4
+
+
 def dollars(usd: float) -> str:
     sign, usd = "-" if usd < 0 else "", abs(usd)
     if 0 < usd < 0.0001:
         return f"{sign}<$0.0001"
-    decimals = 2 if usd >= 0.0995 or not usd else 3 if usd >= 0.00995 else 4
-    return f"{sign}${usd:,.{decimals}f}"
+    return f"{sign}${usd:,.{decimals_of(usd)}f}"
+
+
+def rounded(usd: float | None) -> float | None:
+    """For JSON: without the noise that adding floats leaves."""
+    return None if usd is None else round(usd, 9)
 
 
 def compact(count: int | None) -> str:
@@ -107,6 +115,11 @@ def lifetime_name(seconds: float) -> str:
     return f"{seconds / 3600:g}h" if seconds >= 3600 else f"{seconds / 60:g}m"
 
 
+def lifetime_words(seconds: float) -> str:
+    count, unit = (seconds / 3600, "hour") if seconds >= 3600 else (seconds / 60, "minute")
+    return "an hour" if seconds == 3600 else counted(round(count), unit)
+
+
 def span(seconds: float) -> str:
     for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
         if seconds >= 2 * size:
@@ -121,3 +134,7 @@ def wait(seconds: float) -> str:
 def minute_of(at: float) -> str:
     """In local time."""
     return f"{datetime.fromtimestamp(at):%Y-%m-%d %H:%M}"
+
+
+def day_of(moment: date) -> str:
+    return f"{moment:%a} {moment.day} {moment:%b}"

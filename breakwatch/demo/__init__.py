@@ -1,1 +1,1 @@
-"""A scripted coding agent and a stand-in provider, which together need no key and no network."""
+"""A simulated week at a small web shop, with a stand-in provider. It needs no key and no network."""

@@ -1,13 +1,12 @@
 """The same agent twice: as such agents are often first written, and rebuilt on `breakwatch.prompt`."""
 
 from abc import ABC, abstractmethod
+from datetime import datetime
 from typing import Any
-
-import httpx2
 
 from breakwatch import prompt
 from breakwatch.demo import workplace as given
-from breakwatch.demo.provider import URL
+from breakwatch.demo.provider import Provider
 from breakwatch.demo.workplace import Workplace
 
 Json = dict[str, Any]
@@ -15,8 +14,8 @@ _MARKER = {"cache_control": {"type": "ephemeral"}}
 
 
 class Agent(ABC):
-    def __init__(self, client: httpx2.Client, workplace: Workplace) -> None:
-        self._client, self.workplace = client, workplace
+    def __init__(self, provider: Provider, workplace: Workplace) -> None:
+        self._provider, self.workplace = provider, workplace
 
     def ask(self, question: str) -> None:
         self.add("user", {"type": "text", "text": question})
@@ -29,7 +28,8 @@ class Agent(ABC):
             self.add("user", {"type": "tool_result", "tool_use_id": reply["id"], "content": result})
 
     def send(self, request: Json) -> Json:
-        block: Json = self._client.post(URL, json={**request, "max_tokens": 1024}).json()["content"][0]
+        block = self._provider.answer({**request, "max_tokens": 1024}, output_tokens=120, wait=17)
+        self.workplace.now = datetime.fromtimestamp(self._provider.now)
         return block
 
     @abstractmethod
@@ -57,8 +57,8 @@ class Agent(ABC):
 class FirstAgent(Agent):
     """It sets its markers correctly, and still loses its cache in six ways."""
 
-    def __init__(self, client: httpx2.Client, workplace: Workplace) -> None:
-        super().__init__(client, workplace)
+    def __init__(self, provider: Provider, workplace: Workplace) -> None:
+        super().__init__(provider, workplace)
         self.model, self.tools, self.rules = given.MODEL, list(given.TOOLS), workplace.rules
         self.is_planning = False
         self.messages: list[Json] = []
@@ -126,8 +126,8 @@ _PROMPT = prompt.Prompt(
 
 
 class RebuiltAgent(Agent):
-    def __init__(self, client: httpx2.Client, workplace: Workplace) -> None:
-        super().__init__(client, workplace)
+    def __init__(self, provider: Provider, workplace: Workplace) -> None:
+        super().__init__(provider, workplace)
         self._conversation = prompt.Conversation(_PROMPT, model=given.MODEL, state=workplace)
 
     def add(self, role: str, block: Json) -> None:

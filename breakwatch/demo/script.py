@@ -1,13 +1,20 @@
-"""The day: a one-shot job, then for the agent a healthy ticket and one for each thing that breaks a cache."""
+"""The week. One job is mended on its third day, a release breaks the agent on its fifth, and a tenant's webhook then
+sends its requests again and again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from datetime import date, datetime, time, timedelta
 
-import breakwatch
+from breakwatch.core.exchange import Exchange, Provenance
 from breakwatch.demo import workplace as given
 from breakwatch.demo.agents import Agent, RebuiltAgent
 from breakwatch.demo.provider import Provider
-from breakwatch.demo.triage import sort_messages
+from breakwatch.demo.support import draft_reply, sort_message
 from breakwatch.demo.workplace import Workplace
+
+DAYS = 7
+_MENDED_DAY, _CLOCK_DAY, _FLOOD_DAY = 2, 4, 5
+_TENANTS = "acme", "globex", "initech", "umbrella"
+_FLOOD = 4, 16  # requests, and how often each is sent
 
 
 def _flaky_test(agent: Agent) -> None:
@@ -50,8 +57,6 @@ def _release_notes(agent: Agent) -> None:
 
 
 def _slow_query(agent: Agent) -> None:
-    breakwatch.configure(release="1.5.0")
-    agent.workplace.shows_seconds = True
     agent.ask("The order list takes four seconds to load. Find the slow query.")
     agent.ask("Add the index that it needs.")
     agent.ask("Are there other queries like it?")
@@ -60,13 +65,33 @@ def _slow_query(agent: Agent) -> None:
 _TICKETS = _flaky_test, _refund_limit, _split_invoices, _stock_count, _tax_rounding, _release_notes, _slow_query
 
 
-def play(kind: Callable[..., Agent], pause: float = 0) -> None:
-    """Records into the store that is configured. Each request takes `pause` seconds longer."""
-    workplace = Workplace()
-    breakwatch.configure(service="shop-agent", release="1.4.0")
-    with breakwatch.wrap(Provider(pause).client()) as client:
-        with breakwatch.tags(workload="triage"):
-            sort_messages(client, is_mended=kind is RebuiltAgent)
-        for ticket in _TICKETS:
-            with breakwatch.conversation(ticket.__name__.strip("_").replace("_", "-")):
-                ticket(kind(client, workplace))
+def service_of(kind: Callable[..., Agent]) -> str:
+    return "demo-mended" if kind is RebuiltAgent else "demo"
+
+
+def week(kind: Callable[..., Agent], days: range = range(DAYS)) -> Iterator[list[Exchange]]:
+    """Gives the calls of each job in turn. It ends yesterday, and with `RebuiltAgent` nothing in it is at fault."""
+    is_sound, provider = kind is RebuiltAgent, Provider(f"{service_of(kind)}.invalid")
+    for day in days:
+        release = "1.4.0" if day < _MENDED_DAY else "1.4.1" if day < _CLOCK_DAY else "1.5.0"
+        labels, today = Provenance(service=service_of(kind), release=release), date.today() - timedelta(DAYS - day)
+        provider.now = datetime.combine(today, time(8)).timestamp()
+        for number in range(100 * day, 100 * day + 24):
+            provider.provenance = labels._replace(tags={"workload": "triage", "tenant": _TENANTS[number % 4]})
+            sort_message(provider, number, is_mended=is_sound or day >= _MENDED_DAY)
+        for hour, ticket in enumerate(_TICKETS, 9):
+            yield provider.calls
+            start, name = datetime.combine(today, time(hour)), ticket.__name__.strip("_").replace("_", "-")
+            provider.calls, provider.now = [], start.timestamp()
+            provider.provenance = labels._replace(
+                conversation=f"{name}-{today:%m%d}", tags={"workload": "coding agent"}
+            )
+            ticket(kind(provider, Workplace(shows_seconds=day >= _CLOCK_DAY, now=start)))
+        provider.now = datetime.combine(today, time(16)).timestamp()
+        requests, copies = _FLOOD if day >= _FLOOD_DAY and not is_sound else (0, 0)
+        for number in [*range(20), *(20 + at // copies for at in range(requests * copies))]:
+            tenant = _TENANTS[number % 4] if number < 20 else "globex"
+            provider.provenance = labels._replace(tags={"workload": "reply drafter", "tenant": tenant})
+            draft_reply(provider, 100 * day + number)
+        yield provider.calls
+        provider.calls = []

@@ -1,7 +1,7 @@
 """What both of the demo's agents are given: their instructions, their tools and a repository to read."""
 
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 MODEL, CHEAPER_MODEL = "claude-sonnet-4-6", "claude-haiku-4-5"
@@ -72,10 +72,9 @@ class Workplace:
 
     rules: str = RULES
     shows_seconds: bool = False
-    now: datetime = field(default_factory=lambda: datetime.now().replace(hour=9, minute=0, second=0))
+    now: datetime = field(default_factory=datetime.now)
 
     def clock(self) -> str:
-        self.now += timedelta(seconds=17)
         return f"Current time: {self.now:%Y-%m-%d{' %H:%M:%S' if self.shows_seconds else ''}}"
 
     def environment(self) -> str:

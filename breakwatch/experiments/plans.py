@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from breakwatch.analysis.planning.planner import plans_of
-from breakwatch.analysis.planning.sampling import Progress, samples_of, totals_by_workload, traffic_of
-from breakwatch.analysis.store import Store
+from breakwatch.analysis.planning.sampling import samples_of, traffic_of
+from breakwatch.analysis.store import Progress, Store
 from breakwatch.analysis.whatif import Rebuilt, is_whole, rebuilt
 from breakwatch.analysis.workloads import name_of
 from breakwatch.detector import PairedRuns, Plan, Prompt, RunChooser, Schedule, Traffic, Untried
@@ -83,7 +83,7 @@ def send_all(experiments: Sequence[Experiment], sender: Sender) -> None:
 
 def _planned(store: Store, host: str, progress: Progress) -> Iterator[Experiment]:
     plans, whole = plans_of(store, progress), store.within(store.queries.scope._replace(workload=None))
-    totals, done = totals_by_workload(whole), set[str]()
+    totals, done = whole.workloads, set[str]()
     for workload in sorted(plans, key=lambda name: (-plans[name].saved_usd, -totals[name].input, name)):
         plan = plans[workload]
         if plan.edits and workload not in done:

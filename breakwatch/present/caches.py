@@ -3,15 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from rich.console import Group, RenderableType
-from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from breakwatch.analysis.losses import CostlyTrait
 from breakwatch.core import words
 from breakwatch.core.words import counted, visible
 from breakwatch.detector import TRAITS, Fit
-from breakwatch.present.finding import labelled, waiting_of
+from breakwatch.present.finding import indented
 from breakwatch.present.style import TERMINAL, Palette
 
 _NO_FIGURES = "Nothing could be learned: there are no cache figures, and the waits do not tell."
@@ -47,7 +45,7 @@ def _endpoint(fit: Fit, palette: Palette) -> Iterator[RenderableType]:
             body.append(Text(visible(f"Before that, {name} was {TRAITS[name].shown(was.value)}. {was.evidence}")))
     if fit.timing:
         body.append(Text(f"It evaluates about {1 / fit.timing.seconds_per_token:,.0f} tokens a second."))
-    yield Padding(Group(*body), (0, 0, 0, 3), expand=False)
+    yield indented(*body)
 
 
 def _fidelity(fit: Fit) -> str:
@@ -62,36 +60,3 @@ def _fidelity(fit: Fit) -> str:
     if fit.fidelity.is_poor:
         return f"{fits} That is too poor a fit for a plan to promise anything, and a limit below is only a lead."
     return fits
-
-
-def trait_facts(costly: CostlyTrait) -> str:
-    times = {"since": costly.trait.since, "gone since": costly.trait.gone_since}
-    dates = [f"{label} {words.minute_of(at)}" for label, at in times.items() if at]
-    return " · ".join([waiting_of(costly.loss), counted(costly.turns, "turn"), *dates, costly.trait.blame])
-
-
-def trait_label(costly: CostlyTrait) -> str:
-    return "Next:" if costly.trait.blame == "not explained" else "Fix:"
-
-
-def trait_fix(costly: CostlyTrait) -> str:
-    if costly.trait.gone_since:
-        return "Nothing more is needed: later requests show that the endpoint has stopped this."
-    is_promised = costly.trait.blame == "avoidable" and costly.saved_usd > 0
-    return costly.trait.fix + f" In a replay, that saves {words.dollars(costly.saved_usd)}." * is_promised
-
-
-def trait_text(costly: CostlyTrait, palette: Palette) -> Iterator[RenderableType]:
-    trait = costly.trait
-    colour = palette.bad if trait.blame == "avoidable" else palette.warn
-    yield Text.assemble(
-        (visible(trait.title), "bold" if trait.gone_since else f"bold {colour}"),
-        (" (gone)" * bool(trait.gone_since), palette.good),
-    )
-    body = (
-        Text(visible(trait.destination.name)),
-        Text(trait_facts(costly)),
-        labelled("Seen:", visible(trait.evidence), "bold"),
-        labelled(trait_label(costly), visible(trait_fix(costly)), f"bold {palette.accent}"),
-    )
-    yield Padding(Group(*body), (0, 0, 0, 3), expand=False)

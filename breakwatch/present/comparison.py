@@ -4,23 +4,23 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import Group, RenderableType
-from rich.padding import Padding
 from rich.text import Text
 
-from breakwatch.analysis.comparison import CauseChange, Comparison, Passage, Side, TemplateChange, bill_of
+from breakwatch.analysis.comparison import CauseChange, Compared, Comparison, Passage, Side, TemplateChange
 from breakwatch.analysis.cost_gate import Ruling
+from breakwatch.analysis.report import Report
 from breakwatch.core import words
-from breakwatch.core.causes import blame_of
 from breakwatch.core.words import counted, visible
-from breakwatch.present.finding import headline, labelled
+from breakwatch.present.finding import brief_change_of, code_of, headline, indented, label_of, labelled
 from breakwatch.present.plan import saving_of
-from breakwatch.present.report import remedy_of
+from breakwatch.present.report import change_table, from_and_to
 from breakwatch.present.style import TERMINAL, Palette
-from breakwatch.present.workloads import excerpt_of, shares_of
+from breakwatch.present.workloads import excerpt_of, models_of, read_share_of
 
 _MAX_DETAILED = 8
 _MAX_PASSAGES = 3
 _TELLING_TOKENS = 100
+_LEAST_USD = 0.0001
 _OUTCOMES = {
     "same": "about the same cost for a request",
     "new": "only in {1}",
@@ -29,19 +29,30 @@ _OUTCOMES = {
 }
 
 
-def comparison_text(found: Sequence[Comparison], names: Sequence[str], palette: Palette = TERMINAL) -> Group:
-    names = [visible(name) for name in names]
-    parts: list[RenderableType] = [_summary(found, names, palette), *_bills(found, names)]
-    for each in sorted(found, key=lambda each: each.cost_outcome == "same" and not _extra(each))[:_MAX_DETAILED]:
-        title = Text.assemble((visible(each.workload.name), "bold"), "  ", (each.workload.id, palette.muted), "  ")
-        title.append(_outcome(each, names) + _extra(each), _style_of(each, palette))
-        parts += [Text(), title, Padding(Group(*_details(each, names, palette)), (0, 0, 0, 3), expand=False)]
-    if rest := found[_MAX_DETAILED:]:
-        parts += [Text(), Text(f"… and {counted(len(rest), 'more workload')}. --json lists them all.", palette.muted)]
+def comparison_text(comparison: Comparison, names: Sequence[str], palette: Palette = TERMINAL) -> Group:
+    """Each workload that has changed gets its line, and the first few their details."""
+    names, found, change = [visible(name) for name in names], comparison.workloads, comparison.change
+    parts: list[RenderableType] = []
+    if change.before.usd or change.after.usd:
+        line = f"Spend went {from_and_to(change)}{' a day' * comparison.is_daily}."
+        parts += [Text(line, "bold"), change_table(change, palette), Text()]
+    parts += [_summary(found, names, palette), *map(_bill, names, comparison.reports)]
+    changed, quiet = comparison.largest_first()
+    for at, compared in enumerate([*changed, *quiet][: max(_MAX_DETAILED, len(changed))]):
+        workload, spend = compared.workload, sum(compared.spend)
+        title = Text.assemble((visible(workload.name), "bold"), "  ", (workload.id, palette.muted), "  ")
+        title.append(_outcome(compared, names) + _extra(compared), _style_of(compared, palette))
+        title.append(f"; spend {'+' * (spend > 0)}{words.dollars(spend)}" * (abs(spend) >= _LEAST_USD))
+        details = [indented(*_details(compared, names, palette))] if at < _MAX_DETAILED else []
+        parts += [*[Text()] * (at <= _MAX_DETAILED), title, *details]
+    if rest := quiet[max(0, _MAX_DETAILED - len(changed)) :]:
+        usd = words.dollars(sum(abs(sum(compared.spend)) for compared in rest))
+        line = f"… and {counted(len(rest), 'more workload')} that hardly changed, by {usd} in all. --json lists them."
+        parts += [Text(), Text(line, palette.muted)]
     return Group(*parts)
 
 
-def gate_text(found: Sequence[Comparison], ruling: Ruling, palette: Palette = TERMINAL) -> Group:
+def gate_text(found: Sequence[Compared], ruling: Ruling, palette: Palette = TERMINAL) -> Group:
     """Names every workload that did not simply pass, and then gives the result. A doubt is left to the error."""
     lines = [
         Text(visible(f"{comparison.workload.name}: {decision.reason}"))
@@ -61,7 +72,7 @@ def gate_text(found: Sequence[Comparison], ruling: Ruling, palette: Palette = TE
     return Group(Text(), *lines)
 
 
-def _summary(found: Sequence[Comparison], names: Sequence[str], palette: Palette) -> Text:
+def _summary(found: Sequence[Compared], names: Sequence[str], palette: Palette) -> Text:
     counts = Counter(each.cost_outcome for each in found)
     worse = sum(each.outcome == "worse" and each.cost_outcome != "dearer" for each in found)
     phrases = (
@@ -78,20 +89,19 @@ def _summary(found: Sequence[Comparison], names: Sequence[str], palette: Palette
     return Text(f"{names[0]} → {names[1]}: of {counted(len(found), 'workload')}, {said}.", f"bold {style}")
 
 
-def _bills(found: Sequence[Comparison], names: Sequence[str]) -> Iterator[Text]:
-    bills = bill_of(each.before for each in found), bill_of(each.after for each in found)
-    for name, bill in zip(names, bills, strict=True):
-        if bill is None:
-            continue
-        whole, each = words.dollars(bill.input_usd), words.dollars(bill.request_usd)
-        line = f"{name}: the input bill was {whole}, or {each} a request."
-        if bill.best_usd < bill.input_usd and bill.steps:
-            line += f" Its cheapest bill is {words.dollars(bill.best_usd)}, with {counted(bill.steps, 'change')}."
-        yield Text(line)
+def _bill(name: str, report: Report) -> Text:
+    totals = report.totals
+    if not totals.input_usd:
+        return Text(f"{name}: no request has a price.")
+    line = f"{name}: the input bill was {words.dollars(totals.input_usd)}, for {counted(totals.turns, 'request')}."
+    best = f" Its cheapest bill is {words.dollars(totals.input_usd - report.saved_usd)}"
+    return Text(line + f"{best}, with {counted(len(report.steps), 'change')}." * (report.saved_usd > 0))
 
 
-def _outcome(comparison: Comparison, names: Sequence[str]) -> str:
+def _outcome(comparison: Compared, names: Sequence[str]) -> str:
     share = comparison.change_share
+    if comparison.is_flooded:
+        return "more duplicates" if comparison.spend.duplicates > 0 else "fewer duplicates"
     if share is None or comparison.cost_outcome == "same":
         return _OUTCOMES[comparison.cost_outcome].format(*names)
     if share >= 1:
@@ -99,15 +109,15 @@ def _outcome(comparison: Comparison, names: Sequence[str]) -> str:
     return f"{words.percent(abs(share))} {comparison.cost_outcome} for a request"
 
 
-def _style_of(comparison: Comparison, palette: Palette) -> str:
+def _style_of(comparison: Compared, palette: Palette) -> str:
     if comparison.cost_outcome == "dearer" or (_extra(comparison) and comparison.extra_tokens > 0):
         return palette.bad
     return palette.good if comparison.cost_outcome == "cheaper" or _extra(comparison) else palette.muted
 
 
-def _extra(comparison: Comparison) -> str:
+def _extra(comparison: Compared) -> str:
     usd, tokens = comparison.extra_usd, round(comparison.extra_tokens)
-    if comparison.outcome not in ("worse", "better", "new") or not tokens:
+    if comparison.outcome not in ("worse", "better", "new") or not tokens or comparison.is_flooded:
         return ""
     amount = counted(abs(tokens), "token") if usd is None else words.dollars(abs(usd))
     return f", {amount} {'more' if tokens > 0 else 'less'} lost"
@@ -117,26 +127,32 @@ def _both(values: Iterable[str]) -> str:
     return " → ".join(dict.fromkeys(values))
 
 
-def _details(comparison: Comparison, names: Sequence[str], palette: Palette) -> Iterator[RenderableType]:
+def _details(comparison: Compared, names: Sequence[str], palette: Palette) -> Iterator[RenderableType]:
     sides = [side for side in (comparison.before, comparison.after) if side]
     figures = [
-        f"{_both(shares_of(side.totals)[0] for side in sides)} read",
+        f"{_both(read_share_of(side.totals) for side in sides)} read",
         f"{_both(map(_per_request, sides))} a request",
         f"{_both(f'{side.totals.turns:,}' for side in sides)} requests",
         f"{_both(words.compact(side.totals.input // side.totals.turns) for side in sides)} tokens each",
     ]
     yield Text(" · ".join(figures))
-    if movers := comparison.movers:
+    if any(side.duplicates for side in sides):
+        yield labelled(
+            "Duplicates:", " → ".join(f"{side.duplicates:,}" for side in sides) + " of those requests", "bold"
+        )
+    if (movers := comparison.movers) and not comparison.is_flooded:
         amounts = (f"{name} {'+' if usd > 0 else ''}{words.dollars(usd)}" for name, usd in movers)
         yield labelled("Moved by:", f"{', '.join(amounts)} a request", "bold")
-    models = [visible(side.workload.model or "unknown") for side in sides]
+    models = [models_of(side.workload) for side in sides]
     notes = [f"It went from {models[0]} to {models[1]}."] if len(set(models)) > 1 else []
-    if notes := notes + list(_template_notes(change) if (change := comparison.template) else ()):
+    if notes := notes + list(
+        _template_notes(change) if (change := comparison.template) and not comparison.is_flooded else ()
+    ):
         yield labelled("Template:", "\n".join(notes), "bold")
     for cause in comparison.causes if comparison.after else ():
         yield from _cause(cause, palette)
     for name, side in zip(names, (comparison.before, comparison.after), strict=True):
-        if side and side.plan.steps:
+        if side and side.workload.plan.steps:
             yield labelled("Plan:", "\n".join(_plan_lines(side, name)), "bold")
 
 
@@ -145,12 +161,12 @@ def _per_request(side: Side) -> str:
 
 
 def _plan_lines(side: Side, name: str) -> Iterator[str]:
-    if side.best_usd is None:
+    if (best_usd := side.workload.best_usd) is None:
         yield f"{name} could have cost less."
     else:
-        bill, best = words.dollars(side.totals.input_usd), words.dollars(side.best_usd)
+        bill, best = words.dollars(side.totals.input_usd), words.dollars(best_usd)
         yield f"{name} cost {bill}, and its cheapest bill is {best}."
-    for number, step in enumerate(side.plan.steps, 1):
+    for number, step in enumerate(side.workload.plan.steps, 1):
         yield f"{number}. {visible(step.title)}: {saving_of(step)}"
 
 
@@ -172,10 +188,13 @@ def _passage(passage: Passage) -> str:
 
 
 def _cause(cause: CauseChange, palette: Palette) -> Iterator[RenderableType]:
-    finding = cause.evidence.finding
+    finding, written_at = cause.example.evidence.finding, cause.example.evidence.written_at
     style = palette.good if cause.change == "went" else palette.bad if finding.avoidable else palette.warn
     turns = f"  {cause.before:,} → {counted(cause.after, 'turn')}"
-    turns += "" if finding.avoidable else f", {blame_of(finding.cause, is_avoidable=False)}"
+    turns += f", {cause.blame}" * (cause.blame != "avoidable")
     yield Text.assemble((f"{cause.change.capitalize()}: ", f"bold {style}"), headline(finding), (turns, palette.muted))
     if cause.change == "came" and (finding.avoidable or finding.before):
-        yield Padding(Group(*remedy_of(cause.evidence, cause.example, palette)), (0, 0, 0, 2), expand=False)
+        fix = labelled(label_of(finding), visible(finding.fix), f"bold {palette.accent}")
+        yield indented(
+            *brief_change_of(finding, palette), *code_of(written_at, cause.example.caller, palette), fix, by=2
+        )

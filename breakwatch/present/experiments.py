@@ -5,17 +5,16 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rich.console import Group, RenderableType
-from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from breakwatch.analysis import money
-from breakwatch.core.words import counted, dollars, percent, visible, wait
+from breakwatch.core.words import counted, dollars, percent, rounded, visible, wait
 from breakwatch.detector import Untried
 from breakwatch.experiments.plans import BY_TOKENS, Experiment
 from breakwatch.experiments.results import Measurement, Result
 from breakwatch.experiments.sending import Sender
 from breakwatch.experiments.spending import Outgoing, Spend, spent_by
+from breakwatch.present.finding import indented
 from breakwatch.present.style import TERMINAL
 
 _APART = "Each run's prompts open with a tag of its own, so it reads no entry of the other run or of production."
@@ -103,7 +102,7 @@ def result_text(result: Result) -> Group:
     lines += map(_untried, experiment.untried)
     lines += [f"Left out {counted(count, 'request')}, because {why}." for why, count in experiment.left_out.items()]
     body += [Text(visible(line)) for line in lines] + ([Text(), _table(result.figures)] if result.figures else [])
-    return Group(title, Padding(Group(*body), (0, 0, 0, 3), expand=False), Text())
+    return Group(title, indented(*body), Text())
 
 
 def _table(answered: Sequence[Measurement]) -> Table:
@@ -123,10 +122,10 @@ def result_row(result: Result) -> dict[str, Any]:
     return {
         "workload": experiment.workload,
         "requests": len(result.figures),
-        "promised": money.rounded(result.promised),
-        "promised_low": money.rounded(result.promised and result.promised * experiment.certainty),
-        "measured": money.rounded(result.measured),
-        "spent_usd": money.rounded(result.spent.usd) if result.is_priced else None,
+        "promised": rounded(result.promised),
+        "promised_low": rounded(result.promised and result.promised * experiment.certainty),
+        "measured": rounded(result.measured),
+        "spent_usd": rounded(result.spent.usd) if result.is_priced else None,
         "spent_tokens": round(result.spent.tokens),
         "outcome": result.outcome,
         "reason": result.reason,

@@ -2,20 +2,19 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
+from itertools import groupby, islice, takewhile
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from breakwatch.analysis import money
-from breakwatch.analysis.evidence import Evidence
-from breakwatch.analysis.losses import Loss
+from breakwatch.analysis.causes import Evidence, Loss
 from breakwatch.analysis.source.search import Line
 from breakwatch.core import words
 from breakwatch.core.agents import AGENTS
 from breakwatch.core.causes import UNEXPLAINED, blame_of
+from breakwatch.core.exchange import Provenance
 from breakwatch.core.verdict import Finding, Verdict, alarms, charged, share_of
 from breakwatch.core.words import visible
 from breakwatch.present.diff import diff_lines
@@ -56,11 +55,18 @@ def cost_of(lost: int, usd: float | None, *, is_partial: bool = False) -> str:
     )
 
 
-def waiting_of(loss: Loss) -> str:
-    """Its cost in seconds, where it has no price and the server's rate is known."""
+def loss_of(loss: Loss) -> str:
+    """Its cost is in seconds where it has no price and the server's rate is known."""
     if loss.seconds and not loss.lost_usd:
         return f"{words.counted(loss.lost, 'token')}, about {words.wait(loss.seconds)} of waiting"
-    return cost_of(loss.lost, money.lost_usd(loss), is_partial=loss.unpriced > 0)
+    return cost_of(loss.lost, loss.usd, is_partial=loss.unpriced > 0)
+
+
+def short_loss_of(loss: Loss) -> str:
+    """For a column, which has no room to say "at least"."""
+    if not loss.unpriced:
+        return words.dollars(loss.lost_usd) if loss.lost else ""
+    return words.wait(loss.seconds) if loss.seconds else f"{words.compact(loss.lost)} tokens"
 
 
 def charges_of(verdict: Verdict, findings: Sequence[Finding]) -> str:
@@ -83,6 +89,10 @@ def evidence_of(is_reported: bool, verdict: Verdict) -> str:
 def label_of(finding: Finding) -> str:
     """For its advice. A loss that is not explained has no fix yet."""
     return "Next:" if finding.cause in UNEXPLAINED and "trait" not in finding.terms else "Fix:"
+
+
+def indented(*parts: RenderableType, by: int = 3) -> Padding:
+    return Padding(Group(*parts), (0, 0, 0, by), expand=False)
 
 
 def labelled(label: str, text: str, style: str) -> Table:
@@ -118,17 +128,33 @@ def side_effects_of(finding: Finding, verdict: Verdict, palette: Palette) -> lis
     return [Text(f"With it: {'; '.join(titles[:_MAX_SIDE_EFFECTS])}{more}", palette.muted)] if titles else []
 
 
-def code_of(
-    written_at: Line | None,
-    origin: str | None,
-    palette: Palette,
-    span: str | None = None,
-    library_frame: str | None = None,
-) -> list[Text]:
-    """The places in the code, as far as they are known."""
-    places = {_written(written_at): written_at, "Called from": origin, "Through": library_frame, "In the span": span}
-    known = [Text.assemble(f"{label} ", (visible(str(at)), palette.accent)) for label, at in places.items() if at]
-    if library_frame:  # its paths are too long to share a line
+def brief_change_of(finding: Finding, palette: Palette, width: int | None = None) -> list[Text]:
+    """From its own excerpts, with no unchanged line. With a `width`, each side gets one line of it."""
+    if finding.before is None and finding.after is None:
+        return []
+    sides = groupby(change_of(finding, finding.before, finding.after, palette, 0), key=lambda line: line.plain[:1])
+    if width:
+        return [_around_change(next(side), width) for _, side in islice(sides, 2)]
+    return [line for _, side in islice(sides, 4) for line in islice(side, _MAX_LINES_ALONE)]
+
+
+def _around_change(line: Text, width: int) -> Text:
+    start = next((span.start for span in line.spans if "reverse" in str(span.style)), 0)
+    line = line[:2] + Text("…") + line[start - width // 3 :] if len(line) > width and start > width // 2 else line
+    line.truncate(width, overflow="ellipsis")
+    return line
+
+
+def places_of(written_at: Line | None, caller: Provenance) -> dict[str, str]:
+    """The places in the code, as far as they are known, by what each is."""
+    places = {_written(written_at): written_at, "Called from": caller.origin}
+    places |= {"Through": caller.library_frame, "In the span": caller.span}
+    return {label: visible(str(place)) for label, place in places.items() if place}
+
+
+def code_of(written_at: Line | None, caller: Provenance, palette: Palette) -> list[Text]:
+    known = [Text.assemble(f"{label} ", (at, palette.accent)) for label, at in places_of(written_at, caller).items()]
+    if caller.library_frame:  # its paths are too long to share a line
         return known
     return [Text(" · ").join(known)] if known else []
 
@@ -198,8 +224,8 @@ def explanation(
         if finding.lead:
             body.append(labelled("Lead:", f"It came just after {visible(finding.lead)}.", "bold"))
         body.append(labelled(label_of(finding), visible(finding.fix), f"bold {palette.accent}"))
-        body += code_of(written_at, verdict.origin if number == len(found) else None, palette)
-        parts += [*([title] if number > 1 or not nested else []), Padding(Group(*body), (0, 0, 0, 2), expand=False)]
+        body += code_of(written_at, Provenance(origin=verdict.origin if number == len(found) else None), palette)
+        parts += [*([title] if number > 1 or not nested else []), indented(*body, by=2)]
     return Group(*parts)
 
 

@@ -1,17 +1,18 @@
-"""A plan: the bill, the cheapest bill, and the steps from one to the other."""
+"""A plan: the bill, the cheapest bill, the steps from one to the other, and what else a replay has tried."""
 
 from collections.abc import Callable, Iterator, Sequence
 
 from rich.console import Group, RenderableType
-from rich.padding import Padding
+from rich.table import Table
 from rich.text import Text
 
-from breakwatch.analysis.advising import Advised
+from breakwatch.analysis.steps import Step, saved_by
+from breakwatch.analysis.whatif import Outlook
 from breakwatch.core import words
 from breakwatch.core.causes import WORKLOAD_CAUSES
 from breakwatch.core.words import counted, visible
-from breakwatch.detector import BeforeAndAfter, Declined, Marker, OutlineRow, PlanStep
-from breakwatch.present.finding import code_of, labelled
+from breakwatch.detector import MIN_REQUESTS, BeforeAndAfter, Declined, Fidelity, OutlineRow, PlanStep, Saving
+from breakwatch.present.finding import code_of, indented, labelled
 from breakwatch.present.style import MARKER, TERMINAL, Palette
 from breakwatch.storage import Totals
 
@@ -24,39 +25,31 @@ MODEL_SEES = {
     "content": "More than it does today, or under another setting. That may change its answers, so check them.",
 }
 _PLACE_WIDTH = 30
+_LOOSE_FIT = 0.1
+_NOTHING = 1e-6
 
 
-def plan_text(
-    totals: Totals, steps: Sequence[Advised], palette: Palette = TERMINAL, *, limit: int | None = None
-) -> Group:
-    parts: list[RenderableType] = [Text(cheapest_bill(totals, steps), f"bold {palette.bad}")]
-    for number, each in enumerate(steps[:limit], 1):
-        parts += [Text(), *step_text(each, number, palette)]
-    if rest := steps[limit:] if limit else ():
-        usd = sum(each.step.saved_usd or 0 for each in rest)
-        worth = f", worth {words.dollars(usd)}" if usd else ""
-        parts += [
-            Text(),
-            Text(f"… and {counted(len(rest), 'smaller step')}{worth}. --limit shows more.", palette.muted),
-        ]
-    return Group(*parts)
+def plan_text(totals: Totals, steps: Sequence[Step], palette: Palette = TERMINAL) -> Group:
+    parts = (part for number, step in enumerate(steps, 1) for part in (Text(), *_step(step, number, palette)))
+    bill = f"The input bill was {words.dollars(totals.input_usd)}. " * bool(saved_by(steps))
+    return Group(Text(bill + cheapest_bill(totals, steps), f"bold {palette.bad}"), *parts)
 
 
-def cheapest_bill(totals: Totals, steps: Sequence[Advised]) -> str:
-    saved, how = sum(each.step.saved_usd or 0 for each in steps), counted(len(steps), "change")
-    if not saved and (seconds := sum(advised.step.saved_seconds or 0 for advised in steps)):
+def is_range(steps: Sequence[Step]) -> bool:
+    return any(step.planned.certainty < SURE for step in steps)
+
+
+def cheapest_bill(totals: Totals, steps: Sequence[Step]) -> str:
+    saved, how = saved_by(steps), counted(len(steps), "change")
+    if not saved and (seconds := sum(step.planned.saved_seconds or 0 for step in steps)):
         return f"{how} would have saved about {words.wait(seconds)} of waiting for the first token."
     if not saved:
         return f"{how} would lower the input bill. No price is known, so the savings are shares of it."
-    is_range = any(each.step.certainty < SURE for each in steps)
-    line = (
-        f"The input bill was {words.dollars(totals.input_usd)}. With {how} it would have been "
-        f"{'as little as ' if is_range else ''}{words.dollars(totals.input_usd - saved)}, "
-        f"{words.percent(saved / totals.input_usd)} less."
-    )
-    has_a_month = all(each.monthly_usd or not each.step.saved_usd for each in steps)
-    monthly = sum(each.monthly_usd or 0 for each in steps) if has_a_month else 0
-    return f"{line} That is about {words.dollars(monthly)} a month." if monthly else line
+    best = f"{'as little as ' * is_range(steps)}{words.dollars(totals.input_usd - saved)}"
+    line = f"With {how} the input would have cost {best}, {words.percent(saved / totals.input_usd)} less."
+    has_a_month = all(step.monthly_usd or not step.planned.saved_usd for step in steps)
+    monthly = sum(step.monthly_usd or 0 for step in steps) if has_a_month else 0
+    return f"{line} That saves about {words.dollars(monthly)} a month." if monthly else line
 
 
 def saving_of(step: PlanStep, monthly_usd: float | None = None) -> str:
@@ -75,34 +68,35 @@ def saving_of(step: PlanStep, monthly_usd: float | None = None) -> str:
     return f"saves {low}{words.dollars(step.saved_usd)}{monthly}"
 
 
-def step_text(advised: Advised, number: int, palette: Palette) -> Iterator[RenderableType]:
-    workload, step = advised.workload, advised.step
-    saving = saving_of(step, advised.monthly_usd)
-    yield Text.assemble((f"Step {number}. {visible(step.title)}", "bold"), "  ", (saving, palette.good))
-    others = f", and {len(advised.batch) - 1} more of the same batch" if advised.batch[1:] else ""
-    body: list[RenderableType] = [Text.assemble(f"In {visible(workload.name)}  ", (workload.id, palette.muted), others)]
-    body += code_of(
-        advised.written_at,
-        workload.provenance.origin,
-        palette,
-        workload.provenance.span,
-        workload.provenance.library_frame,
+def _step(step: Step, number: int, palette: Palette) -> Iterator[RenderableType]:
+    workload, planned = step.workload, step.planned
+    saving = saving_of(planned, step.monthly_usd)
+    yield Text.assemble((f"Step {number}. {visible(planned.title)}", "bold"), "  ", (saving, palette.good))
+    yield indented(
+        Text.assemble(f"In {job_words(workload.name, step.workloads)}  ", (workload.id, palette.muted)),
+        *code_of(step.written_at, workload.provenance, palette),
+        labelled("Because:", reason_for(planned), "bold"),
+        labelled("Change:", visible(planned.fix), f"bold {palette.accent}"),
+        *([labelled("The model sees:", MODEL_SEES[planned.changes], "bold")] if planned.outline else []),
+        *outline_text(planned, palette),
     )
-    yield Padding(Group(*body, *step_details(step, palette)), (0, 0, 0, 3), expand=False)
 
 
-def step_details(step: PlanStep, palette: Palette) -> Iterator[RenderableType]:
-    wastes = [f"{WORKLOAD_CAUSES[each.cause]}: {counted(each.tokens, 'token')}." for each in step.wastes]
+def job_words(name: str, workloads: Sequence[str] = ()) -> str:
+    """A name may be a sentence from the prompt, so it stands in quotes."""
+    return f"“{visible(name)}”" + f" and {counted(len(workloads) - 1, 'more workload')}" * bool(workloads[1:])
+
+
+def reason_for(step: PlanStep) -> str:
+    wastes = [f"{WORKLOAD_CAUSES[waste.cause]}: {counted(waste.tokens, 'token')}." for waste in step.wastes]
     chance = ["This cache is best effort, so the saving is a range."] if step.certainty < SURE else []
-    yield labelled("Because:", " ".join([*wastes, step.evidence, *chance]), "bold")
-    yield labelled("Change:", visible(step.fix), f"bold {palette.accent}")
-    if step.outline:
-        yield labelled("The model sees:", MODEL_SEES[step.changes], "bold")
-        for line in outline_lines(step.outline, lambda row: row.text):
-            style = (
-                "bold" if not line.startswith((" ", MOVES)) else palette.accent if line[0] == MOVES else palette.muted
-            )
-            yield Text(line, style, no_wrap=True, overflow="ellipsis")
+    return " ".join([*wastes, step.evidence, *chance])
+
+
+def outline_text(step: PlanStep, palette: Palette) -> Iterator[Text]:
+    for line in outline_lines(step.outline, lambda row: row.text) if step.outline else ():
+        style = {" ": palette.muted, MOVES: palette.accent}.get(line[0], "bold")
+        yield Text(line, style, no_wrap=True, overflow="ellipsis")
 
 
 def outline_lines(outline: BeforeAndAfter, quote: Callable[[OutlineRow], str | None]) -> Iterator[str]:
@@ -118,14 +112,88 @@ def outline_lines(outline: BeforeAndAfter, quote: Callable[[OutlineRow], str | N
             yield from [f"  {'':{width + 9}} {MARKER} marker, {row.marker}"] if row.marker else []
 
 
-def deliberate_note(edits: Sequence[Declined]) -> str | None:
-    """What the differences cost that follow a tenant or a tag, or that `ignore` names."""
-    if not (costly := [edit for edit in edits if edit.saved_share >= _NOTHING_ALONE]):
-        return None
-    usd = sum(edit.saved_usd or 0 for edit in costly)
-    cost = words.dollars(usd) if usd else counted(sum(edit.saved_tokens for edit in costly), "token")
-    return f"Differences that follow a tenant or a tag, or that you ignore, cost about {cost}. No step touches them."
+def outlook_text(outlook: Outlook, steps: Sequence[Step], palette: Palette = TERMINAL) -> Group:
+    parts: list[RenderableType] = (
+        [*_fidelity(outlook.turns, outlook.fidelity, palette), Text()] if outlook.turns else []
+    )
+    together, savings = outlook.together, [saving for _, saving in outlook.savings]
+    if together is None:
+        others = Text("No plan takes these. Each is replayed on top of its workload's plan.", "bold")
+        parts.append(plan_text(outlook.totals, steps, palette))
+        parts += [Text(), others, _table(savings, palette)] if savings else []
+        return Group(*parts)
+    if savings:
+        parts += [_table([*savings, *([together] if savings[1:] and together.saved_share else [])], palette), Text()]
+    if together.saved_share > _NOTHING:
+        parts.append(Text(_change(outlook, together), f"bold {palette.good}"))
+    elif outlook.turns < MIN_REQUESTS and not savings:
+        parts.append(
+            Text(f"No finding suggests a remedy, and a plan needs {MIN_REQUESTS} requests of one workload.", "bold")
+        )
+    elif any(saving.saved_share > _NOTHING for saving in savings):
+        parts.append(Text("No plan takes these, so weigh them yourself.", "bold"))
+    else:
+        parts.append(Text("Nothing that was tried would lower this bill.", "bold"))
+    alone = {saving.edit: saving.saved_usd for saving in savings}
+    for step in outlook.as_steps:
+        if (usd := words.dollars(step.saved_usd or 0)) != words.dollars(alone.get(step.edit) or 0):
+            note = f'"{visible(step.title)}" is priced here alone. After the plan\'s earlier steps it saves {usd}.'
+            parts.append(Text(note, palette.muted))
+    if together.certainty < SURE:
+        note = "This cache is best-effort. A range runs from its likely hit rate to a hit every time."
+        parts.append(Text(note, palette.muted))
+    return Group(*parts)
 
 
-def markers_of(markers: Sequence[Marker]) -> str:
-    return visible(", ".join(f"{each.at} {each.ttl}" for each in markers)) or "none"
+def _fidelity(turns: int, fidelity: Fidelity, palette: Palette) -> Iterator[Text]:
+    opening = f"Replayed {counted(turns, 'turn')}."
+    if not fidelity.turns:
+        yield Text(f"{opening} No reported figure can be held against the replay, so it is unchecked.", palette.muted)
+        return
+    apart = "" if fidelity.error is None else f" ({fidelity.error:+.1%}; turn by turn, {fidelity.share_wrong:.1%} off)"
+    yield Text(
+        f"{opening} With no remedy it reads {fidelity.replayed:,} tokens "
+        f"where the provider reported {fidelity.reported:,}{apart}.",
+        palette.muted,
+    )
+    if fidelity.is_poor:
+        yield Text("That fit is too poor to promise any saving. `breakwatch caches` shows the endpoint.", palette.warn)
+    elif (fidelity.share_wrong or 0) > _LOOSE_FIT:
+        yield Text("That is a loose fit, so take these savings as rough.", palette.warn)
+
+
+def _table(savings: Sequence[Saving], palette: Palette) -> Table:
+    table = Table(box=None, header_style=palette.muted, pad_edge=False)
+    table.add_column("remedy", overflow="fold")
+    for title in ("tokens saved", "saved"):
+        table.add_column(title, justify="right")
+    for saving in savings:
+        name = Text(visible(saving.title)) + Text(_remark(saving), palette.warn)
+        ends = [saving.scaled(saving.certainty), saving]
+        tokens = " to ".join(dict.fromkeys(f"{end.saved_tokens:,}" for end in ends))
+        usd = " to ".join(dict.fromkeys(map(_worth, ends)))
+        table.add_row(name, tokens, usd, style=None if saving.remedy else "bold")
+    return table
+
+
+def _worth(saving: Saving) -> str:
+    if saving.saved_usd is not None:
+        return words.dollars(saving.saved_usd)
+    return "price unknown" if saving.saved_seconds is None else words.wait(saving.saved_seconds)
+
+
+def _remark(saving: Saving) -> str:
+    if isinstance(saving, Declined) and saving.reason == "deliberate":
+        return ", even where the difference is deliberate: not advised"
+    if isinstance(saving, Declined) and saving.reason == "flood":
+        return ", only in a flood of duplicates: not advised"
+    if abs(saving.saved_share) <= _NOTHING:
+        return ": saves nothing" + (" by itself" if saving.remedy else "")
+    return ": would cost more" if saving.saved_share < 0 else ""
+
+
+def _change(outlook: Outlook, saving: Saving) -> str:
+    usd = outlook.totals.input_usd
+    if not saving.saved_usd:
+        return f"{counted(saving.saved_tokens, 'more token')} would be read from the cache."
+    return f"The input bill goes from {words.dollars(usd)} to {words.dollars(usd - saving.saved_usd)}."

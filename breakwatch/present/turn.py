@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from rich.table import Table
 from rich.text import Text
 
-from breakwatch.analysis.column import Column, short_hash
-from breakwatch.analysis.timeline import cells_of
+from breakwatch.analysis.timeline import Column, cells_of, short_hash
 from breakwatch.core import words
 from breakwatch.core.verdict import Verdict
 from breakwatch.core.words import visible

@@ -7,76 +7,69 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from breakwatch.analysis import money
-from breakwatch.analysis.advising import Advised
-from breakwatch.analysis.losses import Loss
-from breakwatch.analysis.plans import NO_PLAN, Plans
+from breakwatch.analysis.report import Job
 from breakwatch.analysis.source.search import Line
+from breakwatch.analysis.steps import Step
 from breakwatch.analysis.workloads import Template, Workload
 from breakwatch.core import words
 from breakwatch.core.words import counted, visible
-from breakwatch.detector import Plan
-from breakwatch.present.account import account_table, bill_of
-from breakwatch.present.finding import code_of
+from breakwatch.present.bill import account_table, bill_of
+from breakwatch.present.finding import code_of, short_loss_of
 from breakwatch.present.plan import plan_text
 from breakwatch.present.style import MARKER, TERMINAL, Palette
-from breakwatch.storage import CauseRow, Totals
+from breakwatch.storage import Totals
 
 _MAX_PARTS = 24
 _EXCERPT = 90
+_MAX_MODELS = 3
 
 
-def workloads_table(workloads: Sequence[Workload], plans: Plans, palette: Palette = TERMINAL) -> Table:
+def workloads_table(jobs: Sequence[Job], palette: Palette = TERMINAL) -> Table:
     table = Table(box=None, pad_edge=False, header_style=palette.muted)
     table.add_column("id", no_wrap=True, min_width=11, style=palette.accent)
     table.add_column("workload", overflow="fold", ratio=1)
     for title in ("requests", "read", "bill", "lost", "at best"):
         table.add_column(title, justify="right", no_wrap=True)
-    callers = Counter(each.provenance.origin for each in workloads)
-    for each in workloads:
-        totals = each.totals
-        seconds = Loss.in_row(totals, plans.get(each.id, NO_PLAN).effects).seconds
-        loss = Text(words.wait(seconds) if seconds else short_loss_of(totals), palette.bad if totals.alarms else "")
-        best = Text(cheapest_of(totals, plans.get(each.id, NO_PLAN)), palette.good)
-        name = Text(visible(each.name))
-        origin, library_frame = each.provenance.origin, each.provenance.library_frame
+    callers = Counter(job.workload.provenance.origin for job in jobs)
+    for workload, _, loss in jobs:
+        totals, name = workload.totals, Text(visible(workload.name))
+        origin, library_frame = workload.provenance.origin, workload.provenance.library_frame
         if library_frame and (origin is None or callers[origin] > 1):
             origin = library_frame.rpartition("/")[2]
-        if origin:
-            name.append(f"\n{visible(origin)}", palette.muted)
-        table.add_row(each.id, name, f"{totals.turns:,}", shares_of(totals)[0], bill_of(totals), loss, best)
+        name.append(f"\n{visible(origin)}" if origin else "", palette.muted)
+        lost, best = (
+            Text(short_loss_of(loss), palette.bad if totals.alarms else ""),
+            Text(cheapest_of(workload), palette.good),
+        )
+        table.add_row(workload.id, name, f"{totals.turns:,}", read_share_of(totals), bill_of(totals), lost, best)
     return table
 
 
-def cheapest_of(totals: Totals, plan: Plan) -> str:
-    """Empty if the workload has no plan."""
+def cheapest_of(workload: Workload) -> str:
+    """Its whole bill with its plan. Empty if it has none."""
+    plan = workload.plan
     if plan.saved_usd:
-        return words.dollars(totals.input_usd - plan.saved_usd)
+        return words.dollars(workload.totals.usd - plan.saved_usd)
     return f"-{words.percent(sum(step.saved_share for step in plan.steps))}" if plan.steps else ""
 
 
-def shares_of(totals: Totals) -> tuple[str, str]:
-    """Of the input: what was read, and what could have been."""
-    if not totals.input or (totals.predicted == totals.turns and totals.read_share is None):
-        return "?", "?"
-    return words.percent(totals.read / totals.input), words.percent(min(1, (totals.read + totals.lost) / totals.input))
+def read_share_of(totals: Totals) -> str:
+    """Of the input."""
+    is_known = totals.input and not (totals.predicted == totals.turns and totals.read_share is None)
+    return words.percent(totals.read / totals.input) if is_known else "?"
 
 
-def short_loss_of(totals: Totals | CauseRow) -> str:
-    if not totals.lost:
-        return ""
-    usd = money.whole_lost_usd(totals)
-    return f"{words.compact(totals.lost)} tokens" if usd is None else words.dollars(usd)
+def models_of(workload: Workload) -> str:
+    more = [counted(len(workload.models) - _MAX_MODELS, "more model")] if workload.models[_MAX_MODELS:] else []
+    return visible(" and ".join([*workload.models[:_MAX_MODELS], *more])) or "unknown model"
 
 
 def workload_text(
-    workload: Workload, steps: Sequence[Advised], palette: Palette = TERMINAL, written_at: Line | None = None
+    workload: Workload, steps: Sequence[Step], palette: Palette = TERMINAL, written_at: Line | None = None
 ) -> Group:
-    facts = [workload.id, visible(workload.model or "unknown model"), counted(workload.totals.turns, "request")]
+    facts = [workload.id, models_of(workload), counted(workload.totals.turns, "request")]
     parts: list[RenderableType] = [Text(visible(workload.name), "bold"), Text(" · ".join(facts), palette.muted)]
-    parts += code_of(
-        written_at, workload.provenance.origin, palette, workload.provenance.span, workload.provenance.library_frame
-    )
+    parts += code_of(written_at, workload.provenance, palette)
     if workload.template:
         parts += [Text(), template_text(workload.template, palette)]
     parts += [Text(), account_table(workload.totals, palette)]

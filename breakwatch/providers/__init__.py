@@ -33,38 +33,3 @@ from breakwatch.providers.endpoints import (
 )
 from breakwatch.providers.parts import MEDIA_PREFIX, Kind, Part, Role
 from breakwatch.providers.reply import PRICED_TIERS, REASONING_CONTEXT, THINKING_OFF, Reply, Said, Usage
-
-__all__ = [
-    "DIALECTS",
-    "MARKER_KEYS",
-    "MEDIA_PREFIX",
-    "MEDIA_TOKENS",
-    "PRICED_TIERS",
-    "REASONING_CONTEXT",
-    "REQUEST_HEADERS",
-    "RESPONSE_HEADERS",
-    "ROUTING_HEADERS",
-    "THINKING_OFF",
-    "Dialect",
-    "Endpoint",
-    "Json",
-    "Kind",
-    "Options",
-    "Part",
-    "Reply",
-    "Role",
-    "Said",
-    "Usage",
-    "client_of",
-    "count",
-    "endpoint_of",
-    "host_of",
-    "obj",
-    "retrieval_of",
-    "seconds",
-    "seq",
-    "session_of",
-    "string",
-    "unread_api",
-    "written_long",
-]

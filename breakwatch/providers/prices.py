@@ -1,4 +1,4 @@
-"""What prompt tokens cost: the user's own prices first, then the list that ships with genai-prices, offline."""
+"""What tokens cost: the user's own prices first, then the list that ships with genai-prices, offline."""
 
 import re
 from bisect import bisect_left
@@ -56,6 +56,10 @@ class Price(NamedTuple):
         uncached = max(0, size - read - written)
         writes = (written - written_long) * self.write + written_long * self.write_long
         return uncached * self.input + read * self.read + writes
+
+    def without_cache(self, size: int, output: int) -> tuple[float, float | None]:
+        """What a prompt costs at the full price, and what its answer costs."""
+        return size * self.input, None if self.output is None else output * self.output
 
 
 class PriceList:

@@ -40,6 +40,7 @@ class Usage:
     write: int | None = None
     output: int | None = None
     summed: bool = False  # the server ran several passes and reported only their sum
+    more_output: int | None = None  # billed on top of `output`: thinking that is counted apart, or a server's summary
 
     @property
     def counts(self) -> tuple[int | None, ...]:

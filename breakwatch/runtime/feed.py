@@ -7,7 +7,7 @@ from breakwatch.core.settings import Settings
 from breakwatch.runtime import importer
 from breakwatch.runtime.cap import CapKeeper
 from breakwatch.runtime.pipeline import Pipeline
-from breakwatch.sources.files import Logged, Problem
+from breakwatch.sources.files import Logged, ReadProblem
 
 
 class Feed:
@@ -17,7 +17,7 @@ class Feed:
         self._signals = telemetry.exported_signals()
 
     def add(
-        self, entries: Iterable[Logged | Problem], on_problem: Callable[[Problem], None]
+        self, entries: Iterable[Logged | ReadProblem], on_problem: Callable[[ReadProblem], None]
     ) -> Iterator[importer.Imported]:
         """Raises `StoreError`."""
         return self._exported(importer.ingest(self.pipeline, entries, on_problem))

@@ -16,7 +16,7 @@ from breakwatch.core.verdict import Verdict
 from breakwatch.detector import Parsed, Steady, response_identity
 from breakwatch.runtime.pipeline import MAX_BATCH, MAX_BATCH_BYTES, Pipeline
 from breakwatch.runtime.skimming import Skimmer
-from breakwatch.sources.files import Logged, Problem
+from breakwatch.sources.files import Logged, ReadProblem
 
 # Logs are written as responses finish. A line that is further out of place than this finds its children late.
 _WINDOW_LINES = 2000
@@ -37,8 +37,8 @@ class Imported(NamedTuple):
 class Input(NamedTuple):
     """One transcript."""
 
-    entries: Iterable[Logged | Problem]
-    on_problem: Callable[[Problem], None]
+    entries: Iterable[Logged | ReadProblem]
+    on_problem: Callable[[ReadProblem], None]
     is_in_order: bool  # if so, few entries are held back to be sorted
 
 
@@ -47,7 +47,7 @@ _New = tuple[int, Parsed | Steady, int]  # a line number, its request, and that 
 
 
 def ingest(
-    pipeline: Pipeline, entries: Iterable[Logged | Problem], on_problem: Callable[[Problem], None]
+    pipeline: Pipeline, entries: Iterable[Logged | ReadProblem], on_problem: Callable[[ReadProblem], None]
 ) -> Iterator[Imported]:
     """Each generation request, once it is stored."""
     parse = partial(_parsed, pipeline, on_problem)
@@ -133,7 +133,9 @@ def _batches(entries: Iterable[_Entry], most: int) -> Iterator[list[_Entry]]:
     yield batch
 
 
-def _parsed(pipeline: Pipeline, on_problem: Callable[[Problem], None], line: int, exchange: Exchange) -> Parsed | None:
+def _parsed(
+    pipeline: Pipeline, on_problem: Callable[[ReadProblem], None], line: int, exchange: Exchange
+) -> Parsed | None:
     settings, given = pipeline.settings, exchange.provenance
     is_transcript = exchange.view is not None and exchange.view.source in AGENTS  # it says where its agent ran
     exchange.provenance = given._replace(
@@ -144,20 +146,20 @@ def _parsed(pipeline: Pipeline, on_problem: Callable[[Problem], None], line: int
     try:
         parsed = pipeline.parse(exchange)
     except Unreadable as error:
-        on_problem(Problem(line, str(error)))
+        on_problem(ReadProblem(line, str(error)))
         return None
     if parsed and parsed.turn.reply.is_unreadable:
-        on_problem(Problem(line, "the response is neither JSON nor a stream of it, so the verdict is a prediction"))
+        on_problem(ReadProblem(line, "the response is neither JSON nor a stream of it, so the verdict is a prediction"))
     return parsed
 
 
 def _in_start_order(
-    entries: Iterable[Logged | Problem], on_problem: Callable[[Problem], None], lines: int
+    entries: Iterable[Logged | ReadProblem], on_problem: Callable[[ReadProblem], None], lines: int
 ) -> Iterator[Logged]:
     window: list[tuple[float, int, int, Logged]] = []  # each with its time, its place in the file and its size
     size, latest = 0, 0.0
     for index, entry in enumerate(entries):
-        if isinstance(entry, Problem):
+        if isinstance(entry, ReadProblem):
             on_problem(entry)
             continue
         if (time := entry.exchange.time) is not None and time > latest:

@@ -38,6 +38,7 @@ class StoredTurn(NamedTuple):
     input_usd: float | None
     span: str | None
     library_frame: str | None = None
+    is_duplicate: bool = False
 
 
 class Charge(NamedTuple):
@@ -54,15 +55,6 @@ class Charge(NamedTuple):
     lost: int
     expired: int  # the lost tokens, if they have no other cause than an expiry
     sub_agent: int  # 1 if a sub-agent sent it
-
-
-class Point(NamedTuple):
-    """Of a workload's traffic: one turn, or one hour of one release."""
-
-    at: float
-    release: str
-    input: int
-    read: int
 
 
 GapKind = Literal["dropped", "unreadable", "interrupted", "pruned", "usage_only"]
@@ -100,6 +92,12 @@ class Totals(NamedTuple):
     fresh_usd: float = 0
     unknown_usd: float = 0
     avoidable_usd: float = 0
+    write: int = 0
+    output: int = 0
+    output_usd: float = 0
+    uncached_usd: float = 0  # what the input would have cost with no cache
+    unpriced_turns: int = 0  # that did not fail, and whose input has no known price
+    unpriced_output: int = 0
     last_turn: int = 0
     first_at: float = 0
     last_at: float = 0
@@ -109,26 +107,25 @@ class Totals(NamedTuple):
         *sums, last_turns, firsts, lasts = list(zip(*parts, strict=True)) or [(0,)] * len(cls._fields)
         return cls._make([*map(sum, sums), max(last_turns), min(firsts), max(lasts)])
 
+    def scaled(self, factor: float) -> "Totals":
+        """Its counts may then be fractions."""
+        return Totals._make([*(figure * factor for figure in self[:-3]), *self[-3:]])
+
+    @property
+    def usd(self) -> float:
+        """The whole bill."""
+        return self.input_usd + self.output_usd
+
+    @property
+    def size(self) -> int:
+        """The input, with an estimate for each request that came with no usage."""
+        return self.served + self.fresh + self.lost + self.unknown
+
     @property
     def read_share(self) -> float | None:
         """Of the tokens that could have been read. A read that was only predicted does not count."""
         is_known = self.served or (self.lost and self.lost == self.reusable)
         return self.served / (self.served + self.lost) if is_known else None
-
-
-class Spent(NamedTuple):
-    turns: int
-    input: int
-    read: int
-    write: int
-    input_usd: float
-    lost_usd: float
-    unpriced: int  # requests that did not fail, and whose dollars are not known
-
-    @classmethod
-    def of(cls, parts: Iterable["Spent"]) -> "Spent":
-        """There must be at least one."""
-        return cls._make(map(sum, zip(*parts, strict=True)))
 
 
 class CauseKey(NamedTuple):

@@ -1,6 +1,7 @@
 """The dashboard: keeps the user's place, and keeps the screen in step with it and with the store."""
 
 import asyncio
+import shlex
 import sys
 import traceback
 from contextlib import suppress
@@ -20,14 +21,12 @@ from breakwatch.analysis.store import Store
 from breakwatch.core import words
 from breakwatch.present.finding import markdown_of
 from breakwatch.storage import NoStore, StoreError
-from breakwatch.tui.detail import Detail
-from breakwatch.tui.feed import Feed
+from breakwatch.tui.feed import TABS, Feed, Place, Scene, Tab
 from breakwatch.tui.header import Header, TabTitle
 from breakwatch.tui.help import Help
-from breakwatch.tui.planning import Planning
-from breakwatch.tui.scene import TABS, Place, Scene, Tab
+from breakwatch.tui.reporter import Reporter
 from breakwatch.tui.timeline import columns_for
-from breakwatch.tui.views import Causes, Conversations, Moved, Prefixes, Steps, View, Workloads
+from breakwatch.tui.views import Conversations, Moved, Narrowed, Overview, Prefixes, Problems, View
 
 POLL_SECONDS = 0.15
 CRASHED = "breakwatch: the dashboard stopped on a fault of its own"
@@ -42,7 +41,7 @@ class Dashboard(App[None]):
     AUTO_FOCUS = None
     HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (140, "wide")]  # noqa: RUF012  # Textual declares it per instance
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("p", "tab('plan')", "Plan"),
+        Binding("p", "tab('problems')", "Problems"),
         Binding("n", "jump(1)", "Next break"),
         Binding("N", "jump(-1)", show=False),
         Binding("slash", "filter", "Filter", priority=True),  # or what is typed right after it goes to the old pane
@@ -75,17 +74,12 @@ class Dashboard(App[None]):
         self.place = start or Place()
         self.scene: Scene | None = None
         self._feed, self._source, self._wake = Feed(store, project), words.visible(source), asyncio.Event()
-        self._planning = Planning(project)
+        self._project = project
+        self._reporter: Reporter | None = None
         self._header, self._notice = Header(bad_lines), Static(id="notice")
         self._filter = Input(placeholder="any words, service:NAME, release:NAME, tag:NAME=VALUE", compact=True)
-        self._conversations, self._causes = Conversations(), Causes()
-        self._views: dict[Tab, View] = {
-            "workloads": Workloads(),
-            "conversations": self._conversations,
-            "causes": self._causes,
-            "prefixes": Prefixes(),
-            "plan": Steps(),
-        }
+        self._overview, self._conversations = Overview(), Conversations()
+        self._views = dict(zip(TABS, (self._overview, self._conversations, Problems(), Prefixes()), strict=True))
 
     def bell(self) -> None:
         """Textual rings it while it handles a crash, and has no other public way to tell of one."""
@@ -103,42 +97,51 @@ class Dashboard(App[None]):
         self.run_worker(self._keep_up())
 
     def on_unmount(self) -> None:
-        self._planning.stop()
+        if self._reporter:
+            self._reporter.stop()
 
     async def _keep_up(self) -> None:
         """One read at a time. A scene that was read for a place the user has left is dropped."""
-        shape, drawn = None, None
+        shape = None
         while True:
             self._wake.clear()
-            width = self._conversations.timeline.size.width or self.size.width
-            place = self.place = replace(self.place, columns=columns_for(width))
+            timeline = (self._overview if self.place.tab == "overview" else self._conversations).timeline
+            place = self.place = replace(self.place, columns=columns_for(timeline.size.width or self.size.width // 2))
+            report = self._reporter.report if self._reporter else None
             try:
-                scene = await asyncio.to_thread(self._feed.read, place)
+                scene = await asyncio.to_thread(self._feed.read, place, report)
             except StoreError as error:
                 self._say_unreadable(error)
                 shape = None
             else:
-                advice = self._planning.advice_for(self._feed.store, scene.overview.totals)
-                is_drawn = scene is drawn and self.scene and advice == self.scene.advice and shape == self._shape()
-                if place is self.place and not is_drawn:
-                    if scene.notice and scene is not drawn:
+                self._report_on(self._feed.store)
+                if place is self.place and (scene is not self.scene or shape != self._shape()):
+                    if scene.notice and scene is not self.scene:
                         self.notify(scene.notice, timeout=2)
-                    self.place, self.scene = scene.place, scene.with_advice(advice)
-                    shape, drawn = self._shape(), scene
+                    self.place, self.scene, shape = scene.place, scene, self._shape()
                     self._draw()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._wake.wait(), POLL_SECONDS)
 
-    def _shape(self) -> tuple[int, ...]:
-        return self.size.width, self.size.height, *(pane.context for pane in self.query(Detail))
+    def _report_on(self, store: Store) -> None:
+        if self._reporter and self._reporter.error:
+            raise self._reporter.error
+        if not self._reporter or self._reporter.subject != (store.queries.scope, store.database.connections):
+            self.on_unmount()
+            self._reporter = Reporter(store, self._project)
+
+    def _shape(self) -> tuple[object, ...]:
+        """All that the screen depends on, beside its scene."""
+        status = self._reporter and (self._reporter.share_done, self._reporter.trouble)
+        return status, *(pane.size for pane in self.query(".pane"))
 
     def _draw(self) -> None:
-        if (scene := self.scene) is None or not self.is_running:  # a read may finish while the widgets are going
+        if (scene := self.scene) is None or not (self._reporter and self.is_running):  # a read may end as the app does
             return
         with self.batch_update():
             self._header.display = True
-            self._header.show(scene)
-            if scene.overview.totals.turns:
+            self._header.show(scene, self._reporter)
+            if scene.requests:
                 self._reveal(self._views[scene.place.tab]).show(scene)
             elif scene.place.filter or any(self._feed.store.queries.scope):
                 self._say("No request matches yet." + (" Esc clears the filter." if scene.place.filter else ""))
@@ -155,7 +158,7 @@ class Dashboard(App[None]):
 
     def _focus_first(self, view: View) -> None:
         is_drilled = view is self._conversations and self.place.within_cause
-        view.screen.set_focus(self._conversations.turns if is_drilled else view.children[0])
+        view.screen.set_focus(self._conversations.turns if is_drilled else view.first)
 
     def _hide_views(self) -> None:
         self._notice.screen.minimize()
@@ -183,6 +186,9 @@ class Dashboard(App[None]):
 
     def on_moved(self, event: Moved) -> None:
         self.go(**event.changes)
+
+    def on_narrowed(self, event: Narrowed) -> None:
+        self._filter.value = shlex.quote("tag:{}={}".format(*event.tag))
 
     def on_tab_title_chosen(self, event: TabTitle.Chosen) -> None:
         self.action_tab(event.tab)
@@ -238,7 +244,7 @@ class Dashboard(App[None]):
                 self._conversations.turns.focus()
         elif self.place.within_cause:
             self.action_tab(self.place.within_cause)
-        elif view.display and self.focused is not view.children[0]:
+        elif view.display and self.focused is not view.first:
             self._focus_first(view)
         else:
             self._filter.value = ""
@@ -246,6 +252,5 @@ class Dashboard(App[None]):
     def action_copy(self) -> None:
         if self.scene and self.scene.chosen:
             verdict = self.scene.chosen.verdict
-            has_plan = self.scene.advice.may_lower(verdict.workload)
-            self.copy_to_clipboard(markdown_of(verdict, self.scene.found, has_plan=has_plan))
+            self.copy_to_clipboard(markdown_of(verdict, self.scene.found, has_plan=self.scene.may_have_plan))
             self.notify(f"Turn {self.scene.chosen.id} went to the terminal's clipboard, as Markdown.", timeout=3)

@@ -1,4 +1,4 @@
-"""The top of the screen: the bill and the cheapest bill, whether the cache is healthy, and what is to blame."""
+"""The top of the screen: the report's headline, what is behind it, and the bill."""
 
 from dataclasses import dataclass
 
@@ -7,23 +7,23 @@ from textual import events
 from textual.app import ComposeResult
 from textual.containers import HorizontalGroup, VerticalGroup
 from textual.message import Message
-from textual.widgets import Sparkline, Static
+from textual.widgets import Static
 
-from breakwatch.analysis import money
-from breakwatch.analysis.health import State, health_of
-from breakwatch.analysis.report import is_mended
+from breakwatch.analysis.causes import Loss
+from breakwatch.analysis.report import Report
+from breakwatch.analysis.rise import Rise
+from breakwatch.analysis.store import gap_words
 from breakwatch.core import words
-from breakwatch.present.coverage import gaps_of
-from breakwatch.present.finding import waiting_of
-from breakwatch.present.plan import saving_of
-from breakwatch.present.report import loss_of, period_of
-from breakwatch.present.style import STATUS_GLYPHS, Palette
-from breakwatch.storage import Totals
-from breakwatch.tui.colours import palette_of
-from breakwatch.tui.lines import PENDING, TOO_DEAR
-from breakwatch.tui.scene import TABS, Advice, Overview, Scene, Tab
+from breakwatch.present.finding import short_loss_of
+from breakwatch.present.report import ChangeLine, change_lines, delivery_facts, headline_of, period_of
+from breakwatch.present.style import Palette
+from breakwatch.tui.feed import TABS, Scene, Tab
+from breakwatch.tui.lines import cost_of, mark_of
+from breakwatch.tui.panes import palette_of
+from breakwatch.tui.reporter import Reporter
 
-_CALM = {State.HEALTHY: "The cache is healthy", State.UNAVOIDABLE: "No loss was avoidable"}
+_MAX_GROWTH = 0.05  # of the requests, before the report on the screen is said to be behind
+_WIDE = 120
 
 
 class TabTitle(Static):
@@ -45,41 +45,38 @@ class Header(VerticalGroup):
         self._bad_lines = bad_lines
 
     def compose(self) -> ComposeResult:
+        yield from (Static(id="headline"), Static(id="behind"))
         with HorizontalGroup():
-            yield Static(id="health")
-            yield Sparkline([], id="losses")
-        with HorizontalGroup():
-            yield Static(id="bill")
-            yield Static(id="period")
-        yield Static(id="blame")
+            yield from (Static(id="bill"), Static(id="period"))
         with HorizontalGroup(id="tabs"):
-            yield from map(TabTitle, TABS)
-            yield Static(id="mode")
+            yield from (*map(TabTitle, TABS), Static(id="mode"))
         yield Static(id="trouble")
 
-    def show(self, scene: Scene) -> None:
-        palette, overview = palette_of(self.app), scene.overview
-        period = period_of(overview.totals) if overview.totals.turns else ""
-        texts = {
-            "health": _health(overview, scene.advice, palette),
-            "bill": _bill(overview, scene.advice, palette),
-            "blame": _blame(overview, scene.advice, palette),
-            "period": Text(period if self.app.size.width >= 120 else _short(period), palette.muted),
-            "mode": _mode(scene, palette),
-        }
+    def show(self, scene: Scene, reporter: Reporter) -> None:
+        palette, report = palette_of(self.app), scene.report
+        texts = dict.fromkeys(("headline", "behind", "bill", "period"), Text()) | {"mode": _mode(scene, palette)}
+        if report and report.totals.turns:
+            texts |= {
+                "headline": _headline(report, palette),
+                "behind": _behind(report, palette),
+                "bill": _bill(report, palette),
+            }
+            period = f"{words.counted(scene.requests, 'request')}, {period_of(report.totals)}"
+            texts["period"] = Text(period * (self.app.size.width >= _WIDE), palette.muted)
+        is_current = (
+            report and report.has_plans and abs(scene.requests - report.totals.turns) <= scene.requests * _MAX_GROWTH
+        )
+        if scene.requests and not (is_current or reporter.trouble):
+            texts["period"] = Text(f"planning… {reporter.share_done:.0%}", palette.accent)
         for title in self.query(TabTitle):
             title.set_class(title.tab == scene.place.tab, "current")
         for name, text in texts.items():
             if (label := self.query_one(f"#{name}", Static)).content != text:
                 label.update(text)
-        sparkline = self.query_one(Sparkline)
-        sparkline.data, sparkline.visible = overview.losses, any(overview.losses)
-        notes = [*filter(None, [overview.projects]), *gaps_of(overview.gaps)]
-        if scene.advice.trouble:
-            notes.append(f"no plan could be made, still trying: {words.visible(scene.advice.trouble)}")
-        if self._bad_lines:
-            notes.append(f"{words.counted(self._bad_lines, 'bad line')} skipped")
-        self.warn("; ".join(notes))
+        notes = [scene.projects, *map(gap_words, report.gaps if report else ())]
+        notes.append(reporter.trouble and f"no report could be made, still trying: {words.visible(reporter.trouble)}")
+        notes.append(f"{words.counted(self._bad_lines, 'bad line')} skipped" * bool(self._bad_lines))
+        self.warn("; ".join(filter(None, notes)))
 
     def warn(self, message: str) -> None:
         trouble = self.query_one("#trouble", Static)
@@ -88,80 +85,43 @@ class Header(VerticalGroup):
             trouble.update(Text(f"! {message}", palette_of(self.app).warn))
 
 
-def _short(period: str) -> str:
-    """Without the years."""
-    return " ".join(word[5:] if word.count("-") == 2 else word for word in period.split()).replace(" to ", "–")
+def _headline(report: Report, palette: Palette) -> Text:
+    is_risen = report.news and report.news[0] is report.rise
+    mark = Text("↑ ", palette.bad) if is_risen else mark_of(report.state, palette)
+    return Text.assemble(mark, (headline_of(report), "bold"))
 
 
-def _as_fitted(overview: Overview, advice: Advice) -> Totals:
-    """Where the fit has corrected the totals, they are its own, which may be a few requests behind."""
-    is_corrected = advice.losses and (advice.losses.timed_turns or advice.losses.traits)
-    return advice.losses.totals if advice.losses and is_corrected else overview.totals
-
-
-def _health(overview: Overview, advice: Advice, palette: Palette) -> Text:
-    totals = _as_fitted(overview, advice)
-    health = health_of(totals, has_plan=bool(advice.steps), losses=advice.losses)
-    if totals.read_share is None:
-        state = "no reuse was seen" if health.doubt else "nothing to reuse yet"
-        state = f"predicted loss {loss_of(totals)}" if totals.lost else state
-        return Text(f"○ {words.counted(totals.turns, 'request')}, {state}", "bold")
-    glyph, colour = ("✗", palette.bad) if health.had_avoidable_loss else ("✓", palette.good)
-    if health.state is State.TOO_DEAR:
-        glyph, colour = TOO_DEAR, palette.warn
-    elif advice.is_pending and not health.had_avoidable_loss:
-        glyph, colour = PENDING, palette.muted
-    elif health.state is State.UNEXPLAINED:
-        glyph, colour = STATUS_GLYPHS["miss"], palette.warn
-    line = Text.assemble((f"{glyph} {words.percent(totals.read_share)}", f"bold {colour}"), " of reusable tokens read")
-    if totals.lost:
-        line.append(" · lost ").append(loss_of(totals), f"bold {colour}" if health.had_avoidable_loss else "bold")
-    return line
-
-
-def _bill(overview: Overview, advice: Advice, palette: Palette) -> Text:
-    """A cheapest bill stands beside the bill that it was worked out from, which may be a few requests behind."""
-    totals = advice.totals if advice.totals and advice.steps else overview.totals
-    bill, saved = money.input_usd(totals), sum(each.step.saved_usd or 0 for each in advice.steps)
-    parts = [Text.assemble("Input bill ", (words.dollars(bill), "bold"))] if bill else []
-    changes = words.counted(len(advice.steps), "change")
-    if bill and saved:
-        best = words.dollars(bill - saved)
-        parts[0] += Text.assemble(" → ", (best, f"bold {palette.good}"), " at best")
-        parts[0] += "" if advice.is_pending else f", with {changes}"
-    elif advice.steps:
-        parts.append(Text(f"{changes} would lower the bill"))
-    if advice.is_pending and totals.turns and not advice.trouble:
-        parts.append(Text(f"planning… {advice.share_done:.0%}", palette.accent))
-    return Text(" · ").join(parts)
-
-
-def _blame(overview: Overview, advice: Advice, palette: Palette) -> Text:
-    totals, losses = _as_fitted(overview, advice), advice.losses
-    health = health_of(totals, has_plan=bool(advice.steps), is_mended=is_mended(overview.causes), losses=losses)
-    for costly in losses.live_traits[:1] if losses else ():
-        title = words.visible(costly.trait.title), "bold"
-        return Text.assemble(("The endpoint: ", palette.muted), title, f": {waiting_of(costly.loss)}")
-    if health.state is State.TOO_DEAR:
-        step = advice.steps[0].step
-        return Text.assemble(
-            ("First step: ", palette.muted), (words.visible(step.title), "bold"), f", {saving_of(step)}"
+def _behind(report: Report, palette: Palette) -> Text:
+    """What accounts for the headline."""
+    for news in report.news[:1]:
+        if not isinstance(news, Rise):
+            return Text(next(delivery_facts(news)), palette.muted)
+        lines = [line for line in change_lines(news.change) if line.who and line.driver.usd > 0]
+        return Text(" · ").join(
+            Text.assemble((line.amount, palette.bad), f" {line.label} {_who(line)}") for line in lines
         )
-    if advice.is_pending and totals.turns and health.state is not State.BROKEN:
-        return Text("Whether a change would lower the bill is not known yet.", palette.muted)
-    if health.doubt and not health.had_avoidable_loss:
-        return Text(f"No avoidable loss was found, but {health.doubt}.", palette.muted)
-    if health.state is State.NOTHING_TO_REUSE:
-        return Text("", palette.muted)
-    if health.state is State.MENDED:
-        return Text("Every avoidable cause is gone now.", palette.good)
-    if health.state is not State.BROKEN or not overview.causes:
-        state = _CALM.get(health.state, "Some loss is not explained")
-        return Text(f"{state}, over {words.counted(totals.turns, 'request')}.", palette.muted)
-    worst = overview.causes[0].row
-    usd = money.lost_usd(worst)
-    cost = words.dollars(usd) if worst.lost and usd is not None else f"{words.compact(worst.lost)} tokens"
-    return Text.assemble(("Costliest: ", palette.muted), (worst.key.headline, "bold"), f", {cost}")
+    for problem in [problem for problem in report.problems if problem.is_live][:1]:
+        return Text.assemble(
+            ("Costliest: ", palette.muted), (problem.title, "bold"), f", {cost_of(problem) or 'no loss'}"
+        )
+    return Text(report.caveat or "", palette.warn)
+
+
+def _who(line: ChangeLine) -> str:
+    tag, release, name = line.driver.tag, line.driver.release, line.driver.name
+    return words.visible(f"({'='.join(tag) if tag else f'release {release}' if release else name})")
+
+
+def _bill(report: Report, palette: Palette) -> Text:
+    totals = report.totals
+    parts = [Text.assemble("Bill ", (words.dollars(totals.usd), "bold"))] if totals.usd else []
+    if report.saved_usd:
+        parts[0] += Text.assemble(
+            " → ", (words.dollars(totals.usd - report.saved_usd), f"bold {palette.good}"), " at best"
+        )
+    parts += [Text.assemble("lost ", (short_loss_of(Loss.in_row(totals)), "bold"))] if totals.lost else []
+    parts += [] if totals.read_share is None else [Text(f"{words.percent(totals.read_share)} of reusable tokens read")]
+    return Text(" · ").join(parts)
 
 
 def _mode(scene: Scene, palette: Palette) -> Text:
@@ -169,4 +129,4 @@ def _mode(scene: Scene, palette: Palette) -> Text:
     if scene.place.following:
         return line.append("● following", palette.good)
     line.append("paused", palette.muted)
-    return line.append((f", {scene.new_turns:,} new" if scene.new_turns > 0 else ""), f"bold {palette.warn}")
+    return line.append((f", {scene.new_requests:,} new" if scene.new_requests > 0 else ""), f"bold {palette.warn}")

@@ -10,8 +10,7 @@ from textual.binding import Binding, BindingType
 from textual.screen import ModalScreen
 
 from breakwatch.present.turn import BAR_KEY
-from breakwatch.tui.colours import palette_of
-from breakwatch.tui.detail import Detail
+from breakwatch.tui.panes import Detail, palette_of
 from breakwatch.tui.timeline import legend
 
 KEYS = {
@@ -20,8 +19,8 @@ KEYS = {
     "n  N": "the next break, the one before, in any conversation",
     "Enter  Esc": "go into what is chosen; go back",
     "Tab  z": "the next pane; fill the screen with this one",
-    "1 2 3 4": "workloads, conversations, causes, static prefixes",
-    "5  p": "the plan: the steps to the cheapest bill",
+    "1 2 3 4": "overview, conversations, problems, static prefixes",
+    "p": "the problems, each with its fix",
     "/": "filter by words, service:NAME, release:NAME, tag:NAME=VALUE",
     "f": "follow new turns, or pause",
     "c": "copy the finding as Markdown",
@@ -44,6 +43,7 @@ class Help(ModalScreen[None]):
         table.add_row()
         table.add_row("Timeline", legend(palette))
         table.add_row("", Text("lost: the same text, paid for again because of a change", palette.muted))
+        table.add_row("Workloads", "✗ breaks its cache  ↓ could cost less  ~ other loss  ✓ sound")
         table.add_row("Bars", BAR_KEY)
         table.add_row("Verdicts", "✓ hit  ○ cold  ✗ break  ? miss  ∅ uncached  ! failed")
         table.add_row("", Text("~ before a loss: predicted, as no cache figures came back", palette.muted))

@@ -3,34 +3,72 @@
 from rich.cells import cell_len
 from rich.text import Text
 
-from breakwatch.analysis import money
-from breakwatch.analysis.advising import Advised
-from breakwatch.analysis.conversations import Conversation
-from breakwatch.analysis.health import State, health_of
+from breakwatch.analysis.causes import Loss
 from breakwatch.analysis.prefixes import PrefixGroup
-from breakwatch.analysis.standing import Standing
+from breakwatch.analysis.problems import Problem
+from breakwatch.analysis.report import Health, Job
+from breakwatch.analysis.timeline import Conversation
 from breakwatch.core import words
 from breakwatch.core.words import visible
 from breakwatch.present import prefixes, turn
-from breakwatch.present.account import bill_of
-from breakwatch.present.finding import status_of
-from breakwatch.present.report import standing_text
+from breakwatch.present.bill import bill_of
+from breakwatch.present.finding import short_loss_of, status_of
+from breakwatch.present.plan import job_words
 from breakwatch.present.style import STATUS_GLYPHS, Palette
-from breakwatch.present.workloads import cheapest_of, shares_of, short_loss_of
-from breakwatch.storage import CauseRow, StoredTurn, ThreadRow
-from breakwatch.tui.scene import ListedWorkload
+from breakwatch.present.workloads import read_share_of
+from breakwatch.storage import StoredTurn, Totals
+from breakwatch.tui.panes import fitted
 
-TOO_DEAR, PENDING = "↓", "…"
 _ROOMY_CONVERSATION = 44
 _ROOMY_TURN = 90
-_ROOMY_WORKLOAD = 90
+_ROOMY_BILL = 50
+_MARKS = {
+    Health.BROKEN: ("✗", "bad"),
+    Health.TOO_DEAR: ("↓", "warn"),
+    Health.UNEXPLAINED: ("~", "warn"),  # a tick would say that nothing is being lost
+    Health.UNAVOIDABLE: ("~", "warn"),
+    Health.HEALTHY: ("✓", "good"),
+    Health.MENDED: ("✓", "good"),
+    Health.PENDING: ("…", "muted"),
+}
 
 
-def fitted(text: Text | str, width: int, style: str = "") -> Text:
-    """In cells, since a wide character takes two."""
-    line = Text(text, style) if isinstance(text, str) else text
-    line.truncate(max(1, width), overflow="ellipsis", pad=True)
-    return line
+def mark_of(state: Health, palette: Palette) -> Text:
+    glyph, colour = _MARKS.get(state, (STATUS_GLYPHS["cold"], "muted"))
+    return Text(f"{glyph} ", getattr(palette, colour))
+
+
+def cost_of(problem: Problem) -> str:
+    return words.dollars(problem.usd) if problem.usd else short_loss_of(problem.loss)
+
+
+def job_line(job: Job, width: int, palette: Palette) -> Text:
+    lost = short_loss_of(job.loss), palette.bad if job.state is Health.BROKEN else palette.muted
+    line = _bill_line(job.workload.name, job.workload.totals, lost, width - 2, palette)
+    return Text.assemble(mark_of(job.state, palette), line)
+
+
+def tag_line(row: tuple[tuple[str, str], Totals], width: int, palette: Palette) -> Text:
+    tag, totals = row
+    return _bill_line(
+        "=".join(tag), totals, (words.dollars(totals.lost_usd) * bool(totals.lost_usd), palette.muted), width, palette
+    )
+
+
+def _bill_line(name: str, totals: Totals, lost: tuple[str, str], width: int, palette: Palette) -> Text:
+    figures = Text(f" {bill_of(totals):>6}")
+    if width >= _ROOMY_BILL:
+        read = f" {read_share_of(totals):>4} read", palette.muted
+        figures = Text.assemble(read, f" {bill_of(totals):>8}", (f" {lost[0] and lost[0] + ' lost':>12}", lost[1]))
+    return _fitted_name(visible(name), width - figures.cell_len) + figures
+
+
+def problem_line(problem: Problem, width: int, palette: Palette) -> Text:
+    """With no `width`, it leaves out the workload."""
+    colour = palette.muted if not problem.is_live else palette.bad if problem.blame == "avoidable" else palette.warn
+    cost, title = (f"{cost_of(problem):>8}  ", f"bold {colour}"), problem.title + " (gone)" * (not problem.is_live)
+    job = f" {job_words(problem.workload.name, problem.workloads)}", palette.muted
+    return Text.assemble(cost, *((fitted(title, max(width * 3 // 5 - 10, 20)), job) if width else [title]))
 
 
 def _fitted_name(name: str, width: int) -> Text:
@@ -42,20 +80,14 @@ def _fitted_name(name: str, width: int) -> Text:
     return fitted(name, width)
 
 
-def _price(row: ThreadRow | CauseRow) -> str:
-    if not row.lost:
-        return ""
-    usd = money.lost_usd(row)
-    return words.compact(row.lost) if usd is None else words.dollars(usd)
-
-
 def conversation_line(conversation: Conversation, width: int, palette: Palette) -> Text:
     row, kind = conversation.row, conversation.kind
     status = "break" if row.alarms else "hit" if row.read else "hit?" if row.reusable else "cold"
     own_name = (None if conversation.has_owner else row.label) or conversation.title or f"c{row.thread}"
     role = ("└ " if conversation.has_owner else "") + (f"{kind} " if kind != "main" else "")
     name = Text.assemble((role, palette.muted), visible(own_name))
-    figures = Text(f" {_price(row):>7}", palette.of_status("break", is_alarm=bool(row.alarms)))
+    lost = short_loss_of(Loss.in_row(row)).removesuffix(" tokens")
+    figures = Text(f" {lost:>7}", palette.of_status("break", is_alarm=bool(row.alarms)))
     if width >= _ROOMY_CONVERSATION:
         name = fitted(name, max((width - 20) // 2, width - 24 - cell_len(row.model)))
         name.append(f" {visible(row.model)}", palette.muted)
@@ -78,53 +110,6 @@ def turn_line(stored: StoredTurn, width: int, palette: Palette) -> Text:
         Text(turn.reason_of(verdict)),
     ]
     return Text(" ").join(part for part in parts if part is not None)
-
-
-def workload_line(listed: ListedWorkload, width: int, palette: Palette) -> Text:
-    totals, is_broken = listed.totals, listed.is_broken
-    best = cheapest_of(totals, listed.plan) if listed.plan else ""
-    state, doubt = health_of(totals, has_plan=bool(best))
-    status = "break" if is_broken else "cold" if doubt or state is State.NOTHING_TO_REUSE else "hit"
-    glyph = Text(f"{STATUS_GLYPHS[status]} ", palette.of_status(status))
-    remark = f"{short_loss_of(totals)} lost" if totals.lost else "", palette.bad if is_broken else palette.muted
-    if best and not is_broken:
-        glyph, remark = Text(f"{TOO_DEAR} ", palette.warn), (f"{best} at best", palette.good)
-    elif not is_broken and listed.is_losing:
-        glyph = Text("~ ", palette.warn)  # a tick would say that nothing is being lost
-    elif listed.plan is None and not is_broken:
-        glyph = Text(f"{PENDING} ", palette.muted)
-    figures = Text.assemble(
-        (f" {words.counted(totals.turns, 'request'):>15}" if width >= _ROOMY_WORKLOAD else "", palette.muted),
-        f" {shares_of(totals)[0]:>4} read {bill_of(totals):>8}",
-        (f" {remark[0]:>15} ", remark[1]),
-    )
-    return Text.assemble(glyph, _fitted_name(visible(listed.name), width - figures.cell_len - 2), figures)
-
-
-def step_line(numbered: tuple[int, Advised], width: int, palette: Palette) -> Text:
-    number, advised = numbered
-    step = advised.step
-    unpriced = words.wait(step.saved_seconds) if step.saved_seconds else words.percent(step.saved_share)
-    saving = unpriced if step.saved_usd is None else words.dollars(step.saved_usd)
-    return Text.assemble(
-        (f"{number:>2}. ", palette.muted),
-        (f"{saving:>8}  ", f"bold {palette.good}"),
-        visible(step.title),
-        (f"  in {visible(advised.workload.name)}", palette.muted),
-    )
-
-
-def cause_line(standing: Standing, width: int, palette: Palette) -> Text:
-    row = standing.row
-    usd = money.lost_usd(row)
-    cost = "no price" if usd is None else words.dollars(usd) if row.lost else ""
-    return Text.assemble(
-        (f"{cost:>9} ", f"bold {palette.bad}" if standing.is_live else palette.muted),
-        f"{words.compact(row.lost):>6} tokens ",
-        (f"{words.counted(row.turns, 'turn'):>11}  ", palette.muted),
-        row.key.headline,
-        standing_text(standing, palette),
-    )
 
 
 def agent_line(agent: PrefixGroup, width: int, palette: Palette) -> Text:

@@ -8,17 +8,14 @@ from rich.text import Text
 from textual import events
 from textual.message import Message
 
-from breakwatch.analysis.column import Cell, Column, short_hash
-from breakwatch.analysis.timeline import Row, rows_of
+from breakwatch.analysis.timeline import Cell, Column, Row, rows_of, short_hash
 from breakwatch.core import words
 from breakwatch.core.verdict import alarms
 from breakwatch.present.finding import shown_status
 from breakwatch.present.style import GLYPHS, MARKER, STATUS_GLYPHS, Palette
 from breakwatch.storage import StoredTurn
-from breakwatch.tui.colours import cursor_style, palette_of
-from breakwatch.tui.cursor import POINTER, CursorPane
 from breakwatch.tui.feed import MAX_COLUMNS
-from breakwatch.tui.lines import fitted
+from breakwatch.tui.panes import POINTER, CursorPane, cursor_style, fitted, palette_of
 
 _FOLDS = {"closed": "⊞ ", "open": "⊟ "}
 _MARGIN = 28  # for the chosen turn's tokens and hashes
@@ -37,7 +34,7 @@ def columns_for(width: int) -> int:
 
 
 def _label_limit(width: int) -> int:
-    return min(40, max(12, width * 2 // 5))
+    return min(40, max(12, width // 2 if width < 60 else width * 2 // 5))
 
 
 def _margin(width: int) -> int:
@@ -53,8 +50,8 @@ class Timeline(CursorPane):
     class Touched(Message):
         turn: StoredTurn | None = None  # the column that was clicked
 
-    def __init__(self) -> None:
-        super().__init__(id="timeline", classes="pane")
+    def __init__(self, name: str) -> None:
+        super().__init__(id=name, classes="pane")
         self.columns: Sequence[Column] = ()
         self.rows: list[Row] = []
         self._chosen: Column | None = None
@@ -68,6 +65,7 @@ class Timeline(CursorPane):
     def show(self, columns: Sequence[Column], turn: int | None) -> None:
         was = self._chosen and self._chosen.stored.id
         self.columns, self._chosen = columns, next((each for each in columns if each.stored.id == turn), None)
+        self.border_title = Text.assemble("Timeline   ", Text.assemble(legend(palette_of(self.app)), style="not bold"))
         self._lay_out()
         if self._chosen and was != turn:
             cells = [row.cell(self._chosen) for row in self.rows]

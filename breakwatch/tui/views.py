@@ -1,34 +1,38 @@
 """The tabs. Each draws a scene, and turns what the user does into a change of place."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rich.console import Group
+from rich.console import Group, RenderableType
 from rich.text import Text
 from textual import on
 from textual.app import ComposeResult
-from textual.containers import Container
+from textual.containers import Container, Vertical
 from textual.message import Message
+from textual.widget import Widget
 
-from breakwatch.analysis.advising import Advised
 from breakwatch.analysis.prefixes import PrefixGroup
+from breakwatch.analysis.problems import Problem
+from breakwatch.analysis.report import Health, Job, Report
 from breakwatch.core import words
-from breakwatch.present.plan import cheapest_bill, step_text
+from breakwatch.present.bill import account_table
+from breakwatch.present.finding import explanation, labelled
+from breakwatch.present.plan import outline_text, reason_for
 from breakwatch.present.prefixes import agent_text
-from breakwatch.present.turn import BAR_KEY
-from breakwatch.present.workloads import template_text
-from breakwatch.storage import Scope
+from breakwatch.present.report import delivery_facts, news_line, problem_body, problem_title, rest_line, verdict_line
+from breakwatch.present.style import Palette
+from breakwatch.present.turn import BAR_KEY, title_of
+from breakwatch.present.workloads import models_of, template_text
 from breakwatch.tui import lines
-from breakwatch.tui.colours import palette_of
-from breakwatch.tui.cursor import Picker
-from breakwatch.tui.detail import Detail, cause_detail, turn_detail, workload_detail
-from breakwatch.tui.feed import parse_filter
-from breakwatch.tui.scene import OLDEST, Scene
-from breakwatch.tui.timeline import Timeline, legend
+from breakwatch.tui.chart import Chart
+from breakwatch.tui.feed import OLDEST, Scene, Tab, key_of
+from breakwatch.tui.panes import Detail, Picker, palette_of
+from breakwatch.tui.timeline import Timeline
 
 _NO_MATCH = "Nothing matches. Esc clears the filter."
 _TALL = 36  # lines
-_DETAIL_MARGINS = 3  # its padding and its scroll bar
+_WITHOUT_PROBLEMS = {Health.PENDING: "Its plan is not ready yet.", Health.DOUBTFUL: "Too much could not be judged."}
 
 
 @dataclass
@@ -36,7 +40,17 @@ class Moved(Message):
     changes: dict[str, Any]  # to the fields of the place
 
 
+@dataclass
+class Narrowed(Message):
+    tag: tuple[str, str]
+
+
 class View(Container):
+    @property
+    def first(self) -> Widget:
+        """The pane that has the focus when the tab is opened."""
+        return self.query(Picker).first()
+
     def show(self, scene: Scene) -> None:
         raise NotImplementedError
 
@@ -47,37 +61,82 @@ class View(Container):
         pane.focus()
         self.screen.maximize(pane, container=False)
 
+    def open(self, problems: Sequence[Problem], tab: Tab, otherwise: Detail) -> None:
+        """Lists the turns of the first problem that struck any."""
+        if cause := next((cause for problem in problems for cause in problem.causes), None):
+            self.move(tab="conversations", cause=cause.row.key, within_cause=tab, following=False, turn=None)
+        else:
+            self.enlarge(otherwise)
 
-class Workloads(View):
+
+class Overview(View):
     def __init__(self) -> None:
-        super().__init__(id="workloads")
-        self.jobs = Picker("jobs", lambda each: each.id, lines.workload_line)
-        self.jobs.if_empty = _NO_MATCH
-        self.detail = Detail("workload")
+        super().__init__(id="overview")
+        self.chart, self.detail, self.timeline = Chart(), Detail("job"), Timeline("latest")
+        self.jobs = Picker("jobs", lambda job: job.workload.id, lines.job_line)
+        self.tags = Picker("tags", lambda row: row[0], lines.tag_line)
+        self.jobs.if_empty = "Nothing matches."
+        self._problems: Sequence[Problem] = ()
 
     def compose(self) -> ComposeResult:
-        yield from (self.jobs, self.detail)
+        yield from (Vertical(self.chart, self.jobs, self.tags, id="left"), Vertical(self.detail, self.timeline))
 
     def show(self, scene: Scene) -> None:
-        story, jobs, detail = scene.story, self.jobs, self.detail
-        jobs.show(scene.workloads, story and story.workload.id)
-        jobs.styles.height = 1 + max(1, min(jobs.count, self.app.size.height // 5))
-        jobs.border_title = f"Workloads {jobs.cursor + 1}/{jobs.count}, costliest loss first" if story else ""
-        facts = [story.workload.name, story.workload.id, story.workload.model] if story else []
-        detail.border_title = Text(words.visible(" · ".join(filter(None, facts))))
-        width, is_short = self.app.size.width - _DETAIL_MARGINS, self.app.size.height < _TALL
-        body = workload_detail(story, scene.advice, width, palette_of(self.app), is_short=is_short) if story else ""
-        detail.show(story and story.workload.id, body)
+        if (report := scene.report) is None:
+            return
+        job, jobs, tags, height = scene.job, self.jobs, self.tags, self.app.size.height
+        self.chart.show(report)
+        jobs.show(scene.jobs, job and job.workload.id)
+        jobs.styles.height = 1 + max(1, min(jobs.count, height // 2 - 1))
+        jobs.border_title = f"Workloads {jobs.cursor + 1}/{jobs.count}" if job else "Workloads"
+        tags.show(report.tags.values, tags.current and tags.current[0])
+        tags.display, tags.styles.height = bool(tags.count), 1 + min(tags.count, max(2, (height - jobs.count) // 4 - 1))
+        tags.border_title = f"Tags {tags.cursor + 1}/{tags.count}" + ", from a sample" * report.tags.is_sampled
+        self._problems, self.detail.border_title = scene.problems, Text(words.visible(job.workload.name if job else ""))
+        self.detail.show(job and job.workload.id, Group(*self._about(job, report)) if job else "")
+        self.timeline.show(scene.columns, scene.chosen and scene.chosen.id)
 
-    def on_picker_picked(self, event: Picker.Picked) -> None:
-        self.move(workload=event.item.id)
+    def _about(self, job: Job, report: Report) -> Iterator[RenderableType]:
+        """What is still wrong comes first, so that a small screen shows it."""
+        workload, palette, parts = job.workload, palette_of(self.app), list[list[RenderableType]]()
+        is_small = self.app.size.height < _TALL and not self.detail.is_maximized
+        width = (self.detail.size.width or self.app.size.width // 2) - 1 if is_small else None
+        for problem in self._problems[:1]:
+            body = problem_body(problem, palette, names_job=False, width=width)
+            parts.append([problem_title(problem, report, palette), *body])
+        if others := self._problems[1:]:
+            parts.append([Text("Its other problems (p opens them)", palette.muted)])
+            parts[-1] += (lines.problem_line(problem, 0, palette) for problem in others)
+        at = len(parts) * any(problem.is_live for problem in self._problems)
+        for delivery in (delivery for delivery in report.deliveries if workload.id in delivery.workloads):
+            parts.insert(at, [Text(news_line(delivery), "bold"), *map(Text, delivery_facts(delivery))])
+        parts = parts or [[Text(_WITHOUT_PROBLEMS.get(job.state, "No loss was found."))]]
+        about = Text(
+            f"{workload.id} · {models_of(workload)} · {words.counted(workload.totals.turns, 'request')}", palette.muted
+        )
+        parts += [
+            [
+                about,
+                *(Text(words.visible(note)) for note in workload.plan.effects.notes),
+                account_table(workload.totals, palette),
+            ]
+        ]
+        parts += [[template_text(workload.template, palette)]] if workload.template else []
+        return (part for group in parts for part in (*group, Text()))
 
-    def on_picker_opened(self) -> None:
-        if (listed := self.jobs.current) and listed.causes:
-            cause = listed.causes[0].row.key
-            self.move(tab="conversations", cause=cause, within_cause="workloads", following=False, turn=None)
-        else:
-            self.enlarge(self.detail)
+    @on(Picker.Picked, "#jobs")
+    def _pick_job(self, event: Picker.Picked) -> None:
+        self.move(workload=event.item.workload.id)
+
+    def on_picker_opened(self, event: Picker.Opened) -> None:
+        if event.picker is self.jobs:
+            self.open(self._problems, "overview", self.detail)
+        elif self.tags.current:
+            self.post_message(Narrowed(self.tags.current[0]))
+
+    def on_timeline_touched(self, event: Timeline.Touched) -> None:
+        if turn := event.turn:
+            self.move(tab="conversations", following=False, within_cause=None, thread=turn.thread, turn=turn.id)
 
 
 class Conversations(View):
@@ -85,7 +144,7 @@ class Conversations(View):
         super().__init__(id="conversations")
         self.threads = Picker("threads", lambda each: each.row.thread, lines.conversation_line)
         self.turns = Picker("turns", lambda stored: stored.id, lines.turn_line)
-        self.timeline, self.finding = Timeline(), Detail("finding")
+        self.timeline, self.finding = Timeline("timeline"), Detail("finding")
         self.template = Detail("template")
         self.threads.if_empty = "Nothing matches."
 
@@ -101,9 +160,11 @@ class Conversations(View):
         self.template.show(job and job.id, template_text(job.template, palette) if job and job.template else "")
         self.template.border_title = Text(f"Template of {words.visible(job.name)}" if job else "")
         self.timeline.show(scene.columns, place.turn)
-        body = (
-            turn_detail(chosen, scene.found, scene.advice, palette, self.finding.context) if chosen else Text(_NO_MATCH)
-        )
+        body: RenderableType = Text(_NO_MATCH)
+        if chosen:
+            context = self.finding.context
+            body = explanation(chosen.verdict, scene.found, palette, context=context, has_plan=scene.may_have_plan)
+            body = Group(title_of(chosen, palette), body) if context or not scene.found else body
         self.finding.show(place.turn, body)
         name = words.visible(chosen.verdict.conversation or "") if chosen else ""
         whose = f"with: {place.cause.headline}" if place.within_cause and place.cause else name and f"of {name}"
@@ -111,7 +172,6 @@ class Conversations(View):
         self.turns.border_title = Text.assemble(
             f"{'Requests' if job else 'Turns'} {whose}   ", (BAR_KEY, f"not bold {palette.muted}")
         )
-        self.timeline.border_title = Text.assemble("Timeline   ", Text.assemble(legend(palette), style="not bold"))
         self.finding.border_title = Text("Finding" + (f" · turn {chosen.id} of {name}" if chosen else ""))
 
     @on(Picker.Picked, "#threads")
@@ -135,32 +195,39 @@ class Conversations(View):
             self.enlarge(self.finding)
 
 
-class Causes(View):
+class Problems(View):
     def __init__(self) -> None:
-        super().__init__(id="causes")
-        self.ranking = Picker("ranking", lambda each: each.row.key, lines.cause_line)
-        self.ranking.border_title = "Causes, costliest first"
-        self.detail = Detail("cause")
+        super().__init__(id="problems")
+        self.ranking, self.detail = Picker("ranking", key_of, lines.problem_line), Detail("problem")
+        self.ranking.border_title = "Problems: what the fix saves, or else what was lost"
 
     def compose(self) -> ComposeResult:
         yield from (self.ranking, self.detail)
 
     def show(self, scene: Scene) -> None:
-        self.ranking.if_empty = _NO_MATCH if scene.overview.causes else "Nothing has broken the cache."
-        self.ranking.show(scene.causes, scene.place.cause)
-        standing, body = self.ranking.current, None
-        if standing and scene.chosen:
-            body = cause_detail(
-                standing, scene.chosen, scene.found, scene.advice, palette_of(self.app), self.detail.context
-            )
-        self.detail.border_title = Text(standing.row.key.headline if standing else "")
-        self.detail.show(scene.place.cause, body or "")
+        if (report := scene.report) is None:
+            return
+        ranking, palette = self.ranking, palette_of(self.app)
+        ranking.if_empty = _NO_MATCH if report.problems else verdict_line(report)
+        ranking.show(scene.problems, scene.place.problem)
+        ranking.styles.height = 1 + max(1, min(ranking.count, self.app.size.height // 4))
+        problem = ranking.current
+        self.detail.border_title = problem_title(problem, report, palette) if problem else ""
+        parts = [*problem_body(problem, palette), *_replays(problem, palette)] if problem else []
+        self.detail.show(scene.place.problem, Group(*parts, Text(rest_line(report) or "", palette.muted)))
 
     def on_picker_picked(self, event: Picker.Picked) -> None:
-        self.move(cause=event.item.row.key)
+        self.move(problem=key_of(event.item))
 
     def on_picker_opened(self) -> None:
-        self.move(tab="conversations", within_cause="causes", following=False, turn=None)
+        self.open([self.ranking.current] if self.ranking.current else [], "problems", self.detail)
+
+
+def _replays(problem: Problem, palette: Palette) -> Iterator[RenderableType]:
+    for step in problem.own_steps:
+        yield Text()
+        yield labelled("Because:", reason_for(step.planned), "bold")
+        yield from outline_text(step.planned, palette)
 
 
 class Prefixes(View):
@@ -185,51 +252,6 @@ class Prefixes(View):
 
     def on_picker_opened(self) -> None:
         self.enlarge(self.detail)
-
-
-class Steps(View):
-    def __init__(self) -> None:
-        super().__init__(id="plan")
-        self.steps = Picker("steps", _step_key, lines.step_line)
-        self.detail = Detail("step")
-        self._summary = ""
-
-    def compose(self) -> ComposeResult:
-        yield from (self.steps, self.detail)
-
-    def show(self, scene: Scene) -> None:
-        advice, steps, wanted = scene.advice, self.steps, parse_filter(scene.place.filter, Scope())[1].lower()
-        listed = [(number, each) for number, each in enumerate(advice.steps, 1) if wanted in _about(each)]
-        none = "The plan is not ready yet." if advice.is_pending else "No known change would lower this bill."
-        steps.if_empty = _NO_MATCH if advice.steps else none
-        steps.show(listed, steps.current and _step_key(steps.current))
-        steps.styles.height = 1 + max(1, min(steps.count, self.app.size.height // 4))
-        steps.border_title = "Steps to the cheapest bill, largest saving first"
-        self._summary = cheapest_bill(advice.totals, advice.steps) if advice.totals and advice.steps else ""
-        self.on_picker_picked()
-
-    def on_picker_picked(self) -> None:
-        if (current := self.steps.current) is None:
-            self.detail.border_title = ""
-            self.detail.show(None, "")
-            return
-        (number, advised), palette = current, palette_of(self.app)
-        self.detail.border_title = Text(words.visible(advised.workload.name))
-        body = Group(*step_text(advised, number, palette), Text(), Text(self._summary, palette.muted))
-        self.detail.show(_step_key(current), body)
-
-    def on_picker_opened(self) -> None:
-        self.enlarge(self.detail)
-
-
-def _step_key(numbered: tuple[int, Advised]) -> tuple[str | None, ...]:
-    """It outlasts a remaking of the plans, which may change the step's number."""
-    advised = numbered[1]
-    return advised.workload.id, advised.step.remedy, advised.step.section
-
-
-def _about(advised: Advised) -> str:
-    return f"{advised.workload.id} {advised.workload.name} {advised.step.title}".lower()
 
 
 def _key_of(agent: PrefixGroup) -> tuple[str, str]:

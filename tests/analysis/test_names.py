@@ -2,7 +2,7 @@
 
 import pytest
 
-from breakwatch.analysis.names import Traits, distinct_names
+from breakwatch.analysis.workloads import Naming, distinct_names
 from tests.support.chat import Chat, prose
 from tests.support.log import Log, rows, run
 
@@ -19,7 +19,7 @@ GIVEN = "Given the fields `question`, produce the fields "
     ],
 )
 def test_names_differ(sentences, models, names):
-    traits = {f"w{at}": Traits(each, [], [models[at]]) for at, each in enumerate(sentences)}
+    traits = {f"w{at}": Naming(each, [], [models[at]]) for at, each in enumerate(sentences)}
     assert list(distinct_names(traits).values()) == names
 
 

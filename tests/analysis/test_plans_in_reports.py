@@ -57,9 +57,9 @@ def test_check_prints_the_plan_and_its_exit_status_is_that_of_the_findings(log, 
 @pytest.fixture
 def plannings(monkeypatch):
     """Counts the times that plans are made, and lets a small store keep them."""
-    made, make = [], planner._plans_for
+    made, make = [], planner.plans_for
     monkeypatch.setattr(kept, "_MIN_TURNS", 10)
-    monkeypatch.setattr(planner, "_plans_for", lambda *arguments: made.append(arguments) or make(*arguments))
+    monkeypatch.setattr(planner, "plans_for", lambda *arguments: made.append(arguments) or make(*arguments))
     return made
 
 

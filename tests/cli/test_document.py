@@ -8,7 +8,6 @@ import subprocess
 import pytest
 from markdown_it import MarkdownIt
 
-from breakwatch.analysis import document
 from breakwatch.cli import common
 from tests.support.chat import Chat, prose
 from tests.support.log import Log, python, run

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from breakwatch.analysis.evidence import Evidence
+from breakwatch.analysis.causes import Evidence
 from breakwatch.analysis.gate import Gate, Limits, Loss
 from breakwatch.core.verdict import Finding, Tokens, Verdict, share_of
 from breakwatch.present.finding import charges_of, explanation

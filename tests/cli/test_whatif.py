@@ -4,10 +4,9 @@ from itertools import permutations
 
 import pytest
 
-import breakwatch
+from breakwatch.cli.demo import play
 from breakwatch.demo import workplace as given
 from breakwatch.demo.agents import FirstAgent
-from breakwatch.demo.script import play
 from tests.support.cache import Cache
 from tests.support.chat import Chat, prose
 from tests.support.log import Log, clock_log, rows, run, tick
@@ -71,9 +70,7 @@ class HandsOff(FirstAgent):
 
 def played(kind, db):
     """Unread tokens, and the input bill from the provider's own figures at its list prices."""
-    breakwatch.configure(db=db)
-    play(kind)
-    assert breakwatch.flush(60)
+    play(kind, str(db), days=range(4, 5))
     unread = usd = 0
     for verdict in rows("turns", "--db", db):
         whole, read, written = (verdict["tokens"][name] for name in ("input", "read", "write"))

@@ -6,9 +6,9 @@ from contextlib import closing
 
 import pytest
 
-from breakwatch.analysis.leads import leads_of
+from breakwatch.analysis.losses import leads_of
 from breakwatch.sources.files.agents.folders import agent_folders, transcripts_in
-from breakwatch.sources.files.entry import Problem
+from breakwatch.sources.files.entry import ReadProblem
 from breakwatch.sources.files.recording import Recording, zstd
 from breakwatch.storage import EventsRow
 from tests.support.log import rows, run
@@ -65,8 +65,8 @@ def test_a_compressed_transcript(tmp_path):
 
 def test_usage_in_an_unknown_shape_is_reported(tmp_path):
     path = transcript(tmp_path / "s.jsonl", [reply(1, 0, 9000), {"type": "novel", "call": reply(2, 0, 9000)}])
-    problems = [each for each in Recording(str(path)) if isinstance(each, Problem)]
-    assert problems == [Problem(2, "left out 1 row with usage in an unknown shape")]
+    problems = [each for each in Recording(str(path)) if isinstance(each, ReadProblem)]
+    assert problems == [ReadProblem(2, "left out 1 row with usage in an unknown shape")]
 
 
 def test_the_providers_reason_is_the_cause(tmp_path):

@@ -21,8 +21,7 @@ from breakwatch.storage import Database, Pruning, fingerprint_of
 from breakwatch.storage.engines.postgres_channel import PostgresChannel
 from breakwatch.storage.format import schema
 from breakwatch.storage.tables import totals
-from breakwatch.tui.feed import Feed
-from breakwatch.tui.scene import Place
+from breakwatch.tui.feed import Feed, Place
 from tests.support.cable import Cable
 from tests.support.chat import Chat
 from tests.support.jobs import broken_grader, mended_grader, payload

@@ -11,7 +11,7 @@ from breakwatch.analysis.store import Store
 from breakwatch.providers import tables
 from breakwatch.storage.engines.database import Database
 from breakwatch.tui.app import Dashboard
-from breakwatch.tui.scene import Place
+from breakwatch.tui.feed import Place
 
 
 def in_loop(test):

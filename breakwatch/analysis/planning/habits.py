@@ -60,7 +60,7 @@ def habits_plan(store: Store, workload: str, totals: Totals) -> Plan:
     latest = store.history.turn(totals.last_turn)
     if totals.turns < MIN_REQUESTS or latest is None or latest.context.client != "claude-code":
         return Plan()
-    calls, is_long = _calls(store.within(store.queries.scope._replace(workload=workload)))
+    calls, is_long = _calls(store.of_workload(workload))
     traffic, edit = _made_up(latest, calls, _LONG if is_long else _SHORT), EDITS["lifetime"]("5m" if is_long else "1h")
     before, after = (
         Bill.of(bill for number, bill in simulate(prompts).items() if traffic[number].price)

@@ -1,15 +1,14 @@
 """Keeps a large store's plans in it, for as long as its traffic stays much the same."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from importlib.metadata import version
 
 import msgspec
 
 from breakwatch import storage
-from breakwatch.analysis.plans import Plans
 from breakwatch.analysis.store import Store
-from breakwatch.detector import Plan
+from breakwatch.detector import Plan, Plans
 from breakwatch.storage import StoreError, Totals
 
 _MIN_TURNS = 2000  # a smaller store's plans are made in a moment
@@ -22,6 +21,19 @@ class _Kept(msgspec.Struct):
     plans: dict[str, Plan]
 
 
+def or_made(store: Store, purpose: str, make: Callable[[Mapping[str, Totals]], Plans]) -> Plans:
+    """`make` takes each workload's totals."""
+    totals, name = store.workloads, f"{purpose} {_name_of(store)}"
+    if sum(sums.turns for sums in totals.values()) < _MIN_TURNS:
+        return make(totals)
+    if (plans := _recall(store, name, totals)) is None:
+        seen = {workload: (sums.turns, sums.input_usd, sums.last_at) for workload, sums in totals.items()}
+        plans = dict(make(totals))
+        with suppress(StoreError):  # a store that cannot be written is planned afresh each time
+            storage.keep_plans(store.database, name, msgspec.json.encode(_Kept(seen, plans)))
+    return plans
+
+
 def _name_of(store: Store) -> str:
     """A span such as the last seven days moves with the clock, so it counts to the hour."""
     scope = store.queries.scope
@@ -31,8 +43,8 @@ def _name_of(store: Store) -> str:
     )
 
 
-def recall(store: Store, totals: Mapping[str, Totals]) -> dict[str, Plan] | None:
-    if not _is_large(totals) or (found := storage.kept_plans(store.database, _name_of(store))) is None:
+def _recall(store: Store, name: str, totals: Mapping[str, Totals]) -> dict[str, Plan] | None:
+    if (found := storage.kept_plans(store.database, name)) is None:
         return None
     try:
         kept = msgspec.json.decode(found, type=_Kept)
@@ -50,14 +62,3 @@ def _as_of(plan: Plan, seen: tuple[int, float, float], now: Totals) -> Plan:
     turns, usd, _ = seen
     growth = now.input_usd / usd if usd else now.turns / turns
     return msgspec.structs.replace(plan.scaled(growth), months=plan.months and plan.months / growth)
-
-
-def keep(store: Store, totals: Mapping[str, Totals], plans: Plans) -> None:
-    if _is_large(totals):
-        seen = {workload: (each.turns, each.input_usd, each.last_at) for workload, each in totals.items()}
-        with suppress(StoreError):  # a store that cannot be written is planned afresh each time
-            storage.keep_plans(store.database, _name_of(store), msgspec.json.encode(_Kept(seen, dict(plans))))
-
-
-def _is_large(totals: Mapping[str, Totals]) -> bool:
-    return sum(each.turns for each in totals.values()) >= _MIN_TURNS

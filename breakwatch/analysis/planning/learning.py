@@ -5,17 +5,17 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from breakwatch import storage
-from breakwatch.analysis.planning.sampling import Progress, Sample, samples_of, totals_by_workload, traffic_of
-from breakwatch.analysis.store import Store
+from breakwatch.analysis.planning.sampling import Sample, samples_of, traffic_of
+from breakwatch.analysis.store import Progress, Store, no_progress
 from breakwatch.detector import Fit, Traffic, by_figures_alone, fits_of, fitted_fields, price_of
 from breakwatch.storage import StoreError, Totals
 
 _OTHER_TURNS = 1000  # of those that no plan rests on
 
 
-def fits_in(store: Store, progress: Progress = lambda done, total: None) -> list[Fit]:
+def fits_in(store: Store, progress: Progress = no_progress) -> list[Fit]:
     """For each endpoint in scope, the busiest first."""
-    totals = totals_by_workload(store)
+    totals = store.workloads
     samples = samples_of(store, totals, lambda done, total: progress(done, total and 2 * total))
     traffics = [traffic_of(store, sample.turns) for sample in samples]
     return learn(

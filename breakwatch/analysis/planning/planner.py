@@ -8,56 +8,49 @@ from itertools import compress
 
 from msgspec.structs import replace
 
+from breakwatch.analysis.causes import Cause, ranked_causes
 from breakwatch.analysis.planning import kept
 from breakwatch.analysis.planning.habits import habits_plan
 from breakwatch.analysis.planning.learning import learn
 from breakwatch.analysis.planning.sampling import (
     Loaded,
-    Progress,
     Sample,
     agents_workloads,
     samples_of,
-    totals_by_workload,
     traffic_of,
 )
-from breakwatch.analysis.plans import NO_PLAN, Plans
-from breakwatch.analysis.standing import Standing, ranked_causes
-from breakwatch.analysis.store import Store
+from breakwatch.analysis.store import Progress, Store, no_progress
 from breakwatch.core.verdict import has_ignored_workload
 from breakwatch.detector import (
     DAY,
+    NO_PLAN,
     Plan,
     Planner,
+    Plans,
     Replay,
     Traffic,
     effects_of,
     hides_its_fault,
     segment_text,
-    since_fault_stopped,
+    since_faults_changed,
     since_new_habit,
 )
 from breakwatch.providers.rules import Fitted
 from breakwatch.storage import Totals
 
 _MAX_NEIGHBOURS = 3
-_MAX_CAUSES = 1000
 _MAX_NARROWINGS = 2
 _RATE_DAYS, _MONTH_DAYS = 7, 30
 
 
-def plans_of(store: Store, progress: Progress = lambda done, total: None) -> Plans:
+def plans_of(store: Store, progress: Progress = no_progress) -> Plans:
     """For the workloads in scope. They are made with the others in view, so narrowing a report does not change one."""
-    scope = store.queries.scope
-    whole = store.within(scope._replace(workload=None))
-    totals = totals_by_workload(whole)
-    plans = kept.recall(whole, totals)
-    if plans is None:
-        plans = _plans_for(whole, totals, progress)
-        kept.keep(whole, totals, plans)
-    return {workload: plan for workload, plan in plans.items() if scope.workload in (None, workload)}
+    whole = store.of_workload(None)
+    plans = kept.or_made(whole, "plans", lambda totals: plans_for(whole, totals, progress))
+    return {workload: plan for workload, plan in plans.items() if store.queries.scope.workload in (None, workload)}
 
 
-def _plans_for(store: Store, totals: Mapping[str, Totals], progress: Progress) -> dict[str, Plan]:
+def plans_for(store: Store, totals: Mapping[str, Totals], progress: Progress) -> dict[str, Plan]:
     with store.snapshot():
         plans = {
             name: habits_plan(store, name, totals[name]) for name in sorted(agents_workloads(store) & totals.keys())
@@ -71,7 +64,7 @@ def _plans_for(store: Store, totals: Mapping[str, Totals], progress: Progress) -
     for at, sample in enumerate(samples):
         if any(turn.destination in fitted for _, turn in sample.turns):
             traffics[at] = traffic_of(store, sample.turns, fitted)
-    causes = ranked_causes(store, _MAX_CAUSES) if samples else []
+    causes = ranked_causes(store) if samples else []
     neighbours = neighbours_of([own for own, _ in traffics])
     for done, sample in enumerate(samples):
         _part_of(progress, 2)(done, len(samples))
@@ -100,7 +93,7 @@ def _plan_for_now(
 ) -> tuple[Planner, Plan] | None:
     """The sample is narrowed to the traffic since its last change, and planned again."""
     times = {stored.id: stored.at for stored, _ in sample.turns}
-    since = max(since, times.get(since_fault_stopped(traffic[0]) or 0, 0))
+    since = max(since, times.get(since_faults_changed(traffic[0]) or 0, 0))
     if since and hides_its_fault(traffic[0], {at: prompt for at, prompt in traffic[0].items() if times[at] >= since}):
         since = 0
     on_any_endpoint = {number: traffic[0].get(number) or traffic[1][number] for number in times}
@@ -122,13 +115,13 @@ def _plan_for_now(
     return planner, replace(plan, since=since or None, batch=sample.workloads if sample.workloads[1:] else [])
 
 
-def _when_mended(causes: Sequence[Standing]) -> float:
+def _when_mended(causes: Sequence[Cause]) -> float:
     """Just after the last strike of a costly cause that has since gone."""
     ends = [cause.row.last_at for cause in causes if cause.is_costly and not cause.is_live]
     return math.nextafter(max(ends), math.inf) if ends else 0
 
 
-def _when_begun(plan: Plan, causes: Sequence[Standing]) -> float:
+def _when_begun(plan: Plan, causes: Sequence[Cause]) -> float:
     """The saving is not spread over the traffic from before the faults that the steps mend."""
     began = {cause.row.key[:3]: cause.row.first_at for cause in causes}
     return min((min((began.get(name, 0) for name in step.causes), default=0) for step in plan.steps), default=0)
@@ -148,9 +141,9 @@ def neighbours_of(traffics: Sequence[Traffic]) -> list[list[int]]:
 
 
 def _totals_since(store: Store, workload: str, since: float | None) -> Totals:
-    scope = store.queries.scope
-    later = scope._replace(workload=workload, since=max(since or 0, scope.since or 0) or None)
-    return Totals.of(store.within(later).queries.totals_by("status").values())
+    if since is None:
+        return store.workloads[workload]
+    return store.of_workload(workload).during(since).queries.totals(("turns", "input_usd"))
 
 
 def growth_of(store: Store, workload: str, since: float | None, replay: Replay, sample: Sequence[Loaded]) -> float:

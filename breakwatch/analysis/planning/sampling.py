@@ -3,7 +3,7 @@
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 from statistics import median
 from types import MappingProxyType
@@ -11,15 +11,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from breakwatch.analysis.store import Store
+from breakwatch.analysis.store import Progress, Store
 from breakwatch.core.agents import AGENTS
 from breakwatch.core.verdict import Finding, is_ignored, place_of
 from breakwatch.detector import DAY, MIN_REQUESTS, Item, Prompt, Traffic, Turn, bodies_of, is_steady, price_of
 from breakwatch.providers import Role
 from breakwatch.providers.rules import Fitted
 from breakwatch.storage import Queries, StoredTurn, Totals
-
-Progress = Callable[[int, int | None], None]
 
 MAX_BLOCKS = 1_000_000  # for one workload, about 150 MB. Each turn holds its whole history, so turns are no bound
 # Turns for all the workloads together, and the least and most for one.
@@ -43,12 +41,8 @@ class Sample(NamedTuple):
     turns: list[Loaded]
 
 
-def totals_by_workload(store: Store) -> dict[str, Totals]:
-    return {workload: totals for (workload,), totals in store.queries.totals_by("workload").items()}
-
-
 def agents_workloads(store: Store) -> set[str]:
-    return {workload for workload, service in store.queries.totals_by("workload", "service") if service in AGENTS}
+    return {workload for workload, service in store.totals_by("workload", "service") if service in AGENTS}
 
 
 def samples_of(store: Store, totals: Mapping[str, Totals], progress: Progress) -> list[Sample]:

@@ -1,4 +1,5 @@
-"""Every turn has all its figures, and says in which project it was recorded. Names and excerpts hold no credential.
+"""Every turn has all its figures, with those of its answer, and says in which project it was recorded.
+Names and excerpts hold no credential.
 
 A store of format 0002 may have some more tables and columns, which one release added without a revision.
 """
@@ -8,10 +9,12 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+import msgspec
 import sqlalchemy as sa
 from alembic import op
 
 from breakwatch.core.credentials import masked, masked_excerpt, masked_json
+from breakwatch.providers.prices import PriceList
 
 revision = "0003"
 down_revision = "0002"
@@ -31,6 +34,8 @@ def upgrade() -> None:
     _fill_in_figures()
     _name_edits()
     _mask_credentials()
+    _find_duplicates()
+    _bill_answers()
     _total_by_project()
     _keep_gaps_by_project()
     op.add_column("turns", sa.Column("is_skimmed", sa.Boolean(), nullable=False, server_default=sa.false()))
@@ -120,6 +125,47 @@ def _reworded(fix: str) -> str:
     return _REFERRAL.sub(lambda found: "." if found[0][0] == ":" else _PAUSES, _HIDING_FAULT.sub(".", fix))
 
 
+def _find_duplicates() -> None:
+    """Two requests are the same if they are stored as the same objects."""
+    op.add_column("turns", sa.Column("duplicate", sa.BigInteger(), nullable=False, server_default="0"))
+    op.execute(
+        """UPDATE turns SET duplicate = 1 WHERE length(refs) > 0 AND coalesce(unseen, '') NOT LIKE '%messages%'
+           AND EXISTS (SELECT 1 FROM turns p WHERE p.id = turns.parent AND p.refs = turns.refs AND p.status != 'failed'
+                       AND turns.at - p.at <= 3600 AND coalesce(p.tags, '') = coalesce(turns.tags, ''))"""
+    )
+
+
+def _bill_answers() -> None:
+    """An answer's tokens were kept only in its turn's record, and had no price."""
+    op.add_column("turns", sa.Column("output", sa.BigInteger(), nullable=False, server_default="0"))
+    op.add_column("turns", sa.Column("output_usd", sa.Double()))
+    op.add_column("turns", sa.Column("uncached_usd", sa.Double()))
+    names = "id record provider model at read write input_usd output output_usd uncached_usd".split()
+    connection, prices, turns = op.get_bind(), PriceList(), sa.table("turns", *map(sa.column, names))
+    size: Any = sa.literal_column("coalesce(input, served + fresh + unknown + coalesce(lost, 0))")
+    page = sa.select(turns, size.label("input")).order_by(turns.c.id).limit(_PAGE)
+    rows = connection.execute(page).all()
+    while rows:
+        answers = [{"turn": row.id, **_answer_of(row, prices)} for row in rows]
+        connection.execute(turns.update().where(turns.c.id == sa.bindparam("turn")), answers)
+        rows = connection.execute(page.where(turns.c.id > rows[-1].id)).all()
+
+
+def _answer_of(row: Any, prices: PriceList) -> dict[str, Any]:
+    """A prompt that was billed off the list price, as in a batch, has its answer priced at the same discount."""
+    try:
+        output = int(msgspec.msgpack.decode(row.record)[1]["usage"]["output"])
+    except (msgspec.DecodeError, LookupError, TypeError, ValueError):  # it has no such figure, or is damaged
+        output = 0
+    price = prices.of(row.provider, "", [row.model or ""], row.input, row.at)
+    if price is None or not (row.input_usd and price.input):
+        return {"output": output, "uncached_usd": None, "output_usd": None}
+    least, most = (price.bill(row.input, row.read or 0, row.write or 0, long) for long in (0, row.write or 0))
+    factor = row.input_usd / (min(max(row.input_usd, least), most) or row.input_usd)
+    uncached_usd, output_usd = (usd and usd * factor for usd in price.without_cache(row.input, output))
+    return {"output": output, "uncached_usd": uncached_usd, "output_usd": output_usd}
+
+
 def _rewrite(name: str, keys: list[str], changes: dict[str, Callable[[str], str]]) -> None:
     connection, table = op.get_bind(), sa.table(name, *map(sa.column, [*keys, *changes]))
     key = [table.c[column] for column in keys]
@@ -151,12 +197,16 @@ def _total_by_project() -> None:
         {"first_at": "min(t.at)", "last_at": "max(t.at)"},
     )
 
-    keys = {"hour": "t.hour", **text("service", "release", "model", "status", "workload")}
+    keys = {"hour": "t.hour", **text("service", "release", "model", "status", "workload"), "duplicate": "t.duplicate"}
     values = {**turns, "alarms": count("t.alarm"), **sums("input", "read", "reusable", "lost")}
     values |= {"unpriced": f"sum({_UNPRICED.format('coalesce(t.lost, 0)')})"}
     values |= sums("served", "fresh", "unknown", "read_usd", "fresh_usd", "unknown_usd")
     values |= {"avoidable_usd": f"sum({_DOLLARS_FOR.format('t.avoidable')})", **last_turn, **predicted}
-    _rebuild("hours", keys, values | sums("lost_usd", "input_usd") | span, "turns t")
+    values |= sums("lost_usd", "input_usd", "write", "output", "output_usd", "uncached_usd")
+    lacks_dollars = "t.input_usd IS NULL OR (t.lost_usd IS NULL AND t.lost > 0)"
+    values |= {"unpriced_turns": count(f"({lacks_dollars}) AND t.status != 'failed'")}
+    values |= {"unpriced_output": "sum(CASE WHEN t.output_usd IS NULL THEN t.output ELSE 0 END)"}
+    _rebuild("hours", keys, values | span, "turns t")
 
     keys = {"cause": "f.cause", "pattern": "coalesce(f.pattern, '')", "place": "f.place"}
     keys |= {**text("workload", "service", "release"), "hour": "t.hour"}
@@ -188,7 +238,7 @@ def _rebuild(table: str, keys: dict[str, str], values: dict[str, str], source: s
     op.drop_table(table)
     op.create_table(
         table,
-        *(_key(name, sa.BigInteger() if name in ("hour", "slot") else sa.Text()) for name in keys),
+        *(_key(name, sa.BigInteger() if name in ("hour", "duplicate", "slot") else sa.Text()) for name in keys),
         *(_required(name, sa.Double() if name.endswith(("_usd", "_at")) else sa.BigInteger()) for name in values),
         sqlite_with_rowid=False,
     )

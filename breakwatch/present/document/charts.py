@@ -1,20 +1,27 @@
 """Where the marks of each chart lie, in percent of its width or height."""
 
-from bisect import bisect_left
-from collections import Counter
+import math
 from collections.abc import Sequence
+from datetime import datetime
 from itertools import accumulate
 from typing import NamedTuple
 
-from breakwatch.analysis.column import Cell, Column, short_hash
-from breakwatch.analysis.document import Document, Job
-from breakwatch.analysis.timeline import Row, rows_of
+from breakwatch.analysis.bill import Period
+from breakwatch.analysis.timeline import Cell, Column, Row, rows_of, short_hash
 from breakwatch.analysis.workloads import Template
-from breakwatch.detector import Marker
+from breakwatch.detector import DAY
 
+LETTERS = "ABCDEFGHIJKL"  # one for each release that is drawn
 _MAX_BARS = 120
 _MAX_ROWS = 30
-_IDLE_EDGES = (10, 60, 300, 1800, 3600, 86400)
+_MAX_TICKS = 8
+_ROUND_SECONDS = 1, 5, 15, 30, 60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, DAY
+_FLAG_WIDTH = 9  # releases that are closer than this share a flag
+
+
+class Mark(NamedTuple):
+    at: float
+    label: str
 
 
 class Bar(NamedTuple):
@@ -23,66 +30,69 @@ class Bar(NamedTuple):
     is_fixed: bool
 
 
-class Drawing(NamedTuple):
-    tokens: int
-    bars: list[Bar]
-    today: list[float]
-    planned: list[float]
-    markers: list[Marker] | None  # None if no step chooses them
+def across(periods: Sequence[Period], at: float) -> float:
+    return round(100 * (at - periods[0].start) / (periods[-1].end - periods[0].start), 2)
 
 
-class Bin(NamedTuple):
-    label: str
-    gaps: int
-    is_expired: bool
+def ceiling(periods: Sequence[Period]) -> float:
+    """A round figure for the top of the axis, whose half is round too."""
+    peak = max(period.spent for period in periods) or 1
+    unit = 10.0 ** math.floor(math.log10(peak))
+    return next(step * unit for step in (1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10) if step * unit >= peak or step == 10)
 
 
-def across(document: Document, at: float) -> float:
-    return round(100 * (at - document.periods[0].start) / (len(document.periods) * document.period_seconds), 2)
+def ticks(periods: Sequence[Period]) -> list[Mark]:
+    """A day is named under its bar, and a time of day at the edge where it begins."""
+    width = periods[0].end - periods[0].start
+    if width >= DAY - 3600:
+        pattern = "%d %b" if periods[-1].start - periods[0].start < 300 * DAY else "%b %Y"
+        chosen = periods[:: math.ceil(len(periods) / _MAX_TICKS)]
+        return [
+            Mark(across(periods, day.start + width / 2), f"{datetime.fromtimestamp(day.start):{pattern}}")
+            for day in chosen
+        ]
+    every = next((step for step in _ROUND_SECONDS if step >= max(width, width * len(periods) / _MAX_TICKS)), DAY)
+    marks = []
+    for period in periods:
+        moment = datetime.fromtimestamp(period.start)
+        seconds = moment.hour * 3600 + moment.minute * 60 + moment.second
+        pattern = "%d %b" if not seconds else "%H:%M:%S" if every < 60 else "%H:%M"
+        marks += [Mark(across(periods, period.start), f"{moment:{pattern}}")] * (not seconds % every)
+    return marks
 
 
-def drawing_of(template: Template, job: Job) -> Drawing:
-    parts, bars = template.parts, list[Bar]()
+def flags(periods: Sequence[Period], releases: Sequence[tuple[str, float]]) -> list[Mark]:
+    """Each has the letters of its releases."""
+    groups: list[tuple[float, list[str]]] = []
+    for letter, (_, at) in zip(LETTERS, releases, strict=False):
+        if not groups or across(periods, at) - groups[-1][0] >= _FLAG_WIDTH:
+            groups.append((across(periods, at), []))
+        groups[-1][1].append(letter)
+    return [Mark(at, "–".join(sorted({letters[0], letters[-1]}))) for at, letters in groups]
+
+
+def zone_of(at: float) -> str:
+    moment = datetime.fromtimestamp(at).astimezone()
+    return f"{moment:%Z}" + f" (UTC{moment:%z})" * bool(moment.utcoffset())
+
+
+def bars_of(template: Template) -> list[Bar]:
+    """Its parts, to scale."""
+    parts, bars, done = template.parts, list[Bar](), 0.0
     tokens = sum(part.tokens for part in parts)
-    ends = [round(100 * each / (tokens or 1), 2) for each in accumulate(part.tokens for part in parts)]
-    done = 0.0
-    for part, end in zip(parts, ends, strict=True):
+    for part, reached in zip(parts, accumulate(part.tokens for part in parts), strict=True):
+        end = round(100 * reached / (tokens or 1), 2)
         if len(parts) <= _MAX_BARS or end - done >= 100 / _MAX_BARS or end == 100 > done:
             bars.append(Bar(done, round(end - done, 2), part.is_fixed))
             done = end
-    # A marker's path always has its block's index, and that of a lone text has none.
-    by_place = {name: end for part, end in zip(parts, ends, strict=True) for name in (part.place, f"{part.place}[0]")}
-    by_place["last"] = 100
-    markers = next((step.markers for step in reversed(job.plan.steps) if step.markers is not None), None)
-    # Once a step has moved text or split a block, the markers' blocks are not those that are drawn.
-    outlines = [step.outline for step in job.plan.steps if step.outline]
-    is_drawn = all(
-        {row.place for row in shown.after} <= {row.place for row in shown.before}
-        and not any(row.moves for row in shown.after)
-        for shown in outlines
-    )
-    places = ["tools" if each.at.startswith("tool") else each.at for each in markers or () if is_drawn]
-    today = [end for part, end in zip(parts, ends, strict=True) if part.is_marked]
-    return Drawing(tokens, bars, today[-_MAX_BARS:], [by_place[each] for each in places if each in by_place], markers)
+    return bars
 
 
-def bins_of(gaps: Sequence[float], lifetime: float) -> list[Bin]:
-    """The lifetime is always an edge, so no bin lies on both sides of it."""
-    edges = sorted({*_IDLE_EDGES, lifetime})
-    counts = Counter(bisect_left(edges, gap) for gap in gaps)
-    labels = [*(f"≤{length(edge)}" for edge in edges), "more"]
-    return [Bin(label, counts[at], at > edges.index(lifetime)) for at, label in enumerate(labels)]
-
-
-def length(seconds: float) -> str:
-    unit, size = ("h", 3600) if seconds >= 3600 else ("m", 60) if seconds >= 60 else ("s", 1)
-    return f"{seconds / size:.3g}{unit}"
-
-
-def timeline_of(columns: Sequence[Column]) -> list[tuple[Row, list[Cell | None]]]:
-    rows = [row for row in rows_of(columns) if row.kind != "boundary"]
-    return [(row, [row.cell(column) for column in columns]) for row in rows[:_MAX_ROWS]]
-
-
-def hash_of(cell: Cell) -> str:
-    return (short_hash(cell.hash) or "")[:4]
+def timeline_of(columns: Sequence[Column]) -> list[tuple[Row, list[tuple[Cell | None, str]]]]:
+    """Each cell with its hash. A group of messages has none, since it grows, and its hash would differ each time."""
+    rows = [row for row in rows_of(columns) if row.kind != "boundary"][:_MAX_ROWS]
+    cells = ((row, [row.cell(column) for column in columns]) for row in rows)
+    return [
+        (row, [(cell, "" if row.span or not cell else (short_hash(cell.hash) or "")[:4]) for cell in own])
+        for row, own in cells
+    ]

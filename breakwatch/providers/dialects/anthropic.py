@@ -142,13 +142,18 @@ def written_long(split: Any, written: int | None) -> int | None:
 def _usage(body: Json) -> Usage:
     usage = obj(body.get("usage"))
     output = count(usage.get("output_tokens"))
+    summaries = sum(count(step.get("output_tokens")) or 0 for step in _compactions(usage)) or None
     for first_pass in (*_answering_passes(usage)[:1], body.get("first_pass")):
         figures = _figures(obj(first_pass))
         # Some gateways open a stream with zeros or with no cache figures, and tell the truth at its end.
         if figures[0] and (figures[1] is not None or _figures(usage)[1] is None):
-            return Usage(*figures, output)
+            return Usage(*figures, output, more_output=summaries)
     kinds = {string(obj(block).get("type")) for block in seq(body.get("content"))}
-    return Usage(*_figures(usage), output, summed=any(kind.endswith("_tool_result") for kind in kinds))
+    return Usage(*_figures(usage), output, any(kind.endswith("_tool_result") for kind in kinds), summaries)
+
+
+def _compactions(usage: Json) -> list[Json]:
+    return [step for step in map(obj, seq(usage.get("iterations"))) if step.get("type") == "compaction"]
 
 
 def _further_passes(body: Json, judged: Usage) -> tuple[int, ...]:
@@ -156,9 +161,8 @@ def _further_passes(body: Json, judged: Usage) -> tuple[int, ...]:
     usage = obj(body.get("usage"))
     if "iterations" not in usage and "first_pass" not in body:
         return ()
-    compactions = [step for step in map(obj, seq(usage.get("iterations"))) if step.get("type") == "compaction"]
     passes = [step for step in _answering_passes(usage) if step.get("type") != "advisor_message"] or [usage]
-    sums = (sum(filter(None, column)) for column in zip(*map(_figures, passes + compactions), strict=True))
+    sums = (sum(filter(None, column)) for column in zip(*map(_figures, passes + _compactions(usage)), strict=True))
     further = tuple(
         max(0, whole - (own or 0)) for whole, own in zip(sums, (judged.input, judged.read, judged.write), strict=True)
     )
@@ -167,7 +171,7 @@ def _further_passes(body: Json, judged: Usage) -> tuple[int, ...]:
 
 def _server_edit(body: Json) -> str | None:
     edits = [*seq(obj(body.get("context_management")).get("applied_edits")), *seq(body.get("input_transformations"))]
-    edits += [each for each in seq(obj(body.get("usage")).get("iterations")) if obj(each).get("type") == "compaction"]
+    edits += _compactions(obj(body.get("usage")))
     return safe_name(obj(edits[0]).get("type")) if edits else None
 
 

@@ -104,6 +104,7 @@ def _reply(body: Json) -> tuple[Reply, Iterable[Part]]:
         read=count(stated.get("cachedContentTokenCount")),
         output=count(stated.get("candidatesTokenCount")),
         summed=bool(count(stated.get("toolUsePromptTokenCount"))),
+        more_output=count(stated.get("thoughtsTokenCount")),
     )
     tier = base.string(stated.get("serviceTier") or stated.get("trafficType")).lower().removeprefix("on_demand_")
     names = safe_name(body.get("responseId")), safe_name(body.get("modelVersion"))

@@ -47,10 +47,9 @@ def _options(body: Json, headers: Mapping[str, str]) -> base.Options:
 
 def _reply(body: Json) -> tuple[Reply, Iterable[Part]]:
     usage = obj(body.get("usage"))
+    size, read, write, output = (count(usage.get(name)) for name in ("input", "read", "write", "output"))
     reply = Reply(
-        usage=Usage(
-            count(usage.get("input")), count(usage.get("read")), count(usage.get("write")), count(usage.get("output"))
-        ),
+        usage=Usage(size, read, write, output, more_output=count(usage.get("more_output"))),
         id=safe_name(body.get("id")),
         model=safe_name(body.get("model")),
         miss_reason=safe_name(body.get("miss_reason")),

@@ -81,6 +81,7 @@ def _reply(body: Json) -> tuple[Reply, Iterable[Part]]:
         read=count(stated.get("total_cached_tokens")),
         output=count(stated.get("total_output_tokens")),
         summed=bool(count(stated.get("total_tool_use_tokens"))),
+        more_output=count(stated.get("total_thought_tokens")),
     )
     tier = safe_name(base.unless(body.get("service_tier"), "standard"))
     route = {"service_tier": tier} if tier else {}

@@ -109,13 +109,14 @@ def usage(body: Json, *, summed: bool = False) -> Usage:
         summed=summed,
     )
     cached = (figures.read or 0) + (figures.write or 0)
-    if figures.input is None or not cached:
+    if figures.input is None:
         return figures
     # Some gateways leave the cached tokens out of the prompt's count. xAI's total has the reasoning on top instead.
     surplus = (count(stated.get("total_tokens")) or 0) - figures.input - (figures.output or 0)
     reasoning = obj(stated.get("completion_tokens_details")).get("reasoning_tokens")
     is_left_out = surplus == cached != reasoning or (figures.read or 0) > 2 * figures.input
-    return replace(figures, input=count(figures.input + cached)) if is_left_out else figures
+    size = count(figures.input + cached) if is_left_out else figures.input
+    return replace(figures, input=size, more_output=count(surplus) if surplus == reasoning != 0 else None)
 
 
 def written_long(body: Json) -> int | None:

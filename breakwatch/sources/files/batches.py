@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from breakwatch.core.exchange import Exchange
-from breakwatch.sources.files.entry import Problem
+from breakwatch.sources.files.entry import ReadProblem
 
 RESULTS_START = re.compile(
     r'\s*{(?:\s*"id"\s*:\s*"[^"]*"\s*,)?\s*"custom_id"\s*:\s*"(?:[^"\\]|\\.)*"\s*,\s*"(?:result|response)"'
@@ -20,15 +20,15 @@ class Results:
     def __init__(self) -> None:
         self._replies: dict[str, tuple[int, bytes]] = {}
 
-    def load(self, name: str) -> Iterator[Problem]:
+    def load(self, name: str) -> Iterator[ReadProblem]:
         number = 0
         try:
             with (gzip.open if name.endswith(".gz") else open)(name, "rt", encoding="utf-8-sig") as file:
                 for number, text in enumerate(file, 1):
                     if not text.isspace() and (cause := self._add(text)):
-                        yield Problem(number, cause)
+                        yield ReadProblem(number, cause)
         except (OSError, EOFError, zlib.error, UnicodeDecodeError):
-            yield Problem(number + 1, "the file is damaged, or is not UTF-8 text")
+            yield ReadProblem(number + 1, "the file is damaged, or is not UTF-8 text")
 
     def _add(self, text: str) -> str | None:
         try:

@@ -11,7 +11,7 @@ from breakwatch.sources.bodies import allowed, decoded
 from breakwatch.sources.files.entry import (
     BadEntry,
     Logged,
-    Problem,
+    ReadProblem,
     each_value,
     from_base64,
     set_headers,
@@ -29,19 +29,19 @@ for _tag in ("python/unicode", "python/str", "timestamp"):
     _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_yaml_str)
 
 
-def read(document: str, dialect: str | None) -> Iterator[Logged | Problem]:
+def read(document: str, dialect: str | None) -> Iterator[Logged | ReadProblem]:
     try:
         if line := _too_deep(document):
-            yield Problem(line, "the YAML is nested too deeply")
+            yield ReadProblem(line, "the YAML is nested too deeply")
             return
         loader = _Loader(document)
         root = loader.get_single_node()
     except UnicodeEncodeError as error:
-        yield Problem(document.count("\n", 0, error.start) + 1, "not UTF-8 text")
+        yield ReadProblem(document.count("\n", 0, error.start) + 1, "not UTF-8 text")
         return
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
-        yield Problem(
+        yield ReadProblem(
             mark.line + 1 if mark else 1, f"not valid YAML: {getattr(error, 'problem', 'it holds a control character')}"
         )
         return
@@ -51,16 +51,16 @@ def read(document: str, dialect: str | None) -> Iterator[Logged | Problem]:
         else {}
     )
     if not isinstance(members.get("interactions"), yaml.SequenceNode):
-        yield Problem(1, 'not a vcrpy cassette: it has no "interactions"')
+        yield ReadProblem(1, 'not a vcrpy cassette: it has no "interactions"')
         return
     for node in members["interactions"].value:
         try:
             if exchange := _exchange(_mapping(loader.construct_document(node)), dialect):
                 yield Logged(node.start_mark.line + 1, exchange)
         except BadEntry as error:
-            yield Problem(node.start_mark.line + 1, str(error))
+            yield ReadProblem(node.start_mark.line + 1, str(error))
         except (yaml.YAMLError, ValueError, TypeError, RecursionError):
-            yield Problem(node.start_mark.line + 1, "this interaction is not plain data")
+            yield ReadProblem(node.start_mark.line + 1, "this interaction is not plain data")
 
 
 def _too_deep(document: str) -> int | None:

@@ -32,7 +32,7 @@ class Logged(msgspec.Struct, gc=False):
     call: Call | None = None  # if the exchange's request is yet to be put together
 
 
-class Problem(NamedTuple):
+class ReadProblem(NamedTuple):
     line: int | None
     cause: str
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import IO, NamedTuple
 
 from breakwatch.sources.files import har, json_document, rows
-from breakwatch.sources.files.entry import Logged, Problem
+from breakwatch.sources.files.entry import Logged, ReadProblem
 
 _MAX_DOCUMENT_BYTES = 512 * 2**20
 _HAR = re.compile(r'\s*{\s*"log"\s*:\s*{')
@@ -18,7 +18,9 @@ _FOREIGN = re.compile(
 )
 _YAML = ".yaml", ".yml"
 
-Reader = Callable[[IO[str], str, str | None], Iterator[Logged | Problem]]  # takes the file, its name and `--dialect`
+Reader = Callable[
+    [IO[str], str, str | None], Iterator[Logged | ReadProblem]
+]  # takes the file, its name and `--dialect`
 
 
 class Format(NamedTuple):
@@ -28,8 +30,8 @@ class Format(NamedTuple):
     read: Reader
     max_bytes: float = math.inf
 
-    def too_large(self) -> Problem:
-        return Problem(None, f"larger than {self.max_bytes / 2**20:.0f} MB, the limit for a {self.name}")
+    def too_large(self) -> ReadProblem:
+        return ReadProblem(None, f"larger than {self.max_bytes / 2**20:.0f} MB, the limit for a {self.name}")
 
 
 def is_recording(head: str) -> bool:
@@ -42,11 +44,11 @@ def _document(
     name: str,
     suffixes: tuple[str, ...],
     recognises: Callable[[str, str], object],
-    read: Callable[[str, str, str | None], Iterator[Logged | Problem]],
+    read: Callable[[str, str, str | None], Iterator[Logged | ReadProblem]],
 ) -> Format:
     """A format that is parsed whole. The size of a compressed or piped file is known only once it has been read."""
 
-    def read_whole(file: IO[str], path: str, dialect: str | None) -> Iterator[Logged | Problem]:
+    def read_whole(file: IO[str], path: str, dialect: str | None) -> Iterator[Logged | ReadProblem]:
         document = file.read(_MAX_DOCUMENT_BYTES + 1)
         return iter([made.too_large()]) if len(document) > _MAX_DOCUMENT_BYTES else read(document, path, dialect)
 
@@ -54,17 +56,17 @@ def _document(
     return made
 
 
-def _read_document(document: str, name: str, dialect: str | None) -> Iterator[Logged | Problem]:
+def _read_document(document: str, name: str, dialect: str | None) -> Iterator[Logged | ReadProblem]:
     return rows.Rows(name, dialect).read(json_document.rows_of(document))
 
 
-def _read_cassette(document: str, name: str, dialect: str | None) -> Iterator[Logged | Problem]:
+def _read_cassette(document: str, name: str, dialect: str | None) -> Iterator[Logged | ReadProblem]:
     from breakwatch.sources.files import cassette  # no other format needs YAML
 
     return cassette.read(document, dialect)
 
 
-def _read_lines(file: IO[str], name: str, dialect: str | None) -> Iterator[Logged | Problem]:
+def _read_lines(file: IO[str], name: str, dialect: str | None) -> Iterator[Logged | ReadProblem]:
     return rows.Rows(name, dialect).read(rows.lines_of(file))
 
 

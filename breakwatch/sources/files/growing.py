@@ -11,7 +11,7 @@ from typing import IO
 import xxhash
 
 from breakwatch.providers import Json, obj
-from breakwatch.sources.files.entry import BadEntry, Logged, Problem, seconds_of
+from breakwatch.sources.files.entry import BadEntry, Logged, ReadProblem, seconds_of
 from breakwatch.sources.files.folding import Missing
 from breakwatch.sources.files.recording import Recording
 from breakwatch.sources.files.rows import MAX_LINE, Row, Rows, row_in
@@ -49,7 +49,7 @@ class GrowingFile:
                         return seconds_of(found[1].decode(), "timestamp")
         return None
 
-    def read(self, *, is_at_rest: bool) -> Iterator[Logged | Problem]:
+    def read(self, *, is_at_rest: bool) -> Iterator[Logged | ReadProblem]:
         """While the file is being written, its last call may not be whole, so that waits for a later reading."""
         if not self.is_appended_to:
             yield from Recording(str(self._path)).skimmed() if is_at_rest else ()
@@ -62,7 +62,7 @@ class GrowingFile:
                     file.seek(0)
                 yield from self._rows.feed(self._new_lines(file))
         except OSError as error:
-            yield Problem(None, error.strerror or "cannot be read")
+            yield ReadProblem(None, error.strerror or "cannot be read")
         if is_at_rest:
             yield from self._rows.finish()
             yield from self._rows.problems()
@@ -75,7 +75,7 @@ class GrowingFile:
             left -= len(piece)
         return digest.digest() == self._digest.digest()
 
-    def _new_lines(self, file: IO[bytes]) -> Iterator[Row | Problem]:
+    def _new_lines(self, file: IO[bytes]) -> Iterator[Row | ReadProblem]:
         starts = self._starts
         while (line := file.readline(MAX_LINE)).endswith(b"\n"):
             self._digest.update(line)
@@ -83,7 +83,7 @@ class GrowingFile:
             if (text := _text_of(line)) and not text.isspace():
                 yield len(starts) - 1, text
         if len(line) == MAX_LINE:
-            yield Problem(len(starts), f"the line is longer than {MAX_LINE >> 20} MB, so the rest is not read")
+            yield ReadProblem(len(starts), f"the line is longer than {MAX_LINE >> 20} MB, so the rest is not read")
 
 
 def _text_of(line: bytes) -> str:

@@ -11,7 +11,7 @@ from breakwatch.core.exchange import Exchange
 from breakwatch.sources.files.entry import (
     BadEntry,
     Logged,
-    Problem,
+    ReadProblem,
     from_base64,
     seconds_of,
     set_headers,
@@ -58,10 +58,10 @@ class _Entry(msgspec.Struct, rename="camel"):
     timings: dict[str, Any] | None = None
 
 
-def read(document: str, dialect: str | None) -> Iterator[Logged | Problem]:
+def read(document: str, dialect: str | None) -> Iterator[Logged | ReadProblem]:
     """One entry at a time, so that each has its line, and a file that was cut short gives what it has."""
     if (found := _ENTRIES.search(document)) is None:
-        yield Problem(1, 'this HAR file has no "entries"')
+        yield ReadProblem(1, 'this HAR file has no "entries"')
         return
     decode, start, counted, line = json.JSONDecoder().raw_decode, found.end(), 0, 1
     while not document.startswith("]", start):
@@ -69,16 +69,16 @@ def read(document: str, dialect: str | None) -> Iterator[Logged | Problem]:
         try:
             value, end = decode(document, start)
         except json.JSONDecodeError as error:
-            yield Problem(error.lineno, f"not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}")
+            yield ReadProblem(error.lineno, f"not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}")
             return
         except (RecursionError, ValueError):
-            yield Problem(line, "the JSON is nested too deeply, or holds a number that is too long")
+            yield ReadProblem(line, "the JSON is nested too deeply, or holds a number that is too long")
             return
         try:
             if exchange := _exchange(msgspec.convert(value, _Entry, strict=False), dialect):
                 yield Logged(line, exchange)
         except (ValueError, msgspec.ValidationError) as error:
-            yield Problem(line, str(error).replace("`$.", "`"))
+            yield ReadProblem(line, str(error).replace("`$.", "`"))
         start = (_BETWEEN.match(document, end) or found).end()
 
 

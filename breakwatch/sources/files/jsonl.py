@@ -13,7 +13,7 @@ from breakwatch.providers import DIALECTS
 from breakwatch.sources.files.entry import (
     BadEntry,
     Logged,
-    Problem,
+    ReadProblem,
     from_base64,
     seconds_of,
     set_headers,
@@ -70,13 +70,13 @@ class _Line(msgspec.Struct, gc=False):
 _decode = msgspec.json.Decoder(_Line, strict=False).decode
 
 
-def entries_in(text: str, number: int, dialect: str | None) -> Iterator[Logged | Problem]:
+def entries_in(text: str, number: int, dialect: str | None) -> Iterator[Logged | ReadProblem]:
     """Of one exchange's JSON, which starts on the line `number`."""
     try:
         if exchange := _exchange(_as_posted(_parse(text)), dialect):
             yield Logged(number, exchange)
     except BadEntry as error:
-        yield Problem(number, str(error))
+        yield ReadProblem(number, str(error))
 
 
 def _as_posted(line: _Line) -> _Line:

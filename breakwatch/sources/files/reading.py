@@ -13,7 +13,7 @@ import msgspec
 from breakwatch.core.exchange import PARTS, Exchange, Provenance, SourceView
 from breakwatch.core.words import safe_name, utf8
 from breakwatch.providers import MARKER_KEYS, Json, Usage, count, string
-from breakwatch.sources.files.entry import BadEntry, Logged, Problem, seconds_of
+from breakwatch.sources.files.entry import BadEntry, Logged, ReadProblem, seconds_of
 
 _HOUR = 3600
 _FIVE_MINUTES = 300
@@ -47,15 +47,16 @@ class RowReader:
         """The calls that were waiting for further rows. More rows may still follow."""
         return ()
 
-    def problems(self) -> Iterable[Problem]:
+    def problems(self) -> Iterable[ReadProblem]:
         """With the file as a whole, once it has been read."""
         return ()
 
 
-def usage_of_rest(uncached: Any, read: Any, write: Any, output: Any) -> Usage:
+def usage_of_rest(uncached: Any, read: Any, write: Any, output: Any, thinking: Any = None) -> Usage:
     """From a count that leaves the cached tokens out."""
     rest, read, write = count(uncached), count(read), count(write)
-    return Usage(None if rest is None else rest + (read or 0) + (write or 0), read, write, count(output))
+    size = None if rest is None else rest + (read or 0) + (write or 0)
+    return Usage(size, read, write, count(output), False, count(thinking) if thinking else None)
 
 
 def encoded(value: Any) -> bytes:
@@ -98,6 +99,7 @@ def reply_body(
     """In the `genai` dialect. `usd` is the cost that the source recorded."""
     stated = {name: value for name, value in (("miss_reason", miss_reason), ("usd", usd)) if value}
     figures = {"input": usage.input, "read": usage.read, "write": usage.write, "output": usage.output}
+    figures |= {"more_output": usage.more_output} if usage.more_output else {}
     return encoded({"id": response_id, "model": model, "usage": figures, "output": output, **stated})
 
 

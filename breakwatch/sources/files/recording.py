@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from breakwatch.sources.files.agents import opencode
-from breakwatch.sources.files.entry import Logged, Problem
+from breakwatch.sources.files.entry import Logged, ReadProblem
 from breakwatch.sources.files.formats import FORMATS, is_recording
 from breakwatch.sources.files.rows import reader_for
 
@@ -81,14 +81,14 @@ class Recording:
     def position(self) -> int:
         return self._file.tell() if self.size and self._file and not self._file.closed else self.size or 0
 
-    def __iter__(self) -> Iterator[Logged | Problem]:
+    def __iter__(self) -> Iterator[Logged | ReadProblem]:
         for entry in self.skimmed():
             if isinstance(entry, Logged) and entry.call:
                 yield Logged(entry.line, entry.call.whole(entry.exchange))
             else:
                 yield entry
 
-    def skimmed(self) -> Iterator[Logged | Problem]:
+    def skimmed(self) -> Iterator[Logged | ReadProblem]:
         """Leaves it to the caller to put a transcript's requests together."""
         line = 0
         try:
@@ -98,28 +98,28 @@ class Recording:
                     line = entry.line or line
                     yield entry
         except IsADirectoryError:
-            yield Problem(None, f"this folder holds no {', '.join(_SUFFIXES)} file")
+            yield ReadProblem(None, f"this folder holds no {', '.join(_SUFFIXES)} file")
         except (EOFError, zlib.error, gzip.BadGzipFile, zstd.ZstdError):
-            yield Problem(
+            yield ReadProblem(
                 line + 1, f"the {'zstd' if self.name.endswith('.zst') else 'gzip'} data is cut short or damaged"
             )
         except OSError as error:
-            yield Problem(None, error.strerror or "cannot be read")
+            yield ReadProblem(None, error.strerror or "cannot be read")
 
-    def _entries(self, file: Any) -> Iterator[Logged | Problem]:
+    def _entries(self, file: Any) -> Iterator[Logged | ReadProblem]:
         if file.peek(2).startswith(b"\x1f\x8b"):
             file = gzip.GzipFile(fileobj=file)
         elif file.peek(4).startswith(b"\x28\xb5\x2f\xfd"):
             file = zstd.ZstdFile(file)
         head = file.peek(_HEAD_BYTES)[:_HEAD_BYTES].decode("utf-8-sig", "replace")
         if head.startswith("PK\x03\x04"):
-            yield Problem(None, "this is a zip archive. Unpack it, and give the folder")
+            yield ReadProblem(None, "this is a zip archive. Unpack it, and give the folder")
             return
         if head.startswith(opencode.START):
             yield from opencode.read(Path(self.name))
             return
         if "\0" in head[:8] or head.startswith("\ufffd"):
-            yield Problem(1, "not UTF-8 text. Save the file as UTF-8")
+            yield ReadProblem(1, "not UTF-8 text. Save the file as UTF-8")
             return
         text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape")
         try:

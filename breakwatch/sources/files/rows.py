@@ -13,7 +13,7 @@ from breakwatch.sources.files import jsonl
 from breakwatch.sources.files.agents.claude_code import ClaudeCode
 from breakwatch.sources.files.agents.codex import Codex
 from breakwatch.sources.files.agents.gemini_cli import GeminiCli
-from breakwatch.sources.files.entry import BadEntry, Logged, Problem
+from breakwatch.sources.files.entry import BadEntry, Logged, ReadProblem
 from breakwatch.sources.files.gateways.bedrock import Bedrock
 from breakwatch.sources.files.gateways.claude_tap import ClaudeTap
 from breakwatch.sources.files.gateways.claude_trace import ClaudeTrace
@@ -77,12 +77,12 @@ def _is_of_a_log(text: str) -> bool:
         return '"request"' in text and text.lstrip().startswith("{") and '"logged_at"' not in text
 
 
-def lines_of(file: IO[str]) -> Iterator[Row | Problem]:
+def lines_of(file: IO[str]) -> Iterator[Row | ReadProblem]:
     number = 0
     while text := file.readline(MAX_LINE):
         number += 1
         if len(text) == MAX_LINE and not text.endswith("\n"):
-            yield Problem(number, f"the line is longer than {MAX_LINE >> 20} MB")
+            yield ReadProblem(number, f"the line is longer than {MAX_LINE >> 20} MB")
             while text and not text.endswith("\n"):
                 text = file.readline(2**20)
         elif not text.isspace():
@@ -99,16 +99,16 @@ class Rows:
         self._size = 0  # of the rows since the reader last forgot some
         self._unrecognised: list[Row] = []
 
-    def read(self, rows: Iterable[Row | Problem]) -> Iterator[Logged | Problem]:
+    def read(self, rows: Iterable[Row | ReadProblem]) -> Iterator[Logged | ReadProblem]:
         yield from self.feed(rows)
         yield from self.finish()
         yield from self.problems()
 
-    def feed(self, rows: Iterable[Row | Problem]) -> Iterator[Logged | Problem]:
+    def feed(self, rows: Iterable[Row | ReadProblem]) -> Iterator[Logged | ReadProblem]:
         for row in (rest := iter(rows)):
             if self._reader:
                 yield from self._taken(self._reader, chain([row], rest))
-            elif isinstance(row, Problem):
+            elif isinstance(row, ReadProblem):
                 yield row
             elif self._is_log:
                 yield from jsonl.entries_in(row[1], row[0], self._dialect)
@@ -118,7 +118,7 @@ class Rows:
                 self._unrecognised.append(row)
                 yield from self._recognise(row[1])
 
-    def _recognise(self, text: str) -> Iterator[Logged | Problem]:
+    def _recognise(self, text: str) -> Iterator[Logged | ReadProblem]:
         if kind := reader_for(text):
             self._reader = kind()
             self._reader.rows_at = self._rows_at
@@ -129,9 +129,9 @@ class Rows:
         waiting, self._unrecognised = self._unrecognised, []
         yield from self.feed(waiting)
 
-    def _taken(self, reader: RowReader, rows: Iterable[Row | Problem]) -> Iterator[Logged | Problem]:
+    def _taken(self, reader: RowReader, rows: Iterable[Row | ReadProblem]) -> Iterator[Logged | ReadProblem]:
         for row in rows:
-            if isinstance(row, Problem):
+            if isinstance(row, ReadProblem):
                 yield row
                 continue
             line, text = row
@@ -144,17 +144,17 @@ class Rows:
                     yield from reader.take(value, line)
             except BadEntry as error:
                 if text.endswith("\n") or not reader.is_transcript:
-                    yield Problem(line, str(error))
+                    yield ReadProblem(line, str(error))
             except RecursionError:
-                yield Problem(line, "the JSON is nested too deeply")
+                yield ReadProblem(line, "the JSON is nested too deeply")
 
-    def finish(self) -> Iterator[Logged | Problem]:
+    def finish(self) -> Iterator[Logged | ReadProblem]:
         try:
             yield from self._reader.finish() if self._reader else ()
         except BadEntry as error:
-            yield Problem(None, str(error))
+            yield ReadProblem(None, str(error))
 
-    def problems(self) -> Iterator[Problem]:
+    def problems(self) -> Iterator[ReadProblem]:
         """With the file as a whole."""
         if self._reader:
             yield from self._reader.problems()
@@ -162,7 +162,7 @@ class Rows:
             try:
                 row_in(self._unrecognised[0][1])
             except BadEntry as error:
-                yield Problem(self._unrecognised[0][0], str(error))
+                yield ReadProblem(self._unrecognised[0][0], str(error))
                 return
         if self._unrecognised:
-            yield Problem(None, _UNKNOWN)
+            yield ReadProblem(None, _UNKNOWN)

@@ -123,6 +123,7 @@ class UsageRecord(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     write: int | None = None
     output: int | None = None
     summed: bool = False
+    more_output: int | None = None
 
 
 class ReplyRecord(msgspec.Struct, omit_defaults=True, gc=False, rename={"fingerprints": "echoes"}):
@@ -290,6 +291,7 @@ def fingerprint_of(turn: Turn) -> int:
     reply = msgspec.structs.replace(
         reply_record(turn.reply), said=(), prompt_usd=None, further_passes=(), wait=None, written_long=None
     )
+    reply.usage = msgspec.structs.replace(reply.usage, more_output=None)
     layout, digests = turn.layout, turn.layout.run.digests
     if turn.traits.system_first and turn.traits.provider != "deepseek":
         tools = layout.setup_end - layout.roles.count(Role.TOOLS, 0, layout.setup_end)

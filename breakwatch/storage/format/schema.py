@@ -138,6 +138,10 @@ turns = Table(
     _required("served", BigInteger),  # the tokens that are accounted for as read
     Column("folder", Text),  # of the project that it was recorded in, if this is the default store
     Column("is_skimmed", Boolean, nullable=False, server_default=false()),  # `scan` kept few or none of its messages
+    _required("duplicate", BigInteger, default="0"),  # 1 if it only sent its parent again
+    _required("output", BigInteger, default="0"),
+    Column("output_usd", Double),
+    Column("uncached_usd", Double),
     Index("turns_by_fingerprint", "fingerprint"),
     Index("turns_by_thread", "thread", "id"),
     Index("turns_by_time", "at"),
@@ -246,6 +250,7 @@ hours = Table(
     _key("model", Text),
     _key("status", Text),
     _key("workload", Text),
+    _key("duplicate", BigInteger),
     _key("folder", Text),
     _key("slot", BigInteger),
     *_sums(),
@@ -260,6 +265,12 @@ hours = Table(
     _required("predicted", BigInteger),
     _required("lost_usd", Double),
     _required("input_usd", Double),
+    _required("write", BigInteger),
+    _required("output", BigInteger),
+    _required("output_usd", Double),
+    _required("uncached_usd", Double),
+    _required("unpriced_turns", BigInteger),
+    _required("unpriced_output", BigInteger),
     _required("first_at", Double),
     _required("last_at", Double),
     sqlite_with_rowid=False,

@@ -4,6 +4,7 @@ import json
 from collections import defaultdict, namedtuple
 from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
+from operator import itemgetter
 from typing import Any
 
 import sqlalchemy as sa
@@ -18,7 +19,6 @@ from breakwatch.storage.rows import (
     Charge,
     EventsRow,
     Gap,
-    Point,
     PrefixRow,
     State,
     StoredTurn,
@@ -30,7 +30,6 @@ from breakwatch.storage.tables.state import STATE
 
 PAGE = 500
 _SEARCHED_TURNS = 50_000  # statuses and labels have no index, so a search for their turns goes no further back
-_MAX_POINTS = 2000
 _CHARGES_PAGE = 5000
 _turn, _finding = schema.turns.c, schema.findings.c
 _TURN_COLUMNS = [column for column in schema.turns.c if column.name not in ("refs", "record")]
@@ -51,12 +50,17 @@ class Queries(Scoped):
         with self.database.transaction():
             return self.database.answer(STATE)
 
-    def totals_by(self, *keys: str) -> dict[tuple[str, ...], Totals]:
-        rows = self._all(self._grouped(totals.HOURS, keys, Totals._fields))
-        return {tuple(row[: len(keys)]): Totals(*row[len(keys) :]) for row in rows}
+    def totals_by(
+        self, *keys: str, only: Sequence[str] = Totals._fields, one_in: int = 1
+    ) -> dict[tuple[Any, ...], Totals]:
+        """The figures that are not in `only` are 0. A key that no running total has, such as "tags", makes it read the
+        turns, and `one_in` then takes a sample of them."""
+        rows = self._all(self._grouped(totals.HOURS, keys, only, one_in))
+        figures = itemgetter(*(len(keys) + only.index(name) if name in only else -1 for name in Totals._fields))
+        return {row[: len(keys)]: Totals._make(figures((*row, 0))) for row in rows if row[-1] is not None}
 
-    def workload_count(self) -> int:
-        return int(self._all(sa.select(sa.func.count(sa.distinct(self._rows_of(totals.HOURS).c.workload))))[0][0])
+    def totals(self, only: Sequence[str] = Totals._fields) -> Totals:
+        return self.totals_by(only=only).get((), Totals())
 
     def causes(self, limit: int = 200) -> list[CauseRow]:
         """The costliest first: in tokens, if some have no price."""
@@ -129,16 +133,6 @@ class Queries(Scoped):
         rows = latest.where(*self._in_scope()).order_by(_turn.at.desc()).limit(_SEARCHED_TURNS).subquery().c
         return len(self._all(sa.select(rows.is_wanted).where(rows.is_wanted).limit(limit)))
 
-    def points(self, workload: str, of: Totals) -> list[Point]:
-        """The workload's turns that have cache figures, in the order of time; or its hours, if it has many."""
-        if of.turns > _MAX_POINTS or of.last_turn > _SEARCHED_TURNS:
-            hours = self._grouped(totals.HOURS, ("hour", "workload", "release"), ("first_at", "input", "read"))
-            rows = self._all(hours.where(hours.selected_columns.workload == workload))
-            return sorted(Point(row.first_at, row.release, row.input, row.read) for row in rows)
-        query = sa.select(_turn.at, sa.func.coalesce(_turn.release, ""), _turn.input, _turn.read)
-        is_own = _turn.id <= of.last_turn, _turn.workload == workload, _turn.read.is_not(None), _turn.input > 0
-        return sorted(map(Point._make, self._all(query.where(*is_own, *self._in_scope()))))
-
     def _threads_in_scope(self) -> list[Condition]:
         threads, since = schema.threads.c, self.scope.since
         wanted = [] if since is None else [threads.last_at >= since]
@@ -161,13 +155,6 @@ class Queries(Scoped):
             about = name + " " + _OF_LATEST["model"] + " " + _OF_LATEST["service"] + " " + _OF_LATEST["release"]
             query = query.where(about.icontains(text, autoescape=True) | threads.thread.in_(self._threads_with(text)))
         return self._cut_to_scope(query.order_by(threads.last_turn.desc()).limit(limit))
-
-    def costliest_thread(self) -> ThreadRow | None:
-        """The one that lost most, or failing that the longest. None if each has a single turn."""
-        threads = schema.threads.c
-        order = threads.lost_usd.desc(), threads.lost.desc(), threads.turns.desc(), threads.thread.desc()
-        query = _THREAD_ROWS.where(threads.turns > 1, *self._threads_in_scope()).order_by(*order).limit(1)
-        return next(iter(self._cut_to_scope(query)), None)
 
     def _cut_to_scope(self, query: sa.Select[Any]) -> list[ThreadRow]:
         """A conversation may have turns outside the scope, and its row must not count or name those."""
@@ -204,8 +191,10 @@ class Queries(Scoped):
         )
         return next(iter(self._turns(query.order_by(order).limit(1))), None)
 
-    def recent_losses(self, limit: int) -> list[int]:
-        return [row[0] or 0 for row in reversed(self._all(self._newest(sa.select(_turn.lost), limit)))]
+    def costliest_losses(self, limit: int) -> list[StoredTurn]:
+        order = sa.func.coalesce(_turn.lost_usd, 0).desc(), _turn.lost.desc(), _turn.id
+        query = sa.select(*_TURN_COLUMNS).where(_turn.lost > 0, *self._in_scope())
+        return self._turns(query.order_by(*order).limit(limit))
 
     def first_bytes(self, status: str, limit: int = 1000) -> list[float]:
         rows = self._newest(sa.select(_turn.status, _turn.first_byte, _turn.read), _SEARCHED_TURNS).subquery().c
@@ -216,7 +205,10 @@ class Queries(Scoped):
 
     def prefixes(self, limit: int = 100) -> list[PrefixRow]:
         """The busiest and the newest, busiest first. A clock makes a new prefix on every turn, so there is a limit."""
-        rows = self._rows_of(totals.PREFIXES).c
+        table = totals.PREFIXES.table
+        stored = sa.select(table).where(*self._labels(table.c))
+        is_stored = not self._without_totals() and self.scope.since is self.scope.until is None
+        rows = (stored if is_stored else totals.PREFIXES.query(*self._in_scope())).subquery().c
         query = sa.select(*(rows[name] for name in PrefixRow._fields))
         picked = {
             row
@@ -404,4 +396,4 @@ def _stored(row: Any, findings: tuple[Finding, ...]) -> StoredTurn:
         input_usd=row.input_usd,
     )
     details = row.thread, row.at, row.sibling, row.horizon, row.first_byte, row.input_usd, row.span
-    return StoredTurn(row.id, verdict, *details, row.library_frame)
+    return StoredTurn(row.id, verdict, *details, row.library_frame, bool(row.duplicate))

@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import sqlalchemy as sa
@@ -14,7 +15,9 @@ from breakwatch.storage.rows import Scope
 from breakwatch.storage.tables import totals
 
 Condition = sa.ColumnElement[bool]
+Query = sa.Select[Any]
 REMOVED = "removed"
+_HOUR = 3600
 
 _turn, _finding, _basis = schema.turns.c, schema.findings.c, schema.turns.alias("basis")
 _UNNAMED = {"tools_changed": "tools > a tool", "system_changed": "system > a section"}
@@ -24,7 +27,7 @@ class Scoped:
     def __init__(self, database: Database, scope: Scope = Scope()) -> None:
         self.database, self.scope = database, scope
 
-    def _all(self, query: sa.Select[Any]) -> Sequence[Any]:
+    def _all(self, query: Query) -> Sequence[Any]:
         with self.database.transaction() as connection:
             return connection.execute(query).all()
 
@@ -36,12 +39,12 @@ class Scoped:
         """What no running total is kept by, so that the turns themselves must be read."""
         scope = self.scope
         wanted = [*_named(turn, scope.conversation), *(_has_tag(turn, *tag) for tag in scope.tags or ())]
-        wanted += [] if scope.run_id is None else [turn.run_id == scope.run_id]
-        return wanted + ([] if scope.until is None else [turn.at < scope.until])
+        return wanted + ([] if scope.run_id is None else [turn.run_id == scope.run_id])
 
     def _turn_labels(self, turn: Any = _turn) -> list[Condition]:
         labels = {"service": turn.service, "release": turn.release, "workload": unindexed(turn.workload)}
-        return [*self._labels({**labels, "folder": turn.folder}), *self._without_totals(turn)]
+        wanted = [*self._labels({**labels, "folder": turn.folder}), *self._without_totals(turn)]
+        return wanted + ([] if self.scope.until is None else [turn.at < self.scope.until])
 
     def _in_scope(self, turn: Any = _turn) -> list[Condition]:
         return [*self._turn_labels(turn), *([] if self.scope.since is None else [turn.at >= self.scope.since])]
@@ -70,39 +73,38 @@ class Scoped:
         )
         return [end >= first, start <= last]
 
-    def _newest(self, query: sa.Select[Any], limit: int) -> sa.Select[Any]:
+    def _newest(self, query: Query, limit: int) -> Query:
         in_scope = query.where(*self._in_scope(), *self._while_labelled(_turn.at, _turn.at))
         return in_scope.order_by(_turn.at.desc(), _turn.id.desc()).limit(limit)
 
-    def _rows_of(self, rollup: totals.Rollup) -> sa.Subquery:
-        """The rollup's rows within the scope."""
-        rows = self._totals_of(rollup)
-        if rollup is not totals.CAUSES or not self._in_scope():
-            return rows
-        parts = rollup.parts | {"place": self._shown_in_scope(_finding.place)}
-        removals = sa.select(*(parts[column.name].label(column.name) for column in rows.c)).select_from(rollup.source)
-        removals = removals.where(_finding.pattern == REMOVED, *self._in_scope())
-        return sa.select(rows).where(rows.c.pattern != REMOVED).union_all(removals).subquery()
-
-    def _totals_of(self, rollup: totals.Rollup) -> sa.Subquery:
-        """An hour that the scope only touches is counted from its turns."""
-        table, since = rollup.table, self.scope.since
-        stored = sa.select(table).where(*self._labels(table.c))
-        if self._without_totals() or (since is not None and "hour" not in table.c):
-            return rollup.query(*self._in_scope()).subquery()
-        if since is None:
-            return stored.subquery()
-        whole = math.ceil(since / 3600)
-        return (
-            stored.where(table.c.hour >= whole)
-            .union_all(rollup.query(*self._in_scope(), _turn.at < whole * 3600))
-            .subquery()
-        )
-
-    def _grouped(self, rollup: totals.Rollup, keys: Sequence[str], values: Sequence[str]) -> sa.Select[Any]:
-        rows = self._rows_of(rollup).c
+    def _grouped(self, rollup: totals.Rollup, keys: Sequence[str], values: Sequence[str], one_in: int = 1) -> Query:
+        names = list(dict.fromkeys([*keys, *values]))
+        sources = list(self._sources(rollup, names, one_in))
+        if rollup is totals.CAUSES and self._in_scope():
+            shown = replace(rollup, parts=rollup.parts | {"place": self._shown_in_scope(_finding.place)})
+            sources = [source.where(source.selected_columns.pattern != REMOVED) for source in sources]
+            sources.append(self._from_turns(shown, names).where(_finding.pattern == REMOVED))
+        rows = sa.union_all(*sources).subquery().c
         sums = [totals.combined(name, rows[name]).label(name) for name in values]
         return sa.select(*(rows[key] for key in keys), *sums).group_by(*(rows[key] for key in keys))
+
+    def _sources(self, rollup: totals.Rollup, names: Sequence[str], one_in: int) -> Iterator[Query]:
+        """Together they cover the scope once. An hour that the scope only touches is counted from its turns."""
+        table, since, until = rollup.table.c, self.scope.since, self.scope.until
+        first = -math.inf if since is None else math.ceil(since / _HOUR)
+        end = math.inf if until is None else math.floor(until / _HOUR)
+        if self._without_totals() or first >= end or any(name not in table for name in names):
+            yield self._from_turns(rollup, names).where(*[_turn.id % one_in == 0] * (one_in > 1))
+            return
+        hours = [table.hour >= first] * (since is not None) + [table.hour < end] * (until is not None)
+        yield sa.select(*(table[name] for name in names)).where(*self._labels(table), *hours)
+        for start, stop in ((since, first * _HOUR), (end * _HOUR, until)):
+            if start is not None and stop is not None and start < stop:
+                yield Scoped(self.database, self.scope._replace(since=start, until=stop))._from_turns(rollup, names)
+
+    def _from_turns(self, rollup: totals.Rollup, names: Sequence[str]) -> Query:
+        columns = (rollup.parts[name].label(name) for name in names)
+        return sa.select(*columns).select_from(rollup.source).where(*self._in_scope())
 
 
 def unindexed(workload: sa.ColumnElement[str]) -> sa.ColumnElement[str]:

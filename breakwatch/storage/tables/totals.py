@@ -13,6 +13,8 @@ from breakwatch.storage.format import schema
 _turn, _finding = schema.turns.c, schema.findings.c
 _SMALLEST = frozenset({"first_at"})
 _LARGEST = frozenset("last_at last_turn label model service release static_hash family sub_agent tools".split())
+_LACKS_DOLLARS = _turn.input_usd.is_(None) | (_turn.lost_usd.is_(None) & (_turn.lost > sa.literal_column("0")))
+_SECOND = _turn.at - _turn.hour * 3600
 
 
 def _count(condition: sa.ColumnElement[bool]) -> sa.ColumnElement[Any]:
@@ -35,18 +37,24 @@ def _dollars_for(tokens: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
 # What one turn gives to each column. Unknown text is '', because it may be part of a primary key.
 _OF_TURN: dict[str, sa.ColumnElement[Any]] = {
     **{name: _turn[name] for name in ("hour", "thread", "status", "family", "sub_agent", "tools", "slot")},
-    **{name: _turn[name] for name in ("served", "fresh", "unknown")},
+    **{name: _turn[name] for name in ("served", "fresh", "unknown", "output", "duplicate", "tags")},
     **{
         name: _text(_turn[name])
         for name in ("label", "model", "service", "release", "static_hash", "workload", "folder")
     },
     **{name: _number(_turn[name]) for name in ("input", "read", "reusable", "lost", "lost_usd", "input_usd")},
-    **{name: _number(_turn[name]) for name in ("read_usd", "fresh_usd", "unknown_usd")},
+    **{name: _number(_turn[name]) for name in ("write", "read_usd", "fresh_usd", "unknown_usd", "output_usd")},
+    "uncached_usd": _number(_turn.uncached_usd),
     "avoidable_usd": _dollars_for(_turn.avoidable),
     "turns": sa.literal_column("1"),
     "alarms": _count(_turn.alarm),
     "predicted": _count(_turn.evidence == sa.literal_column("'predicted'")),
     "unpriced": sa.case((_turn.lost_usd.is_(None), _number(_turn.lost)), else_=sa.literal_column("0")),
+    "unpriced_turns": _count(_LACKS_DOLLARS & (_turn.status != sa.literal_column("'failed'"))),
+    "unpriced_output": sa.case((_turn.output_usd.is_(None), _turn.output), else_=sa.literal_column("0")),
+    "unlabelled_thread": sa.case((_turn.label.is_(None), _turn.thread)),
+    # Its start. In every time zone, a day begins on a quarter of an hour.
+    "quarter_hour": _turn.hour * 3600 + sa.case(*((start <= _SECOND, start) for start in (2700, 1800, 900)), else_=0),
     "first_at": _turn.at,
     "last_at": _turn.at,
     "last_turn": _turn.id,

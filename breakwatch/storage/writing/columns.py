@@ -91,6 +91,7 @@ def verdict_columns(judgement: Judgement) -> dict[str, Any]:
         "thread": judgement.turn.thread,
         "sibling": judgement.turn.sibling,
         "horizon": judgement.parent and judgement.parent.end,
+        "duplicate": int(judgement.parent is not None and judgement.parent.is_duplicated_by(judgement.turn)),
         "unseen": " ".join(verdict.unseen) or None,
         "events": None if judgement.events is None else SEPARATOR.join(judgement.events),
         "alarm": bool(alarming := alarms(verdict)),
@@ -110,7 +111,7 @@ def steady_rows(
     for turn in streak.turns.values():
         call, usage, time = turn.call, turn.call.usage, turn.call.time
         reply.id, reply.written_long, reply.prompt_usd = call.response_id, call.written_long, call.stated_usd
-        reply.usage = UsageRecord(usage.input, usage.read, usage.write, usage.output)
+        reply.usage = UsageRecord(usage.input, usage.read, usage.write, usage.output, False, usage.more_output)
         view.call, view.follows, view.preceded_by = call.view.call, call.follows, call.view.preceded_by
         yield (
             *(turn.id, turn.parent, fingerprints[turn.id], call.response_id),

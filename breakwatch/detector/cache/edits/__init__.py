@@ -2,20 +2,3 @@
 
 from breakwatch.detector.cache.edits import history, markers, order, sections, settings, timing, tools
 from breakwatch.detector.cache.edits.edit import EDITS, Edit, applied, edit_named, edit_of, with_fixes, worded
-
-__all__ = [
-    "EDITS",
-    "Edit",
-    "applied",
-    "edit_named",
-    "edit_of",
-    "history",
-    "markers",
-    "order",
-    "sections",
-    "settings",
-    "timing",
-    "tools",
-    "with_fixes",
-    "worded",
-]

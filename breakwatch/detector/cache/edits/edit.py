@@ -50,6 +50,7 @@ class Edit:
     name: ClassVar[str]
     stage: ClassVar[Stage]
     changes: ClassVar[Changes]
+    purpose: ClassVar[str]  # as a manager would say it. A report puts the job's name to the words in brackets
     # The findings that it undoes, as "CAUSE" or "CAUSE: KIND". A kind is a case that the judge names, a pattern,
     # "varying" or "slip".
     undoes: ClassVar[tuple[str, ...]] = ()
@@ -87,6 +88,11 @@ class Edit:
     @property
     def title(self) -> str:
         raise NotImplementedError
+
+    @property
+    def aim(self) -> str:
+        """Its purpose, with this argument."""
+        return self.purpose
 
     def terms(self, prompt: Prompt) -> Terms:
         """What its words need to know of a request. A finding stores them, so they must hold none of its text."""

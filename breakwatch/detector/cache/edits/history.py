@@ -23,6 +23,7 @@ def _can_be_a_note(segment: Segment) -> bool:
 
 class KeepHistory(Edit):
     name, stage, changes, takes = "keep_history", Stage.HISTORY, "content", "[TOKENS]"
+    purpose = "Stop rewriting [conversation history]"
     undoes = ("history_changed",)
 
     @classmethod
@@ -70,6 +71,7 @@ class DropFiller(Edit):
     """Keeping every filler would mend the fault too, but would litter the history with them."""
 
     name, stage, changes = "drop_filler", Stage.HISTORY, "order"
+    purpose = "Stop adding filler to [conversation history]"
 
     def apply(self, traffic: Traffic) -> None:
         pairs = ((traffic[parent], prompt) for _, prompt, parent in with_parents(traffic) if self.is_asked_by(prompt))
@@ -130,6 +132,7 @@ def _without_blocks(prompt: Prompt, gone: set[int]) -> Prompt:
 
 class HandOff(Edit):
     name, stage, changes = "hand_off", Stage.HISTORY, "content"
+    purpose = "Give the other model a brief in place of [conversation history]"
     can_be_a_step = False  # the other model loses the history
 
     @classmethod

@@ -8,7 +8,7 @@ from statistics import median
 from typing import NamedTuple
 
 from breakwatch.core.verdict import Finding, Terms
-from breakwatch.core.words import lifetime_name
+from breakwatch.core.words import lifetime_name, lifetime_words
 from breakwatch.detector.cache.edits.edit import Edit, Stage, with_parents
 from breakwatch.detector.prompts.prompt import Body, Prompt, Start, Tier, Traffic
 from breakwatch.providers import Kind, Role, seconds
@@ -151,6 +151,7 @@ class PlaceMarkers(Edit):
     """Its argument lists the whole set, as in "system[0]=1h,last=5m". "system[0]@fixed" is a place inside a block."""
 
     name, stage, changes, takes = "place_markers", Stage.MARKERS, "billing", "[PLACE=TTL,...]"
+    purpose = "Stop paying to cache [prompts]"
     spells_markers = True
 
     @classmethod
@@ -171,6 +172,16 @@ class PlaceMarkers(Edit):
             part = f"the {place.tier.name.lower()} text of " * place.is_inside_block
             places.append(f"{part}{names.get(place.path, place.path)} for {lifetime_name(ttl)}")
         return f"Cache {' and '.join(places)}" if places else "Send no cache marker"
+
+    @property
+    def aim(self) -> str:
+        shared = dict(_lifetimes_in(self.argument or ""))
+        last = shared.pop(LAST, 0)
+        if not shared:
+            return f"Keep [conversations] cached for {lifetime_words(last)}" if last else self.purpose
+        text = "instructions" if any(place.path.startswith(("system", "tools")) for place in shared) else "fixed text"
+        rest = f", and its conversations for {lifetime_words(last)}" if last else ", and nothing else"
+        return f"Keep [{text}] cached for {lifetime_words(max(shared.values()))}{rest}"
 
     def words(self, terms: Terms, pattern: str | None = None) -> str:
         lifetimes = _lifetimes_in(self.argument or "")
@@ -202,6 +213,7 @@ def _lifetimes_in(argument: str) -> dict[Place, float]:
 
 class MarkFixed(Edit):
     name, stage, changes = "mark_fixed", Stage.MARKERS, "billing"
+    purpose = "Have [instructions] cached"
     undoes = "no_marker: template", "marker_misplaced: template"
     spells_markers = True
 
@@ -232,6 +244,7 @@ class AddMarker(Edit):
     """The argument "last" stands for the newest message. With none, an opening's fixed text gets a marker too."""
 
     name, stage, changes, takes = "add_marker", Stage.MARKERS, "billing", "[SECTION]"
+    purpose = "Have [conversations] cached as they grow"
     undoes = "no_marker", "marker_misplaced", "marker_dropped", "lookback_exceeded"
 
     @classmethod
@@ -282,6 +295,7 @@ class AddMarker(Edit):
 
 class MoveMarker(AddMarker):
     name, takes = "move_marker", "SECTION"
+    purpose = "Cache another part of [prompts]"
 
     def _kept(self, prompt: Prompt) -> dict[int, float]:
         return {at: lifetime for at, lifetime in prompt.breakpoints if at > prompt.body.setup_end}
@@ -295,6 +309,7 @@ class Lifetime(Edit):
     """With no argument, it is the longest that each endpoint offers."""
 
     name, stage, changes, takes = "lifetime", Stage.MARKERS, "billing", "[TTL]"
+    purpose = "Keep [prompts] cached for longer"
     undoes = ("expired",)
 
     @classmethod
@@ -321,6 +336,10 @@ class Lifetime(Edit):
     @property
     def title(self) -> str:
         return f"Use a lifetime of {self.argument}" if self.argument else "Use the longer lifetime"
+
+    @property
+    def aim(self) -> str:
+        return f"Keep [prompts] cached for {lifetime_words(seconds(self.argument))}" if self.argument else self.purpose
 
     def terms(self, prompt: Prompt) -> Terms:
         traits = prompt.traits

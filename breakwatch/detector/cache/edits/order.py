@@ -66,6 +66,7 @@ class MoveFixedFirst(Edit):
     """Text only ever moves later, so nothing that a user wrote can get the authority of the system text."""
 
     name, stage, changes = "move_fixed_first", Stage.ORDER, "order"
+    purpose = "Put [instructions] ahead of what changes with each request"
     undoes = "out_of_order", "system_changed: template"
     spells_markers = True
 
@@ -152,6 +153,7 @@ def _is_mostly_fixed(examples: Segments) -> bool:
 
 class MoveInstructions(Edit):
     name, stage, changes = "move_instructions", Stage.SETUP, "order"
+    purpose = "Send [instructions] in a form that can be cached"
     undoes = ("no_marker: instructions",)
 
     def apply(self, traffic: Traffic) -> None:
@@ -172,6 +174,7 @@ class MoveInstructions(Edit):
 
 class Lengthen(Edit):
     name, stage, changes, takes = "lengthen", Stage.SHARING, "content", "TOKENS"
+    purpose = "Make [instructions] long enough to be cached"
 
     @classmethod
     def found_in(cls, traffic: Traffic) -> Iterable[Edit]:
@@ -220,6 +223,7 @@ class SameExamples(Edit):
     """For a section that draws a few examples at random from a small pool."""
 
     name, stage, changes, takes = "same_examples", Stage.SETUP, "content", "SECTION"
+    purpose = "Send the same examples in all of [prompts]"
 
     @classmethod
     def found_in(cls, traffic: Traffic) -> Iterable[Edit]:

@@ -67,6 +67,7 @@ def _held(setup: Segments, first: Segments, is_held: Callable[[Segment], bool]) 
 
 class Hold(Edit):
     name, stage, changes, takes = "hold", Stage.SETUP, "content", "SECTION"
+    purpose = "Keep [instructions and tools] unchanged during a conversation"
     undoes: ClassVar[tuple[str, ...]] = "system_changed", "tools_changed"
 
     def rivals(self, traffic: Traffic) -> Iterable[Edit]:
@@ -109,6 +110,7 @@ class StopClock(Hold):
     """Conversations share a tool's definition only if nothing but its clock differs."""
 
     name = "stop_clock"
+    purpose = "Take the clock out of [tools]"
     undoes = ("tools_changed: timestamp",)
 
     def _likeness(self, held: Sequence[Segment]) -> Hashable:
@@ -127,6 +129,7 @@ class StopClock(Hold):
 
 class MoveToTail(Edit):
     name, stage, changes, takes = "move_to_tail", Stage.SETUP, "content", "SECTION"
+    purpose = "Move what keeps changing out of [instructions]"
     undoes = ("system_changed: varying",)
 
     def rivals(self, traffic: Traffic) -> Iterable[Edit]:
@@ -199,6 +202,7 @@ class SendLast(MoveToTail):
 
 class SameBytes(Edit):
     name, stage, changes, takes = "same_bytes", Stage.SPELLING, "order", "SECTION"
+    purpose = "Send [instructions and tools] in exactly the same form each time"
     undoes = "system_changed: slip", "tools_changed: slip", "tools_changed: reordered"
 
     def apply(self, traffic: Traffic) -> None:
@@ -222,6 +226,7 @@ class SameBytes(Edit):
 
 class SortSections(Edit):
     name, stage, changes = "sort_sections", Stage.SPELLING, "order"
+    purpose = "Keep [instructions] in one order"
     undoes = "system_changed: sections", "system_changed: moved"
 
     def apply(self, traffic: Traffic) -> None:
@@ -243,6 +248,7 @@ class SortSections(Edit):
 
 class ReusePrefix(Edit):
     name, stage, changes = "reuse_prefix", Stage.SETUP, "content"
+    purpose = "Let [side requests] reuse what is already cached"
     undoes = tuple(
         f"{cause}: {case}"
         for cause in ("tools_changed", "system_changed")
@@ -274,6 +280,7 @@ class ReusePrefix(Edit):
 
 class PinRelease(Edit):
     name, stage, changes = "pin_release", Stage.SETUP, "content"
+    purpose = "Keep each of [conversations] on one release"
     undoes = "tools_changed: release", "system_changed: release"
     can_be_a_step = False  # the conversation does not get the new release's text
 

@@ -44,6 +44,7 @@ def _borrowing(prompt: Prompt, name: str, donor: Prompt) -> Prompt:
 
 class KeepSetting(Edit):
     name, stage, changes, takes = "keep_setting", Stage.SETUP, "content", "[SETTING]"
+    purpose = "Stop changing [settings] between requests"
     undoes = "model_changed", "route_changed", "setting_changed"
     may_cross_tags = True
 
@@ -95,6 +96,7 @@ class KeepSetting(Edit):
 
 class SameSchema(Edit):
     name, stage, changes = "same_schema", Stage.SPELLING, "order"
+    purpose = "Describe [answer format] the same way each time"
     undoes = ("setting_changed: reordered",)
 
     @classmethod

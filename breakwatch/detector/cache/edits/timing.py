@@ -44,6 +44,7 @@ def _by_prefix(traffic: Traffic, run: list[int]) -> list[int]:
 
 class Group(Edit):
     name, stage, changes = "group", Stage.SHARING, "billing"
+    purpose = "Send [similar requests] one after another"
 
     @classmethod
     def found_in(cls, traffic: Traffic) -> Iterable[Edit]:
@@ -76,6 +77,7 @@ class Group(Edit):
 
 class Warm(Edit):
     name, stage, changes = "warm", Stage.WARMING, "billing"
+    purpose = "Fill the cache before [parallel requests] start"
     undoes = ("race",)
 
     @classmethod

@@ -20,6 +20,7 @@ def _with_tools(prompt: Prompt, tools: list[Segment]) -> Prompt:
 
 class SortTools(Edit):
     name, stage, changes = "sort_tools", Stage.SPELLING, "order"
+    purpose = "Keep [tools] in one order"
     undoes = ("tools_changed: sections",)
 
     @classmethod
@@ -41,6 +42,7 @@ class SortTools(Edit):
 
 class KeepTools(Edit):
     name, stage, changes = "keep_tools", Stage.SETUP, "content"
+    purpose = "Offer all of [tools] in every request"
     undoes = "tools_changed: added", "tools_changed: removed", "tools_changed: swapped"
     may_cross_tags = True
 
@@ -79,6 +81,7 @@ class SharedToolsFirst(Edit):
     """Tenants whose tools differ can share the common ones, and none gets another's."""
 
     name, stage, changes = "shared_tools_first", Stage.ORDER, "order"
+    purpose = "Put [most common tools] first"
 
     @classmethod
     def found_in(cls, traffic: Traffic) -> Iterable[Edit]:

@@ -22,11 +22,14 @@ class Account(NamedTuple):
     served: int = 0
     fresh: int = 0
     unknown: int = 0  # with no cache figures, all that was not predicted to be lost
+    output: int = 0
     input_usd: float | None = None
     lost_usd: float | None = None  # over the read price
     read_usd: float | None = None
     fresh_usd: float | None = None
     unknown_usd: float | None = None
+    uncached_usd: float | None = None  # what the prompt would cost with no cache, which shows a change of price
+    output_usd: float | None = None
 
 
 def price_of(turn: Turn, prices: PriceList, now: float) -> Price | None:
@@ -60,12 +63,13 @@ def account_of(prompt: Prompt, price: Price | None, tokens: Tokens, unjudged: in
     rest = max(0, size - read - lost)
     unknown = min(rest, unjudged) if tokens.read is not None else read + rest
     served, fresh = (0, 0) if tokens.read is None else (read, rest - unknown)
+    counts = served, fresh, unknown, (output := _output_of(turn.usage))
     if price is None:
         stated = turn.reply.prompt_usd
         if stated is None or tokens.read != 0 or turn.usage.write:  # with tokens at several prices it cannot be split
-            return Account(served, fresh, unknown, input_usd=stated, unknown_usd=stated)
+            return Account(*counts, input_usd=stated, unknown_usd=stated)
         rate = stated / (size or 1)
-        return Account(served, fresh, unknown, input_usd=stated, fresh_usd=fresh * rate, unknown_usd=unknown * rate)
+        return Account(*counts, input_usd=stated, fresh_usd=fresh * rate, unknown_usd=unknown * rate)
     (written, written_long), storage_usd = writes_of(prompt, read), _storage_usd(turn)
     input_usd = price.bill(size, read, written, written_long) + storage_usd
     if further := turn.reply.further_passes:
@@ -75,17 +79,21 @@ def account_of(prompt: Prompt, price: Price | None, tokens: Tokens, unjudged: in
     rest_usd = max(0.0, input_usd - read_usd - paid_for_lost)
     fresh_usd = rest_usd * fresh / (fresh + unknown or 1)
     dollars = input_usd, max(0.0, paid_for_lost - lost * price.read), read_usd, fresh_usd, rest_usd - fresh_usd
-    return Account(served, fresh, unknown, *(round(usd, 9) for usd in dollars))
+    return Account._make([*counts, *(round(usd, 9) for usd in dollars), *price.without_cache(size, output)])
 
 
 def account_of_hit(price: Price | None, usage: Usage, written_long: int, stated_usd: float | None) -> Account:
     """The same for a request that lost nothing, and of which nothing is unknown."""
-    size, read = usage.input or 0, usage.read or 0
+    size, read, output = usage.input or 0, usage.read or 0, _output_of(usage)
     if price is None:
-        return Account(read, size - read, input_usd=stated_usd, unknown_usd=stated_usd)
+        return Account(read, size - read, 0, output, input_usd=stated_usd, unknown_usd=stated_usd)
     input_usd, read_usd = price.bill(size, read, usage.write or 0, written_long), read * price.read
-    fresh_usd = round(max(0.0, input_usd - read_usd), 9)
-    return Account(read, size - read, 0, round(input_usd, 9), 0.0, round(read_usd, 9), fresh_usd, 0.0)
+    dollars = round(input_usd, 9), 0.0, round(read_usd, 9), round(max(0.0, input_usd - read_usd), 9), 0.0
+    return Account(read, size - read, 0, output, *dollars, *price.without_cache(size, output))
+
+
+def _output_of(usage: Usage) -> int:
+    return (usage.output or 0) + (usage.more_output or 0)
 
 
 def writes_of(prompt: Prompt, read: int) -> tuple[int, int]:

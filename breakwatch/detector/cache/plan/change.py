@@ -83,11 +83,21 @@ def is_costly(lost: int, sent: int, read: int) -> bool:
     return lost * NOMINAL_PRICE.input >= NOMINAL_PRICE.bill(sent, read, 0, 0) * MIN_SHARE
 
 
-def since_fault_stopped(traffic: Traffic) -> int | None:
+def since_faults_changed(traffic: Traffic) -> int | None:
+    """The first request since a costly fault stopped, or since one began that has lasted for an ordinary day."""
+    usual = ordinary(traffic)
+    stopped = [_quiet_end(traffic, list(traffic), struck) for struck in _costly_faults(traffic)]
+    sound = [len(_quiet_end(usual, list(usual)[::-1], struck)) for struck in _costly_faults(usual)]
+    begun = [later for count in sound if count and _is_lasting(usual, later := list(usual)[count:])]
+    return _start_of_latest(traffic, [*stopped, *begun])
+
+
+def _costly_faults(traffic: Traffic) -> list[set[int]]:
+    """For each, the requests that it struck."""
     sizes = {number: prompt.size for number, prompt in traffic.items()}
     read = sum(prompt.turn.measured_read or 0 for prompt in traffic.values())
     costly = (lost for lost in _losses(traffic).values() if is_costly(lost.total(), sum(sizes.values()), read))
-    return _start_of_latest(traffic, [_quiet_end(traffic, list(traffic), _struck(lost, sizes)) for lost in costly])
+    return [_struck(lost, sizes) for lost in costly]
 
 
 def hides_its_fault(traffic: Traffic, later: Traffic) -> bool:

@@ -1,6 +1,6 @@
 """What a plan is, and how one is made from a workload's traffic."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from statistics import median
 from typing import Literal, TypeVar
@@ -104,6 +104,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     requests: int = 0  # that were simulated
     fidelity: Fidelity = Fidelity()
     since: float | None = None  # when the traffic that it is for began, if older traffic differs
+    until: float | None = None  # when that traffic ended, if the workload has changed since
     months: float | None = None  # a month's bill at the current rate, over the bill that the savings are from
     batch: list[str] = []  # the workloads of one batch job, which share these steps. The savings are this one's part
     effects: Effects = Effects()  # of its endpoints' traits
@@ -127,6 +128,10 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
         """For more traffic of the same kind."""
         steps, declined = [step.scaled(factor) for step in self.steps], [edit.scaled(factor) for edit in self.declined]
         return replace(self, steps=steps, declined=declined, together=self.together.scaled(factor))
+
+
+Plans = Mapping[str, Plan]  # by workload
+NO_PLAN = Plan()
 
 
 def saving_of(replay: Replay, before: Edits, after: Edits, edit: Edit | None = None) -> Saving:

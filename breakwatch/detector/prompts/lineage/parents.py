@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from breakwatch.core.exchange import TENANT
 from breakwatch.detector.prompts.diff.messages import MessageDiff
 from breakwatch.detector.prompts.diff.setup import setup_changes
 from breakwatch.detector.prompts.hashes import identifies_conversation
@@ -15,6 +16,7 @@ from breakwatch.detector.prompts.parse.turn import Turn
 # keeps nearly all the rest. Unrelated ones share next to nothing, so the figure only has to lie between.
 _MIN_SHARE = 0.5
 _MIN_INSTRUCTION_TOKENS = 256
+_DUPLICATE_SECONDS = 3600  # a nightly job may well send the same request as yesterday
 
 
 class Parent(NamedTuple):
@@ -38,6 +40,15 @@ class Parent(NamedTuple):
         """One-shot requests that are the same up to their marker look like retries, and are not."""
         is_retry = self.turn.layout.run.digests == child.layout.run.digests
         return self.repeats_opening and not is_retry and self.is_comparable_with(child)
+
+    def is_duplicated_by(self, child: Turn) -> bool:
+        """True if the child sends an answered request again, unchanged and within the hour, for the same tenant."""
+        old, pair = self.turn, (self.turn, child)
+        if old.reply.failed or any(turn.lacks_messages or turn.is_skimmed for turn in pair):
+            return False
+        is_same = old.layout.end == child.layout.end and old.layout.run.digests == child.layout.run.digests
+        senders = {(turn.model, turn.provenance.tags.get(TENANT)) for turn in pair}
+        return is_same and len(senders) == 1 and child.since(old) <= _DUPLICATE_SECONDS
 
 
 def is_written_alike(one: Turn, other: Turn) -> bool:

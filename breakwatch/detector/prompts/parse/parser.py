@@ -135,7 +135,7 @@ class Parser:
         if context.has("generate", False) and not reply.usage.input:  # a warm-up's zeros say nothing of the cache
             reply = reply.but(usage=Usage())
         if _leaves_out_reads(reply.usage, request, fields):
-            reply = reply.but(usage=Usage(output=reply.usage.output))
+            reply = reply.but(usage=Usage(output=reply.usage.output, more_output=reply.usage.more_output))
         traits = self._rules.traits_of(context.host, context.dialect, context.model, reply)
         if blocks := [part for part in said if part.is_block]:
             reply = reply.but(fingerprints=_fingerprints_of(blocks))

@@ -18,7 +18,7 @@ from breakwatch.sources.files.agents.lineage import Lineage
 from breakwatch.sources.files.agents.recent import Recent
 from breakwatch.sources.files.agents.session import Transcript, stored
 from breakwatch.sources.files.calls import Call, Sent
-from breakwatch.sources.files.entry import Logged, Problem
+from breakwatch.sources.files.entry import Logged, ReadProblem
 from breakwatch.sources.files.reading import encoded, id_of, lifetime_of, reply_body, time_of, usage_of_rest, usage_only
 
 _OWN_TYPES = ("api-request-route", "file-history-snapshot", "queue-operation", "ai-title")
@@ -159,7 +159,7 @@ class ClaudeCode(Transcript):
         for reader in self._nested.values():
             reader.forget_old_rows()
 
-    def problems(self) -> Iterator[Problem]:
+    def problems(self) -> Iterator[ReadProblem]:
         yield from super().problems()
         for reader in self._nested.values():
             yield from reader.problems()

@@ -70,7 +70,8 @@ class GeminiCli(Transcript):
         if call is None or call in self._counted:
             return
         self.replies += 1
-        figures = Usage(count(tokens.get("input")), count(tokens.get("cached")), None, count(tokens.get("output")))
+        size, read, output, thoughts = (count(tokens.get(name)) for name in ("input", "cached", "output", "thoughts"))
+        figures = Usage(size, read, None, output, more_output=thoughts)
         if "tokens" in message and self.has_input(figures, line, call):
             self._counted.add(call)
             view = SourceView(

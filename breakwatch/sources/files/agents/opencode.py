@@ -13,7 +13,7 @@ from breakwatch.core.leads import Lead
 from breakwatch.core.projects import root_of
 from breakwatch.providers import obj, string
 from breakwatch.sources.files.agents.session import left_out, names_of, project_of, stored
-from breakwatch.sources.files.entry import BadEntry, Logged, Problem
+from breakwatch.sources.files.entry import BadEntry, Logged, ReadProblem
 from breakwatch.sources.files.reading import decoded, id_of, reply_body, time_of, usage_of_rest, usage_only
 
 FILE_NAME = "opencode.db"
@@ -47,7 +47,7 @@ def log_of(path: Path) -> Path:
     return path.with_name(f"{path.name}-wal")
 
 
-def read(path: Path) -> Iterator[Logged | Problem]:
+def read(path: Path) -> Iterator[Logged | ReadProblem]:
     """A message's row number stands for its line."""
     # Even to read, SQLite makes files beside a database that has no log, unless it is told that nothing will change.
     address = f"{path.absolute().as_uri()}?{'mode=ro' if log_of(path).exists() else 'immutable=1'}"
@@ -58,9 +58,9 @@ def read(path: Path) -> Iterator[Logged | Problem]:
                 try:
                     yield from _call(number, seen, *row)
                 except BadEntry as error:
-                    yield Problem(number, str(error))
+                    yield ReadProblem(number, str(error))
     except sqlite3.Error as error:
-        yield Problem(None, f"this is not a database of opencode's that breakwatch can read ({error})")
+        yield ReadProblem(None, f"this is not a database of opencode's that breakwatch can read ({error})")
     yield from left_out(seen.uncounted)
 
 
@@ -70,7 +70,8 @@ def _call(number: int, seen: _Seen, *row: Any) -> Iterator[Logged]:
     role, chosen = role or message.get("role"), obj(message.get("model"))
     tokens, model = obj(message.get("tokens")), message.get("modelID") or chosen.get("id")
     cache = obj(tokens.get("cache"))
-    figures = usage_of_rest(tokens.get("input"), cache.get("read"), cache.get("write"), tokens.get("output"))
+    answer = tokens.get("output"), tokens.get("reasoning")
+    figures = usage_of_rest(tokens.get("input"), cache.get("read"), cache.get("write"), *answer)
     if role == "user":
         seen.events[session].add(Lead.NEW_MESSAGE)
     if role == "compaction" and not figures.input:

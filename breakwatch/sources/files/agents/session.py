@@ -11,7 +11,7 @@ from breakwatch.core.leads import Lead
 from breakwatch.core.projects import root_of
 from breakwatch.core.words import counted, safe_name
 from breakwatch.providers import Json, Usage, obj, string
-from breakwatch.sources.files.entry import Logged, Problem
+from breakwatch.sources.files.entry import Logged, ReadProblem
 from breakwatch.sources.files.reading import RowReader
 
 _MAX_TITLE = 48
@@ -38,10 +38,12 @@ def stored(events: Collection[Lead]) -> tuple[str, ...]:
     return tuple(sorted([event.value for event in events])) if events else ()
 
 
-def left_out(lines: Collection[int]) -> Iterator[Problem]:
+def left_out(lines: Collection[int]) -> Iterator[ReadProblem]:
     """One problem for all the replies at these lines."""
     if lines:
-        yield Problem(min(lines), f"left out {counted(len(lines), 'call')} whose count of input tokens is not a number")
+        yield ReadProblem(
+            min(lines), f"left out {counted(len(lines), 'call')} whose count of input tokens is not a number"
+        )
 
 
 def _holds_usage(value: Json, depth: int = _USAGE_DEPTH) -> bool:
@@ -111,13 +113,13 @@ class Transcript(RowReader):
             exchange.titled = self._names[1]
         return named
 
-    def problems(self) -> Iterator[Problem]:
+    def problems(self) -> Iterator[ReadProblem]:
         uncounted, self._uncounted = self._uncounted, {}
         yield from left_out(uncounted.values())
         unknown, self._unknown = self._unknown, []
         if unknown:
-            yield Problem(unknown[0], f"left out {counted(len(unknown), 'row')} with usage in an unknown shape")
+            yield ReadProblem(unknown[0], f"left out {counted(len(unknown), 'row')} with usage in an unknown shape")
         if not self.calls and self.replies >= _REPLIES_WITHOUT_USAGE:
             writer = " ".join(filter(None, [AGENTS[self.source].title, safe_name(self.version, 40)]))
             cause = f"{writer} wrote this in a form whose usage breakwatch cannot read. Try a newer breakwatch"
-            yield Problem(None, cause)
+            yield ReadProblem(None, cause)

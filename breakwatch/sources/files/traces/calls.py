@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from breakwatch.core.exchange import PARTS, Exchange, Provenance, SourceView, checked_tags
 from breakwatch.providers import Json, count, seq, string
-from breakwatch.sources.files.entry import Logged, Problem
+from breakwatch.sources.files.entry import Logged, ReadProblem
 from breakwatch.sources.files.reading import RowReader, host_of, id_of, lifetime_of, reply_body, usage_only
 from breakwatch.sources.files.traces.content import Answer, Prompt, answer_of, is_call, model_of, prompt_of
 from breakwatch.sources.files.traces.earlier import EarlierCalls, Named
@@ -44,7 +44,7 @@ class Traces(RowReader):
         self._witnesses: dict[tuple[str, str], _Witness] = {}
         self._others: dict[tuple[str, str], Span] = {}
         self._bytes = 0
-        self._problems: list[Problem] = []
+        self._problems: list[ReadProblem] = []
         self._events = Events()
         self._earlier = EarlierCalls()
 
@@ -52,7 +52,7 @@ class Traces(RowReader):
     def recognises(row: Json) -> bool:
         return as_otlp(row) is not None
 
-    def problems(self) -> list[Problem]:
+    def problems(self) -> list[ReadProblem]:
         """One for each span that could not be read, since this was last asked."""
         problems, self._problems = self._problems, []
         return problems
@@ -60,7 +60,7 @@ class Traces(RowReader):
     def take(self, row: Json, line: int) -> Iterable[Logged]:
         request = as_otlp(row) or {}
         found = list(spans_in(request, line))
-        self._problems += [each for each in found if isinstance(each, Problem)]
+        self._problems += [each for each in found if isinstance(each, ReadProblem)]
         spans = [conventional(each) for each in found if isinstance(each, Span)]
         for span in self._events.joined(spans, events_in(request)):
             short = span._replace(

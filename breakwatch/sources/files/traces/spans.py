@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from breakwatch.providers import Json, obj, seq, string
-from breakwatch.sources.files.entry import BadEntry, Problem
+from breakwatch.sources.files.entry import BadEntry, ReadProblem
 from breakwatch.sources.files.reading import time_of
 
 _OWN_SCOPE = "breakwatch"  # verdicts that went into the traces may come back
@@ -67,7 +67,7 @@ def _id(value: Any) -> str:
     return ""
 
 
-def spans_in(request: Json, line: int) -> Iterator[Span | Problem]:
+def spans_in(request: Json, line: int) -> Iterator[Span | ReadProblem]:
     for group in map(obj, seq(request.get("resourceSpans"))):
         resource = _attributes(obj(group.get("resource")).get("attributes"))
         for scoped in map(obj, seq(group.get("scopeSpans") or group.get("instrumentationLibrarySpans"))):
@@ -76,7 +76,7 @@ def spans_in(request: Json, line: int) -> Iterator[Span | Problem]:
                 try:
                     start, end = _time(span, "startTimeUnixNano"), _time(span, "endTimeUnixNano")
                 except BadEntry as error:
-                    yield Problem(line, str(error))
+                    yield ReadProblem(line, str(error))
                     continue
                 yield Span(
                     line=line,

@@ -1,10 +1,8 @@
-"""A one-shot job beside the agent: it sorts customers' messages into queues, by a long rubric that never changes."""
+"""Two one-shot jobs beside the agent. Each has long instructions that never change, and a customer's message."""
 
 from typing import Any
 
-import httpx2
-
-from breakwatch.demo.provider import URL
+from breakwatch.demo.provider import Provider
 from breakwatch.demo.workplace import MODEL
 
 _QUEUES = {
@@ -31,6 +29,12 @@ _RUBRIC = "Sort the customer's message into one support queue, and answer with t
     f"customer has written about {queue} before. Never choose {queue} for the tone of a message alone.\n"
     for queue, meaning in _QUEUES.items()
 )
+_REPLIES = "You are the reply drafter of a web shop. Write a short, warm answer that a person can send.\n" + "".join(
+    f"\nIf {meaning}, open by saying what we will do about it and by when. Promise nothing that the {queue} team has "
+    f"not confirmed. Quote the order's number, give one next step, and close by naming the {queue} team, so that the "
+    f"customer knows who will write next. Keep an answer about {queue} under eighty words.\n"
+    for queue, meaning in _QUEUES.items()
+)
 _MESSAGES = (
     "My parcel was due on Monday and the tracking page has not moved since.",
     "You charged my card twice for one order of candles.",
@@ -47,14 +51,20 @@ _MESSAGES = (
 )
 
 
-def sort_messages(client: httpx2.Client, *, is_mended: bool) -> None:
-    for message in _MESSAGES:
-        content: list[dict[str, Any]] = [_text(f"Message: {message}"), _text(_RUBRIC)]
-        content[1]["cache_control"] = {"type": "ephemeral"}
-        if is_mended:
-            content.reverse()
-        client.post(URL, json={"model": MODEL, "max_tokens": 10, "messages": [{"role": "user", "content": content}]})
+def sort_message(provider: Provider, number: int, *, is_mended: bool) -> None:
+    content = [_text(f"Message {number}: {_MESSAGES[number % len(_MESSAGES)]}"), _text(_RUBRIC, is_marked=True)]
+    messages = [{"role": "user", "content": content[:: -1 if is_mended else 1]}]
+    provider.answer({"model": MODEL, "max_tokens": 10, "messages": messages}, output_tokens=4, wait=20)
 
 
-def _text(text: str) -> dict[str, Any]:
-    return {"type": "text", "text": text}
+def draft_reply(provider: Provider, number: int) -> None:
+    orders = "".join(
+        f"Order {number}{order:02}: two items, paid by card, sent by parcel post.\n" for order in range(60)
+    )
+    messages = [{"role": "user", "content": [_text(f"{_MESSAGES[number % len(_MESSAGES)]}\n{orders}")]}]
+    request = {"model": MODEL, "max_tokens": 500, "system": [_text(_REPLIES, is_marked=True)], "messages": messages}
+    provider.answer(request, output_tokens=350, wait=25)
+
+
+def _text(text: str, *, is_marked: bool = False) -> dict[str, Any]:
+    return {"type": "text", "text": text} | ({"cache_control": {"type": "ephemeral"}} if is_marked else {})

@@ -1,20 +1,43 @@
-"""Panes with a cursor. They draw only the lines in view, and only from Rich `Text`, which is never markup."""
+"""The kinds of pane. They draw only from Rich `Text`, which is never markup, and in the colours of the theme."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
+from rich.console import RenderableType
 from rich.text import Text
 from textual import events
+from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
+from textual.color import Color
+from textual.containers import VerticalScroll
 from textual.message import Message
 from textual.widget import Widget
+from textual.widgets import Static
 
-from breakwatch.present.style import Palette
-from breakwatch.tui.colours import cursor_style, palette_of
+from breakwatch.present.style import TERMINAL, Palette
 
 T = TypeVar("T")
 POINTER = "▸"
+_ROOMY = 14  # lines
+
+
+def palette_of(app: App[Any]) -> Palette:
+    if app.current_theme.ansi:  # the terminal's own colours
+        return TERMINAL
+    good, bad, warn, accent = (_shade(app, f"text-{name}") for name in ("success", "error", "warning", "primary"))
+    return Palette(good, bad, warn, accent, muted=_shade(app, "foreground", 0.62))
+
+
+def cursor_style(pane: Widget) -> str:
+    if pane.app.current_theme.ansi:
+        return "bold"
+    return f"on {_shade(pane.app, 'primary', 0.3 if pane.has_focus else 0.12)}"
+
+
+def _shade(app: App[Any], name: str, strength: float = 1) -> str:
+    background, colour = (Color.parse(app.theme_variables[each]) for each in ("background", name))
+    return background.blend(colour, strength).hex6
 
 
 class CursorPane(Widget, can_focus=True):
@@ -121,3 +144,40 @@ class Picker(CursorPane, Generic[T]):
                 line.stylize_before(cursor_style(self))
             lines.append(line)
         return Text("\n", no_wrap=True).join(lines) if lines else Text(f" {self.if_empty}", palette.muted)
+
+
+class Detail(VerticalScroll):
+    """Explains whatever is chosen."""
+
+    ALLOW_MAXIMIZE = True
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("j", "scroll_down", show=False),
+        Binding("k", "scroll_up", show=False),
+        Binding("g", "scroll_home", show=False),
+        Binding("G", "scroll_end", show=False),
+    ]
+
+    def __init__(self, name: str) -> None:
+        super().__init__(id=name, classes="pane")
+        self._subject: object = None
+
+    def compose(self) -> ComposeResult:
+        yield Static()
+
+    @property
+    def context(self) -> int:
+        """Unchanged lines around a change. A short pane has none, so that the change and the fix are in view."""
+        return 2 if self.size.height >= _ROOMY else 0
+
+    def show(self, subject: object, body: RenderableType) -> None:
+        self.query_one(Static).update(body)
+        if subject != self._subject:
+            self._subject = subject
+            self.scroll_home(animate=False)
+
+
+def fitted(text: Text | str, width: int, style: str = "") -> Text:
+    """In cells, since a wide character takes two."""
+    line = Text(text, style) if isinstance(text, str) else text
+    line.truncate(max(1, width), overflow="ellipsis", pad=True)
+    return line

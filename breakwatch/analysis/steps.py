@@ -1,21 +1,21 @@
-"""The steps of all the plans as a report lists them: largest first, each with its workload's name and its code."""
+"""The steps of all the plans as a report lists them, and the fix that they give each finding."""
 
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from itertools import accumulate
 from typing import NamedTuple
 
-from breakwatch.analysis.evidence import Evidence, evidence_of
-from breakwatch.analysis.plans import NO_PLAN, Plans, largest_first
+from breakwatch.analysis.causes import Evidence, evidence_of
 from breakwatch.analysis.source.search import Line, Project
-from breakwatch.analysis.standing import Standing
 from breakwatch.analysis.store import Store
 from breakwatch.analysis.workloads import Workload, workload_of
 from breakwatch.core.causes import UNEXPLAINED
 from breakwatch.core.verdict import Finding, Verdict, cause_name
-from breakwatch.detector import CauseShare, Effects, PlanStep, with_fixes, worded
+from breakwatch.detector import NO_PLAN, CauseShare, Effects, Plan, Plans, PlanStep, with_fixes, worded
 from breakwatch.storage import CauseKey
 
-_CAUTION = " A changed prompt may change its answers, so check them."
+CAUTION = " A changed prompt may change its answers, so check them."
 _OUTDATED = "Nothing more is needed. The workload has changed since, and no edit for this pays on its later traffic."
 _DECLINED = {
     "dearer": "Leave it as it is. In a replay of this workload, mending it raised the bill.",
@@ -25,36 +25,65 @@ _DECLINED = {
         "caching more did not lower the bill."
     ),
 }
+_ROLE = re.compile(
+    r"You are (?:an?|the|our|\S+'s) ((?:(?!(?:who|that|which|for|at|of|in|on|with|and|to)\b)[\w-]+ ){0,3}"
+    r"\w*(?:ant|ent|\wer|\w\wor|[iy]st|bot|pilot|expert))\b"
+)
 
 
-class Advised(NamedTuple):
-    workload: Workload
-    step: PlanStep
+class Step(NamedTuple):
+    """A step of a plan, with its workload and its code."""
+
+    workloads: list[str]  # several, if one batch job cycles through them
+    workload: Workload  # the first of those
+    planned: PlanStep
     monthly_usd: float | None
     written_at: Line | None
-    batch: list[str]  # the workloads that it is for, if there are several
-
-    def is_for(self, workload: str) -> bool:
-        return workload == self.workload.id or workload in self.batch
 
     def mends(self, key: CauseKey) -> bool:
-        return key[:3] in self.step.causes and self.is_for(key.workload)
+        return key[:3] in self.planned.causes and key.workload in self.workloads
 
 
-def advised(store: Store, plans: Plans, project: Project | None = None) -> list[Advised]:
+def saved_by(steps: Iterable[Step]) -> float:
+    return sum(step.planned.saved_usd or 0 for step in steps)
+
+
+def aim_for(aim: str, name: str) -> str:
+    """Puts a workload's name to the words in brackets: by its role, if its tag or its prompt gives one, and else in quotes."""
+    role = _ROLE.fullmatch(f"You are the {name}") if name.islower() else _ROLE.match(name)
+    return re.sub(
+        r"\[(.*?)]", lambda thing: f"the {role[1]}'s {thing[1]}" if role else f"the {thing[1]} of the job “{name}”", aim
+    )
+
+
+def steps_of(store: Store, plans: Plans, project: Project | None = None) -> list[Step]:
+    return [step for bundle in bundles_of(store, plans, project) for step in bundle]
+
+
+def bundles_of(store: Store, plans: Plans, project: Project | None) -> list[list[Step]]:
+    """The largest first. A step that saves more than the one before it depends on that one, so they are one bundle."""
+    ranked: list[tuple[tuple[float, int], list[Step]]] = []
     with store.snapshot():
-        totals = store.queries.totals_by("workload") if plans else {}
-        workloads = {name: workload_of(store, name, totals[name,]) for name, plan in plans.items() if plan.steps}
-        return [
-            Advised(
-                workloads[name],
-                step,
-                plans[name].monthly(step.saved_usd),
-                _written_at(store, step, project),
-                [each for each in plans[name].batch if each in plans],
-            )
-            for name, step in largest_first(plans)
-        ]
+        for members, plan in _with_batches_joined(plans):
+            workload, bundles = workload_of(store, members[0], plans[members[0]]), list[list[Step]]()
+            for planned in plan.steps:
+                monthly_usd = workload.plan.monthly(planned.saved_usd)
+                step = Step(members, workload, planned, monthly_usd, _written_at(store, planned, project))
+                if bundles and planned.saved_share > bundles[-1][-1].planned.saved_share:
+                    bundles[-1].append(step)
+                else:
+                    bundles.append([step])
+            sizes = ((saved_by(bundle), sum(step.planned.saved_tokens for step in bundle)) for bundle in bundles)
+            ranked += zip(accumulate(sizes, min), bundles, strict=True)  # a workload's steps keep their order
+    return [bundle for _, bundle in sorted(ranked, key=lambda pair: pair[0], reverse=True)]
+
+
+def _with_batches_joined(plans: Plans) -> Iterator[tuple[list[str], Plan]]:
+    for workload, plan in plans.items():
+        members = [member for member in plan.batch if member in plans] or [workload]
+        if plan.steps and workload == members[0]:
+            whole = sum(plans[member].saved_usd for member in members)
+            yield members, plan.scaled(whole / plan.saved_usd if plan.saved_usd else len(members))
 
 
 def _written_at(store: Store, step: PlanStep, project: Project | None) -> Line | None:
@@ -62,17 +91,6 @@ def _written_at(store: Store, step: PlanStep, project: Project | None) -> Line |
         return None
     found = evidence_of(store, example, project)
     return next((evidence.written_at for evidence in found if cause_name(evidence.finding) in step.causes), None)
-
-
-def in_view_of(steps: Sequence[Advised], causes: Sequence[Standing]) -> list[Standing]:
-    """Marks a costly cause as live again if a step still saves on it, and no live cause accounts for that step."""
-    alone = [step for step in steps if not any(cause.is_live and step.mends(cause.row.key) for cause in causes)]
-    return [
-        cause._replace(is_live=True, gone_since=None)
-        if cause.is_costly and any(step.mends(cause.row.key) for step in alone)
-        else cause
-        for cause in causes
-    ]
 
 
 def _as_planned(finding: Finding, verdict: Verdict, plans: Plans, *, stands_for_cause: bool = False) -> Finding:
@@ -85,7 +103,7 @@ def _as_planned(finding: Finding, verdict: Verdict, plans: Plans, *, stands_for_
         return _with_evidence(finding, plan.effects, stands_for_cause=stands_for_cause)
     is_usual = bool(finding.edit) or stands_for_cause
     steps = [step for step in plan.steps if cause in (step.causes if is_usual else step.beyond_edits)]
-    fixes = [step.fix + _CAUTION * (step.changes != "billing") for step in steps]
+    fixes = [step.fix + CAUTION * (step.changes != "billing") for step in steps]
     fixes += [_DECLINED.get(edit.reason, "") for edit in plan.declined if cause in edit.causes and finding.edit]
     is_outdated = plan.since and verdict.time and verdict.time.timestamp() < plan.since
     fixes += [_OUTDATED] if is_outdated and finding.edit and not finding.avoidable else []

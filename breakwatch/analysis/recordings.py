@@ -7,21 +7,26 @@ Usage overrules the model of the cache, so made-up figures would hide every brea
 - No request reports a cached token. The figures may be true, so they stand, and a prediction is the second opinion.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property, partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from breakwatch.analysis.planning.learning import fits_in
-from breakwatch.analysis.planning.sampling import Progress
-from breakwatch.analysis.store import Store
+from breakwatch.analysis.scopes import ScopeError, narrowed, open_store, side_of
+from breakwatch.analysis.store import Progress, Store, no_progress
 from breakwatch.core.causes import UNEXPLAINED
 from breakwatch.core.exchange import Exchange
 from breakwatch.core.settings import MEMORY, Settings
 from breakwatch.core.verdict import Verdict, alarms
 from breakwatch.detector import Parsed, Steady, fitted_fields
 from breakwatch.providers import Usage
+from breakwatch.runtime.importer import ingest
 from breakwatch.runtime.pipeline import MAX_BATCH, Pipeline
+from breakwatch.sources.files import RESULTS_START, Logged, ReadProblem, Recording, Results, files_in, head_of
+from breakwatch.storage import NoStore
 
 _MAX_OVERESTIMATE = 4  # times a real count
 _STUB_TOKENS = 1024  # a real server that cuts a long prompt still counts this many
@@ -76,7 +81,7 @@ class WaryPipeline(Pipeline):
         hides_alarm = self._predicts_alarm and not self._has_alarm and len(self._sizes) > 1
         return self._predicting if hides_alarm or max(self._sizes) - min(self._sizes) > _SIZE_NOISE_TOKENS else self
 
-    def judged(self, progress: Progress = lambda done, total: None) -> JudgedRecording:
+    def judged(self, progress: Progress = no_progress) -> JudgedRecording:
         """The turns of an endpoint that does not obey its rules are judged again, with its fitted traits."""
         store = Store(self.believed.database, self.tables, ignore=self.settings.ignore)
         if _may_have_traits(store) and any((fitted := fitted_fields(fits_in(store, progress))).values()):
@@ -107,8 +112,8 @@ class WaryPipeline(Pipeline):
 
 def _may_have_traits(store: Store) -> bool:
     """A verdict that rests on figures and explains all of its loss would not change."""
-    is_predicted = any(totals.predicted for totals in store.queries.totals_by("status").values())
-    return is_predicted or any(row.key.cause in (*UNEXPLAINED, "route_changed") for row in store.queries.causes())
+    causes = {row.key.cause for row in store.queries.causes()}
+    return bool(store.totals.predicted or causes & {*UNEXPLAINED, "route_changed"})
 
 
 def _is_undercounted(parsed: Parsed) -> bool:
@@ -120,3 +125,60 @@ def _is_undercounted(parsed: Parsed) -> bool:
 
 def _without_usage(parsed: Parsed) -> Parsed:
     return replace(parsed, turn=parsed.turn.but(reply=parsed.turn.reply.but(usage=Usage())))
+
+
+@contextmanager
+def opened_sides(
+    chosen: Settings, before: str, after: str, dialect: str | None = None, **scope: Any
+) -> Iterator[tuple[Store, Store]]:
+    """The two sides of a comparison. A name is a release or span if the store has it, and otherwise a recording.
+
+    Each recording gets a store of its own, so that it cannot warm the other's cache. Takes the keywords of `narrowed`.
+    """
+    with ExitStack() as stack:
+
+        @cache
+        def stored() -> Store:
+            store = open_store(chosen, **scope)
+            stack.callback(store.database.close)
+            return store
+
+        def side(name: str) -> Store:
+            if name != "-" and not Path(name).is_absolute() and not name.startswith(("./", "../")):
+                try:
+                    return side_of(stored(), name)
+                except (ScopeError, NoStore) as error:
+                    if not Path(name).exists():
+                        raise ScopeError(f"{str(error).rstrip('.')}. No file is called {name!r}") from None
+            pipeline = WaryPipeline(chosen)
+            stack.callback(pipeline.database.close)
+            if not _read(pipeline, name, dialect):
+                raise ScopeError(f"{name} holds no request, so there is nothing to compare")
+            store = narrowed(pipeline.judged().store, **scope)
+            if not store.totals.turns:
+                raise ScopeError(f"no request in {name} matches the filters, so there is nothing to compare")
+            return store
+
+        yield side(before), side(after)
+
+
+def _read(pipeline: WaryPipeline, name: str, dialect: str | None) -> int:
+    """Gives the number of requests. A line that cannot be read is an error, because it would skew the cost."""
+    files, results = list(files_in([name])), Results()
+    answers = [file for file in files if RESULTS_START.match(head_of(file))]
+    for file in answers:
+        for problem in results.load(file):
+            _refuse(file, problem)
+
+    def entries(file: str) -> Iterator[Logged | ReadProblem]:
+        for entry in Recording(file, dialect):
+            if isinstance(entry, Logged):
+                results.join(entry.exchange)
+            yield entry
+
+    requests = [file for file in files if file not in answers]
+    return sum(1 for file in requests for _ in ingest(pipeline, entries(file), partial(_refuse, file)))
+
+
+def _refuse(file: str, problem: ReadProblem) -> None:
+    raise ScopeError(f"{file}{'' if problem.line is None else f':{problem.line}'}: {problem.cause}")
