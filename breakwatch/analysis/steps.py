@@ -49,7 +49,7 @@ def saved_by(steps: Iterable[Step]) -> float:
 
 
 def aim_for(aim: str, name: str) -> str:
-    """Puts a workload's name to the words in brackets: by its role, if its tag or its prompt gives one, and else in quotes."""
+    """Names the workload after the words in brackets: by its role if it has one, and else in quotes."""
     role = _ROLE.fullmatch(f"You are the {name}") if name.islower() else _ROLE.match(name)
     return re.sub(
         r"\[(.*?)]", lambda thing: f"the {role[1]}'s {thing[1]}" if role else f"the {thing[1]} of the job “{name}”", aim

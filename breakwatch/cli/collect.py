@@ -13,7 +13,7 @@ from breakwatch.core.guard import warn_once
 from breakwatch.core.words import counted, visible
 
 if TYPE_CHECKING:
-    from breakwatch.runtime.feed import Feed
+    from breakwatch.runtime.importer import Feed
     from breakwatch.sources.files import Logged, ReadProblem
 
 _OTLP_PORT = 4318
@@ -30,7 +30,7 @@ _OTLP_PORT = 4318
 def collect(port: int, host: str, allowed_hosts: tuple[str, ...], max_request_mb: int, **options: Any) -> None:
     """Receive OpenTelemetry traces over OTLP/HTTP, and judge the model calls in them."""
     proxy.require_extra("`collect`")
-    from breakwatch.runtime.feed import Feed
+    from breakwatch.runtime.importer import Feed
 
     collector = _Collector(Feed(common.settings_with(**options), patience=5))
     collector.feed.pipeline.record([])  # so that a wrong store is an error now

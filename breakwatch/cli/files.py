@@ -12,7 +12,7 @@ from breakwatch.core.verdict import alarms
 from breakwatch.core.words import counted, visible
 
 if TYPE_CHECKING:
-    from breakwatch.runtime.feed import Feed
+    from breakwatch.runtime.importer import Feed
 
 _COLLECTOR_WAIT_SECONDS = 1.8
 
@@ -28,7 +28,7 @@ def import_files(files: tuple[str, ...], dialect: str | None, as_json: bool, **o
     A FILE may be gzipped, a folder, or - for standard input. What the store has already is skipped.
     """
     from breakwatch.cli.recordings import Recordings
-    from breakwatch.runtime.feed import Feed
+    from breakwatch.runtime.importer import Feed
 
     settings = common.settings_with(**options)
     feed, recordings = Feed(settings, patience=60), Recordings(dialect)

@@ -14,7 +14,7 @@ from breakwatch.cli.common import open_store, progress, settings_with
 from breakwatch.core.settings import Settings
 from breakwatch.core.words import visible
 from breakwatch.runtime import importer
-from breakwatch.runtime.feed import Feed
+from breakwatch.runtime.importer import Feed
 from breakwatch.sources.files import (
     RESULTS_START,
     Logged,

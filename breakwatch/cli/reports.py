@@ -26,10 +26,9 @@ from breakwatch.present import rows
 from breakwatch.present.bill import bill_table, write_csv
 from breakwatch.present.caches import caches_text
 from breakwatch.present.finding import explanation
-from breakwatch.present.prefixes import prefixes_text
 from breakwatch.present.report import commands_after, report_text
 from breakwatch.present.turn import sections_table, title_of, turns_table
-from breakwatch.present.workloads import workload_text, workloads_table
+from breakwatch.present.workloads import prefixes_text, workload_text, workloads_table
 
 _LISTED_TURNS = _LISTED_GROUPS = 50
 _LISTED_PROBLEMS = 5

@@ -1,17 +1,22 @@
 """`run`."""
 
+import errno
 import logging
 import os
 import secrets
+import signal
+import subprocess
+import sys
 import tempfile
 import time
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
-from breakwatch.cli import child, common, proxy
+from breakwatch.cli import common, proxy
 from breakwatch.cli.agent_commands import AgentCommand
 from breakwatch.core import pending, settings
 from breakwatch.core.words import visible
@@ -49,6 +54,8 @@ _USE_PROXY = """To record them, let OPENAI_BASE_URL or ANTHROPIC_BASE_URL set th
   breakwatch run --proxy -- COMMAND"""
 _ROUND_PROXY = """They went round the proxy. To record them, set their base URL to http://127.0.0.1:8787, and start:
   breakwatch proxy --upstream THEIR_BASE_URL"""
+_PASSED_ON = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM")
+_FROM_KEYS = ("SIGINT", "SIGQUIT")
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -62,7 +69,7 @@ def run(command: tuple[str, ...], with_proxy: bool, **options: Any) -> None:
         proxy.require_extra()
     proxy.prepare_to_record({**options, "run_id": run_id})
     if settings.current().disabled:
-        child.end_as(child.supervise(command, os.environ, lambda: None))
+        _end_as(_supervise(command, os.environ, lambda: None))
     logging.getLogger("breakwatch").setLevel(logging.ERROR)  # the screen is the child's until the report
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="breakwatch-")))
@@ -71,17 +78,17 @@ def run(command: tuple[str, ...], with_proxy: bool, **options: Any) -> None:
         environment[settings.RUN_FOLDER_VARIABLE] = str(folder)
         if with_proxy:
             environment |= _start_proxy(stack, agent := AgentCommand(command))
-            status = child.supervise(agent.through(environment.get("OPENAI_BASE_URL", "")), environment, note.tell)
+            status = _supervise(agent.through(environment.get("OPENAI_BASE_URL", "")), environment, note.tell)
             agent.wait_for_background()
         else:
-            status = child.supervise(command, environment | {"BREAKWATCH_RUN_NOTE": str(note.path)}, note.tell)
+            status = _supervise(command, environment | {"BREAKWATCH_RUN_NOTE": str(note.path)}, note.tell)
         pending.wait_for_sidecars_of_run(folder)
         missed = unseen_clients(folder)
     with suppress(OSError):  # stderr may have closed
         _report(run_id, started, with_proxy, options["db"], is_partial=bool(missed))
         if missed:
             click.echo(_UNSEEN.format(", ".join(missed)) + (_ROUND_PROXY if with_proxy else _USE_PROXY), err=True)
-    child.end_as(status)
+    _end_as(status)
 
 
 def _hook_variables(given: list[str]) -> dict[str, str]:
@@ -158,3 +165,57 @@ def _report(run_id: int, started: float, with_proxy: bool, db: str | None, *, is
     more = [Text(f"More: breakwatch why  |  breakwatch tui{where}", "dim")] if report.problems else []
     title = "breakwatch, on the recorded calls only" if is_partial else "breakwatch"
     common.show(Text(f"\n{title}", "bold"), report_text(report, brief=True), *more, stderr=True)
+
+
+def _supervise(command: Sequence[str], environment: Mapping[str, str], meanwhile: Callable[[], None]) -> int:
+    """Runs a program so that neither it nor its starter can tell. Gives its exit status, or minus its signal."""
+    child: subprocess.Popen[bytes] | None = None
+    early: list[int] = []
+
+    def pass_on(number: int, frame: object) -> None:
+        if child is None:
+            early.append(number)
+        elif signal.Signals(number).name not in _FROM_KEYS or not _terminal_signals_us():
+            child.send_signal(number)
+
+    numbers = [getattr(signal, name) for name in _PASSED_ON if hasattr(signal, name)]
+    numbers = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]  # as under nohup
+    for number in numbers:
+        signal.signal(number, pass_on)
+    try:
+        child = subprocess.Popen(command, env=environment, close_fds=False)
+    except OSError as error:
+        click.echo(f"breakwatch: {visible(command[0])}: {error.strerror}", err=True)
+        sys.exit(127 if error.errno == errno.ENOENT else 126)  # as a shell does
+    for number in early:
+        child.send_signal(number)
+    while child.returncode is None:
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(0.5)
+        meanwhile()
+    for number in numbers:
+        signal.signal(number, signal.SIG_DFL)
+    return child.returncode
+
+
+def _terminal_signals_us() -> bool:
+    """If so, it signals the child too, and passing Ctrl-C on would make it two."""
+    if os.name != "posix":
+        return True
+    try:
+        with open("/dev/tty", "rb", buffering=0) as terminal:  # noqa: PTH123
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False
+
+
+def _end_as(status: int) -> NoReturn:
+    """By the same signal, if that is how the child ended: a shell script stops at a Ctrl-C only then."""
+    if status < 0:
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # the child's core file is the one that matters
+        with suppress(OSError):  # SIGKILL has no handler to reset
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    sys.exit(status if status >= 0 else 128 - status)

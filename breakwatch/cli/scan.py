@@ -27,8 +27,7 @@ from breakwatch.core.words import counted, visible
 from breakwatch.present.bill import overview_text
 from breakwatch.present.finding import charges_of
 from breakwatch.present.report import report_text
-from breakwatch.runtime.feed import Feed
-from breakwatch.runtime.importer import Input
+from breakwatch.runtime.importer import Feed, Input
 from breakwatch.sources.files import Found, GrowingFile, agent_folders, transcripts_in
 
 _POLL_SECONDS = 0.5

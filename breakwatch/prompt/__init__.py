@@ -1,7 +1,6 @@
 """Builds prompts that keep their cache. It sends nothing: it gives request fields for your own SDK call."""
 
 from breakwatch.prompt.conversation import Conversation
-from breakwatch.prompt.flags import splitting_sections
 from breakwatch.prompt.sections import (
     Prompt,
     Section,
@@ -11,6 +10,7 @@ from breakwatch.prompt.sections import (
     dynamic,
     static,
 )
+from breakwatch.prompt.system import splitting_sections
 from breakwatch.prompt.tools import Mode, Tool, ToolCall, ToolSet
 
 __all__ = [

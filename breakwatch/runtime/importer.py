@@ -9,11 +9,13 @@ from typing import NamedTuple
 
 from cachetools import FIFOCache
 
-from breakwatch import storage
+from breakwatch import storage, telemetry
 from breakwatch.core.agents import AGENTS
 from breakwatch.core.exchange import Exchange, Unreadable
+from breakwatch.core.settings import Settings
 from breakwatch.core.verdict import Verdict
 from breakwatch.detector import Parsed, Steady, response_identity
+from breakwatch.runtime.cap import CapKeeper
 from breakwatch.runtime.pipeline import MAX_BATCH, MAX_BATCH_BYTES, Pipeline
 from breakwatch.runtime.skimming import Skimmer
 from breakwatch.sources.files import Logged, ReadProblem
@@ -179,3 +181,38 @@ def _size(entry: Logged) -> int:
     exchange = entry.exchange
     own = sum(len(item) for items in exchange.items.values() for item in items[-2:]) if exchange.items else 0
     return len(exchange.request) + len(exchange.response) + own
+
+
+class Feed:
+    """For the commands that import: stores what it is given, exports the verdicts, and keeps to the size cap."""
+
+    def __init__(self, settings: Settings, patience: float) -> None:
+        self.pipeline = Pipeline(settings, patience=patience)
+        self._cap = CapKeeper()
+        self._signals = telemetry.exported_signals()
+
+    def add(
+        self, entries: Iterable[Logged | ReadProblem], on_problem: Callable[[ReadProblem], None]
+    ) -> Iterator[Imported]:
+        """Raises `StoreError`."""
+        return self._exported(ingest(self.pipeline, entries, on_problem))
+
+    def skim(self, transcripts: Iterable[Input], *, needs_verdicts: bool) -> Iterator[Imported]:
+        """Raises `StoreError`. Only `needs_verdicts` makes it give every steady call."""
+        shares = not (needs_verdicts or self._signals)
+        return self._exported(skim(self.pipeline, transcripts, shares_judgements=shares))
+
+    def _exported(self, requests: Iterator[Imported]) -> Iterator[Imported]:
+        pipeline, signals = self.pipeline, self._signals
+        before, turns = pipeline.bytes_written, pipeline.turns_added
+        for imported in requests:
+            verdict, request = imported.verdict, imported.request
+            if signals and verdict and request and not request.turn.reply.is_pending:
+                signals.emit(telemetry.event_of(verdict, request, pipeline.settings, pipeline.public_section))
+            yield imported
+        self._cap.note_written(pipeline.turns_added - turns, pipeline.bytes_written - before)
+
+    def keep_under_cap(self) -> None:
+        self._cap.step(self.pipeline.database)
+        while self._cap.is_pruning:
+            self._cap.step(self.pipeline.database)

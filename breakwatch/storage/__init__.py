@@ -21,10 +21,8 @@ from breakwatch.storage.rows import (
     Totals,
 )
 from breakwatch.storage.tables.contents import Damaged
-from breakwatch.storage.tables.gaps import add_gaps
-from breakwatch.storage.tables.plans import keep_fit, keep_plans, kept_fit, kept_plans
-from breakwatch.storage.tables.presence import Presence, interruptions
-from breakwatch.storage.tables.scanned import not_scanned, note_scanned
+from breakwatch.storage.tables.gaps import Presence, add_gaps, interruptions
+from breakwatch.storage.tables.kept import keep_fit, keep_plans, kept_fit, kept_plans, not_scanned, note_scanned
 from breakwatch.storage.writing.batch import Batch, HistoryBefore, Judged
 from breakwatch.storage.writing.corrections import Corrections
 from breakwatch.storage.writing.retention import DEFAULT_CAP_MB, Pruning, cap_of, set_cap

@@ -8,11 +8,13 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from rich.console import Console
+from rich.console import Console, Group
+from rich.table import Table
 from rich.text import Text
 from textual import events
 from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
+from textual.screen import ModalScreen
 from textual.widgets import Footer, Input, Static
 from textual.worker import WorkerFailed
 
@@ -20,16 +22,31 @@ from breakwatch.analysis.source.search import Project
 from breakwatch.analysis.store import Store
 from breakwatch.core import words
 from breakwatch.present.finding import markdown_of
+from breakwatch.present.turn import BAR_KEY
 from breakwatch.storage import NoStore, StoreError
 from breakwatch.tui.feed import TABS, Feed, Place, Scene, Tab
 from breakwatch.tui.header import Header, TabTitle
-from breakwatch.tui.help import Help
+from breakwatch.tui.panes import Detail, palette_of
 from breakwatch.tui.reporter import Reporter
-from breakwatch.tui.timeline import columns_for
+from breakwatch.tui.timeline import columns_for, legend
 from breakwatch.tui.views import Conversations, Moved, Narrowed, Overview, Prefixes, Problems, View
 
 POLL_SECONDS = 0.15
 CRASHED = "breakwatch: the dashboard stopped on a fault of its own"
+KEYS = {
+    "↑ ↓  j k": "move; g and G go to the ends",
+    "← →  h l": "the turn before, the turn after",
+    "n  N": "the next break, the one before, in any conversation",
+    "Enter  Esc": "go into what is chosen; go back",
+    "Tab  z": "the next pane; fill the screen with this one",
+    "1 2 3 4": "overview, conversations, problems, static prefixes",
+    "p": "the problems, each with its fix",
+    "/": "filter by words, service:NAME, release:NAME, tag:NAME=VALUE",
+    "f": "follow new turns, or pause",
+    "c": "copy the finding as Markdown",
+    "t": "light or dark",
+    "?  q": "help, quit",
+}
 
 
 class Dashboard(App[None]):
@@ -254,3 +271,29 @@ class Dashboard(App[None]):
             verdict = self.scene.chosen.verdict
             self.copy_to_clipboard(markdown_of(verdict, self.scene.found, has_plan=self.scene.may_have_plan))
             self.notify(f"Turn {self.scene.chosen.id} went to the terminal's clipboard, as Markdown.", timeout=3)
+
+
+class Help(ModalScreen[None]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,question_mark,q,enter", "dismiss")]
+
+    def compose(self) -> ComposeResult:
+        yield Detail("help")
+
+    def on_mount(self) -> None:
+        palette = palette_of(self.app)
+        table = Table.grid(padding=(0, 2))
+        for keys, action in KEYS.items():
+            table.add_row(Text(keys, f"bold {palette.accent}"), Text(action))
+        table.add_row()
+        table.add_row("Timeline", legend(palette))
+        table.add_row("", Text("lost: the same text, paid for again because of a change", palette.muted))
+        table.add_row("Workloads", "✗ breaks its cache  ↓ could cost less  ~ other loss  ✓ sound")
+        table.add_row("Bars", BAR_KEY)
+        table.add_row("Verdicts", "✓ hit  ○ cold  ✗ break  ? miss  ∅ uncached  ! failed")
+        table.add_row("", Text("~ before a loss: predicted, as no cache figures came back", palette.muted))
+        pane = self.query_one(Detail)
+        pane.border_title = "Help"
+        pane.show(None, Group(table))
+
+    def on_click(self) -> None:
+        self.dismiss()

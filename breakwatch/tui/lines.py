@@ -10,7 +10,7 @@ from breakwatch.analysis.report import Health, Job
 from breakwatch.analysis.timeline import Conversation
 from breakwatch.core import words
 from breakwatch.core.words import visible
-from breakwatch.present import prefixes, turn
+from breakwatch.present import turn, workloads
 from breakwatch.present.bill import bill_of
 from breakwatch.present.finding import short_loss_of, status_of
 from breakwatch.present.plan import job_words
@@ -114,5 +114,5 @@ def turn_line(stored: StoredTurn, width: int, palette: Palette) -> Text:
 
 def agent_line(agent: PrefixGroup, width: int, palette: Palette) -> Text:
     return Text.assemble(
-        (f"{agent.variants[0].row.static_hash[:8]}  ", palette.accent), prefixes.title_of(agent, palette)
+        (f"{agent.variants[0].row.static_hash[:8]}  ", palette.accent), workloads.title_of(agent, palette)
     )

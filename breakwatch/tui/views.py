@@ -19,11 +19,10 @@ from breakwatch.core import words
 from breakwatch.present.bill import account_table
 from breakwatch.present.finding import explanation, labelled
 from breakwatch.present.plan import outline_text, reason_for
-from breakwatch.present.prefixes import agent_text
 from breakwatch.present.report import delivery_facts, news_line, problem_body, problem_title, rest_line, verdict_line
 from breakwatch.present.style import Palette
 from breakwatch.present.turn import BAR_KEY, title_of
-from breakwatch.present.workloads import models_of, template_text
+from breakwatch.present.workloads import agent_text, models_of, template_text
 from breakwatch.tui import lines
 from breakwatch.tui.chart import Chart
 from breakwatch.tui.feed import OLDEST, Scene, Tab, key_of

@@ -2,7 +2,7 @@
 
 import pytest
 
-from breakwatch.tui.help import KEYS
+from breakwatch.tui.app import KEYS
 from tests.support.chat import Chat
 from tests.support.log import Log, run, tick
 from tests.support.mixed import mixed_log

@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from breakwatch.analysis.source import files, packages
+from breakwatch.analysis.source import files
 from breakwatch.core.projects import is_project
 
 _WORD = re.compile(r"[^\W\d_]+(?:_[^\W\d_]+)*")
@@ -73,7 +73,7 @@ class Project:
     def __init__(self, folder: Path | None = None) -> None:
         """With no folder, the working one is searched if it is a project's."""
         self._root, self._is_given = folder or Path(), folder is not None
-        self._package = cache(lambda name: packages.installed(name, self._root))
+        self._package = cache(lambda name: files.installed(name, self._root))
 
     @cached_property
     def _texts(self) -> tuple[dict[Path, str], bool]:

@@ -16,7 +16,7 @@ from struct import unpack
 import msgspec
 
 from breakwatch.core.exchange import SectionLabel
-from breakwatch.detector.lazy import lazy
+from breakwatch.detector.memos import lazy
 from breakwatch.detector.prompts.hashes import DIGEST_BYTES
 from breakwatch.providers import Kind, Role
 

@@ -7,8 +7,7 @@ import msgspec
 
 from breakwatch.detector.prompts.hashes import index_key
 from breakwatch.detector.prompts.history import LOOKED_BACK, History, ancestors
-from breakwatch.detector.prompts.lineage.by_ids import parent_by_ids, unfolded
-from breakwatch.detector.prompts.lineage.held import with_held_history
+from breakwatch.detector.prompts.lineage.by_ids import parent_by_ids, unfolded, with_held_history
 from breakwatch.detector.prompts.lineage.keys import Keys
 from breakwatch.detector.prompts.lineage.parents import Parent, find_parent
 from breakwatch.detector.prompts.lineage.same_call import figures_key

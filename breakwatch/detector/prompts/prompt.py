@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from xxhash import xxh3_128_digest
 
 from breakwatch.core.verdict import Finding, Zone
-from breakwatch.detector.lazy import lazy
+from breakwatch.detector.memos import lazy
 from breakwatch.detector.prompts.blocks import Item, Run
 from breakwatch.detector.prompts.hashes import DIGEST_BYTES, digest_of, key_of
 from breakwatch.detector.prompts.parse.layout import Breakpoint, Layout, asked_lifetime, breakpoints_of, scopes_of

@@ -1,10 +1,9 @@
 """Reads recorded traffic, and writes the exchange log."""
 
 from breakwatch.sources.files.agents.folders import Found, agent_folders, transcripts_in
-from breakwatch.sources.files.batches import RESULTS_START, Results
 from breakwatch.sources.files.calls import Call, Sent, call_by_usage
 from breakwatch.sources.files.entry import BadEntry, Logged, ReadProblem
 from breakwatch.sources.files.growing import GrowingFile
 from breakwatch.sources.files.jsonl import line_of
-from breakwatch.sources.files.recording import Recording, files_in, head_of, is_transcript
+from breakwatch.sources.files.recording import RESULTS_START, Recording, Results, files_in, head_of, is_transcript
 from breakwatch.sources.files.traces.calls import Traces

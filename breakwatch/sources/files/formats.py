@@ -1,13 +1,17 @@
 """The registry of file formats. Those that are rows of JSON are told apart in `rows`."""
 
+import json
 import math
 import re
 from collections.abc import Callable, Iterator
 from typing import IO, NamedTuple
 
-from breakwatch.sources.files import har, json_document, rows
+from breakwatch.sources.files import har, rows
 from breakwatch.sources.files.entry import Logged, ReadProblem
+from breakwatch.sources.files.rows import Row
 
+_DOCUMENT = re.compile(r'\s*(?:\[(?=\s*[{\]])|{\s*"requests"\s*:\s*\[|(?={[ \t]*\r?\n))')
+_BETWEEN = re.compile(r"[\s,\]}]*")
 _MAX_DOCUMENT_BYTES = 512 * 2**20
 _HAR = re.compile(r'\s*{\s*"log"\s*:\s*{')
 _CASSETTE = re.compile(r'(?:\s|---|#.*\n)*(?:{\s*")?(?:version"?\s*:\s*1\b[\s,"]*)?interactions"?\s*:')
@@ -18,9 +22,25 @@ _FOREIGN = re.compile(
 )
 _YAML = ".yaml", ".yml"
 
-Reader = Callable[
-    [IO[str], str, str | None], Iterator[Logged | ReadProblem]
-]  # takes the file, its name and `--dialect`
+# A reader takes the file, its name and `--dialect`.
+Reader = Callable[[IO[str], str, str | None], Iterator[Logged | ReadProblem]]
+
+
+def _rows_of(document: str) -> Iterator[Row | ReadProblem]:
+    """Rows as a JSON array, as indented objects in a row, or as the body that creates an Anthropic batch."""
+    opening, decoder = _DOCUMENT.match(document), json.JSONDecoder()
+    position, counted_to, line = opening.end() if opening else 0, 0, 1
+    while (between := _BETWEEN.match(document, position)) and (start := between.end()) < len(document):
+        line, counted_to = line + document.count("\n", counted_to, start), start
+        try:
+            position = decoder.raw_decode(document, start)[1]
+        except json.JSONDecodeError as error:
+            yield ReadProblem(error.lineno, f"not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}")
+            return
+        except (RecursionError, ValueError):
+            yield ReadProblem(line, "the JSON is nested too deeply, or holds a number that is too long")
+            return
+        yield line, document[start:position]
 
 
 class Format(NamedTuple):
@@ -36,7 +56,7 @@ class Format(NamedTuple):
 
 def is_recording(head: str) -> bool:
     """For a `.json` file in a folder, where most such files are something else."""
-    is_log = json_document.START.match(head) and _LOGGED.search(head)
+    is_log = _DOCUMENT.match(head) and _LOGGED.search(head)
     return bool(_HAR.match(head) or _CASSETTE.match(head) or _FOREIGN.search(head) or is_log)
 
 
@@ -57,7 +77,7 @@ def _document(
 
 
 def _read_document(document: str, name: str, dialect: str | None) -> Iterator[Logged | ReadProblem]:
-    return rows.Rows(name, dialect).read(json_document.rows_of(document))
+    return rows.Rows(name, dialect).read(_rows_of(document))
 
 
 def _read_cassette(document: str, name: str, dialect: str | None) -> Iterator[Logged | ReadProblem]:
@@ -81,6 +101,6 @@ FORMATS = (
         lambda name, head: name.endswith(_YAML) or _CASSETTE.match(head),
         _read_cassette,
     ),
-    _document("JSON file", (".traj.json",), lambda name, head: json_document.START.match(head), _read_document),
+    _document("JSON file", (".traj.json",), lambda name, head: _DOCUMENT.match(head), _read_document),
     Format("log", (".jsonl", ".ndjson", ".jsonl.record"), lambda name, head: True, _read_lines),
 )

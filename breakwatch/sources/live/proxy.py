@@ -1,18 +1,19 @@
 """A reverse proxy that relays bytes as they come, and hands a copy of each generation request to the sidecar."""
 
+import asyncio
 import logging
 import os
 import re
 import socket
 import urllib.request
-from collections.abc import AsyncIterator, Iterable, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import NamedTuple
 from urllib.parse import unquote
 
 import aiohttp
-from aiohttp import http_writer, web
+from aiohttp import WSMsgType, http_writer, web
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
@@ -20,7 +21,6 @@ from breakwatch.core.addresses import base_url
 from breakwatch.core.exchange import MAX_BODY_BYTES
 from breakwatch.core.guard import guarded
 from breakwatch.sources.admission import Admission
-from breakwatch.sources.live import socket_relay
 from breakwatch.sources.live.aiohttp_hooks import own_sessions
 from breakwatch.sources.live.call import Call, Take, generation_endpoint
 from breakwatch.sources.live.frames import Frames
@@ -39,6 +39,9 @@ _OWN_HEADERS = frozenset(
 # DSPy reads ANTHROPIC_BASE_URL as if it ended in /v1, while the SDKs add that themselves.
 _MEANT = {"https://api.anthropic.com/messages": "https://api.anthropic.com/v1/messages"}
 _SILENT = logging.Logger(__name__, logging.CRITICAL + 1)  # aiohttp quotes a request that it cannot parse, key and all
+_Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
+_UNSENDABLE_CODES = (None, 0, 1005, 1006, 1015)
+_INTERNAL_ERROR = 1011
 
 
 class Upstream(NamedTuple):
@@ -198,7 +201,7 @@ class _Relay:
             await client.prepare(request)
             endpoint = generation_endpoint("POST", url)
             frames = endpoint and Frames(endpoint, request.raw_headers, partial(self._take_from, request))
-            await socket_relay.relay(client, provider, frames)
+            await _relay_socket(client, provider, frames)
             return client
 
     async def _relay(
@@ -273,3 +276,30 @@ def _refusal(status: int, message: str) -> web.Response:
     """In a shape that the SDKs show to their users."""
     error = {"type": "breakwatch_proxy_error", "message": f"breakwatch proxy: {message}"}
     return web.json_response({"type": "error", "error": error}, status=status)
+
+
+async def _relay_socket(client: _Socket, provider: _Socket, frames: Frames | None) -> None:
+    """Relays a WebSocket message for message, until either side ends."""
+    pumps = [
+        asyncio.create_task(_pump(client, provider, frames.sent if frames else None)),
+        asyncio.create_task(_pump(provider, client, frames.received if frames else None)),
+    ]
+    try:
+        await asyncio.wait(pumps)
+    finally:
+        for pump in pumps:
+            pump.cancel()
+        if frames:
+            frames.closed()
+
+
+async def _pump(source: _Socket, target: _Socket, note: Callable[[object], None] | None) -> None:
+    code, reason = _INTERNAL_ERROR, ""  # a connection that broke must not look closed in good order
+    with suppress(aiohttp.ClientError, OSError):
+        while (message := await source.receive()).type in (WSMsgType.TEXT, WSMsgType.BINARY):
+            if note:
+                note(message.data)
+            await (target.send_str if message.type == WSMsgType.TEXT else target.send_bytes)(message.data)
+        if message.type == WSMsgType.CLOSE:
+            code, reason = 1000 if message.data in _UNSENDABLE_CODES else message.data, message.extra or ""
+    await target.close(code=code, message=reason.encode())

@@ -14,7 +14,7 @@ from breakwatch.storage.engines.channel import Channel, Lock, Parameters, Rows, 
 from breakwatch.storage.engines.choice import engine_for
 from breakwatch.storage.engines.statements import Answer, Question, Statement
 from breakwatch.storage.errors import NoStore, StoreBusy, StoreConflict, StoreError, StoreUnreachable
-from breakwatch.storage.format import schema, upgrading
+from breakwatch.storage.format import schema
 
 LOCK_WAIT_SECONDS = 2
 _LOCK_POLL_SECONDS = 0.003
@@ -144,7 +144,7 @@ class Database:
         try:
             self._channel = self.engine.channel(self._connection)
             with self._begun(partial(self.engine.begin, write=False)):
-                found = upgrading.revision_of(self.connection, self.name)
+                found = _revision_of(self.connection, self.name)
             if found is None and not self._create:
                 raise NoStore(f"{self.name}: nothing has been recorded here yet")
             if found not in (None, schema.REVISION):
@@ -153,7 +153,7 @@ class Database:
             self.revision_found = found
             if found != schema.REVISION:
                 with self._begun(partial(self.engine.begin, write=True)):
-                    upgrading.bring_up_to_date(self.connection, self.name)
+                    _bring_up_to_date(self.connection, self.name)
         except BaseException:
             self.close()
             raise
@@ -243,3 +243,33 @@ def despite_conflicts(attempt: Callable[[], Answer]) -> Answer:
         except StoreConflict as conflict:
             reason = str(conflict)
     raise StoreBusy(reason)  # no longer a conflict, so that an attempt around this one is not made again
+
+
+def _revision_of(connection: sa.Connection, name: str) -> str | None:
+    """None for an empty database. Raises if the database is not one that this release may change."""
+    tables = sa.inspect(connection).get_table_names()
+    if not tables:
+        return None
+    if not {schema.version.name, schema.turns.name, schema.state.name} <= set(tables):
+        raise StoreError(f"{name}: this is another program's database, so it was left as it is")
+    revision = str(connection.scalar(sa.select(schema.version)))
+    if not revision.isdecimal() or int(revision) > int(schema.REVISION):
+        raise StoreError(f"{name}: this store was written by a newer breakwatch. Upgrade to use it")
+    return revision
+
+
+def _bring_up_to_date(connection: sa.Connection, name: str) -> None:
+    """Under the store's write lock. It looks again, since another process may have been first."""
+    if (revision := _revision_of(connection, name)) is None:
+        _create(connection)
+    elif revision != schema.REVISION:
+        from breakwatch import migrations  # Alembic takes half a second to import
+
+        migrations.upgrade(connection)
+
+
+def _create(connection: sa.Connection) -> None:
+    schema.metadata.create_all(connection, checkfirst=False)
+    schema.version.create(connection)
+    connection.execute(schema.version.insert().values(version_num=schema.REVISION))
+    connection.execute(schema.state.insert().values({c.name: 0 for c in schema.state.c if not c.nullable}))

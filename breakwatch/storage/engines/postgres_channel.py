@@ -28,8 +28,10 @@ from psycopg.adapt import Dumper, Loader
 from psycopg.pq import TransactionStatus
 
 from breakwatch.storage.engines.channel import Channel, Lock, Parameters, Rows, Sql
-from breakwatch.storage.engines.postgres_text import escape, unescape
 
+_SUB = "\x1a"  # ASCII's control character for this purpose
+_DOUBTFUL = re.compile(f"[{_SUB}\x80-\U0010ffff]")
+_ESCAPE = re.compile(f"{_SUB}((?:10|[0-9a-f])?[0-9a-f]{{1,4}});")
 STORE_LOCK = 0x627265616B  # "break". Writers share it. A migration and a step of pruning take it alone
 # Local to the transaction, so that they hold behind a connection pooler.
 SETTINGS = "set_config('search_path', 'breakwatch', true), set_config('lock_timeout', '2s', true)"
@@ -68,6 +70,26 @@ END$$"""
 _PARAMETER = re.compile(r"%\((\w+)\)s")
 _INSERT = re.compile(r"(INSERT INTO (\S+) .*?) VALUES \((.*?)\)( ON CONFLICT .*)?", re.DOTALL)
 _TYPES = {bool: "boolean", int: "bigint", float: "float8", bytes: "bytea", str: "text", list: "bigint[]"}
+
+
+def escape(text: str, codec: str) -> str:
+    """Keeps any Unicode text in a database whose encoding is not UTF-8.
+
+    A character that the encoding lacks is stored as SUB, its code point in hexadecimal, and a semicolon. So is SUB
+    itself. Every other character is stored as it is, so other clients can read it.
+    """
+    return text if codec == "utf-8" else _DOUBTFUL.sub(lambda found: _as_stored(found[0], codec), text)
+
+
+def unescape(text: str) -> str:
+    return _ESCAPE.sub(lambda found: chr(int(found[1], 16)), text)
+
+
+@lru_cache(maxsize=4096)
+def _as_stored(character: str, codec: str) -> str:
+    # Some codecs take a character and give back another: EUC-JP turns a yen sign into a backslash.
+    survives = character.encode(codec, "replace").decode(codec, "replace") == character
+    return character if survives and character != _SUB else f"{_SUB}{ord(character):x};"
 
 
 class PostgresChannel(Channel):

@@ -25,7 +25,8 @@ from breakwatch.storage.rows import (
     ThreadRow,
     Totals,
 )
-from breakwatch.storage.tables import presence, totals
+from breakwatch.storage.tables import totals
+from breakwatch.storage.tables.gaps import interruptions
 from breakwatch.storage.tables.state import STATE
 
 PAGE = 500
@@ -283,7 +284,7 @@ class Queries(Scoped):
         where += [] if self.scope.folder is None else [gaps.folder == self.scope.folder]
         query = sa.select(gaps.kind, gaps.reason, *sums).where(*where).group_by(gaps.kind, gaps.reason)
         with self.database.transaction() as connection:
-            interrupted = presence.interruptions(self.database.location, connection, self.scope.since)
+            interrupted = interruptions(self.database.location, connection, self.scope.since)
             return [*(Gap(*row) for row in self._all(query)), *interrupted]
 
     def is_complete(self) -> bool:

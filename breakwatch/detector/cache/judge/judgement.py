@@ -6,22 +6,26 @@ from itertools import takewhile
 
 from breakwatch.core.verdict import Tokens, Verdict, conversation_name, moment_of, trace_id_of
 from breakwatch.detector.cache.judge import thresholds
-from breakwatch.detector.cache.judge.agents import for_agents_user
-from breakwatch.detector.cache.judge.comparing import explain
+from breakwatch.detector.cache.judge.agents import events_before, for_agents_user, with_lead
+from breakwatch.detector.cache.judge.attribution import attribute
 from breakwatch.detector.cache.judge.costs import Account, account_of
 from breakwatch.detector.cache.judge.facts import Facts, Outcome
-from breakwatch.detector.cache.judge.leads import events_before, with_lead
+from breakwatch.detector.cache.judge.offers.answer import of_answer
+from breakwatch.detector.cache.judge.offers.figures import after_summary, beside_named_cache, of_figures
+from breakwatch.detector.cache.judge.offers.parent import of_parent
+from breakwatch.detector.cache.judge.offers.sibling import of_sibling, unjudged_repeats
 from breakwatch.detector.cache.simulate import probes, read, write
 from breakwatch.detector.prompts.diff.scope import scope_changes
 from breakwatch.detector.prompts.history import Entry, History
-from breakwatch.detector.prompts.lineage.held import held_key
-from breakwatch.detector.prompts.lineage.keys import Keys
+from breakwatch.detector.prompts.lineage.by_ids import held_key
+from breakwatch.detector.prompts.lineage.keys import Keys, response_identity
 from breakwatch.detector.prompts.lineage.parents import Parent
 from breakwatch.detector.prompts.parse.pieces import Pieces
 from breakwatch.detector.prompts.parse.texts import Texts
 from breakwatch.detector.prompts.parse.turn import Turn
-from breakwatch.detector.prompts.placement import Placed, place
+from breakwatch.detector.prompts.placement import AmongOpenings, Placed, place
 from breakwatch.detector.prompts.prompt import Prompt
+from breakwatch.detector.prompts.workloads.templates import templates_of
 from breakwatch.providers.prices import Price
 
 _CAUSES_IN_SETUP = "tools_changed", "system_changed", "setting_changed"
@@ -179,3 +183,58 @@ def _entries_written(facts: Facts, prompt: Prompt, probed: Mapping[int, Entry]) 
     least = {prompt.body.estimates[prompt.cached_end]: max(turn.cached, turn.traits.minimum)}
     prompt = prompt if turn.cached >= turn.traits.minimum else prompt.but(sizing=prompt.sizing.through(least))
     return write(prompt, prompt.breakpoints, probed, facts.expected)
+
+
+def explain(facts: Facts, placed: Placed) -> tuple[Outcome, int | None]:
+    """Chooses what to hold the turn against. Also gives the id of the sibling that it was compared with, if any."""
+    turn, parent, among = facts.turn, placed.parent, placed.among
+    if parent is None:
+        if among and not (placed.lacks_held_history or turn.context.named_cache):
+            return _against_workload(facts, among)
+        # An agent's session starts cold. Any other call may repeat what cannot be seen.
+        is_cold = turn.lacks_messages and bool(turn.context.client)
+        return facts.nothing_lost(unjudged=0 if is_cold else turn.size - facts.read), None
+    outcome = _against_parent(facts, parent)
+    if among and parent.only_opens_like(turn) and not outcome.is_avoidable:
+        in_workload, sibling = _against_workload(facts, among)
+        if in_workload.findings:
+            return in_workload, sibling
+    return outcome, None
+
+
+def _against_parent(facts: Facts, parent: Parent) -> Outcome:
+    turn = facts.turn
+    unjudged = facts.nothing_lost(unjudged=turn.size - facts.read)
+    if not parent.is_comparable_with(turn):
+        return attribute(facts, offer) if (offer := of_figures(facts, parent.turn)) else unjudged
+    if turn.context.named_cache:
+        outcome = attribute(facts, beside_named_cache(facts, parent))
+        return outcome if outcome.findings else unjudged
+    if parent.is_summarised:
+        return attribute(facts, after_summary(facts, parent))
+    has_same_id = turn.reply.id == parent.turn.reply.id
+    if has_same_id and (key := response_identity(turn)) and key == response_identity(parent.turn):
+        return facts.nothing_lost()  # one request that was recorded twice
+    outcome = attribute(facts, of_parent(facts, parent))
+    if not outcome.findings and (offer := of_answer(facts, parent)):
+        return attribute(facts, offer)
+    # A new conversation that happens to open like an old one had no reason to come in time, or by the same route.
+    is_chance = parent.repeats_opening and any(each.cause in ("expired", "route_changed") for each in outcome.findings)
+    return facts.nothing_lost() if is_chance else outcome
+
+
+def _against_workload(facts: Facts, among: AmongOpenings) -> tuple[Outcome, int | None]:
+    """Each kind of evidence of a template is tried, and the largest alarm stands."""
+    closest = among.membership.closest
+    found = [(facts.nothing_lost(), closest.turn.id if closest else None)]
+    for template in templates_of(*among):
+        if offer := of_sibling(facts, among, template):
+            found.append((attribute(facts, offer), template.earlier[0].turn.id))
+    best, sibling = max(found, key=lambda pair: _rank(pair[0]))
+    if not best.findings:
+        best, sibling = best._replace(unjudged=unjudged_repeats(facts, among, best.read)), found[0][1]
+    return best, sibling
+
+
+def _rank(outcome: Outcome) -> tuple[bool, int, int, int]:
+    return outcome.is_avoidable, outcome.reusable - outcome.read, outcome.read, len(outcome.findings)

@@ -12,9 +12,9 @@ import msgspec
 from breakwatch.core.exchange import Exchange, SourceView
 from breakwatch.core.leads import LONG_WAIT_SECONDS
 from breakwatch.detector.cache.judge import thresholds
+from breakwatch.detector.cache.judge.agents import events_of
 from breakwatch.detector.cache.judge.costs import Account, Pricing, account_of_hit
 from breakwatch.detector.cache.judge.judgement import Judgement
-from breakwatch.detector.cache.judge.leads import events_of
 from breakwatch.detector.prompts.lineage.by_ids import session_key
 from breakwatch.detector.prompts.lineage.keys import reply_keys
 from breakwatch.detector.prompts.lineage.same_call import CallKeys

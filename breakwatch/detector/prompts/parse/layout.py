@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from breakwatch.core.verdict import Zone
-from breakwatch.detector.lazy import lazy
+from breakwatch.detector.memos import lazy
 from breakwatch.detector.prompts import hashes
 from breakwatch.detector.prompts.blocks import Block, Field, Item, Run
 from breakwatch.detector.prompts.hashes import DIGEST_BYTES, setting_hash

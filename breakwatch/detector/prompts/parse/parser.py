@@ -25,8 +25,7 @@ from breakwatch.core.exchange import (
 )
 from breakwatch.core.verdict import trace_id_of
 from breakwatch.core.words import safe_name
-from breakwatch.detector.lazy import lazy
-from breakwatch.detector.memos import memo
+from breakwatch.detector.memos import lazy, memo
 from breakwatch.detector.prompts import hashes
 from breakwatch.detector.prompts.blocks import Block, Field, Item, Series
 from breakwatch.detector.prompts.parse import names

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from heapq import nsmallest
 from itertools import compress
 
-from breakwatch.detector.lazy import lazy
+from breakwatch.detector.memos import lazy
 from breakwatch.detector.prompts.parse.pieces import Pieces, one_piece
 from breakwatch.detector.prompts.parse.setups import PlacedBlock
 from breakwatch.providers import Kind

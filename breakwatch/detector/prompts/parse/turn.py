@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from breakwatch.core.exchange import Provenance, SourceView
-from breakwatch.detector.lazy import lazy
+from breakwatch.detector.memos import lazy
 from breakwatch.detector.prompts.blocks import Field
 from breakwatch.detector.prompts.hashes import index_key, key_of_text
 from breakwatch.detector.prompts.parse.context import Context

@@ -8,7 +8,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from breakwatch.detector.lazy import lazy
+from breakwatch.detector.memos import lazy
 from breakwatch.detector.prompts.hashes import index_key, key_of
 from breakwatch.detector.prompts.parse.passages import KEYS_PROBED, MIN_KEY_CHARACTERS
 from breakwatch.detector.prompts.parse.pieces import BLANK

@@ -14,7 +14,7 @@ from breakwatch.core.credentials import MASK_START
 from breakwatch.core.exchange import TENANT
 from breakwatch.core.verdict import Finding, without_numbers
 from breakwatch.core.words import counted
-from breakwatch.detector.lazy import lazy
+from breakwatch.detector.memos import lazy
 from breakwatch.detector.prompts.diff.changes import PlacedSection, is_named_by_place, sections_at
 from breakwatch.detector.prompts.parse.names import is_title
 from breakwatch.detector.prompts.parse.sections import Sections

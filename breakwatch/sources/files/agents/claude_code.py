@@ -14,8 +14,7 @@ from breakwatch.core.words import safe_name
 from breakwatch.providers import Json, Usage, obj, seq, string, written_long
 from breakwatch.sources.files.agents.claude_events import Events
 from breakwatch.sources.files.agents.claude_requests import MarkedRequest, Requests, blocks_of
-from breakwatch.sources.files.agents.lineage import Lineage
-from breakwatch.sources.files.agents.recent import Recent
+from breakwatch.sources.files.agents.lineage import Lineage, Recent
 from breakwatch.sources.files.agents.session import Transcript, stored
 from breakwatch.sources.files.calls import Call, Sent
 from breakwatch.sources.files.entry import Logged, ReadProblem

@@ -16,7 +16,7 @@ from cachetools import LRUCache
 
 from breakwatch.providers import Json, count, obj, seconds, seq, string
 from breakwatch.providers.wire import loads
-from breakwatch.sources.files.agents.recent import Recent
+from breakwatch.sources.files.agents.lineage import Recent
 from breakwatch.sources.files.folding import Items, Message, Request
 from breakwatch.sources.files.reading import RowsAt, encoded
 

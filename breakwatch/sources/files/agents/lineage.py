@@ -1,8 +1,40 @@
 """Finds each request's parent among the earlier ones of its transcript, as the judge would by their content."""
 
-from breakwatch.sources.files.agents.recent import Recent
+import math
+from typing import Generic, TypeVar
+
 from breakwatch.sources.files.calls import Sent
 from breakwatch.sources.files.folding import Request
+
+_Value = TypeVar("_Value")
+
+
+class Recent(Generic[_Value]):
+    """Keeps at least the last `size` values that were set, and at most twice as many.
+
+    Every row of a transcript adds to it, and an LRU cache would cost more than the row.
+    """
+
+    def __init__(self, size: float = math.inf) -> None:
+        self._size = size
+        self._newer: dict[str, _Value] = {}
+        self._older: dict[str, _Value] = {}
+
+    def get(self, key: str) -> _Value | None:
+        return self._newer[key] if key in self._newer else self._older.get(key)
+
+    def pop(self, key: str) -> _Value | None:
+        older = self._older.pop(key, None)
+        return self._newer.pop(key, older)
+
+    def __setitem__(self, key: str, value: _Value) -> None:
+        if len(self._newer) >= self._size:
+            self.age()
+        self._newer[key] = value
+
+    def age(self) -> None:
+        """Forgets the values that have not been set since it was last called."""
+        self._older, self._newer = self._newer, {}
 
 
 class Lineage:

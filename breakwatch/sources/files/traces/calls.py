@@ -1,5 +1,6 @@
 """Makes one exchange of all the spans that describe a call. An SDK, a library and a framework may each add one."""
 
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -9,12 +10,12 @@ from breakwatch.providers import Json, count, seq, string
 from breakwatch.sources.files.entry import Logged, ReadProblem
 from breakwatch.sources.files.reading import RowReader, host_of, id_of, lifetime_of, reply_body, usage_only
 from breakwatch.sources.files.traces.content import Answer, Prompt, answer_of, is_call, model_of, prompt_of
-from breakwatch.sources.files.traces.earlier import EarlierCalls, Named
 from breakwatch.sources.files.traces.events import Events
 from breakwatch.sources.files.traces.exports import as_otlp
 from breakwatch.sources.files.traces.libraries import LITELLM_REQUEST, conventional
 from breakwatch.sources.files.traces.spans import Span, events_in, spans_in
 
+_MAX_KEPT = 20_000
 # A file's spans are held up to here, since those of one call, and the span around it, may be on different lines.
 _MAX_HELD_SPANS = 20_000
 _MAX_HELD_BYTES = 32 * 2**20
@@ -27,6 +28,34 @@ _CODE = (
     ("code.line.number", "code.lineno"),
     ("code.function.name", "code.function"),
 )
+
+
+class Named(NamedTuple):
+    response_id: str | None
+    call: str
+    unseen: int  # how many parts of the request it did not show
+
+
+class EarlierCalls:
+    """Tells when a span is just inside or around the span of a call in an earlier batch, and so is the same call."""
+
+    def __init__(self) -> None:
+        # By trace, outer span and size of the input. With the inner span, once that has come.
+        self._calls: OrderedDict[tuple[str, str, int], tuple[Named, str | None]] = OrderedDict()
+
+    def name(self, own: Named, outermost: Span, span_ids: list[str], size: int | None) -> Named:
+        """The earlier call's name if there is one. Under it, the store keeps only the fuller record."""
+        if not size:
+            return own
+        inners: dict[str, str | None] = {outermost.parent: outermost.id} if outermost.parent else {}
+        inners |= dict.fromkeys(each for each in span_ids if each and each != outermost.parent)
+        for outer, inner in inners.items():
+            named, known = self._calls.setdefault(key := (outermost.trace, outer, size), (own, inner))
+            if inner is None or known in (None, inner):  # a sibling with the same figures is another call
+                own, self._calls[key] = named, (named, inner or known)
+        while len(self._calls) > _MAX_KEPT:
+            self._calls.popitem(last=False)
+        return own
 
 
 class _Witness(NamedTuple):

@@ -18,7 +18,7 @@ from breakwatch.core.verdict import with_terms
 from breakwatch.detector.cache.judge import thresholds, trial
 from breakwatch.detector.cache.judge.facts import Facts
 from breakwatch.detector.cache.judge.faults import Fault, Faults, Offer
-from breakwatch.detector.lazy import lazy
+from breakwatch.detector.memos import lazy
 from breakwatch.detector.prompts.diff.changes import Change
 from breakwatch.detector.prompts.diff.scope import ScopeChange, scope_changes
 from breakwatch.detector.prompts.diff.turns import distinct

@@ -1,6 +1,8 @@
-"""What a report has worked out and keeps for a day: its plans for the next report, and its fit for recording."""
+"""What is kept only to save time: a report's plans and its fit, for a day, and which files `scan` has read."""
 
+import os
 import time
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -14,7 +16,8 @@ from breakwatch.storage.engines.statements import insert_or_replace_in
 from breakwatch.storage.format import schema
 
 _KEPT_SECONDS = 86400
-_SET = insert_or_replace_in(schema.plans)
+_SET_PLANS = insert_or_replace_in(schema.plans)
+_SET_SCANNED = insert_or_replace_in(schema.scanned)
 _plan = schema.plans.c
 
 
@@ -27,7 +30,7 @@ def kept_plans(database: Database, name: str) -> bytes | None:
 def keep_plans(database: Database, name: str, data: bytes) -> None:
     with database.change():
         database.execute(schema.plans.delete().where(_plan.made_at < time.time() - _KEPT_SECONDS))
-        database.insert(_SET, [{"name": key_of(utf8(name)), "made_at": time.time(), "data": data}])
+        database.insert(_SET_PLANS, [{"name": key_of(utf8(name)), "made_at": time.time(), "data": data}])
 
 
 _KeptFit = list[tuple[Destination, dict[str, Any], float]]  # each with the time at which it was made
@@ -55,3 +58,21 @@ def keep_fit(database: Database, rules: str, fitted: Fitted) -> None:
     new += [(destination, dict(fields), now) for destination, fields in fitted.items() if fields]
     if new != old:
         keep_plans(database, f"fit {rules}", msgspec.json.encode(new))
+
+
+def _hashed(text: str) -> int:
+    """Paths are kept as hashes only."""
+    return key_of(os.fsencode(text))
+
+
+def not_scanned(database: Database, versions: Mapping[str, str]) -> list[str]:
+    """Those of the paths that have not been read in this version."""
+    with database.transaction() as connection:
+        known = {(file, version) for file, version in connection.execute(sa.select(schema.scanned))}
+    return [path for path, version in versions.items() if (_hashed(path), _hashed(version)) not in known]
+
+
+def note_scanned(database: Database, versions: Mapping[str, str]) -> None:
+    with database.change():
+        rows = [{"file": _hashed(path), "version": _hashed(version)} for path, version in versions.items()]
+        database.insert(_SET_SCANNED, rows)
