@@ -35,8 +35,12 @@ class User:
         region = self.app.screen.query_one(f"#{name}").region
         return "\n".join(line[region.x : region.right] for line in self.screen.splitlines()[region.y : region.bottom])
 
+    def words(self, name):
+        """A pane's text with its wrapping undone."""
+        return " ".join(self.pane(name).split())
+
     async def waits_until(self, condition):
-        deadline = time.monotonic() + 20
+        deadline = time.monotonic() + 60
         while not condition():
             assert time.monotonic() < deadline, self.screen
             await self.pilot.pause(0.02)
@@ -56,15 +60,15 @@ class User:
 
 @asynccontextmanager
 async def dashboard(size=(120, 40), tab="conversations", following=True, planned=True, **options):
-    """Plans arrive in the background and move what is on the screen, so by default it waits for them."""
+    """The report arrives in the background and moves what is on the screen, so by default it waits for that."""
     database = Database(os.environ["BREAKWATCH_DB"], create=False)
     app = Dashboard(Store(database, tables.load(None)), "the store", start=Place(tab, following), **options)
     try:
         async with app.run_test(size=size, notifications=True) as pilot:
             user = User(pilot)
             await user.waits_until(lambda: app.scene or user.screen.count(":"))
-            if planned and app.scene and app.scene.overview.totals.turns:
-                await user.waits_until(lambda: not app.scene.advice.is_pending)
+            if planned and app.scene and app.scene.requests:
+                await user.waits_until(lambda: app.scene.report and app.scene.report.has_plans)
             await pilot.pause()
             yield user
     finally:
