@@ -1,4 +1,4 @@
-"""The bill by one key, and the same rows from Python."""
+"""The bill by its keys, and the same rows from Python."""
 
 import csv
 from datetime import datetime
@@ -8,6 +8,7 @@ import pytest
 from breakwatch import query
 from breakwatch.analysis.bill import project_of
 from breakwatch.sources.files.agents.session import names_of
+from tests.support.days import date_of, flooded
 from tests.support.jobs import broken_grader, mended_grader
 from tests.support.log import Log, clock_log, rows, run, stored
 from tests.support.transcripts import claude_rows, saved
@@ -43,6 +44,35 @@ def test_every_key_divides_the_same_turns(recorded):
     cells = csv.DictReader(run("bill", "--by", "tag:tenant", "--csv").stdout.splitlines())
     assert {row["name"] for row in cells} == {"acme", f"'{FORMULA}", "(no tenant)"}
     assert run("bill").stdout.splitlines()[-1].split()[:2] == ["total", str(len(recorded))]
+
+
+def test_two_keys_divide_each_other(tmp_path):
+    days = flooded().imported(tmp_path)
+    found = rows("bill", "--by", "day", "--by", "tag:tenant")
+    assert found == query.bill(["day", "tag:tenant"])
+    spent = {tuple(row["key"]): row["input_usd"] + row["output_usd"] for row in found}
+    assert [tenant for day, tenant in spent if day == date_of(3)] == ["hooli", "acme", "initech"]
+    for number, usd in enumerate(days.spent):
+        assert sum(spent[key] for key in spent if key[0] == date_of(number)) == pytest.approx(usd, abs=1e-5)
+    table = run("bill", "--by", "day", "--by", "tag:tenant").stdout
+    assert [date_of(3), "hooli", "60"] in [line.split()[:3] for line in table.splitlines()]
+
+
+@pytest.mark.parametrize(
+    ("dialect", "usage", "dollars_a_million"),
+    [
+        ("anthropic", {"output_tokens": 1000}, 15),
+        ("chat", {"completion_tokens": 1000, "completion_tokens_details": {"reasoning_tokens": 900}}, 8),
+        ("gemini", {"candidatesTokenCount": 100, "thoughtsTokenCount": 900}, 2.5),
+    ],
+)
+def test_output_is_billed_with_its_thinking_counted_once(dialect, usage, dollars_a_million):
+    log = Log(dialect)
+    log.talk(1)
+    (log.lines[0]["response"].get("usage") or log.lines[0]["response"]["usageMetadata"]).update(usage)
+    run("import", "-", stdin=log.text())
+    [row] = query.bill()
+    assert (row["output"], row["output_usd"]) == (1000, pytest.approx(dollars_a_million / 1000))
 
 
 def test_python_gets_the_rows_of_json(recorded):

@@ -20,7 +20,7 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from msgspec import msgpack
 
-from breakwatch import migrations
+from breakwatch import migrations, query
 from breakwatch.core import settings
 from breakwatch.detector.prompts.hashes import index_key
 from breakwatch.detector.prompts.placement import endpoint_keys
@@ -30,6 +30,7 @@ from breakwatch.storage.engines.choice import engine_for
 from breakwatch.storage.format import encodings, schema
 from breakwatch.storage.format.encodings import inflate
 from breakwatch.storage.tables.totals import ALL as ROLLUPS
+from tests.support.days import flooded
 from tests.support.log import clock_log, rows, run, statuses, stored
 
 RELEASED = Path(__file__).parent / "released"
@@ -52,9 +53,9 @@ def narrowed(found, expected):
     return [narrowed(*pair) for pair in zip(found, expected, strict=True)] if isinstance(expected, list) else found
 
 
-def restore(name, store, db):
+def restore(name, store, db, folder=RELEASED):
     """On PostgreSQL, the tables are made by the format's own migration and filled with the file's rows."""
-    db.write_bytes(gzip.decompress((RELEASED / f"{name}.db.gz").read_bytes()))
+    db.write_bytes(gzip.decompress((folder / f"{name}.db.gz").read_bytes()))
     if "://" not in store:
         return
     engine, tables, config = engine_for(store), sa.MetaData(), migrations.configuration()
@@ -143,6 +144,16 @@ def test_a_released_stores_conversations_go_on(name, store, db):
         ("hit", True),
         ("hit", False),
     }
+
+
+def test_a_released_store_gains_its_output_and_its_duplicates(store, db):
+    """The release that added to format 0002 imported `flooded()`, and knew neither."""
+    restore("0002-added-flood", store, db, RELEASED.parent)
+    run("upgrade")
+    report = query.report()
+    assert report["input_usd"] + report["output_usd"] == pytest.approx(sum(flooded().spent), abs=1e-5)
+    assert [problem["turns"] for problem in report["problems"] if problem["aim"]] == [58]
+    assert [report["rise"]["parts"][0][key] for key in ("part", "tag")] == ["duplicates", {"tenant": "hooli"}]
 
 
 def destination_keys(db):

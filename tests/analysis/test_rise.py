@@ -1,0 +1,162 @@
+"""Why the bill jumped: when, by which parts, and who did it."""
+
+import random
+import time
+from datetime import date, datetime, timedelta
+
+import pytest
+
+from breakwatch import query
+from breakwatch.analysis.rise import Day, run_in
+from breakwatch.storage import Totals
+from tests.support.chat import prose
+from tests.support.days import DAY, Days, date_of, flooded
+from tests.support.log import START, rows, run
+
+CHANGES = {
+    "requests": ({"requests": 100}, "more requests"),
+    "duplicates": ({"copies": 4}, "duplicates"),
+    "size": ({"words": 2000}, "larger prompts"),
+    "model": ({"model": "claude-opus-4-1"}, "a dearer model"),
+    "caching": ({"is_broken": True}, "worse caching"),
+    "answers": ({"answer": 900}, "longer answers"),
+}
+
+
+def parts_of(rise):
+    return {part["part"]: part for part in rise["parts"]}
+
+
+@pytest.mark.parametrize("part", CHANGES)
+def test_a_rise_with_one_reason_is_put_down_to_it_and_to_its_release(tmp_path, part):
+    change, label = CHANGES[part]
+    days = Days().day(3, requests=40).day(release="v2", **{"requests": 40, **change}).imported(tmp_path)
+    rise, extra = query.report()["rise"], days.spent[3] - sum(days.spent[:3]) / 3
+    assert datetime.fromisoformat(rise["began"]) == START + timedelta(3)
+    assert rise["after_usd"] - rise["before_usd"] == pytest.approx(extra, abs=1e-5)
+    assert sum(found["usd"] for found in rise["parts"]) == pytest.approx(extra, abs=1e-5)
+    assert parts_of(rise)[part]["usd"] == pytest.approx(extra, rel=0.08)
+    assert parts_of(rise)[part]["release"] == "v2"
+    assert not [found for found in rise["parts"] if found["tag"]]
+    first, second = run("why").stdout.splitlines()[:2]
+    assert first.startswith("Spend rose from $")
+    assert label in second
+
+
+def test_a_flood_is_put_down_to_its_tenant_and_not_to_the_cache(tmp_path, store):
+    flooded().imported(tmp_path)
+    report = query.report()
+    assert (report["rise"]["parts"][0]["part"], report["rise"]["parts"][0]["tag"]) == (
+        "duplicates",
+        {"tenant": "hooli"},
+    )
+    assert [(problem["turns"], problem["aim"][:4]) for problem in report["problems"] if problem["aim"]] == [
+        (58, "Stop")
+    ]
+    for text in (run("why").stdout, run("compare", date_of(2), date_of(3)).stdout):
+        assert "duplicates" in (line := text.splitlines()[1])
+        assert "from tenant=hooli" in line
+
+
+def test_two_reasons_in_two_workloads_are_told_apart(tmp_path):
+    days, other = Days(), {"rubric": f"You review contracts.\n{prose('contracts', 1500)}"}
+    for _ in range(3):
+        days.day().grade(**other)
+    days.day(is_broken=True, release="v2").grade(**other).grade(1, copies=25, tags={"tenant": "hooli"}, **other)
+    days.imported(tmp_path)
+    parts, names = parts_of(query.report()["rise"]), {row["workload"]: row["name"] for row in query.workloads()}
+    assert "contract" in names[parts["duplicates"]["workload"]]
+    assert "contract" not in names[parts["caching"]["workload"]]
+    assert [parts[name]["release"] for name in ("caching", "duplicates")] == ["v2", None]
+
+
+def test_a_tag_value_that_always_had_the_traffic_is_not_blamed(tmp_path):
+    tags = {"tags": {"region": "eu"}}
+    Days().day(3, **tags).day(requests=40, **tags).imported(tmp_path)
+    assert parts_of(query.report()["rise"])["requests"]["tag"] is None
+
+
+def test_the_printed_parts_add_up_to_the_printed_rise(tmp_path):
+    Days().day(3).day(requests=25, words=700, answer=333, copies=2, model="claude-opus-4-1").imported(tmp_path)
+    headline, *lines = run("why").stdout.split("\n\n")[0].splitlines()
+    was, now = (float(word[1:]) for word in headline.split() if word[0] == "$")
+    assert len(lines) >= 5
+    assert sum(float(line.split()[0].replace("$", "")) for line in lines) == pytest.approx(now - was)
+
+
+def test_a_rise_that_is_over_says_so(tmp_path):
+    flooded().day(4).imported(tmp_path)
+    assert query.report()["rise"]["ended"] == date_of(3)
+    assert "It fell again after" in run("why").stdout.splitlines()[0]
+
+
+def test_a_day_that_is_not_over_is_held_against_the_same_hours(tmp_path):
+    def morning_and_evening(days):
+        days.day().now += 6 * 3600
+        return days.grade(40)
+
+    days = Days()
+    for _ in range(3):
+        morning_and_evening(days)
+    days.day(copies=6).imported(tmp_path)
+    assert days.spent[3] < 1.5 * days.spent[2]
+    rise = query.report()["rise"]
+    assert rise["after_usd"] > 3 * rise["before_usd"]
+    assert " by " in run("why").stdout.splitlines()[0]
+
+
+@pytest.mark.parametrize("zone", ["Asia/Kolkata", "America/St_Johns", "Pacific/Auckland"])
+def test_the_zone_does_not_change_the_rise(tmp_path, monkeypatch, zone):
+    days = flooded().imported(tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", zone)
+        time.tzset()
+        try:
+            rise = query.report()["rise"]
+        finally:
+            patch.undo()
+            time.tzset()
+    assert rise["after_usd"] == pytest.approx(days.spent[3], abs=1e-5)
+    assert 0 <= START.timestamp() + 3 * DAY - datetime.fromisoformat(rise["began"]).timestamp() < 3600
+
+
+@pytest.mark.parametrize(
+    "counts", [(12, 12, 12, 12), (12, 30), (10, 14, 11, 15), (30, 30, 30, 10), (30, 30, 30, 30, 5, 5, 30)], ids=str
+)
+def test_ordinary_days_and_too_few_days_are_no_rise(tmp_path, counts):
+    days = Days()
+    for count in counts:
+        days.day(requests=count)
+    days.imported(tmp_path)
+    assert query.report()["rise"] is None
+
+
+def weeks_of(seed, last_days_times=1):
+    """Three weeks whose days differ by a tenth, with quiet weekends."""
+    chance = random.Random(seed)
+    for number in range(21):
+        day = date(2026, 11, 5) + timedelta(number)
+        usd = (
+            chance.lognormvariate(0, 0.1) * (0.3 if day.weekday() > 4 else 1) * (last_days_times if number > 18 else 1)
+        )
+        yield Day(day, {9: Totals(turns=round(1000 * usd), input_usd=usd)})
+
+
+def test_noise_is_seldom_taken_for_a_rise_and_a_doubling_is_found():
+    assert sum(run_in(list(weeks_of(seed))) is not None for seed in range(100)) <= 1
+    runs = [run_in(list(weeks_of(seed, 2))) for seed in range(100)]
+    assert sum(bool(found) and found.days[0].date == date(2026, 11, 24) for found in runs) >= 98
+
+
+def test_compare_hides_no_large_change_among_many_workloads(tmp_path):
+    days, jobs = Days(), [{"rubric": prose(job, 1200), "tags": {"workload": f"job {job:02}"}} for job in range(14)]
+    for release in ("v1", "v2"):
+        days.day(requests=0)
+        for at, job in enumerate(jobs):
+            days.grade(20 if release == "v2" and at > 3 else 3, release=release, **job)
+    days.imported(tmp_path)
+    text = run("compare", "v1", "v2").stdout
+    assert [at for at in range(14) if f"job {at:02}" in text] == list(range(4, 14))
+    assert "4 more workloads that hardly changed" in text
+    moved = sum(sum(row["spend_moved_usd"].values()) for row in rows("compare", "v1", "v2"))
+    assert moved == pytest.approx(days.spent[1] - days.spent[0], abs=1e-4)
