@@ -21,17 +21,21 @@ def page(name):
     return (ROOT / "docs" / name).read_text()
 
 
+def section(name, heading):
+    return page(name).split(f"\n## {heading}\n")[1].partition("\n## ")[0]
+
+
 def unmentioned(names, text):
     return [name for name in names if not re.search(rf"[`.]{re.escape(name)}\b", text)]
 
 
-def test_the_prompt_pages_examples_run_and_keep_the_cache(provider, tmp_path, monkeypatch):
+def test_the_examples_of_building_prompts_run_and_keep_the_cache(provider, tmp_path, monkeypatch):
     (tmp_path / "role.md").write_text(prose("role", 1500))
     (tmp_path / "RULES.md").write_text(prose("rules"))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("ANTHROPIC_BASE_URL", provider.url)
     monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy")
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page("prompt.md"), re.DOTALL)), {})
+    exec("\n".join(re.findall(r"```python\n(.*?)```", section("fixes.md", "Building prompts"), re.DOTALL)), {})
     verdicts = recorded()
     assert statuses(verdicts)[:4] == ["cold", "hit", "hit", "hit"]
     assert len(verdicts) == 5
@@ -52,13 +56,13 @@ def test_public_names_are_documented(tmp_path, provider):
     log = clock_log().save(tmp_path / "log.jsonl")
     verdict = rows("check", log)[-1]
     variables = [name for name in settings.VARIABLES.values() if "_RUN_" not in name]
-    assert not unmentioned(breakwatch.__all__, page("promises.md"))
-    assert not unmentioned(cli.list_commands(None), page("commands.md"))
+    assert not unmentioned(breakwatch.__all__, page("architecture.md"))
+    assert not unmentioned(cli.list_commands(None), page("reports.md"))
     assert not unmentioned(variables, page("production.md"))
-    assert not unmentioned([*verdict, *verdict["tokens"], *verdict["findings"][0]], page("logs.md"))
-    assert not unmentioned([*EDITS, *rows("whatif", log)[0]], page("whatif.md"))
+    assert not unmentioned([*verdict, *verdict["tokens"], *verdict["findings"][0]], page("recording.md"))
+    assert not unmentioned([*EDITS, *rows("whatif", log)[0]], page("fixes.md"))
     [tried] = rows("verify", clock_log(12).save(log), "--upstream", provider.url, "--max-usd", 1, "--yes")
-    assert not unmentioned([*tried, *tried["steps"][0], *tried["figures"][0]], page("verify.md"))
+    assert not unmentioned([*tried, *tried["steps"][0], *tried["figures"][0]], page("fixes.md"))
 
 
 @pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool")

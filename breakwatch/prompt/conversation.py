@@ -20,7 +20,7 @@ _MIN_MEDIA_CHARACTERS = 2000
 
 
 class Conversation:
-    """docs/prompt.md explains each argument. Conversations share nothing but their `Prompt`."""
+    """docs/fixes.md explains each argument. Conversations share nothing but their `Prompt`."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""The exchange log: one JSON object on each line. docs/logs.md describes the keys."""
+"""The exchange log: one JSON object on each line. docs/recording.md describes the keys."""
 
 import json
 from collections.abc import Iterator
