@@ -63,8 +63,8 @@ def wait_until_stored(release, server):
 
 
 def shape(text):
-    """Without the figures and ids, which differ from run to run."""
-    return re.sub(r"\S*\d\S*", "", text).split()
+    """Without the dates, figures and ids, which differ from run to run."""
+    return re.sub(r"\b[A-Z][a-z]{2} \d+ [A-Z][a-z]{2}\b|\S*\d\S*", "", text).split()
 
 
 def assert_the_page_shows(command, upstream=PROVIDER):
@@ -95,6 +95,8 @@ def test_from_the_bill_to_the_verified_fix(provider, tmp_path, monkeypatch):
     [mended] = rows("workloads", "--release", "1.11.0")
     promised, saved = (planned["input_usd"] - each for each in (planned["best_usd"], mended["input_usd"]))
     assert mended["plan"] == [] and saved == pytest.approx(promised, rel=0.1)
-    assert "new in 1.10.0, gone since 1.11.0" in assert_the_page_shows("why")
+    text = assert_the_page_shows("why")
+    assert text.startswith("A fix worked") and "Since release 1.11.0" in text
+    assert "new in 1.10.0, gone since 1.11.0" in text
     assert rows("compare", "1.10.0", "1.11.0")[0]["outcome"] == "better"
     assert len(stored("--tag", "tenant=tenant1")) == 3 * REQUESTS / 2
