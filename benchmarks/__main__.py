@@ -25,6 +25,7 @@ NAMES = (
     "why",
     "fit",
     "bill",
+    "rises",
     "dashboard",
     "proxy",
     "fleet",

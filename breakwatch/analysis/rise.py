@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from breakwatch.analysis.bill import HOUR, midnight
 from breakwatch.analysis.change import BillChange, Spans, change_of
-from breakwatch.analysis.store import Store
+from breakwatch.analysis.store import Store, summed
 from breakwatch.detector import DAY
 from breakwatch.storage import Totals
 
@@ -22,7 +22,7 @@ _LONGEST_DAY = 25  # hours, when the clocks go back
 _MIN_PEERS = 2
 _STANDARD_ERRORS = 3
 _OUTLIER = 1.5  # times the next dearest peer
-_PAST_RATIO = 2  # a rise that is over is worth telling only if it was this large
+_PAST_RATIO = 2.5  # a rise that is over is worth telling only if it was this large
 _MAX_UNPRICED = 0.1  # more of a peer's traffic than of the day's. Past that, it only looks cheaper
 
 
@@ -95,7 +95,9 @@ def _days_in(store: Store) -> list[Day]:
     """Those that had traffic. The first is left out, and the last cut short, if the recording covers only a part."""
     pruned = [gap.last_at + DAY for gap in store.queries.gaps() if gap.kind == "pruned"]
     since = midnight(date.fromtimestamp(max([store.totals.last_at - 2 * _DAYS * DAY, *pruned])))
-    hours = sorted(store.during(since).queries.totals_by("hour", only=_FIGURES).items())
+    parts = store.during(since).queries.totals_by("hour", "duplicate", only=_FIGURES).items()
+    # Duplicates add to what a day cost, but not to how busy it was.
+    hours = sorted(summed((key[:1], sums._replace(turns=0) if key[1] else sums) for key, sums in parts).items())
     days = [
         Day(day, {int((hour * HOUR - midnight(day)) // HOUR): totals for (hour,), totals in rows})
         for day, rows in groupby(hours, lambda row: date.fromtimestamp(row[0][0] * HOUR))
@@ -144,9 +146,13 @@ def _stands_out(day: Day, earlier: Sequence[Day]) -> bool:
     """It must top every peer, and lie beyond both their spread and the chance in the number of their requests."""
     if len(peers := _peers(day, earlier)) < _MIN_PEERS:
         return False
-    spent = [peer.usd for peer in peers]
+    # A weekend says what a request costs, but not how many a weekday brings.
+    busy = fmean(peer.totals.turns for peer in [*filter(day.is_of_kind, peers)] or [day])
+    scales = [1 if day.is_of_kind(peer) else max(1, busy / (peer.totals.turns or busy or 1)) for peer in peers]
+    spent = [peer.usd * scale for peer, scale in zip(peers, scales, strict=True)]
     usual, requests = fmean(spent), fmean(peer.totals.turns for peer in peers)
-    noise = _STANDARD_ERRORS * max(stdev(spent), usual / math.sqrt(requests or 1))
+    spread = max(stdev(spent) / (usual or 1), 1 / math.sqrt(requests or 1))
+    noise = usual * ((1 + spread) ** _STANDARD_ERRORS - 1)  # spend varies by factors, so high days lie further out
     least = usual * (0.25 + 1 / len(peers) ** 1.5)  # a few peers say little of the spread
     whole_day = fmean(peer._replace(end=_LONGEST_DAY).usd for peer in peers)
     return day.usd > max(*spent, usual + max(noise, least, whole_day * 0.25))

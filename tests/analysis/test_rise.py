@@ -1,14 +1,12 @@
 """Why the bill jumped: when, by which parts, and who did it."""
 
-import random
 import time
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta
 
 import pytest
 
+from benchmarks.rises import share_reported
 from breakwatch import query
-from breakwatch.analysis.rise import Day, run_in
-from breakwatch.storage import Totals
 from tests.support.chat import prose
 from tests.support.days import DAY, Days, date_of, flooded
 from tests.support.log import START, rows, run
@@ -131,21 +129,19 @@ def test_ordinary_days_and_too_few_days_are_no_rise(tmp_path, counts):
     assert query.report()["rise"] is None
 
 
-def weeks_of(seed, last_days_times=1):
-    """Three weeks whose days differ by a tenth, with quiet weekends."""
-    chance = random.Random(seed)
-    for number in range(21):
-        day = date(2026, 11, 5) + timedelta(number)
-        usd = (
-            chance.lognormvariate(0, 0.1) * (0.3 if day.weekday() > 4 else 1) * (last_days_times if number > 18 else 1)
-        )
-        yield Day(day, {9: Totals(turns=round(1000 * usd), input_usd=usd)})
+@pytest.mark.parametrize("count", [10, 21])
+def test_noise_and_weekends_are_seldom_taken_for_a_rise_and_a_doubling_is_found(count):
+    assert share_reported(count, 0.1, trials=100) <= 0.01
+    assert share_reported(count, 0.1, 2, trials=100) >= 0.95
 
 
-def test_noise_is_seldom_taken_for_a_rise_and_a_doubling_is_found():
-    assert sum(run_in(list(weeks_of(seed))) is not None for seed in range(100)) <= 1
-    runs = [run_in(list(weeks_of(seed, 2))) for seed in range(100)]
-    assert sum(bool(found) and found.days[0].date == date(2026, 11, 24) for found in runs) >= 98
+@pytest.mark.parametrize(
+    ("monday", "part"), [({}, None), ({"is_broken": True}, "caching"), ({"copies": 4}, "duplicates")], ids=str
+)
+def test_after_a_quiet_weekend_a_monday_is_a_rise_only_by_more_than_its_requests(tmp_path, monday, part):
+    Days().day(4, requests=0).day(2).day(requests=60, **monday).imported(tmp_path)
+    rise = query.report()["rise"]
+    assert (rise and rise["parts"][0]["part"]) == part
 
 
 def test_compare_hides_no_large_change_among_many_workloads(tmp_path):
