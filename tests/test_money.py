@@ -55,7 +55,7 @@ def test_the_bill_is_split_into_read_new_and_paid_again():
         tick(chat.ask(), clock)
         log.send(chat, usage=usage)
     run("import", "-", stdin=log.text())
-    table = re.findall(r"(read|new|paid again) +([\d,]+) tokens +\S+ +\$([\d.]+)", run("why").stdout)
+    table = re.findall(r"(read|new|paid again) +([\d,]+) tokens +\$([\d.]+)", run("why").stdout)
     assert table == [
         ("read", "40,000", "0.012"),
         ("new", "110,000", "0.41"),  # 100,000 written, and 10,000 that were not

@@ -1,6 +1,7 @@
 """What leaves the machine quotes only the program's own text, and a narrowed report only its own scope."""
 
 import json
+import re
 
 import pytest
 
@@ -66,8 +67,9 @@ def test_a_report_describes_what_varies_and_text_quotes_it(store, tmp_path, log)
     run("import", "-", stdin=log.text())
     text = reports(tmp_path)
     assert (found_in(text, PRIVATE), "You answer questions about parcels" in text) == ([], True)
-    assert " characters]" in text
-    assert found_in(reports(tmp_path, "--text"), TENANTS)
+    if rows("why"):  # a report quotes only what its problems are about
+        assert " characters]" in text
+        assert found_in(reports(tmp_path, "--text"), TENANTS)
 
 
 @pytest.mark.parametrize("is_reversed", [False, True])
@@ -221,4 +223,6 @@ def test_a_conversation_counts_only_its_turns_in_scope(tmp_path):
     log.talk(4, chat, lambda chat, turn: tick(chat, turn + 2), tags={"tenant": "birch"})
     run("import", "-", stdin=log.text())
     lost = rows("turns")[1]["tokens"]["lost"]
-    assert f"2 of its 2 requests · it lost {lost:,} tokens" in reports(tmp_path, "--tag", "tenant=aspen")
+    text = reports(tmp_path, "--tag", "tenant=aspen")
+    assert f"Lost {lost:,} tokens" in text
+    assert re.findall(r"<td>(\d+)</td>", text.partition("<th>request</th>")[2].partition("</tr>")[0]) == ["1", "2"]

@@ -72,7 +72,7 @@ async def test_every_view_gives_the_same_figures(tmp_path):
     assert bill - saved == figure(screen, "→ # at best")
     for text in (terminal, markdown, page):
         assert report["output_usd"] == figure(text, r"# (?:\(\d+%\) for output|on answers)")
-        assert report["best_usd"] == figure(text, "the input would have cost #")
+        assert bill - saved == figure(text, "it would have been #")
         assert delivery["promised_usd"] == figure(text, "# promised")
         assert delivery["delivered_usd"] == figure(text, "# delivered")
         savings = [problem["saved_usd"] for problem in report["problems"] if problem["saved_usd"]]

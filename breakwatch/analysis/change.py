@@ -14,6 +14,7 @@ Spans = Sequence[tuple[Store, float]]  # spans of traffic, each with the weight 
 Pair = tuple[str | None, str | None]  # a workload's ids on the two sides
 
 KINDS = "model", "status", "duplicate"  # the keys of the `Parts` that a bill is worked out from
+MAX_UNPRICED = 0.1  # of the traffic, between two bills that are compared
 _TELLING = 0.1  # of the largest part, for a part to have its workload, release and tag looked for
 _MOST = 0.6  # of a part, for one workload or tag value to account for it
 _ABOVE_ITS_SHARE = 0.25  # a tag value that always had most of the bill explains nothing
@@ -41,6 +42,7 @@ class Driver(NamedTuple):
     name: str | None = None
     release: str | None = None
     tag: tuple[str, str] | None = None
+    tag_share: float = 0  # of the part
 
 
 class BillChange(NamedTuple):
@@ -81,6 +83,10 @@ class RequestCost(NamedTuple):
         tokens, usd = (billed.fresh + billed.unknown) / billed.turns, (billed.fresh_usd + billed.unknown_usd)
         parts = (self.tokens - tokens, self.usd - usd / billed.turns), (tokens, usd / billed.turns)
         return [(tokens, usd / tokens if tokens >= 1 else 0) for tokens, usd in parts]
+
+
+def unpriced_share(totals: Totals) -> float:
+    return max(totals.unpriced_turns / (totals.turns or 1), totals.unpriced_output / (totals.output or 1))
 
 
 def _tokens_of(totals: Totals) -> int:
@@ -164,9 +170,16 @@ def change_of(
         pair = max(shares, key=shares.__getitem__)
         suspects = _Suspects(before, after, pair if shares[pair] >= _MOST else None, rewritten.get(pair), began)
         is_telling = abs(usd) > max(_ROUNDING_USD, max(map(abs, sums.values())) * _TELLING)
-        drivers.append(suspects.named(Driver(part, usd)) if is_telling else Driver(part, usd))
+        drivers.append(
+            suspects.named(Driver(part, usd), usd * sum(sums.values()) > 0) if is_telling else Driver(part, usd)
+        )
     totals = (Totals.of(sums for parts in side.values() for sums in parts.values()) for side in (old, new))
     return BillChange(next(totals), next(totals), drivers, moved)
+
+
+def driver_of(part: str, before: Spans, after: Spans, workload: str) -> Driver:
+    """Who accounts for one part of the change in one workload's bill."""
+    return _Suspects(before, after, (workload, workload), None, None).named(Driver(part, 0), goes_with_the_bill=True)
 
 
 def _rewritten(sides: Mapping[Pair, tuple[Parts, Parts]]) -> dict[Pair, Parts]:
@@ -189,15 +202,17 @@ class _Suspects(NamedTuple):
     like: Parts | None
     began: float | None
 
-    def named(self, driver: Driver) -> Driver:
-        tag = self._tag(driver.part)
-        release = None if tag and driver.part in ("requests", "duplicates") else self._release(driver.part)
+    def named(self, driver: Driver, goes_with_the_bill: bool) -> Driver:
+        """A part that runs against the bill is often a side effect, such as a warmer cache, so it is nobody's doing."""
+        tag, share = self._tag(driver.part) if goes_with_the_bill else (None, 0)
+        is_senders_own = tag and driver.part not in ("model", "caching")
+        release = self._release(driver.part) if goes_with_the_bill and not is_senders_own else None
         store, workload = self.after[0][0], self.pair and self.pair[1]
         if self.pair and workload is None:
             store, workload = self.before[0][0], self.pair[0]
         if tag and (not store.names_tags or (store.quotes != "all" and "@" in tag[1])):
             tag = tag[0], "[left out]"
-        return driver._replace(workload=workload, name=workload and name_of(store, workload), release=release, tag=tag)
+        return Driver(driver.part, driver.usd, workload, workload and name_of(store, workload), release, tag, share)
 
     def _parts(self, side: Spans, at: int, key: str) -> Parts:
         """By `key` and the workload."""
@@ -216,11 +231,11 @@ class _Suspects(NamedTuple):
         like = self.like if self.pair else None
         return sum(getattr(moved_in(was.get(job, {}), now.get(job, {}), like), part) for job in was | now)
 
-    def _tag(self, part: str) -> tuple[str, str] | None:
-        """The value without whose requests most of this part would not be there."""
+    def _tag(self, part: str) -> tuple[tuple[str, str] | None, float]:
+        """The value without whose requests most of this part would not be there, and how much of it."""
         old, new = self._parts(self.before, 0, "tags"), self._parts(self.after, 1, "tags")
         if not (whole := self._moved(old, new, part)):
-            return None
+            return None, 0
         was, now, earlier_usd = by_tag(old), by_tag(new), Totals.of(old.values()).usd
         growth = {tag: (now.get(tag, Totals()).usd - was.get(tag, Totals()).usd) / whole for tag in was | now}
         names = {name for name, _ in was}
@@ -235,8 +250,8 @@ class _Suspects(NamedTuple):
             share = 1 - self._moved(others[0], others[1], part) / whole
             usual = was.get((name, value), Totals()).usd / (earlier_usd or 1)
             if share >= max(_MOST, usual + _ABOVE_ITS_SHARE) and (others[1] or (name == TENANT and not old)):
-                return name, value
-        return None
+                return (name, value), share
+        return None, 0
 
     def _release(self, part: str) -> str | None:
         """The first new release that has this part. More traffic is put down to one only if they began together."""
@@ -254,7 +269,9 @@ class _Suspects(NamedTuple):
         for release, totals in sorted(releases.items(), key=lambda row: row[1].first_at):
             own = {key: totals for key, totals in new.items() if key[0] == release}
             if part in ("requests", "duplicates"):
-                return str(release) if self.began is not None and totals.first_at < self.began + HOUR else None
+                are_rare = len({key[0] for key in old}) <= (len(self.before) + 1) / 2  # or one is always new
+                began_together = self.began is not None and totals.first_at < self.began + HOUR
+                return str(release) if are_rare and began_together else None
             if usual and self._moved(old, own, part) / totals.turns / usual >= _MOST:
                 return str(release)
         return None

@@ -4,18 +4,21 @@ A bill also moves with the number of requests, so a workload is judged by its in
 that, `outcome` says whether it avoidably lost more for each token that it could have reused.
 """
 
-import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from itertools import groupby, pairwise, product
+from datetime import datetime
+from itertools import chain, groupby, product
 from typing import Literal, NamedTuple
 
 from msgspec import structs
 
+from breakwatch.analysis.bill import HOUR
 from breakwatch.analysis.causes import Cause, Example, example_of
 from breakwatch.analysis.change import (
     KINDS,
+    MAX_UNPRICED,
     BillChange,
     Driver,
     Moved,
@@ -24,6 +27,7 @@ from breakwatch.analysis.change import (
     change_of,
     moved_input,
     split,
+    unpriced_share,
 )
 from breakwatch.analysis.report import Depth, Report, report_of
 from breakwatch.analysis.source.search import Project
@@ -199,6 +203,12 @@ class Comparison(NamedTuple):
     is_daily: bool  # its figures are for one day, since a side is longer than that
     workloads: list[Compared]  # the largest rise in cost for a request first
 
+    @property
+    def is_priced_alike(self) -> bool:
+        """If not, the side with more requests that have no price would only look cheaper."""
+        was, now = (unpriced_share(report.totals) for report in self.reports)
+        return abs(was - now) <= MAX_UNPRICED
+
     def largest_first(self) -> tuple[list[Compared], list[Compared]]:
         """The workloads that have changed, up or down, and the others."""
         least = _LARGE_SHARE * max(self.change.before.usd, self.change.after.usd)
@@ -234,12 +244,25 @@ def compare(before: Store, after: Store, project: Project | None, progress: Prog
 
 
 def _days_of(stores: Sequence[Store]) -> list[float]:
-    """Each side's length, if either is over a day. It ends with one more idle night, as its traffic usually does."""
-    hours = [sorted(hour for (hour,) in store.queries.totals_by("hour", only=["turns"])) for store in stores]
-    spans = [own[-1] + 1 - own[0] for own in hours]
-    idle = (after - before - 1 for own in hours for before, after in pairwise(own))
-    night = max((pause for pause in idle if pause < 24), default=0)
-    return [min(math.ceil(span / 24), (span + night) / 24) if max(spans) > 25 else 1 for span in spans]
+    """How many days of traffic each side holds, if either is over a day. Otherwise each counts as one.
+
+    A side's first and last day count by the share of a usual day's requests that falls in their hours.
+    """
+    rows = [store.queries.totals_by("hour", "duplicate", only=["turns"]) for store in stores]
+    hours = [sorted({hour for hour, _ in own}) for own in rows]
+    if max(own[-1] - own[0] for own in hours) < 25:
+        return [1, 1]
+    usual = Counter[int]()
+    for (hour, is_duplicate), totals in chain.from_iterable(own.items() for own in rows):
+        usual[datetime.fromtimestamp(hour * HOUR).hour] += 0 if is_duplicate else totals.turns
+    shared = {hours[0][-1]} & {hours[1][0]}  # a release may have come within this hour
+    lengths = []
+    for own in hours:
+        times = [datetime.fromtimestamp(hour * HOUR) for hour in own]
+        outside: float = sum(usual[at] * ((at < times[0].hour) + (at > times[-1].hour)) for at in range(24))
+        outside += sum(usual[datetime.fromtimestamp(hour * HOUR).hour] / 2 for hour in shared)
+        lengths.append(len({time.date() for time in times}) - outside / (usual.total() or 1) or 1)
+    return lengths
 
 
 def _sides(store: Store, report: Report) -> dict[str, Side]:

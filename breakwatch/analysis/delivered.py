@@ -15,6 +15,7 @@ from breakwatch.analysis.planning.planner import plans_for
 from breakwatch.analysis.planning.sampling import agents_workloads
 from breakwatch.analysis.store import Parts, Progress, Store, summed
 from breakwatch.analysis.workloads import name_of
+from breakwatch.core.causes import is_avoidable
 from breakwatch.detector import DAY, MIN_REQUESTS, MIN_SHARE, NO_PLAN, Plan, Plans, PlanStep
 from breakwatch.storage import CauseKey, Totals
 
@@ -69,10 +70,13 @@ def earlier_plans(store: Store, plans: Plans, progress: Progress) -> Plans:
             # The rubrics of one batch job are mended together, and have one plan.
             dearest = changes[max(changes, key=lambda workload: totals[workload].input_usd)]
             together = {workload: at for workload, at in changes.items() if abs(at - dearest) < DAY / 2}
-            earlier = store.of_workload(None).during(None, min(together.values()))
+            # The sound releases before the fault would water down the promise.
+            ended = [cause for cause in ranked_causes(store) if cause.row.key.workload in together and cause.is_costly]
+            began = min((cause.row.first_at if cause.new_in else 0 for cause in ended if not cause.is_live), default=0)
+            earlier = store.of_workload(None).during(began or None, min(together.values()))
             wanted = {workload: sums for workload, sums in earlier.workloads.items() if workload in together}
             for workload, plan in plans_for(earlier, wanted, progress).items() if wanted else ():
-                found[workload] = replace(plan, until=together[workload])
+                found[workload] = replace(plan, since=plan.since or began or None, until=together[workload])
             changes = {workload: at for workload, at in changes.items() if workload not in together}
         return found
 
@@ -124,10 +128,12 @@ def deliveries_of(store: Store, earlier: Plans, plans: Plans, causes: Sequence[C
         left = {(step.remedy, step.section) for step in plans.get(workload, NO_PLAN).steps}
         taken = [step for step in plan.steps if (step.remedy, step.section) not in left]
         if taken and workload == members[0] and (delivery := _measured(store, members, plan, taken)):
-            is_gone = any(not cause.is_live and delivery.mends(cause.row.key) for cause in causes)
-            found += (
-                [delivery] if delivery.promised >= MIN_SHARE and (is_gone or delivery.delivered >= MIN_SHARE) else []
-            )
+            mended = [cause for cause in causes if delivery.mends(cause.row.key)]
+            is_gone = any(not cause.is_live for cause in mended)
+            # A fault in a prompt can be out of sight, as under a model's minimum. Only reads show that it is gone.
+            is_hidden = any(cause.is_costly and is_avoidable(*cause.row.key[:2]) for cause in mended)
+            has_saved = delivery.delivered >= MIN_SHARE and not is_hidden
+            found += [delivery] * (delivery.promised >= MIN_SHARE and (is_gone or has_saved))
     return sorted(found, key=lambda delivery: -delivery.usd(delivery.promised))
 
 

@@ -1,25 +1,28 @@
 """Gathers causes, steps and traits into *problems*, so that a report tells each thing to mend once."""
 
+import math
 import re
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import date, timedelta
 from itertools import accumulate
 
-from breakwatch.analysis.bill import midnight
+from breakwatch.analysis.bill import HOUR, midnight
 from breakwatch.analysis.causes import Cause, Example, Loss
-from breakwatch.analysis.change import Driver
+from breakwatch.analysis.change import Driver, driver_of
 from breakwatch.analysis.delivered import Delivery
 from breakwatch.analysis.losses import CostlyTrait
-from breakwatch.analysis.rise import Rise
 from breakwatch.analysis.steps import Step, aim_for, saved_by
-from breakwatch.analysis.store import Store
+from breakwatch.analysis.store import Store, summed
 from breakwatch.analysis.workloads import Workload
 from breakwatch.core import words
 from breakwatch.core.causes import UNEXPLAINED, WORKLOAD_CAUSES, Blame, blame_of, is_avoidable
-from breakwatch.detector import NO_PLAN, Plans
-from breakwatch.storage import Totals
+from breakwatch.detector import DAY, NO_PLAN, Plans
+from breakwatch.storage import Scope, Totals
 
+_MIN_FLOOD = 10  # duplicates in a day
+_FLOOD_SHARE = 0.2  # of a day's requests, over what is usual
+_FLOOD_DAYS = 14  # for which a flood is news
 _STOP_DUPLICATES = (
     "Stop the duplicates where they start: look for a retry, a webhook or a queue that delivers one job many times. "
     "Caching them would save only a part of their cost."
@@ -31,7 +34,7 @@ class Flood:
     """Duplicates that a workload does not usually send."""
 
     totals: Totals
-    tag: tuple[str, str] | None
+    sender: Driver
 
 
 @dataclass(slots=True)
@@ -156,7 +159,6 @@ def problems_of(
     bundles: Sequence[list[Step]],
     traits: Sequence[CostlyTrait],
     plans: Plans,
-    rise: Rise | None,
 ) -> list[Problem]:
     """Those that are still at work come first, and then the costliest."""
     planned: dict[Hashable, Problem] = {}
@@ -167,7 +169,7 @@ def problems_of(
         problem = planned.setdefault(key, Problem([]))
         problem.workloads += first.workloads
         problem.steps += bundle
-    floods = {workload: Problem([workload], flood=flood) for workload, flood in _floods(store, plans, rise)}
+    floods = {workload: Problem([workload], flood=flood) for workload, flood in _floods(store, plans)}
     latest = store.queries.turns([cause.row.last_turn for cause in causes if cause.row.key.workload in floods])
     rest: dict[Hashable, Problem] = {}
     for cause in causes:
@@ -200,15 +202,32 @@ def _likeness(cause: Cause, plans: Plans) -> Hashable:
     return key[:3], cause.blame, cause.is_live, cause.gone_since, job if key.pattern else None
 
 
-def _floods(store: Store, plans: Plans, rise: Rise | None) -> Iterator[tuple[str, Flood]]:
-    """Those that raised the bill, and those that a plan has told from its workload's ordinary traffic."""
-    risen = [driver for driver in rise.change.drivers if driver.part == "duplicates" and driver.usd > 0] if rise else []
-    flooded = (name for name, plan in plans.items() if any(edit.reason == "flood" for edit in plan.declined))
-    found: dict[str, Driver | None] = dict.fromkeys(flooded)
-    found |= {driver.workload: driver for driver in risen if driver.workload}
-    for workload, driver in found.items():
-        span = store.of_workload(workload)
-        if driver and rise:
-            span = span.during(rise.began, midnight(rise.ended + timedelta(1)) if rise.ended else None)
-        if duplicates := span.queries.totals_by("duplicate").get((1,)):
-            yield workload, Flood(duplicates, driver and driver.tag)
+def _floods(store: Store, plans: Plans) -> Iterator[tuple[str, Flood]]:
+    """Those that the days show, and those that a plan has told from its workload's ordinary traffic within one day."""
+    flooded = {name for name, plan in plans.items() if any(edit.reason == "flood" for edit in plan.declined)}
+    for (workload, is_duplicate), totals in store.totals_by("workload", "duplicate").items():
+        if not is_duplicate or (totals.turns < _MIN_FLOOD and workload not in flooded):
+            continue
+        own = store.of_workload(workload)
+        days = _flooded_days(own)
+        span = own.during(midnight(days[0]), midnight(days[-1] + timedelta(1))) if days else own
+        if (days or workload in flooded) and (duplicates := span.queries.totals_by("duplicate").get((1,))):
+            before = own.during(duplicates.first_at - _FLOOD_DAYS * DAY, duplicates.first_at // HOUR * HOUR)
+            yield workload, Flood(duplicates, driver_of("duplicates", [(before, 1)], [(span, 1)], workload))
+
+
+def _flooded_days(store: Store) -> list[date]:
+    """Of one workload. What is usual is taken from all its traffic, since a narrow scope may hold only the flood."""
+    since = store.totals.last_at - _FLOOD_DAYS * DAY
+
+    def by_day(part: Store) -> dict[date, tuple[int, float]]:
+        rows = part.queries.totals_by("hour", "duplicate", only=["turns"]).items()
+        sums = summed(((date.fromtimestamp(hour * HOUR), kind), totals) for (hour, kind), totals in rows)
+        counts = {day: [sums.get((day, kind), Totals()).turns for kind in (0, 1)] for day, _ in sorted(sums)}
+        return {day: (again, again / (once + again)) for day, (once, again) in counts.items()}
+
+    scope = store.queries.scope
+    usual = by_day(store.within(Scope(since=since - _FLOOD_DAYS * DAY, until=scope.until, workload=scope.workload)))
+    shares = sorted(share for _, share in usual.values())
+    least = shares[len(shares) // 4] + _FLOOD_SHARE if shares[1:] else math.inf
+    return [day for day, (count, share) in by_day(store.during(since)).items() if count >= _MIN_FLOOD and share > least]

@@ -112,6 +112,16 @@ class Report:
         return saved_by(self.steps)
 
     @property
+    def best_usd(self) -> float:
+        """The whole bill with every step taken."""
+        return self.totals.usd - self.saved_usd
+
+    @property
+    def flooded_usd(self) -> float:
+        """What the floods of duplicates cost. It is apart from `saved_usd`, since a step may save on them too."""
+        return sum(problem.saved_usd for problem in (*self.problems, *self.more_problems) if problem.flood)
+
+    @property
     def doubt(self) -> str | None:
         """Why a lack of findings does not show that the cache is healthy."""
         return _doubt_of(self.totals)
@@ -133,7 +143,7 @@ def report_of(store: Store, depth: Depth, project: Project | None = None, progre
         steps, rise = [step for bundle in bundles for step in bundle], rise_of(store)
         deliveries, losses = deliveries_of(store, earlier, plans, ranked), losses_of(store.workloads, ranked, plans)
         causes, totals = in_view_of(losses.causes, plans, steps, deliveries), Totals.of(losses.by_workload.values())
-        problems = problems_of(store, causes, bundles, losses.traits, plans, rise)
+        problems = problems_of(store, causes, bundles, losses.traits, plans)
         by_blame = defaultdict[Blame, list[Loss]](list)
         for blame, loss in [
             *((cause.blame, cause.loss) for cause in causes),
@@ -180,7 +190,10 @@ class _Details(NamedTuple):
 
     def cause(self, cause: Cause, *, counts_all: bool = False) -> Cause:
         store, row = self.store, cause.row
-        found = store.remembered(("example", row.key), lambda: example_of(store, row.key, self.project), row.last_turn)
+        project = self.project if cause.is_live else None  # the line that wrote a mended fault is no longer there
+        found = store.remembered(
+            ("example", row.key, cause.is_live), lambda: example_of(store, row.key, project), row.last_turn
+        )
         if found is None:
             return cause
         evidence = with_plans_fix(found.evidence, found.turn.verdict, self.plans, stands_for_cause=True)

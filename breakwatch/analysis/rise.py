@@ -1,6 +1,7 @@
 """Finds the days on which spend stood clearly above what such a day had cost, and the hour in which that began.
 
-A day is held against its *peers*: the weekdays, or the days of a weekend, of the two weeks before the rise.
+A day is held against its *peers*: the days of its kind in the two weeks before the rise. The days of a quiet weekend
+are one kind, and all others the other.
 """
 
 import math
@@ -11,7 +12,7 @@ from statistics import fmean, median, stdev
 from typing import NamedTuple
 
 from breakwatch.analysis.bill import HOUR, midnight
-from breakwatch.analysis.change import BillChange, Spans, change_of
+from breakwatch.analysis.change import MAX_UNPRICED, BillChange, Spans, change_of, unpriced_share
 from breakwatch.analysis.store import Store, summed
 from breakwatch.detector import DAY
 from breakwatch.storage import Totals
@@ -22,8 +23,8 @@ _LONGEST_DAY = 25  # hours, when the clocks go back
 _MIN_PEERS = 2
 _STANDARD_ERRORS = 3
 _OUTLIER = 1.5  # times the next dearest peer
-_PAST_RATIO = 2.5  # a rise that is over is worth telling only if it was this large
-_MAX_UNPRICED = 0.1  # more of a peer's traffic than of the day's. Past that, it only looks cheaper
+_PAST_RATIO = 2.5  # for a rise that is over, and that was only a busy spell
+_QUIET = 0.75  # of a weekday's requests
 
 
 class Rise(NamedTuple):
@@ -38,6 +39,7 @@ class Day(NamedTuple):
     date: date
     hours: dict[int, Totals]  # by the hour of the day, counted from 0
     end: int = _LONGEST_DAY  # the first hour that is left out
+    is_quiet: bool = False  # it is a Saturday or Sunday, and has clearly fewer requests than a weekday
 
     @property
     def totals(self) -> Totals:
@@ -48,11 +50,15 @@ class Day(NamedTuple):
         return sum(totals.usd for hour, totals in self.hours.items() if hour < self.end)
 
     @property
+    def request_usd(self) -> float:
+        return self.usd / (self.totals.turns or 1)
+
+    @property
     def is_whole(self) -> bool:
         return self.end == _LONGEST_DAY
 
     def is_of_kind(self, other: "Day") -> bool:
-        return (self.date.weekday() > 4) == (other.date.weekday() > 4)
+        return self.is_quiet == other.is_quiet
 
     def span_in(self, store: Store) -> Store:
         start = midnight(self.date)
@@ -79,7 +85,7 @@ def rise_of(store: Store) -> Rise | None:
     began, first = _beginning(run, days)
     earlier, shown = [day for day in run.earlier if day.date < first.date] or run.earlier, run.days
     if not run.is_over:  # its first and its latest day may hold only a part of it
-        shown = [day for day in shown if day.is_whole and day is not first] or shown[:1]
+        shown = [day for day in shown if day.is_whole and day.date != first.date] or shown[:1]
     peers = [_peers(day, earlier) or _peers(day, run.earlier) for day in shown]
     weights: dict[tuple[date, int], float] = {}
     for own in peers:
@@ -102,14 +108,36 @@ def _days_in(store: Store) -> list[Day]:
         Day(day, {int((hour * HOUR - midnight(day)) // HOUR): totals for (hour,), totals in rows})
         for day, rows in groupby(hours, lambda row: date.fromtimestamp(row[0][0] * HOUR))
     ]
+    days = [day for day in days if day.usd] or days  # a day on which all requests failed says nothing
     if days[1:] and max(days[-1].hours) + 1 < median(max(day.hours) for day in days[:-1]):
         days[-1] = days[-1]._replace(end=max(days[-1].hours) + 1)
     return days[bool(days[1:]) and min(days[0].hours) - 1 > median(min(day.hours) for day in days[1:]) :]
 
 
 def run_in(days: Sequence[Day]) -> HighDays | None:
-    """The rise that still goes on or, failing that, the one that cost most."""
-    return max(_runs(days), key=lambda run: (not run.is_over, run.extra_usd), default=None)
+    """The rise that still goes on or, failing that, the one that cost most. A much steeper one replaces an earlier."""
+    days = [day._replace(is_quiet=_is_quiet(day, days[:at])) for at, day in enumerate(days)]
+    runs, chosen = list(_runs(days)), None
+    for run in (run for run in runs if not run.is_over):
+        if chosen is None or run.extra_usd / len(run.days) > _OUTLIER * chosen.extra_usd / len(chosen.days):
+            chosen = run
+    return chosen or _drift(days) or max(runs, key=lambda run: run.extra_usd, default=None)
+
+
+def _drift(days: Sequence[Day]) -> HighDays | None:
+    """A rise too slow for any day to stand out: each of the last seven cost more than the day a week before it."""
+    earlier, later = days[-14:-7], days[-7:]
+    pairs = zip(earlier, later, strict=False)
+    if len(earlier) < 7 or any(now.usd <= was._replace(end=now.end).usd for was, now in pairs):
+        return None
+    run = HighDays(list(later), list(earlier), is_over=False)
+    is_priced = all(_peers(day, earlier) for day in later)
+    return run if is_priced and run.extra_usd > sum(day.usd for day in earlier) / 2 else None
+
+
+def _is_quiet(day: Day, earlier: Sequence[Day]) -> bool:
+    weekdays = [peer._replace(end=day.end).totals.turns for peer in earlier if peer.date.weekday() < 5]
+    return day.date.weekday() > 4 and (not weekdays or day.totals.turns < _QUIET * median(weekdays))
 
 
 def _runs(days: Sequence[Day]) -> Iterator[HighDays]:
@@ -123,46 +151,58 @@ def _runs(days: Sequence[Day]) -> Iterator[HighDays]:
         found = [day for day in takewhile(lambda day: day.date in high | silent, days[at:]) if day.date in high]  # noqa: B023
         run = HighDays(found, earlier, any(day.is_whole and day.date > found[-1].date for day in days))
         spent = sum(day.usd for day in found)
-        if not run.is_over or spent >= _PAST_RATIO * (spent - run.extra_usd):
+        is_large = spent >= _PAST_RATIO * (spent - run.extra_usd)
+        if not run.is_over or is_large or _has_dearer_requests(first, _peers(first, earlier), _OUTLIER):
             yield run
 
 
 def _peers(day: Day, earlier: Sequence[Day]) -> list[Day]:
     """One earlier spike is left out, so that it does not hide a new rise. On the same weekday it may be a habit."""
     totals = day.totals
-    priced = [peer for peer in earlier if _unpriced(peer.totals) <= _unpriced(totals) + _MAX_UNPRICED]
+    priced = [peer for peer in earlier if unpriced_share(peer.totals) <= unpriced_share(totals) + MAX_UNPRICED]
     alike = list(filter(day.is_of_kind, priced))
-    chosen = alike if len(alike) >= _MIN_PEERS else priced
+    chosen = _since_last_fall(alike) if len(alike) >= _MIN_PEERS else priced
     peers = sorted((peer._replace(end=day.end) for peer in chosen), key=lambda peer: peer.usd)
     has_spike = len(peers) > _MIN_PEERS and peers[-1].usd > _OUTLIER * peers[-2].usd
     return peers[:-1] if has_spike and peers[-1].date.weekday() != day.date.weekday() else peers
 
 
-def _unpriced(totals: Totals) -> float:
-    return max(totals.unpriced_turns / (totals.turns or 1), totals.unpriced_output / (totals.output or 1))
+def _since_last_fall(days: list[Day]) -> list[Day]:
+    """The dear days before a fix must not hide that the fault has come back."""
+    costs = [day.request_usd for day in days]
+    falls = (at for at in range(len(days) - _MIN_PEERS, 0, -1) if costs[at - 1] > _OUTLIER * max(costs[at:]))
+    return days[next(falls, 0) :]
 
 
 def _stands_out(day: Day, earlier: Sequence[Day]) -> bool:
-    """It must top every peer, and lie beyond both their spread and the chance in the number of their requests."""
+    """It must clearly top every peer, and be beyond chance either in its spend or in what a request cost."""
     if len(peers := _peers(day, earlier)) < _MIN_PEERS:
         return False
-    # A weekend says what a request costs, but not how many a weekday brings.
+    # A quiet weekend says what a request costs, but not how many a weekday brings.
     busy = fmean(peer.totals.turns for peer in [*filter(day.is_of_kind, peers)] or [day])
-    scales = [1 if day.is_of_kind(peer) else max(1, busy / (peer.totals.turns or busy or 1)) for peer in peers]
-    spent = [peer.usd * scale for peer, scale in zip(peers, scales, strict=True)]
-    usual, requests = fmean(spent), fmean(peer.totals.turns for peer in peers)
-    spread = max(stdev(spent) / (usual or 1), 1 / math.sqrt(requests or 1))
-    noise = usual * ((1 + spread) ** _STANDARD_ERRORS - 1)  # spend varies by factors, so high days lie further out
-    least = usual * (0.25 + 1 / len(peers) ** 1.5)  # a few peers say little of the spread
+    spent = [max(peer.usd, peer.request_usd * busy * (peer.is_quiet > day.is_quiet)) for peer in peers]
+    least = fmean(spent) * (0.25 + 1 / len(peers) ** 1.5)  # a few peers say little of the spread
     whole_day = fmean(peer._replace(end=_LONGEST_DAY).usd for peer in peers)
-    return day.usd > max(*spent, usual + max(noise, least, whole_day * 0.25))
+    is_high = day.usd > max(*spent, fmean(spent) + max(least, whole_day * 0.25))
+    return is_high and (_is_beyond_chance(day.usd, spent, peers) or _has_dearer_requests(day, peers))
+
+
+def _has_dearer_requests(day: Day, peers: Sequence[Day], times: float = 1.25) -> bool:
+    costs = [peer.request_usd for peer in peers]
+    return day.request_usd > fmean(costs) * times and _is_beyond_chance(day.request_usd, costs, peers)
+
+
+def _is_beyond_chance(value: float, usual: Sequence[float], peers: Sequence[Day]) -> bool:
+    """Spend varies by factors, so the spread is taken as one. Few requests make it wide, whatever the peers show."""
+    spread = max(stdev(usual) / (fmean(usual) or 1), 1 / math.sqrt(sum(peer.totals.turns for peer in peers) or 1))
+    return value > fmean(usual) * (1 + spread) ** _STANDARD_ERRORS
 
 
 def _beginning(run: HighDays, days: Sequence[Day]) -> tuple[float, Day]:
     """The hour, on the run's first day or the one before, from which the spend is most like the new level."""
     first = run.days[0]
     tried = [day for day in days if 0 <= (first.date - day.date).days <= 1]
-    peers = _peers(first, [day for day in run.earlier if day not in tried]) or _peers(first, run.earlier)
+    peers = _peers(first, [day for day in run.earlier if day.date < tried[0].date]) or _peers(first, run.earlier)
     halfway = 1 + min(1, run.extra_usd / 2 / (len(run.days) * fmean(peer.usd for peer in peers) or 1))
     hours = [(day, hour) for day in tried for hour in range(-1, day.end) if hour in day.hours][::-1]
     usual = (fmean(peer.hours.get(hour, Totals()).usd for peer in peers) for _, hour in hours)

@@ -200,7 +200,7 @@ def bill(keys: tuple[str, ...], db: str | None, rules: str | None, as_json: bool
     if as_json:
         print_json(rows.bill_rows(store, keys))
     elif as_csv:
-        write_csv(rows.BILL_KEYS, rows.bill_rows(store, keys), sys.stdout)
+        write_csv(rows.BILL_KEYS, rows.bill_rows(store, keys), keys, sys.stdout)
     elif groups := bill_by(store, keys):
         common.show(bill_table(groups, keys, _LISTED_GROUPS, is_complete=is_complete))
         if len(groups) > _LISTED_GROUPS:

@@ -1,7 +1,6 @@
 """The bill: by any keys, as a table or as CSV; by what became of its tokens; and as `scan` opens with it."""
 
 import csv
-import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TextIO
 
@@ -96,7 +95,11 @@ def _figures(totals: Totals) -> Iterator[str]:
         yield dollars(usd) if totals.usd and not is_partial else f"≥{dollars(usd)}" if usd else "no price"
 
 
-def write_csv(keys: Sequence[str], rows: Iterable[Mapping[str, Any]], out: TextIO) -> None:
+def write_csv(keys: Sequence[str], rows: Iterable[Mapping[str, Any]], by: Sequence[str], out: TextIO) -> None:
+    """With several groupings, each has a column of names in the place of `key` and `name`, for a pivot table."""
+    if by[1:]:
+        keys = [*by, *keys[2:]]
+        rows = ({**row, **dict(zip(by, row["name"], strict=True))} for row in rows)
     # Text is always quoted, so that a spreadsheet which splits at semicolons finds no formula inside a cell.
     writer = csv.writer(out, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     csv.writer(out, lineterminator="\n").writerow(keys)
@@ -104,8 +107,6 @@ def write_csv(keys: Sequence[str], rows: Iterable[Mapping[str, Any]], out: TextI
 
 
 def _inert(cell: Any) -> Any:
-    if isinstance(cell, list):
-        return json.dumps(cell)
     if not isinstance(cell, str):
         return cell
     text = visible(cell)

@@ -12,7 +12,7 @@ from breakwatch.analysis.report import Report
 from breakwatch.core import words
 from breakwatch.core.words import counted, visible
 from breakwatch.present.finding import brief_change_of, code_of, headline, indented, label_of, labelled
-from breakwatch.present.plan import saving_of
+from breakwatch.present.plan import cheapest_bill, saving_of
 from breakwatch.present.report import change_table, from_and_to
 from breakwatch.present.style import TERMINAL, Palette
 from breakwatch.present.workloads import excerpt_of, models_of, read_share_of
@@ -33,13 +33,15 @@ def comparison_text(comparison: Comparison, names: Sequence[str], palette: Palet
     """Each workload that has changed gets its line, and the first few their details."""
     names, found, change = [visible(name) for name in names], comparison.workloads, comparison.change
     parts: list[RenderableType] = []
-    if change.before.usd or change.after.usd:
+    if not comparison.is_priced_alike:
+        parts += [Text("Spend is not compared, because more of one side's requests have no price.", palette.warn)]
+    elif change.before.usd or change.after.usd:
         line = f"Spend went {from_and_to(change)}{' a day' * comparison.is_daily}."
         parts += [Text(line, "bold"), change_table(change, palette), Text()]
     parts += [_summary(found, names, palette), *map(_bill, names, comparison.reports)]
     changed, quiet = comparison.largest_first()
     for at, compared in enumerate([*changed, *quiet][: max(_MAX_DETAILED, len(changed))]):
-        workload, spend = compared.workload, sum(compared.spend)
+        workload, spend = compared.workload, sum(compared.spend) * (compared.cost_outcome != "unknown")
         title = Text.assemble((visible(workload.name), "bold"), "  ", (workload.id, palette.muted), "  ")
         title.append(_outcome(compared, names) + _extra(compared), _style_of(compared, palette))
         title.append(f"; spend {'+' * (spend > 0)}{words.dollars(spend)}" * (abs(spend) >= _LEAST_USD))
@@ -73,35 +75,40 @@ def gate_text(found: Sequence[Compared], ruling: Ruling, palette: Palette = TERM
 
 
 def _summary(found: Sequence[Compared], names: Sequence[str], palette: Palette) -> Text:
-    counts = Counter(each.cost_outcome for each in found)
-    worse = sum(each.outcome == "worse" and each.cost_outcome != "dearer" for each in found)
+    counts = Counter(_flood_words(each) if each.is_flooded else each.cost_outcome for each in found)
+    worse = sum(each.outcome == "worse" and each.cost_outcome != "dearer" and not each.is_flooded for each in found)
     phrases = (
         (counts["dearer"], "costs more for a request", "cost more for a request"),
+        *((counts[kind], f"has {kind}", f"have {kind}") for kind in ("more duplicates", "fewer duplicates")),
         (worse, "caches worse", "cache worse"),
         (counts["cheaper"], "costs less for a request", "cost less for a request"),
-        (counts["same"], "costs about the same", "cost about the same"),
+        (counts["same"], "has about the same input cost", "have about the same input cost"),
         (counts["new"], "is new", "are new"),
         (counts["gone"], "is gone", "are gone"),
         (counts["unknown"], "has no cost to compare", "have no cost to compare"),
     )
     said = ", ".join(f"{count:,} {one if count == 1 else many}" for count, one, many in phrases if count)
-    style = palette.bad if counts["dearer"] or worse else palette.good if counts["cheaper"] else ""
+    is_bad = counts["dearer"] or counts["more duplicates"] or worse
+    style = palette.bad if is_bad else palette.good if counts["cheaper"] else ""
     return Text(f"{names[0]} → {names[1]}: of {counted(len(found), 'workload')}, {said}.", f"bold {style}")
+
+
+def _flood_words(comparison: Compared) -> str:
+    return "more duplicates" if comparison.spend.duplicates > 0 else "fewer duplicates"
 
 
 def _bill(name: str, report: Report) -> Text:
     totals = report.totals
-    if not totals.input_usd:
+    if not totals.usd:
         return Text(f"{name}: no request has a price.")
-    line = f"{name}: the input bill was {words.dollars(totals.input_usd)}, for {counted(totals.turns, 'request')}."
-    best = f" Its cheapest bill is {words.dollars(totals.input_usd - report.saved_usd)}"
-    return Text(line + f"{best}, with {counted(len(report.steps), 'change')}." * (report.saved_usd > 0))
+    line = f"{name}: the bill was {words.dollars(totals.usd)}, for {counted(totals.turns, 'request')}."
+    return Text(f"{line} {cheapest_bill(totals, report.steps)}" if report.saved_usd else line)
 
 
 def _outcome(comparison: Compared, names: Sequence[str]) -> str:
     share = comparison.change_share
     if comparison.is_flooded:
-        return "more duplicates" if comparison.spend.duplicates > 0 else "fewer duplicates"
+        return _flood_words(comparison)
     if share is None or comparison.cost_outcome == "same":
         return _OUTCOMES[comparison.cost_outcome].format(*names)
     if share >= 1:
@@ -141,7 +148,7 @@ def _details(comparison: Compared, names: Sequence[str], palette: Palette) -> It
             "Duplicates:", " → ".join(f"{side.duplicates:,}" for side in sides) + " of those requests", "bold"
         )
     if (movers := comparison.movers) and not comparison.is_flooded:
-        amounts = (f"{name} {'+' if usd > 0 else ''}{words.dollars(usd)}" for name, usd in movers)
+        amounts = (f"{name} {'+' * (usd >= _LEAST_USD)}{words.dollars(usd)}" for name, usd in movers)
         yield labelled("Moved by:", f"{', '.join(amounts)} a request", "bold")
     models = [models_of(side.workload) for side in sides]
     notes = [f"It went from {models[0]} to {models[1]}."] if len(set(models)) > 1 else []
@@ -152,20 +159,15 @@ def _details(comparison: Compared, names: Sequence[str], palette: Palette) -> It
     for cause in comparison.causes if comparison.after else ():
         yield from _cause(cause, palette)
     for name, side in zip(names, (comparison.before, comparison.after), strict=True):
-        if side and side.workload.plan.steps:
-            yield labelled("Plan:", "\n".join(_plan_lines(side, name)), "bold")
+        if side and side.workload.plan.steps and not comparison.is_flooded:
+            yield labelled(f"Plan for {name}:", "\n".join(_plan_lines(side)), "bold")
 
 
 def _per_request(side: Side) -> str:
     return words.dollars(side.cost.usd) if side.cost else "?"
 
 
-def _plan_lines(side: Side, name: str) -> Iterator[str]:
-    if (best_usd := side.workload.best_usd) is None:
-        yield f"{name} could have cost less."
-    else:
-        bill, best = words.dollars(side.totals.input_usd), words.dollars(best_usd)
-        yield f"{name} cost {bill}, and its cheapest bill is {best}."
+def _plan_lines(side: Side) -> Iterator[str]:
     for number, step in enumerate(side.workload.plan.steps, 1):
         yield f"{number}. {visible(step.title)}: {saving_of(step)}"
 

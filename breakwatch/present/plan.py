@@ -31,7 +31,7 @@ _NOTHING = 1e-6
 
 def plan_text(totals: Totals, steps: Sequence[Step], palette: Palette = TERMINAL) -> Group:
     parts = (part for number, step in enumerate(steps, 1) for part in (Text(), *_step(step, number, palette)))
-    bill = f"The input bill was {words.dollars(totals.input_usd)}. " * bool(saved_by(steps))
+    bill = f"The bill was {words.dollars(totals.usd)}. " * bool(saved_by(steps))
     return Group(Text(bill + cheapest_bill(totals, steps), f"bold {palette.bad}"), *parts)
 
 
@@ -45,8 +45,8 @@ def cheapest_bill(totals: Totals, steps: Sequence[Step]) -> str:
         return f"{how} would have saved about {words.wait(seconds)} of waiting for the first token."
     if not saved:
         return f"{how} would lower the input bill. No price is known, so the savings are shares of it."
-    best = f"{'as little as ' * is_range(steps)}{words.dollars(totals.input_usd - saved)}"
-    line = f"With {how} the input would have cost {best}, {words.percent(saved / totals.input_usd)} less."
+    best = f"{'as little as ' * is_range(steps)}{words.dollars(totals.usd - saved)}"
+    line = f"With {how} it would have been {best}, {words.percent(saved / totals.usd)} less."
     has_a_month = all(step.monthly_usd or not step.planned.saved_usd for step in steps)
     monthly = sum(step.monthly_usd or 0 for step in steps) if has_a_month else 0
     return f"{line} That saves about {words.dollars(monthly)} a month." if monthly else line
@@ -186,7 +186,7 @@ def _remark(saving: Saving) -> str:
     if isinstance(saving, Declined) and saving.reason == "deliberate":
         return ", even where the difference is deliberate: not advised"
     if isinstance(saving, Declined) and saving.reason == "flood":
-        return ", only in a flood of duplicates: not advised"
+        return ", but only on a flood of duplicates, which is better stopped"
     if abs(saving.saved_share) <= _NOTHING:
         return ": saves nothing" + (" by itself" if saving.remedy else "")
     return ": would cost more" if saving.saved_share < 0 else ""

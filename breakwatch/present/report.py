@@ -52,9 +52,13 @@ class ChangeLine(NamedTuple):
     @property
     def who(self) -> list[str]:
         """The tag value, the release and the workload that account for it."""
-        tag, release, name = self.driver.tag, self.driver.release, self.driver.name
-        named = tag and f"from {tag[0]}={tag[1]}", release and f"since release {release}"
-        return [*map(visible, filter(None, named)), *([f"in {job_words(name)}"] if name else [])]
+        release, name = self.driver.release, self.driver.name
+        since = [f"since release {visible(release)}"] if release else []
+        return [*_sender_of(self.driver), *since, *([f"in {job_words(name)}"] if name else [])]
+
+
+def _sender_of(driver: Driver) -> list[str]:
+    return [f"{'mostly ' * (driver.tag_share < 0.9)}from {visible('='.join(driver.tag))}"] if driver.tag else []
 
 
 def period_of(totals: Totals) -> str:
@@ -208,7 +212,7 @@ def _standing_of(problem: Problem) -> list[str]:
         times = {"since": trait.since, "gone since": trait.gone_since}
         return [f"{label} {words.minute_of(at)}" for label, at in times.items() if at]
     if problem.flood or not problem.causes:
-        return [visible("from {}={}".format(*problem.flood.tag))] if problem.flood and problem.flood.tag else []
+        return _sender_of(problem.flood.sender) if problem.flood else []
     cause = problem.causes[0]
     gone = [] if problem.is_live else [f"gone since {cause.gone_since or words.minute_of(cause.row.last_at)}"]
     return [visible(part) for part in [f"new in {cause.new_in}"] * bool(cause.new_in) + gone]
@@ -257,7 +261,8 @@ def reasons_for(problem: Problem) -> list[str]:
     """The evidence, where no request shows it."""
     if problem.trait:
         return [visible(problem.trait.trait.evidence)]
-    return [] if problem.examples else [reason_for(step.planned) for step in problem.steps[-1:]]
+    reasons = [] if problem.examples else [reason_for(step.planned) for step in problem.steps[-1:]]
+    return [reason for reason in reasons if reason.rstrip(".") != problem.title]
 
 
 def fix_label(problem: Problem) -> str:

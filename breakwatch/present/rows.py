@@ -59,7 +59,7 @@ def report_row(report: Report, prose: Callable[[str], str] = str) -> Row:
 def _change(change: BillChange) -> Row:
     parts = [
         {"part": part, "usd": rounded(usd), "workload": workload, "release": release, "tag": tag and dict([tag])}
-        for part, usd, workload, _, release, tag in change.drivers
+        for part, usd, workload, _, release, tag, _ in change.drivers
     ]
     return {"before_usd": rounded(change.before.usd), "after_usd": rounded(change.after.usd), "parts": parts}
 
@@ -166,7 +166,10 @@ def _plain_row(workload: Workload, cause: str, loss: Loss, fix: str) -> Row:
 def _rows_without_causes(store: Store, problem: Problem) -> Iterator[Row]:
     if flood := problem.flood:  # what the duplicates lost is in the rows of their causes
         workload = replace(workload_of(store, problem.workloads[0]), totals=flood.totals)
-        own = {"tag": flood.tag and dict([flood.tag]), "duplicates_usd": rounded(flood.totals.usd or None)}
+        own = {
+            "tag": flood.sender.tag and dict([flood.sender.tag]),
+            "duplicates_usd": rounded(flood.totals.usd or None),
+        }
         yield _plain_row(workload, "duplicates", Loss(), problem.fixes[0]) | own
     elif trait := problem.trait and problem.trait.trait:
         yield _plain_row(workload_of(store, problem.workloads[0]), trait.cause, problem.loss, trait.fix) | {

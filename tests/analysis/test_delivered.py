@@ -27,6 +27,13 @@ def test_the_report_leads_with_the_promise_that_was_made_and_the_saving_that_cam
     assert "0 changes" not in text
 
 
+def test_the_sound_release_before_a_fault_does_not_water_down_its_fix(tmp_path):
+    days = Days().day(requests=20).grade(20, is_broken=True, release="v2").grade(20, release="v3").imported(tmp_path)
+    [delivery] = query.report()["delivered"]
+    saved = 1 - input_usd(days.lines[40:]) / input_usd(days.lines[20:40])
+    assert (delivery["promised"], delivery["delivered"]) == pytest.approx((saved, saved), abs=0.07)
+
+
 def test_a_fix_that_saves_less_than_it_promised_says_so(tmp_path):
     days = Days().day(2, requests=20, is_broken=True)
     for _ in range(2):

@@ -99,11 +99,11 @@ def bill_of(log, tmp_path):
 )
 def test_why_leads_with_what_a_gateway_drops_and_promises_what_passing_it_on_saves(gateway, expected, title, tmp_path):
     assert learned(claude_behind(gateway)) == expected
-    assert title in run("why").stdout.splitlines()[1]
+    assert title in run("why").stdout.partition("\n1. ")[2].splitlines()[0]
     [first, *_] = rows("why")
     assert (first["trait"], first["blame"]) == (*expected, "avoidable")
     saved = sum(row["input_usd"] for row in rows("bill")) - bill_of(claude_behind(lambda body: body), tmp_path)
-    promised = float(why().partition("In a replay, that saves $")[2].split()[0].rstrip("."))
+    promised = float(why().partition("That saves $")[2].split()[0].rstrip("."))
     assert promised == pytest.approx(saved, rel=0.1)
 
 
@@ -180,7 +180,7 @@ def test_check_fails_on_a_field_that_turns_the_cache_off():
 
 def test_an_endpoint_that_changes_is_fitted_from_then_on():
     assert learned(chats_with(Changing(Server(), 3000, Server(misses=1)), chats=10)) == {"reads": 0}
-    assert " · since 2026-11-03" in why()
+    assert ", since 2026-11-03" in why()
 
 
 @pytest.mark.parametrize("sound", [1, 3])
@@ -240,7 +240,7 @@ def test_a_kept_fit_that_nothing_is_read_does_not_excuse_a_clock(figures):
     "kept", [b"{", b'[[["h", null, "m"], {}, 1e12, "more"]]', b'[[["h", null, "m"], {"cap": "x"}, 1e12]]']
 )
 def test_a_kept_fit_that_cannot_be_read_is_made_again(kept, monkeypatch):
-    monkeypatch.setattr("breakwatch.storage.tables.plans.kept_plans", lambda database, name: kept)
+    monkeypatch.setattr("breakwatch.storage.tables.kept.kept_plans", lambda database, name: kept)
     assert main_trait(chats_with(Server(bypass="logit_mode"))) == {"bypass": "logit_mode"}
 
 

@@ -8,6 +8,7 @@ import pytest
 from breakwatch.analysis.planning import sampling
 from tests.support.billing import SONNET_USD, Endpoint, one_shots, text
 from tests.support.chat import MARK, Chat, prose
+from tests.support.days import Days
 from tests.support.jobs import RUBRIC, add, broken_grader, payload
 from tests.support.log import Log, rows, run
 
@@ -159,3 +160,9 @@ def test_a_monthly_figure_uses_the_latest_weeks_rate():
     [step] = planned(log.text())
     per_request = step["saved_usd"] / len(log.lines)
     assert step["monthly_usd"] == pytest.approx(per_request * 12 * 30, rel=0.1)
+
+
+def test_a_fault_that_began_days_ago_is_planned_from_then_on(tmp_path):
+    days = Days().day(5).day(2, is_broken=True).imported(tmp_path)
+    [step] = rows("workloads")[0]["plan"]
+    assert step["monthly_usd"] == pytest.approx(30 * (days.spent[6] - days.spent[0]), rel=0.1)

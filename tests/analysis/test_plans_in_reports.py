@@ -4,9 +4,12 @@ import re
 
 import pytest
 
+from breakwatch import query
 from breakwatch.analysis.planning import kept, planner
 from tests.support.billing import Endpoint, conversation, one_shots, text
-from tests.support.log import clock_log, rows, run
+from tests.support.chat import Chat, prose
+from tests.support.jobs import add, payload
+from tests.support.log import Log, clock_log, rows, run
 
 CLAUDE = Endpoint()
 USUAL = {"system[0]": "5m", "last": "5m"}
@@ -28,12 +31,12 @@ def test_why_workloads_and_whatif_agree_to_the_cent():
     assert [bool(each["plan"]) for each in workloads] == [True] * 3
     steps = {(each["workload"], step["title"]): step["saved_usd"] for each in workloads for step in each["plan"]}
     assert {(each["workload"], each["title"]): each["saved_usd"] for each in rows("whatif") if each["title"]} == steps
-    bill, best = (sum(each[key] for each in workloads) for key in ("input_usd", "best_usd"))
+    bill, best, output = (sum(row[key] for row in workloads) for key in ("input_usd", "best_usd", "output_usd"))
     assert bill - best == pytest.approx(sum(steps.values()), abs=1e-5)
     for command in ("why", "whatif"):
         said = " ".join(run(command).stdout.split())
-        figures = re.search(r"input bill was \$([\d.]+)\. With \d+ changes it would have been \$([\d.]+),", said)
-        assert list(map(float, figures.groups())) == pytest.approx([bill, best], abs=0.005)
+        figures = re.search(r"The bill was \$([\d.]+)[.:].* With \d+ changes it would have been \$([\d.]+),", said)
+        assert list(map(float, figures.groups())) == pytest.approx([bill + output, best + output], abs=0.005)
     for each in workloads:
         assert rows("workloads", "--workload", each["workload"])[0]["plan"] == each["plan"]
 
@@ -87,3 +90,24 @@ def test_kept_plans_are_dropped_when_a_little_traffic_comes_much_later(store, pl
         run("import", "-", stdin=log)
         run("why")
     assert len(plannings) == 2
+
+
+def test_one_fault_in_six_rubrics_of_a_batch_job_is_one_problem():
+    log, rubrics = Log(), [f"Judge criterion {number}.\n{prose(number, 1500)}" for number in range(6)]
+    for number in range(72):
+        add(log, [rubrics[number % 6], payload(number)], marked=0, line={"after": 70})
+    run("import", "-", stdin=log.text())
+    assert len([row for row in rows("why") if row["cause"] == "expired"]) == 6
+    [problem] = query.report()["problems"]
+    assert len(problem["workloads"]) == 6
+
+
+def test_the_providers_misses_in_five_workloads_are_one_problem():
+    log = Log("chat")
+    for number in range(5):
+        tags = {"workload": f"job {number}"}
+        chat = log.talk(6, Chat({"Role": prose(number, 1500)}, {}).ask(prose(("first", number))).ask(), tags=tags)
+        log.send(chat.ask(), usage=(4000, 0, 0), tags=tags)
+    run("import", "-", stdin=log.text())
+    assert len([row for row in rows("why") if row["cause"] == "provider_miss"]) == 5
+    assert [len(problem["workloads"]) for problem in query.report()["problems"]] == [5]

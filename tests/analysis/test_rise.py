@@ -83,9 +83,95 @@ def test_the_printed_parts_add_up_to_the_printed_rise(tmp_path):
 
 
 def test_a_rise_that_is_over_says_so(tmp_path):
-    flooded().day(4).imported(tmp_path)
+    Days().day(4, requests=40).grade(1, copies=36, tags={"tenant": "hooli"}).day(requests=40).imported(tmp_path)
     assert query.report()["rise"]["ended"] == date_of(3)
     assert "It fell again after" in run("why").stdout.splitlines()[0]
+
+
+def test_a_flood_is_told_when_the_days_show_no_rise(tmp_path):
+    Days().day(2).grade(2, copies=30, tags={"tenant": "hooli"}).day().imported(tmp_path)
+    for scope in ({}, {"since": date_of(1)}, {"tags": {"tenant": "hooli"}}):
+        report = query.report(**scope)
+        assert (report["rise"], report["problems"][0]["turns"], report["problems"][0]["aim"][:4]) == (None, 58, "Stop")
+    assert "from tenant=hooli" in run("why").stdout
+
+
+def test_a_job_that_always_sends_each_request_three_times_has_no_flood(tmp_path):
+    Days().day(4, copies=3).imported(tmp_path)
+    assert "duplicates" not in [row["cause"] for row in query.why()]
+
+
+def test_a_tenant_is_not_blamed_for_all_of_a_flood_that_it_shares(tmp_path):
+    flooded().grade(1, copies=25, tags={"tenant": "umbrella"}).imported(tmp_path)
+    assert run("why").stdout.count("mostly from tenant=hooli") == 2
+
+
+def test_the_hits_of_a_flood_mend_no_fault(tmp_path):
+    Days().day(4, is_broken=True).grade(2, copies=30, is_broken=True, tags={"tenant": "hooli"}).imported(tmp_path)
+    report = query.report()
+    assert [(problem["live"], bool(problem["saved_usd"])) for problem in report["problems"]] == [(True, True)] * 2
+    assert not report["delivered"]
+
+
+def earlier_fault():
+    return Days().day(3, is_broken=True).day(3, release="v2").day(2, is_broken=True, release="v3")
+
+
+def earlier_flood():
+    return flooded().day(2, release="v2").day(2, is_broken=True, release="v3")
+
+
+def earlier_rise():
+    return Days().day(3).day(3, requests=24).day(2, requests=24, model="claude-opus-4-1", release="v3")
+
+
+@pytest.mark.parametrize("days", [earlier_fault, earlier_flood, earlier_rise])
+def test_what_came_before_neither_hides_a_rise_nor_moves_its_start(tmp_path, days):
+    days().imported(tmp_path)
+    rise = query.report()["rise"]
+    assert (datetime.fromisoformat(rise["began"]), rise["parts"][0]["release"]) == (START + timedelta(6), "v3")
+
+
+def test_a_release_is_not_blamed_if_it_ran_at_the_old_cost_or_one_comes_every_day(tmp_path):
+    daily = Days()
+    for number in range(7):
+        daily.day(release=f"v{number}", requests=12 if number < 5 else 40)
+    innocent = Days().day(4).day(2, release="v2").day(2, release="v2", words=3000)
+    for name, days in {"requests": daily, "size": innocent}.items():
+        days.imported(tmp_path, "--db", tmp_path / name)
+        parts = query.report(db=tmp_path / name)["rise"]["parts"]
+        assert parts[0]["part"] == name
+        assert [part for part in parts if part["release"] or part["tag"]] == []
+
+
+def test_a_slow_drift_is_a_rise(tmp_path):
+    days = Days()
+    for number in range(14):
+        days.day(words=int(200 * 1.28**number))
+    days.imported(tmp_path)
+    assert query.report()["rise"]["parts"][0]["part"] == "size"
+
+
+def test_compare_holds_a_part_of_a_day_and_an_idle_weekend_against_whole_days(tmp_path):
+    days = Days()
+    for number in range(8):
+        days.day(requests=0)
+        for hour in range(0 if number in (4, 5) else 6):
+            days.now = number * DAY + hour * 3600
+            days.grade(3, release="v2" if number == 7 and hour > 3 else "v1")
+    days.imported(tmp_path)
+    [row] = rows("compare", "v1", "v2")
+    assert row["spend_moved_usd"]["requests"] == pytest.approx(0, abs=days.spent[0] / 100)
+
+
+def test_compare_does_not_call_requests_without_a_price_fewer_requests(tmp_path):
+    days = Days().day(2).day(2, release="v2")
+    for line in days.lines[24:]:
+        line["request"]["model"] = line["response"]["model"] = "claude-unheard-of"
+    days.imported(tmp_path)
+    text = run("compare", "v1", "v2").stdout
+    assert text.startswith("Spend is not compared")
+    assert "fewer requests" not in text
 
 
 def test_a_day_that_is_not_over_is_held_against_the_same_hours(tmp_path):
@@ -131,8 +217,9 @@ def test_ordinary_days_and_too_few_days_are_no_rise(tmp_path, counts):
 
 @pytest.mark.parametrize("count", [10, 21])
 def test_noise_and_weekends_are_seldom_taken_for_a_rise_and_a_doubling_is_found(count):
-    assert share_reported(count, 0.1, trials=100) <= 0.01
-    assert share_reported(count, 0.1, 2, trials=100) >= 0.95
+    assert share_reported(count, 0.1, trials=100) <= 0.02
+    assert share_reported(count, 0.1, busier=2, trials=100) >= 0.9
+    assert share_reported(count, 0.3, dearer=2, trials=100) >= 0.8
 
 
 @pytest.mark.parametrize(

@@ -54,6 +54,8 @@ def test_two_keys_divide_each_other(tmp_path):
     assert [tenant for day, tenant in spent if day == date_of(3)] == ["hooli", "acme", "initech"]
     for number, usd in enumerate(days.spent):
         assert sum(spent[key] for key in spent if key[0] == date_of(number)) == pytest.approx(usd, abs=1e-5)
+    cells = csv.DictReader(run("bill", "--by", "day", "--by", "tag:tenant", "--csv").stdout.splitlines())
+    assert [(row["day"], row["tag:tenant"]) for row in cells] == list(spent)
     table = run("bill", "--by", "day", "--by", "tag:tenant").stdout
     assert [date_of(3), "hooli", "60"] in [line.split()[:3] for line in table.splitlines()]
 

@@ -116,7 +116,7 @@ def test_each_sides_plan_is_the_one_that_the_other_reports_give():
         [own] = rows("workloads", "--release", release)
         assert side["plan"] and (side["best_usd"], side["plan"]) == (own["best_usd"], own["plan"])
         best = re.search(r"would have been (\$[\d.]+),", run("why", "--release", release).stdout)[1]
-        assert re.search(rf"^{release}: .* cheapest bill is {re.escape(best)},", text, re.MULTILINE)
+        assert re.search(rf"^{release}: .* would have been {re.escape(best)},", text, re.MULTILINE)
 
 
 def test_spans_of_time_stand_in_for_releases(store):
@@ -144,7 +144,7 @@ def test_a_cause_that_is_gone_keeps_its_place_and_its_fix():
         ("system_changed", True),
     ]
     assert run("why").stdout.count("Fix:") == 2
-    assert "1 more cause: " in run("why", "--limit", "1").stdout
+    assert "1 more problem: " in run("why", "--limit", "1").stdout
 
 
 @pytest.mark.parametrize(

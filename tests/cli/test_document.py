@@ -1,6 +1,7 @@
 """`report`."""
 
 import html
+import os
 import re
 import shutil
 import subprocess
@@ -10,7 +11,8 @@ from markdown_it import MarkdownIt
 
 from breakwatch.cli import common
 from tests.support.chat import Chat, prose
-from tests.support.log import Log, python, run
+from tests.support.days import Days
+from tests.support.log import COMMAND, Log, python, run
 
 MARKUP = "<img src=x>Zebra```[a](b)"
 LONG = "Zebra" * 600
@@ -41,32 +43,54 @@ def written(db, path, *options):
 
 
 @pytest.mark.parametrize("name", ["r.html", "r.md"])
-def test_it_agrees_with_why(db, tmp_path, name):
-    said, text = run("why", "--db", db).stdout, html.unescape(written(db, tmp_path / name))
-    figures = re.findall(r"The input bill was .*|You paid again .*|saves \$.*", said)
-    assert len(figures) >= 3
-    assert [each for each in figures if each not in text] == []
-
-
-@pytest.mark.parametrize("name", ["r.html", "r.md"])
 def test_no_text_leaves_out_names_too(db, tmp_path, name):
     assert "may quote any prompt text" in (text := written(db, tmp_path / name, "--text"))
     assert "Zebra" in text
     assert "Zebra" not in written(db, tmp_path / name, "--no-text", "--force")
 
 
-@pytest.mark.parametrize("turns_read", [0, 2000], ids=["hours", "turns"])
-def test_the_charts_count_every_request(tmp_path, monkeypatch, turns_read):
-    monkeypatch.setattr(document, "_TURNS_READ", turns_read)
+@pytest.mark.parametrize(("pause", "bar", "tick"), [(1, "one second", "09:00:05"), (3000, "15 minutes", "10:00")])
+def test_the_chart_counts_every_request_on_a_real_time_axis(tmp_path, pause, bar, tick):
     log = Log()
-    log.talk(5, log.talk(4), after=4000)
-    run("import", log.save(tmp_path / "log.jsonl"), "--db", tmp_path / "s.db")
-    page = written(tmp_path / "s.db", tmp_path / "r.html")
+    log.talk(9, after=pause)
+    run("import", log.save(tmp_path / "log.jsonl"))
+    subprocess.run([*COMMAND, "report", "--output", tmp_path / "r.html"], env=os.environ | {"TZ": "UTC"}, check=True)
+    page = (tmp_path / "r.html").read_text()
     bars = re.findall(r'class="solid"[^>]*><title>[^$]*\$([\d.]+)', page)
-    assert len(bars) == 6
-    assert sum(map(float, bars)) == pytest.approx(float(re.search(r"input<b>\$([\d.]+)", page)[1]), rel=0.04)
-    assert "against a cache lifetime of 5m" in page
-    assert "Between requests, 5 of the latest 8 outlast" in page
+    assert len(bars) == 9
+    assert sum(map(float, bars)) == pytest.approx(float(re.search(r"Spent<b>\$([\d.]+)", page)[1]), rel=0.04)
+    assert f"Each bar is the spend of {bar}, by the clock of UTC." in page
+    assert tick in re.findall(r'class="tick"[^>]*>([^<]*)', page)
+
+
+def test_close_releases_share_a_flag_and_each_has_its_date(tmp_path):
+    days = Days().day(3).grade(2, release="v2").grade(2, release="v3")
+    days.imported(tmp_path)
+    page = written(tmp_path / "store.db", tmp_path / "r.html")
+    assert re.findall(r'class="flag"[^>]*>([^<]*)', page) == ["A", "B–C"]
+    assert re.search(r"<b>C</b> v3, \w+ \d+ Nov at \d\d:\d\d", page)
+
+
+def test_each_change_is_said_in_plain_words_and_links_to_its_evidence(tmp_path):
+    Days().day(is_broken=True).imported(tmp_path)
+    page = written(tmp_path / "store.db", tmp_path / "r.html")
+    [(anchor, change)] = re.findall(r'<li><a href="#([^"]+)"><b>([^<]*)', page)
+    assert change.startswith("Put the instructions of the job “Grade the essay")
+    assert f'id="{anchor}"' in page
+
+
+def test_with_no_text_the_jobs_and_the_rows_of_the_timeline_can_be_told_apart(db, tmp_path):
+    page = written(db, tmp_path / "r.html", "--no-text")
+    labels = re.findall(r"<tr><th>([^<]*)", page.partition('class="timeline"')[2].partition("</table>")[0])
+    assert len(labels) == len(set(labels)) > 4
+
+
+def test_a_tags_value_is_named_unless_it_is_an_address_or_no_text_is_wanted(tmp_path):
+    for tenant, options, is_named in (("hooli", [], True), ("hooli", ["--no-text"], False), ("a@b.test", [], False)):
+        db = tmp_path / f"{tenant}{len(options)}.db"
+        Days().day(4).grade(2, copies=30, tags={"tenant": tenant}).imported(tmp_path, "--db", db)
+        for name in ("r.html", "r.md", "r.json"):
+            assert (tenant in written(db, tmp_path / name, "--force", *options)) == is_named
 
 
 def test_markup_stays_text(db, tmp_path):
@@ -110,7 +134,7 @@ def test_an_empty_store_gets_a_report_that_says_so(tmp_path):
 
 def test_bad_outputs_are_refused(db, tmp_path):
     (tmp_path / "old.md").write_text("mine")
-    for name, said in {"r.pdf": ".html or .md", "no/r.md": "cannot be written", "old.md": "--force"}.items():
+    for name, said in {"r.pdf": ".html, .md or .json", "no/r.md": "cannot be written", "old.md": "--force"}.items():
         assert said in run("report", "--db", db, "--output", tmp_path / name, status=2).stderr
     assert (tmp_path / "old.md").read_text() == "mine"
 

@@ -20,7 +20,7 @@ def upgraded(db):
 def test_why_gives_the_dollars_and_does_not_call_the_cache_healthy():
     lines = [" ".join(line.split()) for line in run("why").stdout.splitlines()]
     assert "No loss was found, but 100% of the input could not be judged." in lines
-    assert {"not known 28,451 tokens 100% $0.026", "input bill $0.026"} <= set(lines)
+    assert any(line.startswith("not known 28,451 tokens $0.026") for line in lines)
 
 
 @pytest.mark.parametrize("form", [[], ["--json"]], ids=["text", "json"])
@@ -30,7 +30,7 @@ def test_every_report_answers(form):
     run("compare", "2026-11-02..", "2026-11-02..", *form)
 
 
-@pytest.mark.parametrize("tab", ["workloads", "conversations"])
+@pytest.mark.parametrize("tab", ["overview", "conversations"])
 @in_loop
 async def test_the_dashboard_opens(tab):
     async with dashboard(tab=tab) as user:

@@ -54,7 +54,7 @@ def test_the_step_sets_the_lifetime_of_every_call_that_it_replayed(senders, stor
         about = {} if sender == "PROMPT" else {"isSidechain": True, "agentId": "a1"}
         saved(tmp_path / f".claude/projects/p/{sender}.jsonl", claude_rows(own, **about))
     report = run("scan").stdout
-    assert f"In a replay of {10 * len(senders)} calls" in report
+    assert f"In a replay of {10 * len(senders)} calls" in " ".join(run("whatif").stdout.split())
     assert re.findall(r"CLAUDE_CODE_(\w+)_CACHE_TTL=1h", report.partition("You paid again")[0]) == senders
 
 

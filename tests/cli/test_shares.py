@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from breakwatch.analysis.causes import Evidence
-from breakwatch.analysis.gate import Gate, Limits, Loss
+from breakwatch.analysis.causes import Evidence, Loss
+from breakwatch.analysis.gate import Gate, Limits, Tally
 from breakwatch.core.verdict import Finding, Tokens, Verdict, share_of
 from breakwatch.present.finding import charges_of, explanation
 from breakwatch.present.style import plain
@@ -43,9 +43,9 @@ def test_dollars_follow_tokens():
 @pytest.mark.parametrize(
     ("ignored", "avoidable", "other"),
     [
-        ("race", Loss(1, 3000, 0, 0.5), Loss(1, 9000, 0, 1.5)),
-        ("Clock", Loss(), Loss(1, 9000, 0, 1.5)),
-        ("provider_miss", Loss(1, 3000, 0, 0.5), Loss()),
+        ("race", Tally(1, Loss(3000, 0, 0.5)), Tally(1, Loss(9000, 0, 1.5))),
+        ("Clock", Tally(), Tally(1, Loss(9000, 0, 1.5))),
+        ("provider_miss", Tally(1, Loss(3000, 0, 0.5)), Tally()),
     ],
 )
 def test_one_turn_adds_to_both_sums_unless_ignored(ignored, avoidable, other):
@@ -87,4 +87,4 @@ def test_a_short_prompt_is_told_and_is_no_loss(tmp_path):
     assert "Too short to be cached" in checked and "other loss" not in checked
     run("import", path)
     why = run("why").stdout
-    assert "paid in full each time ·" in why and "hidden behind" not in why and "paid again" not in why
+    assert "Paid in full each time ·" in why and "hidden behind" not in why and "paid again" not in why

@@ -68,9 +68,9 @@ class HandsOff(FirstAgent):
         self.messages = history + self.messages
 
 
-def played(kind, db):
+def played(kind, db, day):
     """Unread tokens, and the input bill from the provider's own figures at its list prices."""
-    play(kind, str(db), days=range(4, 5))
+    play(kind, str(db), days=range(day, day + 1))
     unread = usd = 0
     for verdict in rows("turns", "--db", db):
         whole, read, written = (verdict["tokens"][name] for name in ("input", "read", "write"))
@@ -91,7 +91,8 @@ def played(kind, db):
     ],
 )
 def test_each_saving_in_the_demo_is_within_5_percent_of_the_real_one(db, tmp_path, remedy, section, mended):
-    before, after = played(FirstAgent, db), played(mended, tmp_path / "mended.db")
+    day = 4 if remedy == "move_to_tail" else 3  # the clock comes on the fifth day, and hides the other faults
+    before, after = played(FirstAgent, db, day), played(mended, tmp_path / "mended.db", day)
     [line] = rows("whatif", "--db", db, "--remedy", f"{remedy}={section or ''}")
     assert line["saved_tokens"] == pytest.approx(before[0] - after[0], rel=0.05)
     assert line["saved_usd"] == pytest.approx(before[1] - after[1], rel=0.05)

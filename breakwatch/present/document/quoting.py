@@ -22,7 +22,7 @@ NOTICES: dict[Quotes, str] = {
         "This report quotes only the program's own fixed text, clocks and ids, and a tag's value that raised the bill. "
         "Other text is described in square brackets, and --text quotes it."
     ),
-    "none": "This report holds no prompt text, no names taken from prompts, and no tag's value.",
+    "none": "This report holds no prompt text, no names taken from prompts, and no tag's value except in its filters.",
 }
 _MAX_NAME = 200
 _MAX_PROSE = 1500

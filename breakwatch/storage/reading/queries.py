@@ -127,7 +127,8 @@ class Queries(Scoped):
         """How many of those reported a read from the cache. Each of `releases` is a service and its release."""
         labels = sa.tuple_(sa.func.coalesce(_turn.service, ""), sa.func.coalesce(_turn.release, ""))
         in_releases = [labels.in_(releases)] if releases else []
-        return self._count_between(start, end, limit, _turn.workload == workload, _turn.served > 0, *in_releases)
+        reads = _turn.served > 0, _turn.duplicate == 0  # a duplicate is read whatever its faults
+        return self._count_between(start, end, limit, _turn.workload == workload, *reads, *in_releases)
 
     def _count_between(self, start: float, end: float, limit: int, *wanted: Condition) -> int:
         latest = sa.select(sa.and_(*wanted).label("is_wanted")).where(_turn.at > start, _turn.at <= end)

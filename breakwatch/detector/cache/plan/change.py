@@ -85,9 +85,9 @@ def is_costly(lost: int, sent: int, read: int) -> bool:
 
 def since_faults_changed(traffic: Traffic) -> int | None:
     """The first request since a costly fault stopped, or since one began that has lasted for an ordinary day."""
-    usual = ordinary(traffic)
-    stopped = [_quiet_end(traffic, list(traffic), struck) for struck in _costly_faults(traffic)]
-    sound = [len(_quiet_end(usual, list(usual)[::-1], struck)) for struck in _costly_faults(usual)]
+    faults = _costly_faults(usual := ordinary(traffic))
+    stopped = [_quiet_end(usual, list(usual), struck) for struck in faults]
+    sound = [len(_quiet_end(usual, list(usual)[::-1], struck)) for struck in faults if days_of(usual)[1:]]
     begun = [later for count in sound if count and _is_lasting(usual, later := list(usual)[count:])]
     return _start_of_latest(traffic, [*stopped, *begun])
 
