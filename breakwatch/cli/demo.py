@@ -35,7 +35,7 @@ _SOURCE = Path(script.__file__).parent
 
 @click.command()
 @click.option("--db", metavar="PATH|URL", help="Add the turns to this store. Default: one of the demo's own.")
-@click.option("--fixed", is_flag=True, help="Run the week with every fault mended, and compare the bills.")
+@click.option("--fixed", is_flag=True, help="Run the week with its faults mended, and compare the bills.")
 @click.option("--tui", is_flag=True, help="Play it into the dashboard, live.")
 @common.json_option
 def demo(db: str | None, fixed: bool, tui: bool, as_json: bool) -> None:

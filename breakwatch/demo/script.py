@@ -70,7 +70,7 @@ def service_of(kind: Callable[..., Agent]) -> str:
 
 
 def week(kind: Callable[..., Agent], days: range = range(DAYS)) -> Iterator[list[Exchange]]:
-    """Gives the calls of each job in turn. It ends yesterday, and with `RebuiltAgent` nothing in it is at fault."""
+    """Gives the calls of each job in turn. It ends yesterday, and with `RebuiltAgent` those faults are left out."""
     is_sound, provider = kind is RebuiltAgent, Provider(f"{service_of(kind)}.invalid")
     for day in days:
         release = "1.4.0" if day < _MENDED_DAY else "1.4.1" if day < _CLOCK_DAY else "1.5.0"

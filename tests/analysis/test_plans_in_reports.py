@@ -7,6 +7,7 @@ import pytest
 from breakwatch import query
 from breakwatch.analysis.planning import kept, planner
 from tests.support.billing import Endpoint, conversation, one_shots, text
+from tests.support.cache import Cache
 from tests.support.chat import Chat, prose
 from tests.support.jobs import add, payload
 from tests.support.log import Log, clock_log, rows, run
@@ -107,7 +108,8 @@ def test_the_providers_misses_in_five_workloads_are_one_problem():
     for number in range(5):
         tags = {"workload": f"job {number}"}
         chat = log.talk(6, Chat({"Role": prose(number, 1500)}, {}).ask(prose(("first", number))).ask(), tags=tags)
-        log.send(chat.ask(), usage=(4000, 0, 0), tags=tags)
+        log.cache = Cache()
+        log.talk(3, chat, tags=tags)
     run("import", "-", stdin=log.text())
     assert len([row for row in rows("why") if row["cause"] == "provider_miss"]) == 5
     assert [len(problem["workloads"]) for problem in query.report()["problems"]] == [5]
