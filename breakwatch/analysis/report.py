@@ -122,6 +122,10 @@ class Report:
         return sum(problem.saved_usd for problem in (*self.problems, *self.more_problems) if problem.flood)
 
     @property
+    def is_complete(self) -> bool:
+        return not any(gap.lacks_figures for gap in self.gaps)
+
+    @property
     def doubt(self) -> str | None:
         """Why a lack of findings does not show that the cache is healthy."""
         return _doubt_of(self.totals)
@@ -256,7 +260,7 @@ def _with_charts(store: Store, report: Report) -> Report:
 
 def _with_notes(store: Store, report: Report, losses: DividedLoss) -> Report:
     unpriced, totals, reasons = dict(_unpriced_models(store)), report.totals, []
-    if any(gap.lacks_figures for gap in report.gaps):
+    if not report.is_complete:
         reasons.append("some requests are missing from the store")
     if totals.input_usd and not all(sums.input_usd for sums in unpriced.values()):
         reasons.append("some models have no price")

@@ -83,7 +83,7 @@ def evidence_of(is_reported: bool, verdict: Verdict) -> str:
     if not is_reported:
         return "predicted: no cache figures came back"
     is_estimate = verdict.parent is None or verdict.status == "uncached"
-    return "estimated against the reported read" if is_estimate else "confirmed by usage"
+    return "the miss is reported, and its size estimated" if is_estimate else "confirmed by usage"
 
 
 def label_of(finding: Finding) -> str:

@@ -22,7 +22,7 @@ _NOTHING_ALONE = 0.005
 MODEL_SEES = {
     "billing": "The same prompt. Only its billing changes.",
     "order": "The same text in another order. That may change its answers, so check them.",
-    "content": "More than it does today, or under another setting. That may change its answers, so check them.",
+    "content": "More text than today, or another setting. That may change its answers, so check them.",
 }
 _PLACE_WIDTH = 30
 _LOOSE_FIT = 0.1

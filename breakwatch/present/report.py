@@ -122,7 +122,8 @@ def news_line(news: Rise | Delivery) -> str:
         return f"Spend rose {from_and_to(news.change)} {rate}, starting {moment_words(news.began)}.{end}"
     promised = " to ".join(dict.fromkeys(map(percent, (news.least_promised, news.promised))))
     delivered = percent(news.delivered) if news.delivered > 0 else "nothing"
-    return f"A fix {'worked' if news.is_kept else 'fell short'}: it promised to save {promised}, and saved {delivered}."
+    outcome = "worked" if news.is_kept else "fell short"
+    return f"A fix {outcome}: it promised to save {promised} of a job's input cost, and saved {delivered}."
 
 
 def headline_of(report: Report) -> str:

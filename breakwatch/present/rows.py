@@ -46,7 +46,7 @@ def report_row(report: Report, prose: Callable[[str], str] = str) -> Row:
         **_span(totals),
         **_account(totals),
         "best_usd": rounded(totals.input_usd - report.saved_usd or None),
-        "complete": _is_complete(report),
+        "complete": report.is_complete,
         "rise": rise
         and {"began": _time(rise.began), "ended": rise.ended and rise.ended.isoformat(), **_change(rise.change)},
         "delivered": list(map(_delivery_row, report.deliveries)),
@@ -124,10 +124,6 @@ def _output(totals: Totals) -> Row:
     return {"output": totals.output, "output_usd": rounded(totals.output_usd) if is_known else None}
 
 
-def _is_complete(report: Report) -> bool:
-    return not any(gap.lacks_figures for gap in report.gaps)
-
-
 def why_rows(store: Store, limit: int | None, project: Project, progress: Progress = no_progress) -> list[Row]:
     """Floods and the endpoints' traits, the causes that requests show, and then those that only a plan does."""
     report = report_of(store, Depth(causes=limit or MAX_CAUSES), project, progress)
@@ -138,7 +134,7 @@ def why_rows(store: Store, limit: int | None, project: Project, progress: Progre
         for waste in step.planned.wastes:
             loss = Loss(waste.tokens, waste.tokens * (waste.usd is None), waste.usd or 0)
             rows.append(_plain_row(step.workload, waste.cause, loss, step.planned.fix) | {"evidence": "predicted"})
-    return [row | {"complete": _is_complete(report)} for row in rows]
+    return [row | {"complete": report.is_complete} for row in rows]
 
 
 def _plain_row(workload: Workload, cause: str, loss: Loss, fix: str) -> Row:
@@ -216,7 +212,7 @@ def bill_rows(store: Store, keys: Sequence[str]) -> list[Row]:
 
 
 def workload_rows(report: Report) -> list[Row]:
-    return [_workload_row(job.workload, job.loss) | {"complete": _is_complete(report)} for job in report.jobs]
+    return [_workload_row(job.workload, job.loss) | {"complete": report.is_complete} for job in report.jobs]
 
 
 def _workload_row(workload: Workload, loss: Loss) -> Row:
