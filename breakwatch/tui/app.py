@@ -205,7 +205,10 @@ class Dashboard(App[None]):
         self.go(**event.changes)
 
     def on_narrowed(self, event: Narrowed) -> None:
-        self._filter.value = shlex.quote("tag:{}={}".format(*event.tag))
+        wanted = shlex.quote("tag:{}={}".format(*event.tag))
+        with self.prevent(Input.Changed):
+            self._filter.value = words.visible(wanted)  # an Input would pass escape codes on to the terminal
+        self.go(filter=wanted, thread=None, turn=None)
 
     def on_tab_title_chosen(self, event: TabTitle.Chosen) -> None:
         self.action_tab(event.tab)

@@ -10,15 +10,16 @@ from textual.message import Message
 from textual.widgets import Static
 
 from breakwatch.analysis.causes import Loss
-from breakwatch.analysis.report import Report
+from breakwatch.analysis.report import Health, Report
 from breakwatch.analysis.rise import Rise
 from breakwatch.analysis.store import gap_words
 from breakwatch.core import words
 from breakwatch.present.finding import short_loss_of
-from breakwatch.present.report import ChangeLine, change_lines, delivery_facts, headline_of, period_of
+from breakwatch.present.plan import job_words
+from breakwatch.present.report import ChangeLine, change_lines, headline_of, period_of
 from breakwatch.present.style import Palette
 from breakwatch.tui.feed import TABS, Scene, Tab
-from breakwatch.tui.lines import cost_of, mark_of
+from breakwatch.tui.lines import mark_of
 from breakwatch.tui.panes import palette_of
 from breakwatch.tui.reporter import Reporter
 
@@ -63,6 +64,8 @@ class Header(VerticalGroup):
             }
             period = f"{words.counted(scene.requests, 'request')}, {period_of(report.totals)}"
             texts["period"] = Text(period * (self.app.size.width >= _WIDE), palette.muted)
+        elif scene.requests:
+            texts["headline"] = Text(f"Reading {words.counted(scene.requests, 'request')}…", palette.muted)
         is_current = (
             report and report.has_plans and abs(scene.requests - report.totals.turns) <= scene.requests * _MAX_GROWTH
         )
@@ -86,8 +89,12 @@ class Header(VerticalGroup):
 
 
 def _headline(report: Report, palette: Palette) -> Text:
-    is_risen = report.news and report.news[0] is report.rise
-    mark = Text("↑ ", palette.bad) if is_risen else mark_of(report.state, palette)
+    mark = mark_of(report.state, palette)
+    for news in report.news[:1]:
+        if isinstance(news, Rise):
+            mark = Text("↑ ", palette.bad)
+        else:
+            mark = mark_of(Health.MENDED if news.is_kept else Health.TOO_DEAR, palette)
     return Text.assemble(mark, (headline_of(report), "bold"))
 
 
@@ -95,15 +102,18 @@ def _behind(report: Report, palette: Palette) -> Text:
     """What accounts for the headline."""
     for news in report.news[:1]:
         if not isinstance(news, Rise):
-            return Text(next(delivery_facts(news)), palette.muted)
+            if report.state in (Health.BROKEN, Health.TOO_DEAR):
+                break  # good news must not hide what is still wrong
+            promised, delivered = (words.dollars(news.usd(share)) for share in (news.promised, news.delivered))
+            return Text(f"{promised} promised, {delivered} delivered, in {job_words(news.name, news.workloads)}")
         lines = [line for line in change_lines(news.change) if line.who and line.driver.usd > 0]
         return Text(" · ").join(
             Text.assemble((line.amount, palette.bad), f" {line.label} {_who(line)}") for line in lines
         )
     for problem in [problem for problem in report.problems if problem.is_live][:1]:
-        return Text.assemble(
-            ("Costliest: ", palette.muted), (problem.title, "bold"), f", {cost_of(problem) or 'no loss'}"
-        )
+        saved, lost = problem.saved_usd, short_loss_of(problem.loss)
+        cost = f" · the fix saves {words.dollars(saved)}" if saved else lost and f" · lost {lost}"
+        return Text.assemble(("Costliest: ", palette.muted), (problem.title, "bold"), cost)
     return Text(report.caveat or "", palette.warn)
 
 

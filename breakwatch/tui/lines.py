@@ -38,10 +38,6 @@ def mark_of(state: Health, palette: Palette) -> Text:
     return Text(f"{glyph} ", getattr(palette, colour))
 
 
-def cost_of(problem: Problem) -> str:
-    return words.dollars(problem.usd) if problem.usd else short_loss_of(problem.loss)
-
-
 def job_line(job: Job, width: int, palette: Palette) -> Text:
     lost = short_loss_of(job.loss), palette.bad if job.state is Health.BROKEN else palette.muted
     line = _bill_line(job.workload.name, job.workload.totals, lost, width - 2, palette)
@@ -66,13 +62,17 @@ def _bill_line(name: str, totals: Totals, lost: tuple[str, str], width: int, pal
 def problem_line(problem: Problem, width: int, palette: Palette) -> Text:
     """With no `width`, it leaves out the workload."""
     colour = palette.muted if not problem.is_live else palette.bad if problem.blame == "avoidable" else palette.warn
-    cost, title = (f"{cost_of(problem):>8}  ", f"bold {colour}"), problem.title + " (gone)" * (not problem.is_live)
+    amount = words.dollars(problem.usd) if problem.usd else short_loss_of(problem.loss) or "no loss"
+    cost, title = (f"{amount:>8}  ", f"bold {colour}"), problem.title
+    if not problem.is_live:
+        release = next((cause.gone_since for cause in problem.causes), None)
+        title += f" (gone since {visible(release)})" if release else " (gone)"
     job = f" {job_words(problem.workload.name, problem.workloads)}", palette.muted
-    return Text.assemble(cost, *((fitted(title, max(width * 3 // 5 - 10, 20)), job) if width else [title]))
+    return Text.assemble(cost, *((_fitted_name(title, max(width * 3 // 5 - 10, 20)), job) if width else [title]))
 
 
 def _fitted_name(name: str, width: int) -> Text:
-    """A closing bracket tells a workload from its namesakes, so the cut is made before it."""
+    """Words in brackets at the end tell namesakes apart, or that a problem is gone, so the cut is made before them."""
     start, bracket, qualifier = name.rpartition(" (")
     room = width - cell_len(bracket + qualifier)
     if start and name.endswith(")") and 0 < room < cell_len(start):

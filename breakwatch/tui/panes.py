@@ -106,6 +106,7 @@ class Picker(CursorPane, Generic[T]):
         self.items: Sequence[T] = ()
         self.key_of, self.line_of = key, line
         self.if_empty = ""
+        self.always_points = True  # False if its cursor chooses nothing until Enter is pressed
 
     @property
     def current(self) -> T | None:
@@ -138,9 +139,10 @@ class Picker(CursorPane, Generic[T]):
         palette, width = palette_of(self.app), self.size.width
         lines = []
         for index in self.in_view():
-            line = Text(POINTER if index == self.cursor else " ") + self.line_of(self.items[index], width - 1, palette)
+            is_pointed = index == self.cursor and (self.always_points or self.has_focus)
+            line = Text(POINTER if is_pointed else " ") + self.line_of(self.items[index], width - 1, palette)
             line.truncate(width, overflow="ellipsis", pad=True)
-            if index == self.cursor:
+            if is_pointed:
                 line.stylize_before(cursor_style(self))
             lines.append(line)
         return Text("\n", no_wrap=True).join(lines) if lines else Text(f" {self.if_empty}", palette.muted)

@@ -12,6 +12,7 @@ from breakwatch.core.addresses import MEMORY
 from breakwatch.storage import Database, StoreError
 
 _DEPTH = Depth(problems=50, workloads=100, has_charts=True)
+DRAFT = _DEPTH._replace(has_plans=False)
 _POLL_SECONDS = 0.3
 _REST = 3  # times as long as the last report took, so that busy traffic does not keep a core planning
 
@@ -50,7 +51,7 @@ class Reporter:
             try:
                 if (state := (store.queries.state(), store.queries.gaps())) != seen:
                     if not (self.report and self.report.totals.turns):
-                        self.report = report_of(store, _DEPTH._replace(has_plans=False), self._project)
+                        self.report = report_of(store, DRAFT, self._project)
                     self.report, seen = report_of(store, _DEPTH, self._project, self._advance), state
                 self.trouble, self.share_done = "", 0
             except StoreError as error:

@@ -20,12 +20,13 @@ from breakwatch.tui.panes import POINTER, CursorPane, cursor_style, fitted, pale
 _FOLDS = {"closed": "⊞ ", "open": "⊟ "}
 _MARGIN = 28  # for the chosen turn's tokens and hashes
 _MARGIN_FROM = 100
+_NARROW = 60
 _CELL_WIDTHS = range(2, 6)
 
 
-def legend(palette: Palette) -> Text:
-    states = [Text.assemble((glyph, palette.of_state(state)), f" {state}") for state, glyph in GLYPHS.items()]
-    return Text("  ").join([*states, Text.assemble((MARKER, palette.accent), " marker")])
+def legend(palette: Palette, gap: str = " ") -> Text:
+    states = [Text.assemble((glyph, palette.of_state(state)), gap, state) for state, glyph in GLYPHS.items()]
+    return Text(f" {gap}").join([*states, Text.assemble((MARKER, palette.accent), gap, "marker")])
 
 
 def columns_for(width: int) -> int:
@@ -34,7 +35,7 @@ def columns_for(width: int) -> int:
 
 
 def _label_limit(width: int) -> int:
-    return min(40, max(12, width // 2 if width < 60 else width * 2 // 5))
+    return min(40, max(12, width // 2 if width < _NARROW else width * 2 // 5))
 
 
 def _margin(width: int) -> int:
@@ -65,7 +66,9 @@ class Timeline(CursorPane):
     def show(self, columns: Sequence[Column], turn: int | None) -> None:
         was = self._chosen and self._chosen.stored.id
         self.columns, self._chosen = columns, next((each for each in columns if each.stored.id == turn), None)
-        self.border_title = Text.assemble("Timeline   ", Text.assemble(legend(palette_of(self.app)), style="not bold"))
+        gap = " " * (self.size.width >= _NARROW)
+        key = Text.assemble(legend(palette_of(self.app), gap), style="not bold")
+        self.border_title = Text.assemble("Timeline ", gap * 2, key)
         self._lay_out()
         if self._chosen and was != turn:
             cells = [row.cell(self._chosen) for row in self.rows]

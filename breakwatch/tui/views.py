@@ -74,7 +74,7 @@ class Overview(View):
         self.chart, self.detail, self.timeline = Chart(), Detail("job"), Timeline("latest")
         self.jobs = Picker("jobs", lambda job: job.workload.id, lines.job_line)
         self.tags = Picker("tags", lambda row: row[0], lines.tag_line)
-        self.jobs.if_empty = "Nothing matches."
+        self.jobs.if_empty, self.tags.always_points = "Nothing matches.", False
         self._problems: Sequence[Problem] = ()
 
     def compose(self) -> ComposeResult:
@@ -90,28 +90,28 @@ class Overview(View):
         jobs.border_title = f"Workloads {jobs.cursor + 1}/{jobs.count}" if job else "Workloads"
         tags.show(report.tags.values, tags.current and tags.current[0])
         tags.display, tags.styles.height = bool(tags.count), 1 + min(tags.count, max(2, (height - jobs.count) // 4 - 1))
-        tags.border_title = f"Tags {tags.cursor + 1}/{tags.count}" + ", from a sample" * report.tags.is_sampled
+        tags.border_title = f"By tag ({tags.count})" + ", from a sample" * report.tags.is_sampled
         self._problems, self.detail.border_title = scene.problems, Text(words.visible(job.workload.name if job else ""))
         self.detail.show(job and job.workload.id, Group(*self._about(job, report)) if job else "")
         self.timeline.show(scene.columns, scene.chosen and scene.chosen.id)
+        self.timeline.styles.height = 2 + self.timeline.count
 
     def _about(self, job: Job, report: Report) -> Iterator[RenderableType]:
         """What is still wrong comes first, so that a small screen shows it."""
         workload, palette, parts = job.workload, palette_of(self.app), list[list[RenderableType]]()
-        is_small = self.app.size.height < _TALL and not self.detail.is_maximized
-        width = (self.detail.size.width or self.app.size.width // 2) - 1 if is_small else None
         for problem in self._problems[:1]:
-            body = problem_body(problem, palette, names_job=False, width=width)
+            body = problem_body(problem, palette, names_job=False, width=_brief_width(self.detail))
             parts.append([problem_title(problem, report, palette), *body])
         if others := self._problems[1:]:
-            parts.append([Text("Its other problems (p opens them)", palette.muted)])
+            parts.append([Text("Its other problems", palette.muted)])
             parts[-1] += (lines.problem_line(problem, 0, palette) for problem in others)
         at = len(parts) * any(problem.is_live for problem in self._problems)
         for delivery in (delivery for delivery in report.deliveries if workload.id in delivery.workloads):
             parts.insert(at, [Text(news_line(delivery), "bold"), *map(Text, delivery_facts(delivery))])
         parts = parts or [[Text(_WITHOUT_PROBLEMS.get(job.state, "No loss was found."))]]
         about = Text(
-            f"{workload.id} · {models_of(workload)} · {words.counted(workload.totals.turns, 'request')}", palette.muted
+            f"{words.visible(workload.id)} · {models_of(workload)} · {words.counted(workload.totals.turns, 'request')}",
+            palette.muted,
         )
         parts += [
             [
@@ -198,7 +198,6 @@ class Problems(View):
     def __init__(self) -> None:
         super().__init__(id="problems")
         self.ranking, self.detail = Picker("ranking", key_of, lines.problem_line), Detail("problem")
-        self.ranking.border_title = "Problems: what the fix saves, or else what was lost"
 
     def compose(self) -> ComposeResult:
         yield from (self.ranking, self.detail)
@@ -209,10 +208,15 @@ class Problems(View):
         ranking, palette = self.ranking, palette_of(self.app)
         ranking.if_empty = _NO_MATCH if report.problems else verdict_line(report)
         ranking.show(scene.problems, scene.place.problem)
-        ranking.styles.height = 1 + max(1, min(ranking.count, self.app.size.height // 4))
+        height, key = self.app.size.height, ("   $: what the fix saves, or else what was lost", "not bold")
+        ranking.styles.height = 1 + max(1, min(ranking.count, height // (5 if height < _TALL else 3)))
+        ranking.border_title = (
+            Text.assemble(f"Problems {ranking.cursor + 1}/{ranking.count}", key) if ranking.count else "Problems"
+        )
         problem = ranking.current
         self.detail.border_title = problem_title(problem, report, palette) if problem else ""
-        parts = [*problem_body(problem, palette), *_replays(problem, palette)] if problem else []
+        width = _brief_width(self.detail)
+        parts = [*problem_body(problem, palette, width=width), *_replays(problem, palette)] if problem else []
         self.detail.show(scene.place.problem, Group(*parts, Text(rest_line(report) or "", palette.muted)))
 
     def on_picker_picked(self, event: Picker.Picked) -> None:
@@ -220,6 +224,12 @@ class Problems(View):
 
     def on_picker_opened(self) -> None:
         self.open([self.ranking.current] if self.ranking.current else [], "problems", self.detail)
+
+
+def _brief_width(pane: Detail) -> int | None:
+    """On a small screen a problem is cut short, so that its fix is in view. None if there is room for all of it."""
+    is_small = pane.app.size.height < _TALL and not pane.is_maximized
+    return (pane.size.width or pane.app.size.width // 2) - 1 if is_small else None
 
 
 def _replays(problem: Problem, palette: Palette) -> Iterator[RenderableType]:
