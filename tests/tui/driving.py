@@ -13,6 +13,8 @@ from breakwatch.storage.engines.database import Database
 from breakwatch.tui.app import Dashboard
 from breakwatch.tui.feed import Place
 
+PATIENCE = 60  # seconds, after which a wait fails rather than hangs
+
 
 def in_loop(test):
     @functools.wraps(test)
@@ -35,18 +37,22 @@ class User:
         region = self.app.screen.query_one(f"#{name}").region
         return "\n".join(line[region.x : region.right] for line in self.screen.splitlines()[region.y : region.bottom])
 
-    def words(self, name):
-        """A pane's text with its wrapping undone."""
-        return " ".join(self.pane(name).split())
-
     async def waits_until(self, condition):
-        deadline = time.monotonic() + 60
+        deadline = time.monotonic() + PATIENCE
         while not condition():
             assert time.monotonic() < deadline, self.screen
             await self.pilot.pause(0.02)
 
     async def sees(self, *texts, pane=None):
         await self.waits_until(lambda: all(text in (self.pane(pane) if pane else self.screen) for text in texts))
+
+    async def reads(self, *sentences, pane):
+        """Wherever their lines wrap. The pane's right edge is left out, as it may hold a scroll bar."""
+
+        def unwrapped():
+            return " ".join(word for line in self.pane(pane).splitlines() for word in line[:-2].split())
+
+        await self.waits_until(lambda: all(sentence in unwrapped() for sentence in sentences))
 
     async def press(self, *keys):
         for key in keys:

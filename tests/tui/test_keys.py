@@ -54,15 +54,15 @@ async def test_jumping_between_breaks():
 
 
 @in_loop
-async def test_a_cause_opens_its_turns():
+async def test_a_problem_opens_its_turns():
     async with dashboard() as user:
         await user.press("3")
-        await user.sees("Causes, costliest first", "3 turns, the latest being turn 7", "Move the clock")
+        await user.sees("Problems 1/", "3 turns in 1 conversation", "Fix: Move")
         await user.press("enter")
         await user.sees("Turns with: A timestamp in system > Environment")
         assert [each.id for each in user.app.scene.turns] == [3, 5, 7]
         await user.press("escape", "j")
-        await user.waits_until(lambda: "Move the clock" not in user.pane("cause"))
+        await user.waits_until(lambda: "Problems 2/" in user.screen and "Fix: Move" not in user.pane("problem"))
         await user.press("2")
         await user.sees("Timeline")
 
@@ -97,7 +97,7 @@ async def test_a_release_filter_narrows_every_figure():
     async with dashboard() as user:
         await user.sees("Costliest")
         await user.press("slash", *"release:2.0", "enter")
-        await user.sees("100% of reusable tokens read", "The cache is healthy, over 3 requests")
+        await user.sees("100% of reusable tokens read", "The cache is healthy", "3 requests")
 
 
 @in_loop
@@ -160,5 +160,5 @@ async def test_the_mouse():
         verdicts = user.pane("timeline").splitlines()[1]
         await user.pilot.click("#timeline", offset=(verdicts.index("○"), 1))
         await user.is_on_turn(1)
-        await user.pilot.click("#title-causes")
-        await user.sees("Causes, costliest first")
+        await user.pilot.click("#title-problems")
+        await user.sees("Problems 1/", pane="ranking")

@@ -1,14 +1,16 @@
-"""The dashboard speaks from the plan."""
+"""The dashboard speaks from the report, which a thread of its own makes: first a draft, and then with the plans."""
 
+import os
 import re
 import threading
 
 import pytest
 
+from breakwatch.analysis import report
 from breakwatch.storage import StoreError
-from breakwatch.tui import planning
-from tests.support.log import Log, run
-from tests.tui.driving import dashboard, in_loop
+from tests.support.chat import Chat
+from tests.support.log import Log, clock_log, run
+from tests.tui.driving import PATIENCE, dashboard, in_loop
 
 
 def chat_log(turns, after):
@@ -19,7 +21,11 @@ def chat_log(turns, after):
 
 def bills_of_why():
     text = " ".join(run("why").stdout.split())
-    return "Input bill {} → {} at best".format(*re.search(r"bill was (\S+)\. With .*? been (\S+),", text).groups())
+    return "Bill {} → {} at best".format(*re.search(r"bill was (\$[\d.]+\d).*? With .*?(\$[\d.]+\d)", text).groups())
+
+
+def reporters():
+    return {thread for thread in threading.enumerate() if thread.name == "breakwatch-reports"}
 
 
 @pytest.fixture
@@ -31,93 +37,122 @@ def slow_chat():
 @pytest.fixture
 def held(monkeypatch):
     """Planning stops half way until this is set."""
-    release, plans_of = threading.Event(), planning.plans_of
+    release, plans_of = threading.Event(), report.plans_of
 
     def slowly(store, progress):
         with store.snapshot():  # which would block the screen's reads, were the connection shared
             progress(1, 2)
-            release.wait(60)
+            release.wait()
         return plans_of(store, progress)
 
-    monkeypatch.setattr(planning, "plans_of", slowly)
+    monkeypatch.setattr(report, "plans_of", slowly)
     yield release
     release.set()
 
 
 @in_loop
 async def test_a_small_screen_has_the_bills_of_why_and_the_steps(slow_chat):
-    async with dashboard((80, 24), tab="workloads") as user:
-        await user.sees(bills_of_why(), "First step:", "p Plan", "q Quit")
-        await user.sees("Step 1.", pane="workload")
+    async with dashboard((80, 24), tab="overview") as user:
+        await user.sees(bills_of_why(), "Costliest: The cache expired", "p Problems", "q Quit")
+        await user.reads("the fix saves $", "Fix:", pane="job")
         await user.press("p")
-        await user.sees("Step 1.", "Because:", "Change:", "1h", pane="step")
+        await user.reads("Fix:", "1h", "That saves $", "Because:", pane="problem")
         await user.press("slash", *"qqq")
-        await user.sees("Nothing matches", pane="steps")
+        await user.sees("Nothing matches", pane="ranking")
 
 
 @in_loop
 async def test_a_loss_that_a_plan_mends_gets_its_fix_and_is_never_called_unavoidable(slow_chat, held):
-    async with dashboard((400, 40), tab="causes", planned=False) as user:
+    async with dashboard((400, 40), tab="problems", planned=False) as user:
         await user.sees("planning… 50%", "Fix:")
         assert "avoidable" not in user.screen
         held.set()
-        await user.sees("Step 1: saves", pane="cause")
-        assert f"Fix: {user.app.scene.advice.steps[0].step.fix[:300]}" in user.pane("cause")
+        await user.sees("That saves $", pane="problem")
+        assert f"Fix: {user.app.scene.report.steps[0].planned.fix[:300]}" in user.pane("problem")
         assert "avoidable" not in user.screen
 
 
 @in_loop
 async def test_nothing_is_healthy_until_the_plans_are_ready(held):
     run("import", "-", stdin=chat_log(3, after=10).text())
-    async with dashboard(tab="workloads", planned=False) as user:
+    async with dashboard(tab="overview", planned=False) as user:
         await user.sees("planning… 50%", "Workloads 1/1")
-        assert not re.search("healthy|✓|No loss", user.screen)
+        assert not re.search("healthy|✓|No loss", user.screen.replace(user.pane("latest").splitlines()[1], ""))
         await user.press("p")
-        await user.sees("not ready yet", pane="steps")
+        await user.sees("not known yet", pane="ranking")
         held.set()
-        await user.sees("The cache is healthy", "No known change would lower this bill.")
+        await user.sees("The cache is healthy", pane="ranking")
 
 
 @in_loop
-async def test_quitting_does_not_wait_for_the_plans(slow_chat, held):
+async def test_quitting_does_not_wait_for_the_plans_and_they_are_then_given_up(slow_chat, held):
+    earlier = reporters()
     async with dashboard(planned=False) as user:
         await user.sees("planning… 50%")
         await user.pilot.press("q")
-    waiting = [each for each in threading.enumerate() if each.name == "breakwatch-plans"]
-    assert waiting
-    assert all(each.daemon for each in waiting)
+    (waiting,) = reporters() - earlier
+    assert waiting.daemon
+    held.set()
+    waiting.join(PATIENCE)
+    assert not waiting.is_alive()
 
 
 @in_loop
-async def test_plans_are_made_again_once_the_traffic_has_changed_enough(monkeypatch):
-    monkeypatch.setattr(planning, "CATCH_UP_SECONDS", 3600)
-    monkeypatch.setattr(planning, "_REST", 0)
+async def test_the_report_is_made_again_as_traffic_comes():
     lines = chat_log(28, after=600).text().splitlines(keepends=True)
     run("import", "-", stdin="".join(lines[:22]))
-    async with dashboard(tab="workloads") as user:
+    async with dashboard(tab="overview") as user:
         await user.sees(first := bills_of_why())
-        run("import", "-", stdin=lines[22])
-        await user.sees("23 requests")
-        await user.pilot.pause(0.5)
-        assert first in user.screen
-        run("import", "-", stdin="".join(lines[23:27]))
-        await user.sees(bills_of_why())
-        monkeypatch.setattr(planning, "CATCH_UP_SECONDS", 0)
-        run("import", "-", stdin=lines[27])
-        await user.sees(bills_of_why())
+        run("import", "-", stdin="".join(lines[22:]))
+        await user.sees(bills_of_why(), "28 requests")
+        assert first not in user.screen
 
 
 @in_loop
-async def test_plans_that_cannot_be_made_are_reported_and_tried_again(slow_chat, monkeypatch):
+async def test_a_report_that_cannot_be_made_is_told_of_and_tried_again(slow_chat, monkeypatch):
     def fail(store, progress):
-        raise StoreError("the disk is away")
+        raise StoreError("the disk is [b]away")
 
     async with dashboard() as user:
         with monkeypatch.context() as patch:
-            await user.sees("at best")
-            patch.setattr(planning, "plans_of", fail)
+            patch.setattr(report, "plans_of", fail)
             run("import", "-", stdin=chat_log(30, after=600).text())
-            await user.sees("no plan could be made, still trying: the disk is away")
-            assert "avoidable" not in user.screen
-        monkeypatch.setattr(planning, "CATCH_UP_SECONDS", 0)
+            await user.sees("no report could be made, still trying: the disk is [b]away", "at best")
         await user.sees(bills_of_why())
+        await user.waits_until(lambda: "still trying" not in user.screen)
+
+
+@in_loop
+async def test_a_fault_in_making_the_report_ends_the_dashboard_and_shows_no_prompt(slow_chat, monkeypatch):
+    secret, has_opened = os.urandom(8).hex(), threading.Event()
+
+    def fail(store, progress):
+        has_opened.wait(PATIENCE)
+        raise KeyError(secret)
+
+    monkeypatch.setattr(report, "plans_of", fail)
+    with pytest.raises(Exception, match="KeyError"):
+        async with dashboard(planned=False) as user:
+            has_opened.set()
+            await user.waits_until(lambda: user.app.return_code)
+    assert "in fail" in user.app.crash_report
+    assert "(KeyError)" in user.app.crash_report
+    assert secret not in user.app.crash_report
+
+
+@pytest.mark.parametrize("tab", ["overview", "problems"])
+@in_loop
+async def test_a_store_that_vanishes_is_told_of_and_its_successor_is_shown(db, tab):
+    run("import", "-", stdin=clock_log(8).text())
+    log = Log()
+    log.talk(2, Chat(messages=["Another question.", "Another answer."]))
+    async with dashboard(tab=tab) as user:
+        await user.sees("A timestamp in")
+        for path in db.parent.glob(f"{db.name}*"):
+            path.unlink()
+        await user.sees("nothing has been recorded")
+        run("import", "-", stdin=log.text())
+        await user.sees("The cache is healthy", "2 requests")
+        assert "timestamp" not in user.screen
+        await user.pilot.press("q")
+    assert user.app.return_code == 0

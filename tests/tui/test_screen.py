@@ -19,14 +19,15 @@ def row(user, label):
 @in_loop
 async def test_the_first_screen_has_the_place_the_cause_the_cost_and_the_fix(store, size):
     run("import", "-", stdin=clock_log().text())
-    async with dashboard(size) as user:
+    async with dashboard(size, tab="overview") as user:
         await user.sees(
-            "✗ 0% of reusable tokens read",
-            "Costliest: A timestamp in system > Environment, $0.0",
+            " 0% of reusable tokens read",
+            "Costliest: A timestamp in system > Environment · lost $0.0",
             "- Time: 2026-11-03 09:00:02",
             "+ Time: 2026-11-03 09:00:03",
             "Fix: Move the clock",
         )
+        assert user.screen.startswith(" ✗ ")
 
 
 @in_loop
@@ -46,7 +47,7 @@ async def test_a_healthy_store_says_so():
     log.talk(3)
     run("import", "-", stdin=log.text())
     async with dashboard() as user:
-        await user.sees("✓ 100% of reusable tokens read", "The cache is healthy")
+        await user.sees("100% of reusable tokens read", "✓ The cache is healthy")
         assert "·" in row(user, "system > Rules")
 
 
@@ -153,12 +154,12 @@ async def test_a_crash_report_holds_no_prompt(monkeypatch, capfd):
     log.talk(2, Chat(sections={"Rules": prose(1, 1300), "Environment": secret}), change=tick)
     run("import", "-", stdin=log.text())
 
-    def crash(*prompts):
+    def crash(*prompts, **options):
         raise KeyError(secret, prompts)
 
     with pytest.raises(Exception, match="KeyError"):
         async with dashboard() as user:
-            monkeypatch.setattr(views, "cause_detail", crash)
+            monkeypatch.setattr(views, "problem_body", crash)
             await user.pilot.press("3")
             await user.waits_until(lambda: user.app.return_code)
     report = "".join(capfd.readouterr()) + user.app.crash_report

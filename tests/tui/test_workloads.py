@@ -14,16 +14,18 @@ def service():
 
 
 @in_loop
-async def test_a_small_screen_opens_on_the_cause_the_code_and_the_whole_fix(service):
-    async with dashboard((80, 24), tab="workloads") as user:
-        await user.sees("Workloads 1/6", "Grade the essay", "▲1.9.0", "▲1.10.0", "▲1.11.0", "new in 1.10.0")
-        await user.sees("Called from app/jobs.py:7 in run", "Fix:")
-        assert "may change its answers, so check them." in " ".join(user.screen.split())
+async def test_a_small_screen_opens_on_the_cause_and_the_code_and_p_shows_the_whole_fix(service):
+    async with dashboard((80, 24), tab="overview") as user:
+        await user.sees("Workloads 1/6", "Grade the essay", "▲1.9.0", "▲1.10.0", "▲1.11.0")
+        await user.sees("✓ A fix worked", "Costliest: Fixed text comes after")
+        await user.reads("new in 1.10.0", "Called from app/jobs.py:7 in run", "Fix:", pane="job")
+        await user.press("p")
+        await user.reads("Fix:", "may change its answers, so check them.", pane="problem")
 
 
 @in_loop
 async def test_a_workload_opens_its_turns_and_escape_comes_back(service):
-    async with dashboard((120, 60), tab="workloads") as user:
+    async with dashboard((120, 60), tab="overview") as user:
         await user.sees("varies", "fixed", "◆ marker", "paid again")
         await user.press("enter")
         await user.sees("Requests with: Fixed text comes after", "Template of Grade the essay", "varies")
@@ -49,5 +51,5 @@ async def test_a_conversation_shows_its_latest_model():
 @in_loop
 async def test_a_workloads_mark_allows_for_its_endpoints_traits(server, glyph):
     run("import", "-", stdin=chats_with(server, LOCAL).text())
-    async with dashboard((160, 40), tab="workloads") as user:
+    async with dashboard((160, 40), tab="overview") as user:
         await user.sees(f"▸{glyph} ")
