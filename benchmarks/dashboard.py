@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
@@ -18,11 +19,13 @@ from benchmarks import traffic
 from benchmarks.copies import SEED_TURNS, fill
 from benchmarks.measuring import Figure, apart
 from benchmarks.store import record_live
+from breakwatch.analysis.report import report_of
 from breakwatch.analysis.store import Store
 from breakwatch.providers import tables
 from breakwatch.storage.engines.database import Database
 from breakwatch.tui.app import Dashboard
 from breakwatch.tui.feed import Feed, Place
+from breakwatch.tui.reporter import DRAFT
 
 _HOURS = 1000
 
@@ -40,7 +43,8 @@ def _first_paint(db: Path, sign: bytes) -> float:
 
 def _slowest_query(db: Path) -> tuple[float, str]:
     store, timings = Store(Database(str(db), create=False), tables.load(None)), []
-    cause = store.queries.causes()[0].key
+    cause, turns = store.queries.causes()[0].key, Place("conversations")
+    report = report_of(store, DRAFT)  # the screen does not wait for its queries, which another thread makes
     fetch_all = store.queries._all.__func__
 
     def timed(queries: object, query: sa.Select) -> object:
@@ -52,18 +56,19 @@ def _slowest_query(db: Path) -> tuple[float, str]:
 
     type(store.queries)._all = timed
     places = {
-        "conversations": Place(),
-        "causes": Place(tab="causes"),
+        "overview": Place(),
+        "conversations": turns,
+        "problems": Place(tab="problems"),
         "prefixes": Place(tab="prefixes"),
-        "a cause's turns": Place(cause=cause, within_cause=True, following=False),
-        "the next break": Place(jump=1, turn=500_000, following=False),
-        "a filter that matches": Place(filter="timestamp"),
-        "a filter that matches nothing": Place(filter="nothing"),
-        "the oldest release": Place(filter="release:week0"),
-        "a release that does not exist": Place(filter="release:none"),
+        "a cause's turns": replace(turns, cause=cause, within_cause="problems", following=False),
+        "the next break": replace(turns, jump=1, turn=500_000, following=False),
+        "a filter that matches": replace(turns, filter="timestamp"),
+        "a filter that matches nothing": replace(turns, filter="nothing"),
+        "the oldest release": replace(turns, filter="release:week0"),
+        "a release that does not exist": replace(turns, filter="release:none"),
     }
     for label, place in places.items():  # noqa: B007  # `timed` reads it
-        Feed(store).read(place)
+        Feed(Store(store.database, store.tables)).read(place, report)
     return max(timings)
 
 
@@ -78,7 +83,7 @@ async def _follow(db: Path) -> tuple[float, float]:
         for count in range(1, 401):
             start = time.perf_counter()
             writer.stdin.write(b"\n")
-            while not dashboard.scene or dashboard.scene.overview.totals.turns < SEED_TURNS * _HOURS + count:
+            while not dashboard.scene or dashboard.scene.requests < SEED_TURNS * _HOURS + count:
                 await asyncio.sleep(0.005)
             await pilot.pause()
             waits.append(time.perf_counter() - start)
@@ -100,9 +105,10 @@ def run(folder: Path) -> Iterator[Figure]:
     full = fill(folder / "full.db", _HOURS)
     with closing(database := Database(str(empty := folder / "empty.db"), create=True)):
         database.size()
-    paints = [(_first_paint(full, b"template"), _first_paint(empty, b"breakwatch.wrap")) for _ in range(7)]
+    paints = [(_first_paint(full, b"1 Overview"), _first_paint(empty, b"breakwatch.wrap")) for _ in range(7)]
     yield Figure("first paint of an empty store", median(pair[1] for pair in paints), "{:.2f} s")
     yield Figure("first paint over that", median(pair[0] / pair[1] for pair in paints), at_most=1.5)
+    yield Figure("the overview filled in, before its plans", _first_paint(full, b"Workloads 1/"), "{:.2f} s")
     took, label = apart(_slowest_query, full)
     yield Figure(f"the slowest query ({label})", took * 1000, "{:.0f} ms", 50)
     wait, growth = apart(_following, full)
