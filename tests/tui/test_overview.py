@@ -103,6 +103,10 @@ async def test_the_header_does_not_call_a_cause_that_is_gone_the_costliest():
     async with dashboard(tab="problems") as user:
         await user.sees("A timestamp in system > Environment (gone since 2)", pane="ranking")
         assert "Costliest" not in user.screen
+        run("import", "-", stdin=broken_grader(count=5, log=log).text())
+        await user.sees("Costliest: Fixed text comes after")
+        live, gone = user.app.scene.report.problems
+        assert gone.usd > live.usd
 
 
 @in_loop
