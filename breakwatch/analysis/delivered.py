@@ -3,7 +3,7 @@
 The promise is the plan of the traffic before the change, made again, so it needs no earlier report.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -70,9 +70,7 @@ def earlier_plans(store: Store, plans: Plans, progress: Progress) -> Plans:
             # The rubrics of one batch job are mended together, and have one plan.
             dearest = changes[max(changes, key=lambda workload: totals[workload].input_usd)]
             together = {workload: at for workload, at in changes.items() if abs(at - dearest) < DAY / 2}
-            # The sound releases before the fault would water down the promise.
-            ended = [cause for cause in ranked_causes(store) if cause.row.key.workload in together and cause.is_costly]
-            began = min((cause.row.first_at if cause.new_in else 0 for cause in ended if not cause.is_live), default=0)
+            began = _when_released(store, together)
             earlier = store.of_workload(None).during(began or None, min(together.values()))
             wanted = {workload: sums for workload, sums in earlier.workloads.items() if workload in together}
             for workload, plan in plans_for(earlier, wanted, progress).items() if wanted else ():
@@ -81,6 +79,17 @@ def earlier_plans(store: Store, plans: Plans, progress: Progress) -> Plans:
         return found
 
     return kept.or_made(store, "earlier plans", made)
+
+
+def _when_released(store: Store, workloads: Container[str]) -> float:
+    """When the release came that brought their mended faults, or 0. Sound releases would water down the promise."""
+    releases = store.totals_by("workload", "release")
+    keys = [
+        (cause.row.key.workload, cause.new_in)
+        for cause in ranked_causes(store)
+        if cause.row.key.workload in workloads and cause.is_costly and not cause.is_live
+    ]
+    return min((releases[key].first_at if key in releases else 0 for key in keys), default=0)
 
 
 def _changes(store: Store, plans: Plans) -> Iterator[tuple[str, float]]:

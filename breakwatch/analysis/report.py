@@ -112,7 +112,7 @@ class Report:
         return saved_by(self.steps)
 
     @property
-    def best_usd(self) -> float:
+    def cheapest_usd(self) -> float:
         """The whole bill with every step taken."""
         return self.totals.usd - self.saved_usd
 

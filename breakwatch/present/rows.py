@@ -297,6 +297,7 @@ def cache_rows(fits: Iterable[Fit]) -> list[Row]:
 
 def _comparison_row(comparison: Compared) -> Row:
     usd, template, moved, share = comparison.extra_usd, comparison.template, comparison.moved, comparison.change_share
+    spend = {name: rounded(part) for name, part in comparison.spend._asdict().items()}
     return {
         "workload": comparison.workload.id,
         "name": comparison.workload.name,
@@ -307,7 +308,7 @@ def _comparison_row(comparison: Compared) -> Row:
         "change_percent": None if share is None else round(100 * share, 4),
         "moved_by": comparison.moved_by,
         "moved_usd": {name: rounded(part) for name, part in moved.items()} if moved else None,
-        "spend_moved_usd": {name: rounded(part) for name, part in comparison.spend._asdict().items()},
+        "spend_moved_usd": None if comparison.cost_outcome == "unknown" else spend,
         "tag": dict(driver.tag for driver in reversed(comparison.drivers) if driver.tag) or None,
         "release": next((driver.release for driver in comparison.drivers if driver.release), None),
         "before": _side_row(comparison.before),

@@ -172,6 +172,7 @@ def test_compare_does_not_call_requests_without_a_price_fewer_requests(tmp_path)
     text = run("compare", "v1", "v2").stdout
     assert text.startswith("Spend is not compared")
     assert "fewer requests" not in text
+    assert [row["spend_moved_usd"] for row in rows("compare", "v1", "v2")] == [None]
 
 
 def test_a_day_that_is_not_over_is_held_against_the_same_hours(tmp_path):
