@@ -85,7 +85,7 @@ async def _follow(db: Path) -> tuple[float, float]:
             writer.stdin.write(b"\n")
             while not dashboard.scene or dashboard.scene.requests < SEED_TURNS * _HOURS + count:
                 await asyncio.sleep(0.005)
-            await pilot.pause()
+            await pilot.pause(0)  # without the 0 it would also wait for the report's thread to be idle
             waits.append(time.perf_counter() - start)
             sizes.append(psutil.Process().memory_info().rss)
     writer.communicate()
