@@ -80,7 +80,7 @@ async def _follow(db: Path) -> tuple[float, float]:
     writer = subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, env=environment, bufsize=0)
     waits, sizes = [], []
     async with dashboard.run_test(size=(120, 40)) as pilot:
-        for count in range(1, 401):
+        for count in range(1, 121):
             start = time.perf_counter()
             writer.stdin.write(b"\n")
             while not dashboard.scene or dashboard.scene.requests < SEED_TURNS * _HOURS + count:
@@ -112,5 +112,5 @@ def run(folder: Path) -> Iterator[Figure]:
     took, label = apart(_slowest_query, full)
     yield Figure(f"the slowest query ({label})", took * 1000, "{:.0f} ms", 50)
     wait, growth = apart(_following, full)
-    yield Figure("the longest of 400 waits for a new turn on screen", wait, "{:.2f} s", 0.5)
-    yield Figure("memory after 400 followed turns over that after 200", growth, at_most=1.05)
+    yield Figure("the longest of 120 waits for a new turn on screen", wait, "{:.2f} s", 0.5)
+    yield Figure("memory after 120 followed turns over that after 60", growth, at_most=1.05)

@@ -126,11 +126,12 @@ def _bill(report: Report, palette: Palette) -> Text:
     totals = report.totals
     parts = [Text.assemble("Bill ", (words.dollars(totals.usd), "bold"))] if totals.usd else []
     if report.saved_usd:
-        parts[0] += Text.assemble(
-            " → ", (words.dollars(totals.usd - report.saved_usd), f"bold {palette.good}"), " at best"
-        )
+        parts[0] += Text.assemble(" → ", (words.dollars(report.cheapest_usd), f"bold {palette.good}"), " at best")
     parts += [Text.assemble("lost ", (short_loss_of(Loss.in_row(totals)), "bold"))] if totals.lost else []
-    parts += [] if totals.read_share is None else [Text(f"{words.percent(totals.read_share)} of reusable tokens read")]
+    if report.flooded_usd:
+        parts.append(Text.assemble("duplicates ", (words.dollars(report.flooded_usd), "bold")))
+    elif totals.read_share is not None:
+        parts.append(Text(f"{words.percent(totals.read_share)} of reusable tokens read"))
     return Text(" · ").join(parts)
 
 

@@ -29,10 +29,11 @@ def test_the_report_leads_with_the_promise_that_was_made_and_the_saving_that_cam
 
 def test_the_sound_release_before_a_fault_does_not_water_down_its_fix(tmp_path):
     days = Days().day(requests=20).grade(20, is_broken=True, release="v2").grade(20, release="v3").imported(tmp_path)
-    [step] = query.workloads(release="v2")[0]["plan"]
+    [before] = query.workloads(release="v2")
     [delivery] = query.report()["delivered"]
     saved = 1 - input_usd(days.lines[40:]) / input_usd(days.lines[20:40])
-    assert (delivery["promised"], delivery["delivered"]) == pytest.approx((step["saved_share"], saved), abs=0.005)
+    promised = 1 - before["best_usd"] / before["input_usd"]
+    assert (delivery["promised"], delivery["delivered"]) == pytest.approx((promised, saved), abs=0.005)
 
 
 def test_a_fix_that_saves_less_than_it_promised_says_so(tmp_path):
