@@ -99,3 +99,11 @@ def test_the_test_helper_fails_on_a_one_shot_job(provider):
         send_essays(claude(provider), 3)
     with pytest.raises(AssertionError, match="Fixed text comes after what varies"):
         watched.assert_no_breaks()
+
+
+def test_an_id_from_a_log_is_kept_only_if_it_is_plain(tmp_path):
+    for given, is_kept in (("w0123456789", True), ("\x1b[2J; rm x", False)):
+        log, db = mended_grader(line={"breakwatch": {"workload": given}}), tmp_path / f"{is_kept}.db"
+        run("import", "-", "--db", db, stdin=log.text())
+        [row] = rows("workloads", "--db", db)
+        assert (row["workload"] == given, row["workload"].isalnum()) == (is_kept, True)

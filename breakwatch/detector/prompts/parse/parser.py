@@ -270,7 +270,8 @@ def _provenance(exchange: Exchange, *, keeps_text: bool) -> Provenance:
         library_frame=safe_name(given.library_frame, 400),
         span=safe_name(given.span),
         tags=checked_tags(given.tags),
-        exported_workload=safe_name(given.exported_workload, 40),
+        # Reports print an id as it is, in commands too.
+        exported_workload=safe_name(given.exported_workload, 40) if (given.exported_workload or "").isalnum() else None,
         traceparent=traceparent if trace_id_of(traceparent) else None,
     )
 
