@@ -126,7 +126,7 @@ def name_of(store: Store, workload: str) -> str:
 def is_one_shot(store: Store, workload: str) -> bool:
     """True if each of its latest requests opened a conversation of its own."""
     totals = store.workloads[workload]
-    count = min(totals.turns, _ONE_SHOT_SAMPLE)
+    count = min(store.totals_by("workload", "duplicate").get((workload, 0), totals).turns, _ONE_SHOT_SAMPLE)
     openings = store.queries.latest_openings(workload, count, totals.last_turn)
     return len(openings) == count > 1 and all(row.turns == 1 for each in openings for row in store.queries.thread(each))
 

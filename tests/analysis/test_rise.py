@@ -96,6 +96,11 @@ def test_a_flood_is_told_when_the_days_show_no_rise(tmp_path):
     assert "from tenant=hooli" in run("why").stdout
 
 
+def test_a_flood_does_not_make_its_payload_look_like_fixed_text(tmp_path):
+    flooded().imported(tmp_path)
+    assert [line.split()[0] for line in run("workloads", "essay").stdout.splitlines() if "Essay " in line] == ["varies"]
+
+
 def test_a_job_that_always_sends_each_request_three_times_has_no_flood(tmp_path):
     Days().day(4, copies=3).imported(tmp_path)
     assert "duplicates" not in [row["cause"] for row in query.why()]

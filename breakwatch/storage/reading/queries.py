@@ -243,8 +243,11 @@ class Queries(Scoped):
         return [row[0] for row in self._all(query.order_by(_turn.id.desc()).limit(limit))]
 
     def latest_openings(self, workload: str, count: int, up_to: int) -> list[int]:
-        """The first turns of the workload's latest conversations, the newest first. `up_to` is its latest turn."""
-        query = self._recent_in(workload, up_to, _turn.thread)
+        """The first turns of the workload's latest conversations, the newest first. `up_to` is its latest turn.
+
+        Duplicates are passed over, since their payload would look like fixed text.
+        """
+        query = self._recent_in(workload, up_to, _turn.thread).where(_turn.duplicate == 0)
         return list(dict.fromkeys(row[0] for row in self._all(query.limit(PAGE))))[:count]
 
     def lacks_text(self) -> bool:
