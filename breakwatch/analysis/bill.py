@@ -131,6 +131,11 @@ def midnight(day: date) -> float:
     return datetime(day.year, day.month, day.day).timestamp()
 
 
+def first_hour(day: date) -> float:
+    """Where a day starts in the hourly totals. In some zones that is half an hour past midnight."""
+    return math.ceil(midnight(day) / HOUR) * HOUR
+
+
 def periods_of(store: Store) -> list[Period]:
     """Equal spans that cover the traffic, and begin on round times of the local clock."""
     whole = store.totals

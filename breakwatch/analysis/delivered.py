@@ -140,7 +140,8 @@ def deliveries_of(store: Store, earlier: Plans, plans: Plans, causes: Sequence[C
             mended = [cause for cause in causes if delivery.mends(cause.row.key)]
             is_gone = any(not cause.is_live for cause in mended)
             # A fault in a prompt can be out of sight, as under a model's minimum. Only reads show that it is gone.
-            is_hidden = any(cause.is_costly and is_avoidable(*cause.row.key[:2]) for cause in mended)
+            costly = (cause.row.key for cause in mended if cause.is_costly)
+            is_hidden = any(is_avoidable(key.cause, key.pattern or None) for key in costly)
             has_saved = delivery.delivered >= MIN_SHARE and not is_hidden
             found += [delivery] * (delivery.promised >= MIN_SHARE and (is_gone or has_saved))
     return sorted(found, key=lambda delivery: -delivery.usd(delivery.promised))

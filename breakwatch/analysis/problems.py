@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import date, timedelta
 from itertools import accumulate
 
-from breakwatch.analysis.bill import HOUR, midnight
+from breakwatch.analysis.bill import HOUR, first_hour
 from breakwatch.analysis.causes import Cause, Example, Loss
 from breakwatch.analysis.change import Driver, driver_of
 from breakwatch.analysis.delivered import Delivery
@@ -210,7 +210,7 @@ def _floods(store: Store, plans: Plans) -> Iterator[tuple[str, Flood]]:
             continue
         own = store.of_workload(workload)
         days = _flooded_days(own)
-        span = own.during(midnight(days[0]), midnight(days[-1] + timedelta(1))) if days else own
+        span = own.during(first_hour(days[0]), first_hour(days[-1] + timedelta(1))) if days else own
         if (days or workload in flooded) and (duplicates := span.queries.totals_by("duplicate").get((1,))):
             before = own.during(duplicates.first_at - _FLOOD_DAYS * DAY, duplicates.first_at // HOUR * HOUR)
             yield workload, Flood(duplicates, driver_of("duplicates", [(before, 1)], [(span, 1)], workload))

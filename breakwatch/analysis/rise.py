@@ -11,7 +11,7 @@ from itertools import accumulate, groupby, takewhile
 from statistics import fmean, median, stdev
 from typing import NamedTuple
 
-from breakwatch.analysis.bill import HOUR, midnight
+from breakwatch.analysis.bill import HOUR, first_hour
 from breakwatch.analysis.change import MAX_UNPRICED, BillChange, Spans, change_of, unpriced_share
 from breakwatch.analysis.store import Store, summed
 from breakwatch.detector import DAY
@@ -61,8 +61,8 @@ class Day(NamedTuple):
         return self.is_quiet == other.is_quiet
 
     def span_in(self, store: Store) -> Store:
-        start = midnight(self.date)
-        return store.during(start, midnight(self.date + timedelta(1)) if self.is_whole else start + self.end * HOUR)
+        start = first_hour(self.date)
+        return store.during(start, first_hour(self.date + timedelta(1)) if self.is_whole else start + self.end * HOUR)
 
 
 class HighDays(NamedTuple):
@@ -93,19 +93,20 @@ def rise_of(store: Store) -> Rise | None:
             weights[peer.date, peer.end] = weights.get((peer.date, peer.end), 0) + 1 / len(own) / len(shown)
     before: Spans = [(Day(day, {}, end).span_in(store), weight) for (day, end), weight in weights.items()]
     change = change_of(before, [(day.span_in(store), 1 / len(shown)) for day in shown], began=began)
-    up_to = None if shown[0].is_whole else midnight(shown[0].date) + shown[0].end * HOUR
-    return Rise(began, run.days[-1].date if run.is_over else None, up_to, run.extra_usd, change)
+    up_to = None if shown[0].is_whole else first_hour(shown[0].date) + shown[0].end * HOUR
+    rise = Rise(began, run.days[-1].date if run.is_over else None, up_to, run.extra_usd, change)
+    return rise if change.after.usd > change.before.usd else None  # with fewer peers, a spike among them may count
 
 
 def _days_in(store: Store) -> list[Day]:
     """Those that had traffic. The first is left out, and the last cut short, if the recording covers only a part."""
     pruned = [gap.last_at + DAY for gap in store.queries.gaps() if gap.kind == "pruned"]
-    since = midnight(date.fromtimestamp(max([store.totals.last_at - 2 * _DAYS * DAY, *pruned])))
+    since = first_hour(date.fromtimestamp(max([store.totals.last_at - 2 * _DAYS * DAY, *pruned])))
     parts = store.during(since).queries.totals_by("hour", "duplicate", only=_FIGURES).items()
     # Duplicates add to what a day cost, but not to how busy it was.
     hours = sorted(summed((key[:1], sums._replace(turns=0) if key[1] else sums) for key, sums in parts).items())
     days = [
-        Day(day, {int((hour * HOUR - midnight(day)) // HOUR): totals for (hour,), totals in rows})
+        Day(day, {int((hour * HOUR - first_hour(day)) // HOUR): totals for (hour,), totals in rows})
         for day, rows in groupby(hours, lambda row: date.fromtimestamp(row[0][0] * HOUR))
     ]
     days = [day for day in days if day.usd] or days  # a day on which all requests failed says nothing
@@ -204,8 +205,8 @@ def _beginning(run: HighDays, days: Sequence[Day]) -> tuple[float, Day]:
     tried = [day for day in days if 0 <= (first.date - day.date).days <= 1]
     peers = _peers(first, [day for day in run.earlier if day.date < tried[0].date]) or _peers(first, run.earlier)
     halfway = 1 + min(1, run.extra_usd / 2 / (len(run.days) * fmean(peer.usd for peer in peers) or 1))
-    hours = [(day, hour) for day in tried for hour in range(-1, day.end) if hour in day.hours][::-1]
+    hours = [(day, hour) for day in tried for hour in range(day.end) if hour in day.hours][::-1]
     usual = (fmean(peer.hours.get(hour, Totals()).usd for peer in peers) for _, hour in hours)
     gains = accumulate(day.hours[hour].usd - halfway * usd for (day, hour), usd in zip(hours, usual, strict=True))
     day, hour = max(zip(gains, hours, strict=True), key=lambda pair: pair[0])[1]
-    return midnight(day.date) + hour * HOUR, day
+    return first_hour(day.date) + hour * HOUR, day

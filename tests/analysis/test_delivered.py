@@ -5,6 +5,7 @@ import pytest
 from breakwatch import query
 from breakwatch.analysis.planning import sampling
 from tests.support.days import Days, usd_of
+from tests.support.jobs import RUBRIC, job, mended_grader, payload
 from tests.support.log import run
 
 
@@ -68,3 +69,11 @@ def test_a_fix_is_found_when_the_plans_sample_no_longer_reaches_back_to_it(tmp_p
     monkeypatch.setattr(sampling, "_MOST", 30)
     [delivery] = query.report()["delivered"]
     assert (delivery["release"], delivery["requests"]) == ("v2", 60)
+
+
+def test_a_marker_that_was_added_is_a_fix(tmp_path):
+    log = job(lambda number: [RUBRIC, payload(number)], count=20)
+    run("import", "-", stdin=mended_grader(count=20, log=log).text())
+    [delivery] = query.report()["delivered"]
+    before, since = log.lines[: -delivery["requests"]], log.lines[-delivery["requests"] :]
+    assert delivery["delivered"] == pytest.approx(1 - input_usd(since) / input_usd(before), abs=0.01)

@@ -1,5 +1,6 @@
 """Why the bill jumped: when, by which parts, and who did it."""
 
+import random
 import time
 from datetime import datetime, timedelta
 
@@ -8,7 +9,7 @@ import pytest
 from benchmarks.rises import share_reported
 from breakwatch import query
 from tests.support.chat import prose
-from tests.support.days import DAY, Days, date_of, flooded
+from tests.support.days import DAY, Days, date_of, flooded, usd_of
 from tests.support.log import START, rows, run
 
 CHANGES = {
@@ -195,19 +196,26 @@ def test_a_day_that_is_not_over_is_held_against_the_same_hours(tmp_path):
     assert " by " in run("why").stdout.splitlines()[0]
 
 
-@pytest.mark.parametrize("zone", ["Asia/Kolkata", "America/St_Johns", "Pacific/Auckland"])
-def test_the_zone_does_not_change_the_rise(tmp_path, monkeypatch, zone):
-    days = flooded().imported(tmp_path)
-    with monkeypatch.context() as patch:
-        patch.setenv("TZ", zone)
+@pytest.fixture
+def zone(request):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TZ", request.param)
         time.tzset()
-        try:
-            rise = query.report()["rise"]
-        finally:
-            patch.undo()
-            time.tzset()
-    assert rise["after_usd"] == pytest.approx(days.spent[3], abs=1e-5)
-    assert 0 <= START.timestamp() + 3 * DAY - datetime.fromisoformat(rise["began"]).timestamp() < 3600
+        yield
+    time.tzset()
+
+
+@pytest.mark.parametrize("zone", ["Asia/Kolkata", "America/St_Johns", "Pacific/Marquesas"], indirect=True)
+def test_a_zone_that_is_half_an_hour_off_does_not_change_the_rise(tmp_path, zone):
+    """In the Marquesas, midnight falls within the hour of these requests."""
+    days = Days()
+    for copies in (1, 1, 1, 5):
+        days.day(requests=0).now += 2400
+        days.grade(copies=copies)
+    days.imported(tmp_path)
+    rise = query.report()["rise"]
+    assert (rise["before_usd"], rise["after_usd"]) == pytest.approx((days.spent[2], days.spent[3]), rel=0.01)
+    assert datetime.fromisoformat(rise["began"]) == START + timedelta(3)
 
 
 @pytest.mark.parametrize(
@@ -249,3 +257,33 @@ def test_compare_hides_no_large_change_among_many_workloads(tmp_path):
     assert "4 more workloads that hardly changed" in text
     moved = sum(sum(row["spend_moved_usd"].values()) for row in rows("compare", "v1", "v2"))
     assert moved == pytest.approx(days.spent[1] - days.spent[0], abs=1e-4)
+
+
+def erratic_days(seed):
+    """Two jobs at odd hours, with new releases, floods and failures."""
+    chance, days, habits = random.Random(seed), Days(), {}
+    for number in range(chance.randint(2, 16)):
+        days.day(requests=0)
+        if chance.random() < 0.3:
+            habits |= chance.choice([{"words": 1500}, {"answer": 900}, {"is_broken": True}, {"is_broken": False}])
+            habits["release"] = f"v{number}"
+        for _ in range(chance.choice([0, 1, 1, 2])):
+            days.now += chance.randint(0, 40_000)
+            rubric, copies = prose(chance.randrange(2), 1200), chance.choice([1, 1, 1, 12])
+            days.grade(chance.choice([1, 3, 6]), rubric=rubric, copies=copies, **habits)
+    for line in chance.sample(days.lines, len(days.lines) // 20):
+        line.update(status=529, response={"type": "error"})
+    return days
+
+
+@pytest.mark.parametrize("zone", ["UTC", "Asia/Kolkata"], indirect=True)
+@pytest.mark.parametrize("seed", range(6))
+def test_on_erratic_days_a_rise_is_one_and_its_parts_add_up(tmp_path, zone, seed):
+    days = erratic_days(seed).day(copies=8).imported(tmp_path)
+    report, spent = query.report(), sum(usd_of(line) for line in days.lines if "status" not in line)
+    assert report["input_usd"] + report["output_usd"] == pytest.approx(spent, abs=1e-5)
+    if rise := report["rise"]:
+        assert sum(part["usd"] for part in rise["parts"]) == pytest.approx(
+            rise["after_usd"] - rise["before_usd"], abs=1e-5
+        )
+        assert rise["after_usd"] > rise["before_usd"]
