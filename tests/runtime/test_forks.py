@@ -73,7 +73,7 @@ def test_a_warning_and_a_verdict_go_to_the_worker_whose_call_it_was(provider):
     code = """
 import logging
 logging.basicConfig(stream=sys.stdout, format="%(process)d warned")
-breakwatch.configure(on_break=lambda verdict: print(os.getpid(), "called", flush=True))
+breakwatch.configure(on_break=lambda verdict: os.write(1, b"%d called\\n" % os.getpid()))  # in one piece
 talk("parent", 1)
 def job():
     chat = talk("child", 1)

@@ -66,7 +66,7 @@ def test_a_bill_says_which_rows_lack_a_price():
     log.talk(1, Chat(model="claude-unheard-of"), tags={"team": "a"})
     run("import", "-", stdin=log.text())
     assert [(row["requests"], row["unpriced"]) for row in rows("bill", "--by", "tag:team")] == [(3, 1)]
-    assert "at least $" in run("bill", "--by", "tag:team").stdout
+    assert "≥$" in run("bill", "--by", "tag:team").stdout
     assert "higher than this one, because some models have no price" in run("why").stdout
 
 

@@ -137,7 +137,7 @@ def test_what_only_the_vendor_can_mend_is_shown_apart(tmp_path):
     shuffled, removed = (each["findings"][0] for each in stored()[2:])
     assert [(each["vendor"], each["avoidable"]) for each in (shuffled, removed)] == [(True, False), (False, True)]
     report = run("why").stdout
-    assert report.index("MCP servers") < report.index("A new order in tools") < report.index("Only the agent's maker")
+    assert report.index("MCP servers") < report.index("A new order in tools") < report.index("only the agent's maker")
     assert "new in" not in report
 
 
