@@ -12,6 +12,6 @@
     rise, delivered  when spend rose, and what a fix has saved
     problems         each thing to mend, once
 
-The other reports have a module each: `comparison`, `cost_gate`, `gate`, `prefixes`, `timeline` and `whatif`.
-`recordings` judges files for them, and `source/` finds the line of code that wrote a text.
+The other reports have a module each: `comparison`, `conversations`, `cost_gate`, `gate`, `prefixes`, `timeline` and
+`whatif`. `recordings` judges files for them, and `source/` finds the line of code that wrote a text.
 """

@@ -29,7 +29,7 @@ _MAX_SAMPLED = 20_000  # turns whose tags are read
 _ONE_IN = 1, 3, 7, 31, 127, 509, 2039  # primes, so that a sample does not fall in step with a rota of tenants
 
 
-class Group(NamedTuple):
+class BillGroup(NamedTuple):
     keys: tuple[str | None, ...]  # each is None for the turns that have no such key
     names: tuple[str, ...]
     totals: Totals
@@ -70,7 +70,7 @@ def _grouping(by: str) -> _Grouping:
     return groupings[by]
 
 
-def bill_by(store: Store, keys: Sequence[str], figures: Sequence[str] = _BILLED) -> list[Group]:
+def bill_by(store: Store, keys: Sequence[str], figures: Sequence[str] = _BILLED) -> list[BillGroup]:
     """In the order of the first key, and then of the next. Days are in order, and other values come dearest first."""
     groupings = list(map(_grouping, keys))
     columns = list(dict.fromkeys(column for grouping in groupings for column in grouping.columns))
@@ -92,7 +92,7 @@ def bill_by(store: Store, keys: Sequence[str], figures: Sequence[str] = _BILLED)
             parts = (sums[found[:end]] if keys[end - 1] != "day" else Totals() for end, sums in enumerate(spent, 1))
             return [(-part.usd, -part.input, key or "") for part, key in zip(parts, found, strict=True)]
 
-        return [Group(found, tuple(map(name, keys, found)), groups[found]) for found in sorted(groups, key=rank)]
+        return [BillGroup(found, tuple(map(name, keys, found)), groups[found]) for found in sorted(groups, key=rank)]
 
 
 def sampling_rate(turns: float) -> int:
@@ -152,18 +152,18 @@ def periods_of(store: Store) -> list[Period]:
     return periods
 
 
-class Overview(NamedTuple):
+class AgentBills(NamedTuple):
     """Where a coding agent's bill went, by the names that its user knows."""
 
-    projects: list[Group]
-    sessions: list[Group]  # the costliest
+    projects: list[BillGroup]
+    sessions: list[BillGroup]  # the costliest
     losses: list[StoredTurn]  # the requests that lost most
 
 
-def overview_of(store: Store) -> Overview:
+def overview_of(store: Store) -> AgentBills:
     with store.snapshot():
         pairs = bill_by(store, ["project", "conversation"], [*_BILLED, "first_at"])
         losses = store.queries.costliest_losses(LISTED)
     projects = summed(((group.keys[:1], group.names[:1]), group.totals) for group in pairs)
     sessions = sorted(pairs, key=lambda group: (-group.totals.usd, -group.totals.input))[:LISTED]
-    return Overview([Group(*project, totals) for project, totals in projects.items()], sessions, losses)
+    return AgentBills([BillGroup(*project, totals) for project, totals in projects.items()], sessions, losses)

@@ -22,7 +22,7 @@ _TRIED_TAGS = 5
 _ROUNDING_USD = 1e-9
 
 
-class Moved(NamedTuple):
+class MovedUsd(NamedTuple):
     """Dollars. They add up to the change in the bill."""
 
     requests: float = 0
@@ -36,7 +36,7 @@ class Moved(NamedTuple):
 class Driver(NamedTuple):
     """One part of a change, with whatever accounts for most of it."""
 
-    part: str  # a field of `Moved`
+    part: str  # a field of `MovedUsd`
     usd: float
     workload: str | None = None
     name: str | None = None
@@ -49,7 +49,7 @@ class BillChange(NamedTuple):
     before: Totals
     after: Totals
     drivers: list[Driver]  # the largest first
-    moved: dict[Pair, Moved]
+    moved: dict[Pair, MovedUsd]
 
 
 class RequestCost(NamedTuple):
@@ -93,14 +93,14 @@ def _tokens_of(totals: Totals) -> int:
     return max(totals.input, totals.size)
 
 
-def moved_input(old: RequestCost, new: RequestCost) -> Moved:
+def moved_input(old: RequestCost, new: RequestCost) -> MovedUsd:
     """For one request. It changes the size first, and then the list price. The rest is how well the cache was used."""
     ratio = new.list_price / old.list_price if old.list_price and new.list_price else None
     size = _cost_of_growth(old, new, ratio or 1)
     rest = new.usd - old.usd - size
     # With no list price, a new model cannot be told apart from its caching.
     model = (old.usd + size) * (ratio - 1) if ratio else rest * (old.models != new.models)
-    return Moved(size=size, model=model, caching=rest - model)
+    return MovedUsd(size=size, model=model, caching=rest - model)
 
 
 def _cost_of_growth(old: RequestCost, new: RequestCost, price_ratio: float) -> float:
@@ -120,20 +120,20 @@ def _cost_of_growth(old: RequestCost, new: RequestCost, price_ratio: float) -> f
     return growth * sum(tokens * rate for tokens, rate in grown) / sum(tokens for tokens, _ in grown) if grown else 0
 
 
-def moved_in(old: Parts, new: Parts, like: Parts | None = None) -> Moved:
+def moved_in(old: Parts, new: Parts, like: Parts | None = None) -> MovedUsd:
     """For one workload. A new one has its requests held against those of `like`, which it has replaced."""
     duplicates = _usd(new, 1) - _usd(old, 1)
     rest = _usd(new, 0) - _usd(old, 0)
     was, now = (RequestCost.of(parts, with_duplicates=False) for parts in (like or old, new))
     if was is None or now is None:
-        return Moved(rest, duplicates)
+        return MovedUsd(rest, duplicates)
     before, after = was.billed.scaled(now.billed.turns / was.billed.turns), now.billed
     _, _, size, model, caching, _ = (usd * after.turns for usd in moved_input(was, now))
     answers = after.output_usd - before.output_usd
     if before.output:
         longer = (after.output - before.output) * before.output_usd / before.output
         model, answers = model + answers - longer, longer
-    return Moved(rest - size - model - caching - answers, duplicates, size, model, caching, answers)
+    return MovedUsd(rest - size - model - caching - answers, duplicates, size, model, caching, answers)
 
 
 def _usd(parts: Parts, *duplicate: int) -> float:
@@ -163,7 +163,7 @@ def change_of(
     sides = {(was, now): ({} if was is None else old[was], {} if now is None else new[now]) for was, now in pairs}
     rewritten = _rewritten(sides)
     moved = {pair: moved_in(*parts, rewritten.get(pair)) for pair, parts in sides.items()}
-    sums = {part: sum(getattr(own, part) for own in moved.values()) for part in Moved._fields}
+    sums = {part: sum(getattr(own, part) for own in moved.values()) for part in MovedUsd._fields}
     drivers = []
     for part, usd in sorted(sums.items(), key=lambda pair: -abs(pair[1])):
         shares = {pair: getattr(own, part) / (usd or 1) for pair, own in moved.items()}
@@ -269,7 +269,8 @@ class _Suspects(NamedTuple):
         for release, totals in sorted(releases.items(), key=lambda row: row[1].first_at):
             own = {key: totals for key, totals in new.items() if key[0] == release}
             if part in ("requests", "duplicates"):
-                are_rare = len({key[0] for key in old}) <= (len(self.before) + 1) / 2  # or one is always new
+                # With daily releases, some release begins with any rise.
+                are_rare = len({key[0] for key in old}) <= (len(self.before) + 1) / 2
                 began_together = self.began is not None and totals.first_at < self.began + HOUR
                 return str(release) if are_rare and began_together else None
             if usual and self._moved(old, own, part) / totals.turns / usual >= _MOST:

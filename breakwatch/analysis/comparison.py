@@ -21,7 +21,7 @@ from breakwatch.analysis.change import (
     MAX_UNPRICED,
     BillChange,
     Driver,
-    Moved,
+    MovedUsd,
     Pair,
     RequestCost,
     change_of,
@@ -101,7 +101,7 @@ class Compared:
     before: Side | None
     after: Side | None
     causes: list[CauseChange]
-    spend: Moved  # its part of the change in the whole bill
+    spend: MovedUsd  # its part of the change in the whole bill
     drivers: list[Driver]  # that it accounts for
 
     @property

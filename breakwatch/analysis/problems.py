@@ -17,11 +17,10 @@ from breakwatch.analysis.store import Store, summed
 from breakwatch.analysis.workloads import Workload
 from breakwatch.core import words
 from breakwatch.core.causes import UNEXPLAINED, WORKLOAD_CAUSES, Blame, blame_of, is_avoidable
-from breakwatch.detector import DAY, NO_PLAN, Plans
+from breakwatch.detector import DAY, FLOOD_SHARE, NO_PLAN, Plans
 from breakwatch.storage import Scope, Totals
 
 _MIN_FLOOD = 10  # duplicates in a day
-_FLOOD_SHARE = 0.2  # of a day's requests, over what is usual
 _FLOOD_DAYS = 14  # for which a flood is news
 _STOP_DUPLICATES = (
     "Stop the duplicates where they start: look for a retry, a webhook or a queue that delivers one job many times. "
@@ -78,6 +77,23 @@ class Problem:
         if self.trait:
             return self.trait.saved_usd if self.is_live and self.blame == "avoidable" else 0
         return self.flood.totals.usd if self.flood else saved_by(self.steps)
+
+    @property
+    def least_saved_usd(self) -> float:
+        """Lower than `saved_usd` on a best-effort cache."""
+        return sum((step.planned.saved_usd or 0) * step.planned.certainty for step in self.steps) or self.saved_usd
+
+    @property
+    def monthly_saved_usd(self) -> float:
+        return sum(step.monthly_usd or 0 for step in self.steps)
+
+    @property
+    def saved_seconds(self) -> float:
+        return sum(step.planned.saved_seconds or 0 for step in self.steps)
+
+    @property
+    def daily_lost_usd(self) -> float:
+        return sum(cause.daily_usd or 0 for cause in self.causes)
 
     @property
     def usd(self) -> float:
@@ -188,9 +204,8 @@ def problems_of(
 
 
 def _worth(problem: Problem) -> tuple[float, float, float]:
-    seconds = sum(step.planned.saved_seconds or 0 for step in problem.steps)
     tokens = sum(step.planned.saved_tokens for step in problem.steps)
-    return problem.usd, seconds or problem.loss.seconds, tokens or problem.loss.lost
+    return problem.usd, problem.saved_seconds or problem.loss.seconds, tokens or problem.loss.lost
 
 
 def _likeness(cause: Cause, plans: Plans) -> Hashable:
@@ -217,7 +232,10 @@ def _floods(store: Store, plans: Plans) -> Iterator[tuple[str, Flood]]:
 
 
 def _flooded_days(store: Store) -> list[date]:
-    """Of one workload. What is usual is taken from all its traffic, since a narrow scope may hold only the flood."""
+    """The days on which one workload sent far more duplicates than usual.
+
+    What is usual is taken from all its traffic, since a narrow scope may hold only the flood.
+    """
     since = store.totals.last_at - _FLOOD_DAYS * DAY
 
     def by_day(part: Store) -> dict[date, tuple[int, float]]:
@@ -229,5 +247,5 @@ def _flooded_days(store: Store) -> list[date]:
     scope = store.queries.scope
     usual = by_day(store.within(Scope(since=since - _FLOOD_DAYS * DAY, until=scope.until, workload=scope.workload)))
     shares = sorted(share for _, share in usual.values())
-    least = shares[len(shares) // 4] + _FLOOD_SHARE if shares[1:] else math.inf
+    least = shares[len(shares) // 4] + FLOOD_SHARE if shares[1:] else math.inf
     return [day for day, (count, share) in by_day(store.during(since)).items() if count >= _MIN_FLOOD and share > least]

@@ -31,7 +31,6 @@ class Rise(NamedTuple):
     began: float  # the start of the hour
     ended: date | None  # its last day, if later days have cost less
     up_to: float | None  # if the day is not over yet, its figures and its peers' stop at this time of day
-    extra_usd: float  # over all its days
     change: BillChange  # for one day
 
 
@@ -94,8 +93,9 @@ def rise_of(store: Store) -> Rise | None:
     before: Spans = [(Day(day, {}, end).span_in(store), weight) for (day, end), weight in weights.items()]
     change = change_of(before, [(day.span_in(store), 1 / len(shown)) for day in shown], began=began)
     up_to = None if shown[0].is_whole else first_hour(shown[0].date) + shown[0].end * HOUR
-    rise = Rise(began, run.days[-1].date if run.is_over else None, up_to, run.extra_usd, change)
-    return rise if change.after.usd > change.before.usd else None  # with fewer peers, a spike among them may count
+    rise = Rise(began, run.days[-1].date if run.is_over else None, up_to, change)
+    # The day on which it began is no peer here. With fewer peers an earlier spike is kept, and may outweigh the rise.
+    return rise if change.after.usd > change.before.usd else None
 
 
 def _days_in(store: Store) -> list[Day]:

@@ -26,7 +26,7 @@ from breakwatch.core.verdict import Verdict, charged
 from breakwatch.core.words import counted, visible
 from breakwatch.present.bill import overview_text
 from breakwatch.present.finding import charges_of
-from breakwatch.present.report import report_text
+from breakwatch.present.report import report_text, show_command
 from breakwatch.runtime.importer import Feed, Input
 from breakwatch.sources.files import Found, GrowingFile, agent_folders, transcripts_in
 
@@ -144,7 +144,7 @@ def _report(store: Store, files: Counter[str], added: Counter[str]) -> None:
     if not report.totals.turns:
         click.echo("There is no request to report on.", err=True)
         return
-    shown = [f"show {example.turn.id}" for problem in report.problems for example in problem.examples][:1]
+    shown = show_command(report)
     steps = [*shown, *["why"] * len(shown), "tui"]
     note = [Text(_SIDE_CALLS, "dim")]
     if report.totals.lost:

@@ -32,6 +32,7 @@ from breakwatch.detector.cache.judge.judgement import Judgement, first_lookups, 
 from breakwatch.detector.cache.judge.steady import Steady, Streak, lost_nothing
 from breakwatch.detector.cache.plan.change import (
     DAY,
+    FLOOD_SHARE,
     MIN_REQUESTS,
     MIN_SHARE,
     hides_its_fault,

@@ -8,7 +8,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from breakwatch.analysis.bill import LISTED, Group, Overview
+from breakwatch.analysis.bill import LISTED, AgentBills, BillGroup
 from breakwatch.core import words
 from breakwatch.core.words import compact, dollars, minute_of, visible
 from breakwatch.present.finding import headline
@@ -66,7 +66,7 @@ def account_table(totals: Totals, palette: Palette) -> Table:
     return table
 
 
-def bill_table(groups: Sequence[Group], keys: Sequence[str], limit: int, *, is_complete: bool = True) -> Table:
+def bill_table(groups: Sequence[BillGroup], keys: Sequence[str], limit: int, *, is_complete: bool = True) -> Table:
     """The groups beyond the limit share one row. Of days, those are the earliest."""
     table = Table(box=None, pad_edge=False)
     for key in keys:
@@ -74,7 +74,7 @@ def bill_table(groups: Sequence[Group], keys: Sequence[str], limit: int, *, is_c
     for title in ("requests", "input", "read", "output", "input bill", "output bill", "bill", "lost"):
         table.add_column(title.replace(" ", "\n"), justify="right", no_wrap=True)
 
-    def add(names: Sequence[str], parts: Sequence[Group], style: str = "") -> None:
+    def add(names: Sequence[str], parts: Sequence[BillGroup], style: str = "") -> None:
         labels = [Text(visible(name)) for name in (*names, *[""] * (len(keys) - len(names)))]
         table.add_row(*labels, *_figures(Totals.of(part.totals for part in parts)), style=style)
 
@@ -113,7 +113,7 @@ def _inert(cell: Any) -> Any:
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
 
 
-def overview_text(overview: Overview, totals: Totals) -> Iterator[RenderableType]:
+def overview_text(overview: AgentBills, totals: Totals) -> Iterator[RenderableType]:
     sessions, losses = _table("costliest sessions", "began", "bill"), _table("costliest losses", "when", "turn", "lost")
     for _, (_, name), sums in overview.sessions:
         sessions.add_row(Text(visible(name)), minute_of(sums.first_at), _cost(sums.usd or None, sums.input))

@@ -231,7 +231,7 @@ def facts_of(problem: Problem) -> list[str]:
         return []
     cause, (turn, evidence) = problem.causes[0], problem.examples[0]
     cost = "Paid in full each time" if evidence.finding.cause == "below_minimum" else "Would have been lost anyway"
-    daily = sum(cause.daily_usd or 0 for cause in problem.causes) * (not problem.steps)
+    daily = problem.daily_lost_usd * (not problem.steps)
     cost = (
         f"Lost {loss_of(problem.loss)}" + f", about {dollars(daily)} a day" * bool(daily) if problem.loss.lost else cost
     )
@@ -245,14 +245,13 @@ def promise_of(problem: Problem) -> str | None:
     """What its fix saves, where that was replayed."""
     steps = [step.planned for step in problem.steps]
     if usd := problem.saved_usd:
-        low = sum((step.saved_usd or 0) * step.certainty for step in steps) or usd
-        monthly = sum(step.monthly_usd or 0 for step in problem.steps)
+        low, monthly = problem.least_saved_usd, problem.monthly_saved_usd
         rate = f", about {dollars(monthly)} a month" * (monthly > 0)
         since = problem.workload.plan.since or 0  # a plan is for the traffic since its last change
         is_part = steps and any(cause.row.first_at < since - _UNITS["hour"] for cause in problem.causes)
         span = f" since {words.day_of(datetime.fromtimestamp(since))}" if is_part else ""
         return f"saves {f'{dollars(low)} to ' * (low < usd * SURE)}{dollars(usd)}{span}{rate}"
-    if seconds := sum(step.saved_seconds or 0 for step in steps):
+    if seconds := problem.saved_seconds:
         return f"saves {'up to ' * any(step.certainty < SURE for step in steps)}{words.wait(seconds)} of waiting"
     share = sum(step.planned.saved_share for step in problem.own_steps)
     return f"saves {percent(share)} of this workload's bill" if steps else None
@@ -291,13 +290,17 @@ def rest_line(report: Report) -> str | None:
     )
 
 
+def show_command(report: Report) -> list[str]:
+    """The command that shows the first example, if there is one."""
+    return [f"show {example.turn.id}" for problem in report.problems for example in problem.examples][:1]
+
+
 def commands_after(report: Report) -> list[str]:
     """What is worth running next."""
-    shown = [f"show {example.turn.id}" for problem in report.problems for example in problem.examples][:1]
     has_traits = any(
         plan.effects.losses or plan.effects.notes or plan.fidelity.is_poor for plan in report.plans.values()
     )
-    return [*["caches"] * has_traits, *(shown or ["workloads"]), *["whatif"] * bool(report.steps), "tui"]
+    return [*["caches"] * has_traits, *(show_command(report) or ["workloads"]), *["whatif"] * bool(report.steps), "tui"]
 
 
 def problem_title(problem: Problem, report: Report, palette: Palette) -> Text:

@@ -8,13 +8,14 @@ from functools import lru_cache, partial
 from typing import Literal
 
 from breakwatch.analysis.causes import Evidence, evidence_of
+from breakwatch.analysis.conversations import Conversation, conversations_of, title_of
 from breakwatch.analysis.prefixes import PrefixGroup, prefix_groups_of
 from breakwatch.analysis.problems import Problem
 from breakwatch.analysis.report import Job, Report
 from breakwatch.analysis.source.search import Project
 from breakwatch.analysis.steps import with_plans_fix
 from breakwatch.analysis.store import Store, projects_note
-from breakwatch.analysis.timeline import Column, Conversation, column_of, conversations_of, title_of, turns_to_draw
+from breakwatch.analysis.timeline import Column, column_of, turns_to_draw
 from breakwatch.analysis.workloads import Workload, is_one_shot, workload_of
 from breakwatch.storage import PAGE, CauseKey, Scope, StoredTurn, ThreadRow
 

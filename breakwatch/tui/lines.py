@@ -4,10 +4,10 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from breakwatch.analysis.causes import Loss
+from breakwatch.analysis.conversations import Conversation
 from breakwatch.analysis.prefixes import PrefixGroup
 from breakwatch.analysis.problems import Problem
 from breakwatch.analysis.report import Health, Job
-from breakwatch.analysis.timeline import Conversation
 from breakwatch.core import words
 from breakwatch.core.words import visible
 from breakwatch.present import turn, workloads

@@ -2,6 +2,7 @@
 
 import base64
 import email.utils
+import json
 import math
 import re
 from collections.abc import Iterable
@@ -112,3 +113,10 @@ def _parse_time(text: str) -> datetime:
         if not re.fullmatch(r"(\w{3}, )?\d\d? \w{3} \d{4} [\d:]+ (GMT|UTC|[-+]\d{4})", text):
             raise
         return email.utils.parsedate_to_datetime(text)
+
+
+def json_problem(error: RecursionError | ValueError, line: int) -> ReadProblem:
+    """For a value of a document that could not be decoded. `line` is where the value starts."""
+    if isinstance(error, json.JSONDecodeError):
+        return ReadProblem(error.lineno, f"not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}")
+    return ReadProblem(line, "the JSON is nested too deeply, or holds a number that is too long")

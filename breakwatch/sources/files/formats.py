@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import IO, NamedTuple
 
 from breakwatch.sources.files import har, rows
-from breakwatch.sources.files.entry import Logged, ReadProblem
+from breakwatch.sources.files.entry import Logged, ReadProblem, json_problem
 from breakwatch.sources.files.rows import Row
 
 _DOCUMENT = re.compile(r'\s*(?:\[(?=\s*[{\]])|{\s*"requests"\s*:\s*\[|(?={[ \t]*\r?\n))')
@@ -34,11 +34,8 @@ def _rows_of(document: str) -> Iterator[Row | ReadProblem]:
         line, counted_to = line + document.count("\n", counted_to, start), start
         try:
             position = decoder.raw_decode(document, start)[1]
-        except json.JSONDecodeError as error:
-            yield ReadProblem(error.lineno, f"not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}")
-            return
-        except (RecursionError, ValueError):
-            yield ReadProblem(line, "the JSON is nested too deeply, or holds a number that is too long")
+        except (RecursionError, ValueError) as error:
+            yield json_problem(error, line)
             return
         yield line, document[start:position]
 

@@ -13,6 +13,7 @@ from breakwatch.sources.files.entry import (
     Logged,
     ReadProblem,
     from_base64,
+    json_problem,
     seconds_of,
     set_headers,
     start_exchange,
@@ -68,11 +69,8 @@ def read(document: str, dialect: str | None) -> Iterator[Logged | ReadProblem]:
         line, counted = line + document.count("\n", counted, start), start
         try:
             value, end = decode(document, start)
-        except json.JSONDecodeError as error:
-            yield ReadProblem(error.lineno, f"not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}")
-            return
-        except (RecursionError, ValueError):
-            yield ReadProblem(line, "the JSON is nested too deeply, or holds a number that is too long")
+        except (RecursionError, ValueError) as error:
+            yield json_problem(error, line)
             return
         try:
             if exchange := _exchange(msgspec.convert(value, _Entry, strict=False), dialect):

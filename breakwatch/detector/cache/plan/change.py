@@ -15,7 +15,7 @@ MIN_SHARE = 0.03  # of a workload's bill, for a step or a fault to matter
 MIN_REQUESTS = 10  # for a plan
 _MIN_DAY_REQUESTS = 3
 _SLICES = 4  # of traffic that spans less than two days
-_FLOOD_SHARE = 0.2  # of a period's requests, over what is usual
+FLOOD_SHARE = 0.2  # of a period's requests, over what is usual
 _MIN_RUN = 3  # requests, before what they do counts as usual
 _MIN_QUIET = 5  # requests
 _QUIET_RATIO = 3  # times the longest run that was spared while the strikes went on
@@ -46,9 +46,7 @@ def ordinary(traffic: Traffic) -> Traffic:
             slices[(count - 1) * _SLICES // (len(traffic) - len(repeats))].append(number)
         periods = list(slices.values())
     shares = [len(repeats.intersection(period)) / len(period) for period in periods]
-    floods = [
-        period for period, share in zip(periods, shares, strict=True) if share > median_low(shares) + _FLOOD_SHARE
-    ]
+    floods = [period for period, share in zip(periods, shares, strict=True) if share > median_low(shares) + FLOOD_SHARE]
     dropped = repeats & {number for period in floods for number in period}
     return {number: prompt for number, prompt in traffic.items() if number not in dropped} if dropped else traffic
 
